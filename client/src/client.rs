@@ -1,0 +1,147 @@
+use std::fmt;
+use std::sync::Arc;
+use std::sync::atomic::AtomicUsize;
+use std::time::Duration;
+
+use muster_proto::check_host_port;
+use muster_proto::limits::OUTCOME_RETENTION;
+use muster_proto::v1::cluster_client::ClusterClient;
+use muster_proto::v1::{CheckHealthRequest, GetStatusRequest, ReadMeta, ReadOptions};
+use tonic::transport::{Channel, Endpoint};
+
+use crate::query::Query;
+use crate::{ClusterStatus, Error, Reason, Watch};
+
+const DEFAULT_TIMEOUT: Duration = Duration::from_secs(15);
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(1);
+/// Pings find a server that is frozen or cut off while a call waits for it.
+const PING_INTERVAL: Duration = Duration::from_secs(1);
+const PING_TIMEOUT: Duration = Duration::from_secs(3);
+
+/// A connection to a cluster. Clones are cheap and share it.
+#[derive(Clone)]
+pub struct Client {
+    pub(crate) servers: Arc<Servers>,
+    pub(crate) token: Option<Arc<str>>,
+    pub(crate) request_id: Option<Arc<str>>,
+    pub(crate) timeout: Duration,
+    stale: bool,
+}
+
+pub(crate) struct Servers {
+    pub(crate) channels: Vec<(String, Channel)>,
+    /// The one that answered last.
+    pub(crate) current: AtomicUsize,
+}
+
+/// The result of a read.
+#[derive(Debug, Clone, PartialEq)]
+#[non_exhaustive]
+pub struct Answer<T> {
+    /// What was asked for.
+    pub value: T,
+    /// Rises when the value changes. It is the same on every server.
+    pub index: u64,
+    /// False if a stale read was answered by a server that has no leader.
+    pub known_leader: bool,
+    /// How long before the answer its server last heard from a leader.
+    pub last_contact: Duration,
+}
+
+impl<T> Answer<T> {
+    pub(crate) fn new((meta, value): (Option<ReadMeta>, T)) -> Self {
+        let ReadMeta { index, known_leader, last_contact_ms } = meta.unwrap_or_default();
+        Self { value, index, known_leader, last_contact: Duration::from_millis(last_contact_ms) }
+    }
+}
+
+impl fmt::Debug for Client {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let addresses: Vec<_> = self.servers.channels.iter().map(|(address, _)| address).collect();
+        f.debug_struct("Client").field("addresses", &addresses).finish_non_exhaustive()
+    }
+}
+
+impl Client {
+    /// Takes rpc addresses as `host:port`, and tries them in that order. Connects on first use.
+    pub fn new(addresses: impl IntoIterator<Item = impl AsRef<str>>) -> Result<Self, Error> {
+        if tokio::runtime::Handle::try_current().is_err() {
+            return Err(Reason::Invalid.because("a muster client needs a tokio runtime"));
+        }
+        let channels = addresses.into_iter().map(|address| dial(address.as_ref().trim()));
+        let channels =
+            channels.collect::<Result<Vec<_>, _>>().map_err(|e| Reason::Invalid.because(e))?;
+        if channels.is_empty() {
+            return Err(Reason::Invalid.because("no server address was given"));
+        }
+        let servers = Arc::new(Servers { channels, current: AtomicUsize::new(0) });
+        Ok(Self { servers, token: None, request_id: None, timeout: DEFAULT_TIMEOUT, stale: false })
+    }
+
+    /// A client that presents `token`, such as a node's secret.
+    #[must_use]
+    pub fn with_token(&self, token: &str) -> Self {
+        Self { token: Some(token.trim().into()), ..self.clone() }
+    }
+
+    /// A client that starts no further attempt of a call after `timeout`: 15 s unless set, and at
+    /// most 30 s, since the cluster must still remember the first attempt. Zero means one attempt.
+    #[must_use]
+    pub fn with_timeout(&self, timeout: Duration) -> Self {
+        Self { timeout: timeout.min(OUTCOME_RETENTION / 2), ..self.clone() }
+    }
+
+    /// A client for one write, which a later process can send again under the same `id` to learn
+    /// its outcome. Otherwise each write gets a random id.
+    #[must_use]
+    pub fn with_request_id(&self, id: &str) -> Self {
+        Self { request_id: Some(id.into()), ..self.clone() }
+    }
+
+    /// A client whose reads need no leader, and may miss recent writes.
+    #[must_use]
+    pub fn stale(&self) -> Self {
+        Self { stale: true, ..self.clone() }
+    }
+
+    /// Reads once. The answer holds every write that was acknowledged before the call.
+    pub async fn read<Q: Query>(&self, query: Q) -> Result<Answer<Q::Value>, Error> {
+        let request = query.request(self.read_options(0));
+        self.call(request, Q::send).await.map(|response| Answer::new(Q::value(response)))
+    }
+
+    /// Follows a query: its present answer first, then each change.
+    pub fn watch<Q: Query>(&self, query: Q) -> Watch<Q> {
+        Watch::new(self.clone(), query)
+    }
+
+    /// The servers, as the one that answers sees them. Needs no leader.
+    pub async fn status(&self) -> Result<ClusterStatus, Error> {
+        self.call(GetStatusRequest {}, |channel, request| async {
+            ClusterClient::new(channel).get_status(request).await
+        })
+        .await
+    }
+
+    /// Succeeds once a server is a voter, has a leader and has caught up.
+    pub async fn check_health(&self) -> Result<(), Error> {
+        let checked = self.call(CheckHealthRequest {}, |channel, request| async {
+            ClusterClient::new(channel).check_health(request).await
+        });
+        checked.await.map(drop)
+    }
+
+    pub(crate) fn read_options(&self, index: u64) -> ReadOptions {
+        ReadOptions { index, wait_ms: 0, stale: self.stale }
+    }
+}
+
+fn dial(address: &str) -> Result<(String, Channel), String> {
+    check_host_port(address)?;
+    let endpoint = Endpoint::from_shared(format!("http://{address}")).map_err(|e| e.to_string())?;
+    let endpoint = endpoint
+        .connect_timeout(CONNECT_TIMEOUT)
+        .http2_keep_alive_interval(PING_INTERVAL)
+        .keep_alive_timeout(PING_TIMEOUT);
+    Ok((address.to_owned(), endpoint.connect_lazy()))
+}

@@ -1,0 +1,236 @@
+//! What [`Client::read`](crate::Client::read) and [`Client::watch`](crate::Client::watch) take.
+//!
+//! ```no_run
+//! use muster_client::query;
+//!
+//! # async fn example(client: muster_client::Client) -> Result<(), muster_client::Error> {
+//! let canaries = query::Service::named("web").namespace("prod").filter(r#""canary" in Tags"#);
+//! println!("{} canaries", client.read(canaries).await?.value.instances.len());
+//! # Ok(())
+//! # }
+//! ```
+
+use muster_proto::v1::catalog_client::CatalogClient;
+use muster_proto::v1::identities_client::IdentitiesClient;
+use muster_proto::v1::{
+    self, ReadMeta, ReadOptions, WatchRequest, WatchResponse, watch_request, watch_response,
+};
+use tonic::transport::Channel;
+use tonic::{Request, Response, Status};
+
+pub(crate) const ANSWER_BYTES: usize = 1 << 30;
+
+/// A read. Only this crate implements it.
+pub trait Query: sealed::Wire {
+    /// What the read gives.
+    type Value;
+
+    #[doc(hidden)]
+    fn value(response: Self::Response) -> (Option<ReadMeta>, Self::Value);
+}
+
+mod sealed {
+    use super::*;
+
+    pub trait Wire: Send + Sync {
+        type Request: Clone + Send + Sync;
+        type Response: Send;
+
+        fn request(&self, options: ReadOptions) -> Self::Request;
+        fn send(
+            channel: Channel,
+            request: Request<Self::Request>,
+        ) -> impl Future<Output = Result<Response<Self::Response>, Status>> + Send;
+        fn watch_request(request: Self::Request) -> WatchRequest;
+        fn in_update(update: WatchResponse) -> Option<Self::Response>;
+    }
+}
+
+macro_rules! queries {
+    ($($(#[$doc:meta])* $name:ident = $stub:ident::$method:ident as $variant:ident($request:ident) -> $response:ident,
+       |$answer:ident| -> $value:ty { $extract:expr })*) => {$(
+        $(#[$doc])*
+        #[derive(Debug, Clone)]
+        pub struct $name(v1::$request);
+
+        impl Query for $name {
+            type Value = $value;
+
+            fn value($answer: v1::$response) -> (Option<ReadMeta>, $value) {
+                ($answer.meta, $extract)
+            }
+        }
+
+        impl sealed::Wire for $name {
+            type Request = v1::$request;
+            type Response = v1::$response;
+
+            fn request(&self, options: ReadOptions) -> v1::$request {
+                let Self(mut request) = self.clone();
+                request.options = Some(options);
+                request
+            }
+
+            async fn send(channel: Channel, request: Request<v1::$request>) -> Result<Response<v1::$response>, Status> {
+                $stub::new(channel).max_decoding_message_size(ANSWER_BYTES).$method(request).await
+            }
+
+            fn watch_request(request: v1::$request) -> WatchRequest {
+                WatchRequest { read: Some(watch_request::Read::$variant(request)) }
+            }
+
+            fn in_update(update: WatchResponse) -> Option<v1::$response> {
+                match update.answer? {
+                    watch_response::Answer::$variant(response) => Some(response),
+                    _ => None,
+                }
+            }
+        }
+    )*};
+}
+
+queries! {
+    /// The services of a namespace, each with the union of its instances' tags.
+    Services = CatalogClient::list_services as ListServices(ListServicesRequest) -> ListServicesResponse,
+        |answer| -> Vec<v1::ServiceSummary> { answer.services }
+    /// One service's instances, in order of id.
+    Service = CatalogClient::get_service as GetService(GetServiceRequest) -> GetServiceResponse,
+        |answer| -> Page { Page::new(answer.instances, answer.next_token) }
+    /// The namespaces.
+    Namespaces = CatalogClient::list_namespaces as ListNamespaces(ListNamespacesRequest) -> ListNamespacesResponse,
+        |answer| -> Vec<v1::Namespace> { answer.namespaces }
+    /// One namespace, if it exists.
+    Namespace = CatalogClient::get_namespace as GetNamespace(GetNamespaceRequest) -> GetNamespaceResponse,
+        |answer| -> Option<v1::Namespace> { answer.namespace }
+    /// The nodes.
+    Nodes = CatalogClient::list_nodes as ListNodes(ListNodesRequest) -> ListNodesResponse,
+        |answer| -> Vec<v1::Node> { answer.nodes }
+    /// One node, if it exists.
+    Node = CatalogClient::get_node as GetNode(GetNodeRequest) -> GetNodeResponse,
+        |answer| -> Option<v1::Node> { answer.node }
+    /// The identities by number, retired ones included.
+    Identities = IdentitiesClient::list_identities as ListIdentities(ListIdentitiesRequest) -> ListIdentitiesResponse,
+        |answer| -> Vec<v1::Identity> { answer.identities }
+    /// One identity, if it exists.
+    Identity = IdentitiesClient::get_identity as GetIdentity(GetIdentityRequest) -> GetIdentityResponse,
+        |answer| -> Option<v1::Identity> { answer.identity }
+    /// The identities that are not retired, as the text of an account file.
+    Accounts = IdentitiesClient::export_identities as ExportIdentities(ExportIdentitiesRequest) -> ExportIdentitiesResponse,
+        |answer| -> String { answer.text }
+    /// The pools.
+    Pools = IdentitiesClient::list_pools as ListPools(ListPoolsRequest) -> ListPoolsResponse,
+        |answer| -> Vec<v1::Pool> { answer.pools }
+}
+
+/// Some or all of a service's instances.
+#[derive(Debug, Clone, PartialEq)]
+#[non_exhaustive]
+pub struct Page {
+    /// Those on this page.
+    pub instances: Vec<v1::Instance>,
+    /// For [`Service::starting_at`], unless this is the last page.
+    pub next_token: Option<String>,
+}
+
+impl Page {
+    fn new(instances: Vec<v1::Instance>, next_token: String) -> Self {
+        Self { instances, next_token: Some(next_token).filter(|token| !token.is_empty()) }
+    }
+}
+
+impl Services {
+    /// `*` means every namespace.
+    pub fn in_namespace(namespace: impl Into<String>) -> Self {
+        Self(v1::ListServicesRequest { namespace: namespace.into(), ..Default::default() })
+    }
+
+    /// Only the services whose name starts with `prefix`.
+    #[must_use]
+    pub fn prefix(self, prefix: impl Into<String>) -> Self {
+        Self(v1::ListServicesRequest { prefix: prefix.into(), ..self.0 })
+    }
+}
+
+impl Service {
+    /// In the namespace `default`.
+    pub fn named(name: impl Into<String>) -> Self {
+        Self(v1::GetServiceRequest { name: name.into(), ..Default::default() })
+    }
+
+    /// `*` means every namespace.
+    #[must_use]
+    pub fn namespace(self, namespace: impl Into<String>) -> Self {
+        Self(v1::GetServiceRequest { namespace: namespace.into(), ..self.0 })
+    }
+
+    /// Only the instances that match an expression in Nomad's filter language.
+    #[must_use]
+    pub fn filter(self, filter: impl Into<String>) -> Self {
+        Self(v1::GetServiceRequest { filter: filter.into(), ..self.0 })
+    }
+
+    /// At most this many; 0 means all.
+    #[must_use]
+    pub fn per_page(self, instances: u32) -> Self {
+        Self(v1::GetServiceRequest { per_page: instances.try_into().unwrap_or(i32::MAX), ..self.0 })
+    }
+
+    /// The page that [`Page::next_token`] names.
+    #[must_use]
+    pub fn starting_at(self, token: impl Into<String>) -> Self {
+        Self(v1::GetServiceRequest { next_token: token.into(), ..self.0 })
+    }
+
+    /// From the highest id down.
+    #[must_use]
+    pub fn reversed(self) -> Self {
+        Self(v1::GetServiceRequest { reverse: true, ..self.0 })
+    }
+
+    /// `count` of the page's instances: the same ones for the same key, while they exist.
+    #[must_use]
+    pub fn choose(self, count: usize, key: &str) -> Self {
+        Self(v1::GetServiceRequest { choose: format!("{count}|{key}"), ..self.0 })
+    }
+}
+
+impl Namespace {
+    /// The one of this name.
+    pub fn named(name: impl Into<String>) -> Self {
+        Self(v1::GetNamespaceRequest { name: name.into(), options: None })
+    }
+}
+
+impl Node {
+    /// The one with this id.
+    pub fn with_id(id: impl Into<String>) -> Self {
+        Self(v1::GetNodeRequest { id: id.into(), options: None })
+    }
+}
+
+impl Identity {
+    /// The one of this name.
+    pub fn named(name: impl Into<String>) -> Self {
+        Self(v1::GetIdentityRequest { name: name.into(), options: None })
+    }
+}
+
+impl Accounts {
+    /// As lines of passwd, group or sysusers.d.
+    pub fn in_format(format: v1::AccountFormat) -> Self {
+        Self(v1::ExportIdentitiesRequest { format: format.into(), options: None })
+    }
+}
+
+macro_rules! listed_whole {
+    ($($name:ident),*) => {$(
+        impl $name {
+            /// All of them.
+            pub fn all() -> Self {
+                Self(Default::default())
+            }
+        }
+    )*};
+}
+
+listed_whole!(Namespaces, Nodes, Identities, Pools);

@@ -1,0 +1,192 @@
+//! Builders for writes, so that a new field breaks no caller.
+
+use std::ops::RangeInclusive;
+
+use muster_proto::message;
+use muster_proto::v1::*;
+
+/// Adds builder methods that each set one text field, or add one entry to a map.
+macro_rules! setters {
+    ($($(#[$doc:meta])* $method:ident: $kind:ident $field:ident,)*) => {
+        $(setters!(@$kind $(#[$doc])* $method $field);)*
+    };
+    (@text $(#[$doc:meta])* $method:ident $field:ident) => {
+        $(#[$doc])*
+        #[must_use]
+        pub fn $method(mut self, $method: impl Into<String>) -> Self {
+            self.0.$field = $method.into();
+            self
+        }
+    };
+    (@entry $(#[$doc:meta])* $method:ident $field:ident) => {
+        $(#[$doc])*
+        #[must_use]
+        pub fn $method(mut self, key: impl Into<String>, value: impl Into<String>) -> Self {
+            self.0.$field.insert(key.into(), value.into());
+            self
+        }
+    };
+}
+
+/// An instance to store. It replaces the one with the same namespace and id.
+#[derive(Debug, Clone)]
+pub struct Registration(pub(crate) Instance);
+
+impl Registration {
+    /// An instance of `service`, whose `id` is unique in its namespace.
+    pub fn new(service: impl Into<String>, id: impl Into<String>) -> Self {
+        Self(message!(Instance { service_name: service.into(), id: id.into() }))
+    }
+
+    setters! {
+        /// `default` unless set. It must exist.
+        namespace: text namespace,
+        /// An IP address or a host name.
+        address: text address,
+        /// The id of the node that owns it. The client must present that node's secret.
+        node: text node_id,
+        /// The node's unless set.
+        datacenter: text datacenter,
+        /// Nomad's `JobID`.
+        job: text job_id,
+        /// Nomad's `AllocID`.
+        allocation: text alloc_id,
+        /// Adds one entry of metadata.
+        meta: entry meta,
+    }
+
+    /// 0 unless set.
+    #[must_use]
+    pub fn port(mut self, port: u16) -> Self {
+        self.0.port = port.into();
+        self
+    }
+
+    /// Its share of the traffic; 1 unless set.
+    #[must_use]
+    pub fn weight(mut self, weight: u16) -> Self {
+        self.0.weight = Some(weight.into());
+        self
+    }
+
+    /// Adds one tag.
+    #[must_use]
+    pub fn tag(mut self, tag: impl Into<String>) -> Self {
+        self.0.tags.push(tag.into());
+        self
+    }
+}
+
+/// To store again an instance that was read.
+impl From<Instance> for Registration {
+    fn from(instance: Instance) -> Self {
+        Self(instance)
+    }
+}
+
+/// A namespace to make or change.
+#[derive(Debug, Clone)]
+pub struct NamespaceSpec(pub(crate) PutNamespaceRequest);
+
+impl NamespaceSpec {
+    /// With no description.
+    pub fn new(name: impl Into<String>) -> Self {
+        Self(PutNamespaceRequest { name: name.into(), ..Default::default() })
+    }
+
+    setters! {
+        /// What it is for.
+        description: text description,
+        /// Adds one entry of metadata.
+        meta: entry meta,
+    }
+}
+
+/// A node to register or change. It may hold a secret, so it has no `Debug`.
+#[derive(Clone)]
+pub struct NodeSpec(pub(crate) RegisterNodeRequest);
+
+impl NodeSpec {
+    /// `name` is unique among nodes.
+    pub fn new(name: impl Into<String>) -> Self {
+        Self(RegisterNodeRequest { name: name.into(), ..Default::default() })
+    }
+
+    setters! {
+        /// Generated unless set.
+        id: text id,
+        /// Generated unless set. To change a node, give the one that it has.
+        secret: text secret,
+        /// The leader's unless set.
+        datacenter: text datacenter,
+        /// Adds one fact about the machine.
+        attribute: entry attributes,
+        /// Adds its name in another system.
+        link: entry links,
+    }
+}
+
+/// A request for an identity. A plain name converts into one.
+#[derive(Debug, Clone)]
+pub struct Claim(pub(crate) EnsureIdentityRequest);
+
+impl Claim {
+    /// For the number that `name` has, or else the lowest that is free.
+    pub fn new(name: impl Into<String>) -> Self {
+        Self(EnsureIdentityRequest { name: name.into(), ..Default::default() })
+    }
+
+    setters! {
+        /// `default` unless set.
+        pool: text pool,
+    }
+
+    /// Adopts exactly this number, for an account that already exists on disks.
+    #[must_use]
+    pub fn uid(mut self, uid: u32) -> Self {
+        self.0.uid = Some(uid);
+        self
+    }
+}
+
+impl From<&str> for Claim {
+    fn from(name: &str) -> Self {
+        Self::new(name)
+    }
+}
+
+impl From<String> for Claim {
+    fn from(name: String) -> Self {
+        Self::new(name)
+    }
+}
+
+/// A pool to make or to grow.
+#[derive(Debug, Clone)]
+pub struct PoolSpec(pub(crate) PutPoolRequest);
+
+impl PoolSpec {
+    /// The pool is to have exactly the ranges that follow, which must cover any that it has.
+    pub fn new(name: impl Into<String>) -> Self {
+        Self(PutPoolRequest { name: name.into(), ..Default::default() })
+    }
+
+    /// The pool exists, and is to gain the ranges that follow.
+    pub fn extending(name: impl Into<String>) -> Self {
+        Self(PutPoolRequest { extend: true, ..Self::new(name).0 })
+    }
+
+    /// Adds one range.
+    #[must_use]
+    pub fn range(mut self, numbers: RangeInclusive<u32>) -> Self {
+        self.0.ranges.push(Range::new(*numbers.start(), *numbers.end()));
+        self
+    }
+
+    /// What its accounts start with; `mesh-` unless set.
+    #[must_use]
+    pub fn prefix(mut self, prefix: impl Into<String>) -> Self {
+        self.0.prefix = Some(prefix.into());
+        self
+    }
+}

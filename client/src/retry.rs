@@ -1,0 +1,226 @@
+//! The one retry loop.
+
+use std::error::Error as _;
+use std::sync::atomic::Ordering;
+use std::time::Duration;
+
+use muster_proto::limits::BODY_BYTES;
+use muster_proto::{FIRST_VERSION, header};
+use prost::Message;
+use tokio::time::{Instant, sleep, timeout};
+use tonic::metadata::MetadataMap;
+use tonic::transport::Channel;
+use tonic::{Code, Request, Response, Status};
+
+use crate::{Client, Error, Reason};
+
+/// Longer than a server holds a write and then waits for its commit, so that its own verdict comes.
+const ATTEMPT_TIMEOUT: Duration = Duration::from_secs(12);
+pub(crate) const FIRST_PAUSE: Duration = Duration::from_millis(20);
+const LONGEST_PAUSE: Duration = Duration::from_millis(500);
+
+impl Client {
+    /// Makes a call that is safe to repeat.
+    pub(crate) async fn call<M: Clone, T, F>(
+        &self,
+        message: M,
+        send: impl Fn(Channel, Request<M>) -> F,
+    ) -> Result<T, Error>
+    where
+        F: Future<Output = Result<Response<T>, Status>>,
+    {
+        self.attempts(self.metadata(None)?, message, send).await
+    }
+
+    /// Makes a call whose attempts share a request id.
+    pub(crate) async fn write<M, T, F>(
+        &self,
+        message: M,
+        send: impl Fn(Channel, Request<M>) -> F,
+    ) -> Result<T, Error>
+    where
+        M: Message + Clone,
+        F: Future<Output = Result<Response<T>, Status>>,
+    {
+        if message.encoded_len() > BODY_BYTES {
+            return Err(Reason::TooLarge
+                .because(format!("the request is larger than {BODY_BYTES} bytes; split it")));
+        }
+        let chosen = self.request_id.as_deref().filter(|id| !id.trim().is_empty());
+        let id = chosen.map_or_else(|| uuid::Uuid::new_v4().to_string(), str::to_owned);
+        self.attempts(self.metadata(Some(&id))?, message, send).await
+    }
+
+    pub(crate) fn metadata(&self, request_id: Option<&str>) -> Result<MetadataMap, Error> {
+        let bearer = self.token.as_ref().map(|token| format!("Bearer {token}"));
+        let entries = [
+            ("authorization", "token", bearer),
+            (header::IDEMPOTENCY_KEY, "request id", request_id.map(str::to_owned)),
+            (header::MIN_VERSION, "version", Some(FIRST_VERSION.to_string())),
+        ];
+        let mut metadata = MetadataMap::new();
+        for (name, what, value) in entries {
+            if let Some(value) = value {
+                let invalid =
+                    |_| Reason::Invalid.because(format!("the {what} is not plain ASCII text"));
+                metadata.insert(name, value.parse().map_err(invalid)?);
+            }
+        }
+        Ok(metadata)
+    }
+
+    async fn attempts<M: Clone, T, F>(
+        &self,
+        metadata: MetadataMap,
+        message: M,
+        send: impl Fn(Channel, Request<M>) -> F,
+    ) -> Result<T, Error>
+    where
+        F: Future<Output = Result<Response<T>, Status>>,
+    {
+        let request_id = metadata.get(header::IDEMPOTENCY_KEY).and_then(|id| id.to_str().ok());
+        let mut history = History { request_id, may_have_applied: false, server_said: None };
+        let (deadline, count) = (Instant::now() + self.timeout, self.servers.channels.len());
+        let (mut at, mut failures, mut pause) =
+            (self.servers.current.load(Ordering::Relaxed), 0, FIRST_PAUSE);
+        loop {
+            let (address, channel) = &self.servers.channels[at];
+            let request =
+                Request::from_parts(metadata.clone(), Default::default(), message.clone());
+            let sent = timeout(ATTEMPT_TIMEOUT, send(channel.clone(), request)).await;
+            let status = match sent.unwrap_or_else(|_| Err(Status::deadline_exceeded("no answer")))
+            {
+                Ok(response) => return Ok(response.into_inner()),
+                Err(status) => status,
+            };
+            let error = history.judge(address, &status)?;
+            at = self.move_on_from(at);
+            failures += 1;
+            if failures % count == 0 && Instant::now() < deadline {
+                sleep(pause.mul_f64(0.5 + rand::random::<f64>() / 2.0)).await;
+                pause = LONGEST_PAUSE.min(pause * 2);
+            }
+            if Instant::now() >= deadline {
+                return Err(history.give_up(error));
+            }
+        }
+    }
+
+    /// Returns the server to try next. Of calls that fail together, only the first moves the rest on.
+    pub(crate) fn move_on_from(&self, failed: usize) -> usize {
+        let next = (failed + 1) % self.servers.channels.len();
+        let _ = self.servers.current.compare_exchange(
+            failed,
+            next,
+            Ordering::Relaxed,
+            Ordering::Relaxed,
+        );
+        next
+    }
+}
+
+/// What the failed attempts of one call add up to.
+struct History<'a> {
+    /// Only a write has one.
+    request_id: Option<&'a str>,
+    may_have_applied: bool,
+    /// A server's reason says more than another's silence.
+    server_said: Option<Error>,
+}
+
+impl History<'_> {
+    /// `Ok` if another attempt is worth making, `Err` if this failure is the call's result.
+    fn judge(&mut self, address: &str, status: &Status) -> Result<Error, Error> {
+        let Some(error) = Error::from_status(status) else {
+            return self.judge_transport(address, status);
+        };
+        match error.reason() {
+            Reason::OutcomeUnknown | Reason::Internal => self.may_have_applied = true,
+            Reason::NotApplied | Reason::OverLimit => {}
+            // Refused before the log was consulted, so it says nothing of an earlier attempt.
+            Reason::VersionGate | Reason::UnknownRegion if self.may_have_applied => {}
+            _ => return Err(error),
+        }
+        self.server_said = Some(error.clone());
+        Ok(error)
+    }
+
+    fn judge_transport(&mut self, address: &str, status: &Status) -> Result<Error, Error> {
+        let causes = || std::iter::successors(status.source(), |&cause| cause.source());
+        let cause =
+            causes().last().map_or_else(|| status.message().to_owned(), ToString::to_string);
+        let reason = match status.code() {
+            Code::Unimplemented => Reason::VersionGate,
+            Code::OutOfRange => Reason::TooLarge,
+            _ => {
+                self.may_have_applied |= !causes().any(|cause| cause.is::<tonic::ConnectError>());
+                let message =
+                    format!("no answer from {address}: {cause}; is that a server's rpc address?");
+                return Ok(Reason::NotApplied.because(message));
+            }
+        };
+        let error = reason
+            .because(format!("{address} does not take this request: {} {cause}", status.code()));
+        if self.may_have_applied { Ok(error) } else { Err(error) }
+    }
+
+    /// After one attempt of unknown outcome, no later "not applied" speaks for the whole call.
+    fn give_up(self, last: Error) -> Error {
+        let last = self.server_said.unwrap_or(last);
+        match self.request_id.filter(|_| self.may_have_applied) {
+            Some(id) => Reason::OutcomeUnknown.because(format!(
+                "the write with request id {id} may or may not have been applied; last, {last}"
+            )),
+            None => last,
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::cell::RefCell;
+
+    use super::*;
+
+    /// Makes a write whose attempts fail as scripted, the last failure repeating. Returns its
+    /// reason and the request ids that were sent.
+    async fn write_failing(script: &[Reason]) -> (Reason, Vec<String>) {
+        let client = Client::new(["127.0.0.1:1"]).unwrap().with_timeout(Duration::from_secs(1));
+        let ids = RefCell::new(Vec::new());
+        let result: Result<(), _> = client
+            .write((), |_, request| {
+                let mut ids = ids.borrow_mut();
+                let reason = script[ids.len().min(script.len() - 1)];
+                ids.push(
+                    request
+                        .metadata()
+                        .get(header::IDEMPOTENCY_KEY)
+                        .unwrap()
+                        .to_str()
+                        .unwrap()
+                        .to_owned(),
+                );
+                std::future::ready(Err(reason.because("scripted").into_status()))
+            })
+            .await;
+        (result.unwrap_err().reason(), ids.into_inner())
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn after_an_unknown_attempt_only_a_recorded_outcome_settles_the_call() {
+        use Reason::*;
+        assert_eq!(write_failing(&[NotApplied]).await.0, NotApplied);
+        assert_eq!(write_failing(&[OutcomeUnknown, NotApplied]).await.0, OutcomeUnknown);
+        assert_eq!(write_failing(&[OutcomeUnknown, OverLimit]).await.0, OutcomeUnknown);
+        assert_eq!(write_failing(&[OutcomeUnknown, VersionGate]).await.0, OutcomeUnknown);
+        assert_eq!(write_failing(&[OutcomeUnknown, NotApplied, Conflict]).await.0, Conflict);
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn attempts_share_one_request_id_and_a_refusal_ends_them() {
+        let (_, ids) =
+            write_failing(&[Reason::OutcomeUnknown, Reason::NotApplied, Reason::Invalid]).await;
+        assert_eq!(ids, [ids[0].as_str(); 3]);
+        assert_ne!(write_failing(&[Reason::Invalid]).await.1[0], ids[0]);
+    }
+}

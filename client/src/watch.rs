@@ -1,0 +1,80 @@
+use std::sync::atomic::Ordering;
+
+use muster_proto::v1::WatchResponse;
+use muster_proto::v1::watches_client::WatchesClient;
+use tonic::Streaming;
+
+use crate::query::{ANSWER_BYTES, Query};
+use crate::retry::FIRST_PAUSE;
+use crate::{Answer, Client, Error, Reason};
+
+/// Follows one query across changes, elections and the loss of servers.
+///
+/// It yields whole answers, with an index that never falls. A slow reader skips to the newest.
+///
+/// ```no_run
+/// # async fn example(client: muster_client::Client, seen: u64) -> Result<(), muster_client::Error> {
+/// let mut watch = client.watch(muster_client::query::Identities::all()).after(seen);
+/// let changed = watch.next().await?;
+/// println!("{} identities at index {}", changed.value.len(), changed.index);
+/// # Ok(())
+/// # }
+/// ```
+pub struct Watch<Q> {
+    client: Client,
+    query: Q,
+    index: u64,
+    /// With the position of the server that sends it.
+    stream: Option<(usize, Streaming<WatchResponse>)>,
+}
+
+impl<Q: Query> Watch<Q> {
+    pub(crate) fn new(client: Client, query: Q) -> Self {
+        Self { client, query, index: 0, stream: None }
+    }
+
+    /// Yields only answers that are newer than `index`.
+    #[must_use]
+    pub fn after(self, index: u64) -> Self {
+        Self { index, stream: None, ..self }
+    }
+
+    /// Waits for the next answer.
+    ///
+    /// It fails if no server can answer within the client's timeout, and the next call then
+    /// resumes where this one left off. Dropping the future loses nothing.
+    pub async fn next(&mut self) -> Result<Answer<Q::Value>, Error> {
+        loop {
+            let (server, stream) = match &mut self.stream {
+                Some(open) => open,
+                closed => closed.insert(open(&self.client, &self.query, self.index).await?),
+            };
+            match stream.message().await {
+                Ok(Some(update)) => {
+                    let unknown = || Reason::Internal.because("the server answered another query");
+                    let answer = Answer::new(Q::value(Q::in_update(update).ok_or_else(unknown)?));
+                    self.index = answer.index;
+                    return Ok(answer);
+                }
+                Ok(None) | Err(_) => {
+                    self.client.move_on_from(*server);
+                    self.stream = None;
+                    tokio::time::sleep(FIRST_PAUSE).await;
+                }
+            }
+        }
+    }
+}
+
+async fn open<Q: Query>(
+    client: &Client,
+    query: &Q,
+    index: u64,
+) -> Result<(usize, Streaming<WatchResponse>), Error> {
+    let request = Q::watch_request(query.request(client.read_options(index)));
+    let stream = client.call(request, |channel, request| async {
+        WatchesClient::new(channel).max_decoding_message_size(ANSWER_BYTES).watch(request).await
+    });
+    let stream = stream.await?;
+    Ok((client.servers.current.load(Ordering::Relaxed), stream))
+}

@@ -1,0 +1,125 @@
+//! The writes. Those that return a number return the index from which reads show them.
+
+use muster_proto::v1::catalog_client::CatalogClient;
+use muster_proto::v1::identities_client::IdentitiesClient;
+use muster_proto::v1::*;
+
+use crate::{Claim, Client, Error, NamespaceSpec, NodeSpec, PoolSpec, Registration};
+
+/// The result of [`Client::ensure_identity`].
+#[derive(Debug, Clone, PartialEq)]
+#[non_exhaustive]
+pub struct Ensured {
+    /// As it now stands.
+    pub identity: Identity,
+    /// Whether this call made it.
+    pub created: bool,
+}
+
+/// The result of [`Client::register_node`]. It holds a secret, so it has no `Debug`.
+#[derive(Clone)]
+#[non_exhaustive]
+pub struct NodeCredentials {
+    /// For [`Registration::node`].
+    pub id: String,
+    /// For [`Client::with_token`]. The cluster keeps only its hash.
+    pub secret: String,
+    /// From which reads show the node.
+    pub index: u64,
+}
+
+macro_rules! send {
+    ($client:expr, $stub:ident::$method:ident, $request:expr) => {
+        $client
+            .write($request, |channel, request| async {
+                $stub::new(channel).$method(request).await
+            })
+            .await
+    };
+}
+
+impl Client {
+    /// Stores all of the instances, or none and reports every problem.
+    pub async fn register(
+        &self,
+        instances: impl IntoIterator<Item = Registration>,
+    ) -> Result<u64, Error> {
+        let instances = instances.into_iter().map(|registration| registration.0).collect();
+        Ok(send!(self, CatalogClient::register_instances, RegisterInstancesRequest { instances })?
+            .index)
+    }
+
+    /// Deletes one instance.
+    pub async fn deregister(&self, namespace: &str, id: &str) -> Result<u64, Error> {
+        let request = DeleteInstanceRequest { namespace: namespace.into(), id: id.into() };
+        Ok(send!(self, CatalogClient::delete_instance, request)?.index)
+    }
+
+    /// Makes a namespace, or replaces its description and metadata.
+    pub async fn put_namespace(&self, namespace: NamespaceSpec) -> Result<u64, Error> {
+        Ok(send!(self, CatalogClient::put_namespace, namespace.0)?.index)
+    }
+
+    /// Deletes a namespace that holds no instance.
+    pub async fn delete_namespace(&self, name: &str) -> Result<u64, Error> {
+        let request = DeleteNamespaceRequest { name: name.into() };
+        Ok(send!(self, CatalogClient::delete_namespace, request)?.index)
+    }
+
+    /// Registers a node, or changes one.
+    ///
+    /// ```no_run
+    /// use muster_client::{NodeSpec, Registration};
+    ///
+    /// # async fn example(client: muster_client::Client) -> Result<(), muster_client::Error> {
+    /// let node = client.register_node(NodeSpec::new("host-7")).await?;
+    /// let owned = Registration::new("db", "db-7").node(&node.id).port(5432);
+    /// client.with_token(&node.secret).register([owned]).await?;
+    /// # Ok(())
+    /// # }
+    /// ```
+    pub async fn register_node(
+        &self,
+        NodeSpec(mut request): NodeSpec,
+    ) -> Result<NodeCredentials, Error> {
+        // A secret that the server made would be lost with a lost answer. A node that presents
+        // its secret and names its id keeps that secret.
+        let keeps_its_secret = !request.id.is_empty() && self.token.is_some();
+        if request.secret.is_empty() && !keeps_its_secret {
+            request.secret = uuid::Uuid::new_v4().to_string();
+        }
+        let RegisterNodeResponse { id, mut secret, index, .. } =
+            send!(self, CatalogClient::register_node, request)?;
+        if secret.is_empty() {
+            secret = self.token.as_deref().unwrap_or_default().to_owned();
+        }
+        Ok(NodeCredentials { id, secret, index })
+    }
+
+    /// Deletes a node and its instances.
+    pub async fn delete_node(&self, id: &str) -> Result<u64, Error> {
+        Ok(send!(self, CatalogClient::delete_node, DeleteNodeRequest { id: id.into() })?.index)
+    }
+
+    /// Gives a name its number, or returns the one that it has and revives it if it was retired.
+    pub async fn ensure_identity(&self, claim: impl Into<Claim>) -> Result<Ensured, Error> {
+        let response = send!(self, IdentitiesClient::ensure_identity, claim.into().0)?;
+        Ok(Ensured { identity: present(response.identity)?, created: response.created })
+    }
+
+    /// Marks an identity as unused. Its number is never given to another name.
+    pub async fn retire_identity(&self, name: &str) -> Result<u64, Error> {
+        let request = RetireIdentityRequest { name: name.into() };
+        Ok(send!(self, IdentitiesClient::retire_identity, request)?.index)
+    }
+
+    /// Makes or grows a pool.
+    pub async fn put_pool(&self, pool: PoolSpec) -> Result<Pool, Error> {
+        present(send!(self, IdentitiesClient::put_pool, pool.0)?.pool)
+    }
+}
+
+/// A default in place of a missing identity would be uid 0.
+fn present<T>(field: Option<T>) -> Result<T, Error> {
+    field.ok_or_else(|| Reason::OutcomeUnknown.because("the server's answer is incomplete"))
+}

@@ -1,0 +1,163 @@
+//! From a client's request to a command, and from its outcome back to a response.
+
+use muster_proto::check::{Check, Problems};
+use muster_proto::v1::*;
+use muster_proto::{Error, FIRST_VERSION, Version};
+use prost::Message;
+use sha2::{Digest, Sha256};
+
+use crate::State;
+use crate::log::{self, Command, NodeStamp, Outcome, Refusal, Ticket, Write, outcome, write};
+
+/// A public request that goes through the log.
+pub trait Request: Into<Write> + Send {
+    type Response: Send;
+
+    fn response(outcome: Outcome) -> Result<Self::Response, Error>;
+}
+
+macro_rules! requests {
+    ($($variant:ident($request:ty) -> $result:ident($response:ty),)*) => {
+        $(
+            impl From<$request> for Write {
+                fn from(request: $request) -> Self {
+                    Self { request: Some(write::Request::$variant(request)) }
+                }
+            }
+
+            impl Request for $request {
+                type Response = $response;
+
+                fn response(outcome: Outcome) -> Result<$response, Error> {
+                    match outcome.into_result()? {
+                        outcome::Result::$result(response) => Ok(response),
+                        _ => Err(Reason::Internal.because("the outcome is of another request")),
+                    }
+                }
+            }
+        )*
+
+        impl write::Request {
+            fn check_shape(&self, problems: &mut Problems) {
+                match self {
+                    $(Self::$variant(request) => request.check(problems),)*
+                }
+            }
+        }
+    };
+}
+
+requests! {
+    RegisterInstances(RegisterInstancesRequest) -> Written(WriteResponse),
+    DeleteInstance(DeleteInstanceRequest) -> Written(WriteResponse),
+    PutNamespace(PutNamespaceRequest) -> Written(WriteResponse),
+    DeleteNamespace(DeleteNamespaceRequest) -> Written(WriteResponse),
+    RegisterNode(RegisterNodeRequest) -> Node(RegisterNodeResponse),
+    DeleteNode(DeleteNodeRequest) -> Written(WriteResponse),
+    EnsureIdentity(EnsureIdentityRequest) -> Identity(EnsureIdentityResponse),
+    RetireIdentity(RetireIdentityRequest) -> Written(WriteResponse),
+    PutPool(PutPoolRequest) -> Pool(PutPoolResponse),
+}
+
+/// What the leader knows about a write, beside the request itself.
+#[derive(Default)]
+pub struct Origin<'a> {
+    pub credential: &'a str,
+    pub request_id: &'a str,
+    pub clock_ms: u64,
+    pub datacenter: &'a str,
+}
+
+impl Write {
+    /// The cluster version that this write needs; `None` if this release does not know the write.
+    pub fn min_version(&self) -> Option<Version> {
+        use write::Request::*;
+        Some(match self.request.as_ref()? {
+            RegisterInstances(_) | DeleteInstance(_) | PutNamespace(_) | DeleteNamespace(_)
+            | RegisterNode(_) | DeleteNode(_) | EnsureIdentity(_) | RetireIdentity(_)
+            | PutPool(_) => FIRST_VERSION,
+        })
+    }
+
+    /// Refuses a malformed write, starting from the `problems` that decoding found.
+    ///
+    /// A refusal also lists what `state` holds against the write, to save the caller a round.
+    pub fn check(&self, mut problems: Problems, state: &State) -> Result<(), Error> {
+        if let Some(request) = &self.request {
+            request.check_shape(&mut problems);
+            if let write::Request::RegisterInstances(request) = request
+                && !problems.is_empty()
+            {
+                state.check_namespaces(request, &mut problems);
+            }
+        }
+        problems.into_result()
+    }
+
+    /// Returns the command, and a node's secret, which must stay out of the log.
+    pub fn into_command(
+        mut self,
+        origin: &Origin,
+        new_uuid: impl Fn() -> String,
+    ) -> (Command, String) {
+        let credential_hash = match origin.credential {
+            "" => Vec::new(),
+            credential => Sha256::digest(credential).to_vec(),
+        };
+        let ticket = (!origin.request_id.is_empty()).then(|| self.ticket(origin));
+        let (mut node_stamp, mut secret) = (None, String::new());
+        if let Some(write::Request::RegisterNode(request)) = &mut self.request {
+            let secret_is_generated = request.secret.is_empty();
+            secret =
+                if secret_is_generated { new_uuid() } else { std::mem::take(&mut request.secret) };
+            node_stamp = Some(NodeStamp {
+                secret_hash: Sha256::digest(&secret).to_vec(),
+                secret_is_generated,
+                id: new_uuid(),
+                datacenter: origin.datacenter.to_owned(),
+            });
+        }
+        let action = Some(log::command::Action::Write(self));
+        (Command { clock_ms: origin.clock_ms, credential_hash, ticket, node_stamp, action }, secret)
+    }
+
+    fn ticket(&self, origin: &Origin) -> Ticket {
+        let caller = Sha256::digest(origin.credential);
+        let key = Sha256::new().chain_update(caller).chain_update(origin.request_id).finalize();
+        let digest = Sha256::digest(self.encode_to_vec());
+        let fingerprint = digest.iter().take(8).fold(0, |sum, &byte| sum << 8 | u64::from(byte));
+        Ticket { key: key[..16].to_vec(), fingerprint }
+    }
+}
+
+impl Command {
+    pub fn raise_version(to: &Version) -> Self {
+        Self { action: Some(log::command::Action::RaiseVersion(to.to_string())), ..Self::default() }
+    }
+
+    pub fn generates_secret(&self) -> bool {
+        self.node_stamp.as_ref().is_some_and(|stamp| stamp.secret_is_generated)
+    }
+}
+
+impl Outcome {
+    pub fn into_result(self) -> Result<outcome::Result, Error> {
+        match self.result {
+            Some(outcome::Result::Refusal(refusal)) => {
+                Err(refusal.reason().because(refusal.message))
+            }
+            Some(result) => Ok(result),
+            None => Err(Reason::Internal.because("the outcome is unreadable")),
+        }
+    }
+}
+
+impl From<Result<outcome::Result, Error>> for Outcome {
+    fn from(result: Result<outcome::Result, Error>) -> Self {
+        let refusal = |error: Error| {
+            let (reason, message) = (error.reason().into(), error.message().to_owned());
+            outcome::Result::Refusal(Refusal { reason, message })
+        };
+        Self { result: Some(result.unwrap_or_else(refusal)) }
+    }
+}

@@ -1,0 +1,155 @@
+//! Resolves a filter's selectors to fields, and checks each operator against its field's type.
+
+use muster_proto::Quoted;
+use muster_proto::limits::FILTER_PATTERNS;
+use regex::RegexBuilder;
+
+use super::syntax::{Syntax, Test};
+use super::{Collection, Condition, Number, Text, TextTest};
+
+const PATTERN_BYTES: usize = 1 << 20;
+
+#[derive(Clone)]
+enum Subject {
+    Text(Text),
+    Number(Number),
+    Collection(Collection),
+}
+
+const FIELDS: [(&str, Subject); 15] = [
+    ("ID", Subject::Text(Text::Field(|row| &row.id))),
+    ("ServiceName", Subject::Text(Text::Field(|row| &row.service_name))),
+    ("Namespace", Subject::Text(Text::Field(|row| &row.namespace))),
+    ("NodeID", Subject::Text(Text::Field(|row| &row.node_id))),
+    ("Datacenter", Subject::Text(Text::Field(|row| &row.datacenter))),
+    ("JobID", Subject::Text(Text::Field(|row| &row.job_id))),
+    ("AllocID", Subject::Text(Text::Field(|row| &row.alloc_id))),
+    ("Address", Subject::Text(Text::Field(|row| &row.address))),
+    ("Status", Subject::Text(Text::Field(|row| row.status().name()))),
+    ("Port", Subject::Number(Number::Field(|row| row.port.into()))),
+    ("Weight", Subject::Number(Number::Field(|row| row.weight().into()))),
+    ("CreateIndex", Subject::Number(Number::Field(|row| row.create_index))),
+    ("ModifyIndex", Subject::Number(Number::Field(|row| row.modify_index))),
+    ("Tags", Subject::Collection(Collection::Tags)),
+    ("Meta", Subject::Collection(Collection::Meta)),
+];
+
+pub(super) fn compile(syntax: Syntax) -> Result<Condition, String> {
+    Compiler::default().condition(syntax)
+}
+
+#[derive(Default)]
+struct Compiler {
+    /// The names that the enclosing `any` or `all` binds.
+    bound: Vec<(String, Subject)>,
+    patterns: usize,
+}
+
+fn negated_if(negated: bool, condition: Condition) -> Condition {
+    if negated { Condition::Not(Box::new(condition)) } else { condition }
+}
+
+impl Compiler {
+    fn condition(&mut self, syntax: Syntax) -> Result<Condition, String> {
+        match syntax {
+            Syntax::Or(parts) => self.each(parts).map(Condition::Any),
+            Syntax::And(parts) => self.each(parts).map(Condition::All),
+            Syntax::Not(inner) => Ok(negated_if(true, self.condition(*inner)?)),
+            Syntax::Test { subject, negated, test } => {
+                Ok(negated_if(negated, self.test(&subject.into_steps(), test)?))
+            }
+            Syntax::Quantified { all, collection, names, body } => {
+                let collection = self.bind(&collection.into_steps(), names)?;
+                let body = negated_if(all, self.condition(*body)?);
+                self.bound.clear();
+                Ok(negated_if(all, Condition::Exists(collection, Box::new(body))))
+            }
+        }
+    }
+
+    fn each(&mut self, parts: Vec<Syntax>) -> Result<Vec<Condition>, String> {
+        parts.into_iter().map(|part| self.condition(part)).collect()
+    }
+
+    /// One name is a tag's value or a `Meta` key. Two are the position or key, then the value.
+    fn bind(&mut self, steps: &[String], names: Vec<String>) -> Result<Collection, String> {
+        // Nested ones would multiply the work for each row, and can say nothing new.
+        if !self.bound.is_empty() {
+            return Err("`any` and `all` cannot be nested; join them with `and` or `or`".into());
+        }
+        let Subject::Collection(collection) = self.subject(steps)? else {
+            return Err(format!(
+                "`any` and `all` take Tags or Meta, not {}",
+                Quoted(&steps.join("."))
+            ));
+        };
+        let value = Subject::Text(Text::ElementValue);
+        let meanings = match collection {
+            Collection::Tags if names.len() == 1 => vec![value],
+            Collection::Tags => vec![Subject::Number(Number::ElementPosition), value],
+            Collection::Meta => vec![Subject::Text(Text::ElementKey), value],
+        };
+        self.bound = names.into_iter().zip(meanings).collect();
+        Ok(collection)
+    }
+
+    fn subject(&self, steps: &[String]) -> Result<Subject, String> {
+        let named = |name: &String| {
+            let bound = self.bound.iter().map(|(name, subject)| (name.as_str(), subject.clone()));
+            bound.chain(FIELDS).find(|(known, _)| known == name).map(|(_, subject)| subject)
+        };
+        let found = match (steps.first().and_then(named), steps) {
+            (subject, [_]) => subject,
+            (Some(Subject::Collection(Collection::Tags)), [_, position]) => {
+                position.parse().ok().map(|position| Subject::Text(Text::Tag(position)))
+            }
+            (Some(Subject::Collection(Collection::Meta)), [_, key]) => {
+                Some(Subject::Text(Text::Meta(key.clone())))
+            }
+            _ => None,
+        };
+        found.ok_or_else(|| {
+            let fields = FIELDS.map(|(name, _)| name).join(", ");
+            format!("{} is not a field; the fields are {fields}", Quoted(&steps.join(".")))
+        })
+    }
+
+    fn test(&mut self, steps: &[String], test: Test) -> Result<Condition, String> {
+        let name = steps.join(".");
+        let name = Quoted(&name);
+        match (self.subject(steps)?, test) {
+            (Subject::Text(text), test) => Ok(Condition::Text(text, self.text_test(test)?)),
+            (Subject::Number(number), Test::Equals(value)) => match value.parse() {
+                Ok(value) => Ok(Condition::Number(number, value)),
+                Err(_) => Err(format!("{name} is a whole number, and {} is not", Quoted(&value))),
+            },
+            (Subject::Number(_), _) => Err(format!("{name} is a number, and takes only == and !=")),
+            (Subject::Collection(of), Test::Contains(value)) => Ok(Condition::Has(of, value)),
+            (Subject::Collection(of), Test::IsEmpty | Test::IsNil) => Ok(Condition::IsEmpty(of)),
+            (Subject::Collection(_), _) => Err(format!(
+                "{name} is a collection; use `in`, `contains`, `is empty`, `any` or `all`"
+            )),
+        }
+    }
+
+    fn text_test(&mut self, test: Test) -> Result<TextTest, String> {
+        Ok(match test {
+            Test::Equals(value) => TextTest::Equals(value),
+            Test::Contains(part) => TextTest::Contains(part),
+            Test::IsEmpty => TextTest::IsEmpty,
+            Test::IsNil => TextTest::IsAbsent,
+            Test::Matches(_) if self.patterns == FILTER_PATTERNS => {
+                return Err(format!("has more than {FILTER_PATTERNS} patterns"));
+            }
+            Test::Matches(pattern) => {
+                self.patterns += 1;
+                let built = RegexBuilder::new(&pattern).size_limit(PATTERN_BYTES).build();
+                TextTest::Matches(built.map_err(|error| {
+                    // The lines before the last draw the pattern.
+                    let cause = error.to_string().lines().last().unwrap_or_default().to_owned();
+                    format!("the pattern {} is not usable: {cause}", Quoted(&pattern))
+                })?)
+            }
+        })
+    }
+}

@@ -1,0 +1,145 @@
+//! Pools of numbers. They grow, and never shrink or overlap.
+
+use std::sync::Arc;
+
+use imbl::OrdMap;
+use muster_proto::limits::{POOLS, RANGES_PER_POOL};
+use muster_proto::v1::{Identity, Pool, PutPoolRequest, PutPoolResponse, Range, Reason};
+use muster_proto::{DEFAULT_POOL, Error, Quoted, message};
+
+use super::Identities;
+use crate::Topic;
+use crate::state::{FIRST_INDEX, Step};
+
+const DEFAULT_PREFIX: &str = "mesh-";
+
+pub(super) fn default_pool() -> Pool {
+    message!(Pool {
+        name: DEFAULT_POOL.into(),
+        prefix: DEFAULT_PREFIX.into(),
+        ranges: vec![Range::new(50_000, 59_999)],
+        next: Some(50_000),
+        create_index: FIRST_INDEX,
+        modify_index: FIRST_INDEX,
+    })
+}
+
+pub(super) fn holds(pool: &Pool, uid: u32) -> bool {
+    pool.ranges.iter().any(|range| range.contains(uid))
+}
+
+/// The number that the pool's next new name gets.
+pub(super) fn next_number(pool: &Pool) -> Result<u32, Error> {
+    let Pool { name, issued, .. } = pool;
+    pool.next.ok_or_else(|| {
+        Reason::PoolExhausted.because(format!(
+            "pool {name:?} has no numbers left ({}, {issued} issued); add a range with `muster pool extend`",
+            pool.ranges_text()
+        ))
+    })
+}
+
+/// The lowest number of the pool, from `start` on, that was never issued.
+pub(super) fn first_unissued(
+    pool: &Pool,
+    start: u32,
+    issued: &OrdMap<u32, Arc<Identity>>,
+) -> Option<u32> {
+    let mut numbers = pool.ranges.iter().flat_map(|range| range.low.max(start)..=range.high);
+    numbers.find(|number| !issued.contains_key(number))
+}
+
+/// Whether `ranges`, which ascend, hold every number of `wanted`.
+fn covers(ranges: &[Range], wanted: &Range) -> bool {
+    let first_missing = ranges.iter().fold(u64::from(wanted.low), |next, range| {
+        let holds_next = (range.low.into()..=range.high.into()).contains(&next);
+        if holds_next { u64::from(range.high) + 1 } else { next }
+    });
+    first_missing > wanted.high.into()
+}
+
+impl Identities {
+    pub(crate) fn put_pool(
+        &mut self,
+        request: PutPoolRequest,
+        step: &mut Step,
+    ) -> Result<PutPoolResponse, Error> {
+        let old = self.pools.get(&request.name);
+        let mut pool = match old {
+            Some(old) => revised(old, request)?,
+            None => self.new_pool(request)?,
+        };
+        self.check_fits(&pool)?;
+        if old != Some(&pool) {
+            self.index = step.change(Topic::Identities);
+            pool.modify_index = self.index;
+            pool.create_index = old.map_or(self.index, |old| old.create_index);
+            pool.next = first_unissued(&pool, 0, &self.by_uid);
+            self.pools.insert(pool.name.clone(), pool.clone());
+        }
+        Ok(PutPoolResponse { pool: Some(pool) })
+    }
+
+    fn new_pool(&self, request: PutPoolRequest) -> Result<Pool, Error> {
+        let PutPoolRequest { name, mut ranges, prefix, extend } = request;
+        if extend {
+            let message =
+                format!("pool {} does not exist; make it with `muster pool create`", Quoted(&name));
+            return Err(Reason::NotFound.because(message));
+        }
+        if self.pools.len() >= POOLS {
+            return Err(
+                Reason::Conflict.because(format!("there are {POOLS} pools; extend one of them"))
+            );
+        }
+        ranges.sort_by_key(|range| range.low);
+        Ok(message!(Pool { name, ranges, prefix: prefix.unwrap_or_else(|| DEFAULT_PREFIX.into()) }))
+    }
+
+    fn check_fits(&self, pool: &Pool) -> Result<(), Error> {
+        if pool.ranges.len() > RANGES_PER_POOL {
+            let message =
+                format!("Ranges: a pool has at most {RANGES_PER_POOL}; widen one instead");
+            return Err(Reason::Invalid.because(message));
+        }
+        let overlap = |range: &Range, of: &Pool, taken: &Range| {
+            Reason::Conflict
+                .because(format!("Ranges: {range} overlaps {taken} of pool {:?}", of.name))
+        };
+        if let Some([a, b]) = pool.ranges.array_windows().find(|[a, b]| a.overlaps(b)) {
+            return Err(overlap(b, pool, a));
+        }
+        for other in self.pools.values().filter(|other| other.name != pool.name) {
+            for range in &pool.ranges {
+                if let Some(taken) = other.ranges.iter().find(|taken| taken.overlaps(range)) {
+                    return Err(overlap(range, other, taken));
+                }
+            }
+        }
+        Ok(())
+    }
+}
+
+fn revised(old: &Pool, request: PutPoolRequest) -> Result<Pool, Error> {
+    let mut pool = old.clone();
+    if request.extend {
+        pool.ranges.extend(request.ranges.into_iter().filter(|range| !old.ranges.contains(range)));
+    } else {
+        pool.ranges = request.ranges;
+    }
+    pool.ranges.sort_by_key(|range| range.low);
+    pool.prefix = request.prefix.unwrap_or(pool.prefix);
+
+    let name = &old.name;
+    if let Some(lost) = old.ranges.iter().find(|range| !covers(&pool.ranges, range)) {
+        let message =
+            format!("Ranges: pool {name:?} holds {lost}, and never shrinks; include that range");
+        return Err(Reason::Conflict.because(message));
+    }
+    if pool.prefix != old.prefix && old.issued > 0 {
+        let message =
+            format!("Prefix: pool {name:?} has issued accounts that start with {:?}", old.prefix);
+        return Err(Reason::Conflict.because(message));
+    }
+    Ok(pool)
+}

@@ -1,0 +1,34 @@
+//! The replicated state, the commands that change it and the queries that read it.
+//!
+//! Everything here is a pure function: no clock, no randomness, no I/O of its own. Whatever
+//! depends on state is decided in [`State::apply`], which checks first and mutates after, so a
+//! refused command changes nothing.
+//!
+//! Tables are persistent maps. Cloning the [`State`] is therefore cheap, which is how readers and
+//! snapshots get a fixed view while writes go on. The cost is that a write copies the path from
+//! the root to each row that it touches.
+
+mod command;
+mod filter;
+mod identity;
+mod namespace;
+mod node;
+mod query;
+mod receipts;
+mod service;
+mod snapshot;
+mod state;
+
+pub use command::{Origin, Request};
+pub use identity::{ExportIdentities, GetIdentity, ListIdentities, ListPools};
+pub use namespace::{GetNamespace, ListNamespaces};
+pub use node::{GetNode, ListNodes};
+pub use query::{Query, Topic};
+pub use service::{GetService, ListServices, Page};
+pub use state::{State, Unreadable};
+
+/// The messages of the log and of snapshots.
+#[allow(clippy::large_enum_variant)]
+pub mod log {
+    include!(concat!(env!("OUT_DIR"), "/muster.fsm.v1.rs"));
+}

@@ -1,0 +1,109 @@
+//! The outcomes of recent writes, so that a retry gets the first answer and applies nothing.
+//!
+//! Refusals are kept too: otherwise a delayed first attempt could succeed after its retry was
+//! refused. A full table refuses new writes; it never forgets early.
+
+use std::sync::Arc;
+
+use imbl::{OrdMap, Vector};
+use muster_proto::Error;
+use muster_proto::limits::OUTCOME_RETENTION;
+use muster_proto::v1::Reason;
+use prost::Message;
+
+use crate::log::{Outcome, ReceiptRecord, Ticket, outcome};
+
+/// While the table is small it keeps outcomes longer than it promises, for scripts that are slow
+/// to retry.
+const RELAXED_RETENTION_MS: u64 = 15 * 60 * 1000;
+const RELAXED_BYTES: usize = 8 << 20;
+const MAX_BYTES: usize = 512 << 20;
+const OVERHEAD_BYTES: usize = 128;
+/// Bounds one command's work. More than one, so that expiry outruns arrival.
+const EXPIRED_PER_COMMAND: usize = 16;
+
+type Key = [u8; 16];
+
+#[derive(Clone)]
+struct Receipt {
+    fingerprint: u64,
+    outcome: Arc<[u8]>,
+}
+
+#[derive(Clone, Default)]
+pub(crate) struct Receipts {
+    by_key: OrdMap<Key, Receipt>,
+    oldest_first: Vector<(u64, Key)>,
+    bytes: usize,
+}
+
+fn key_of(ticket: &Ticket) -> Key {
+    ticket.key.first_chunk().copied().unwrap_or_default()
+}
+
+impl Receipts {
+    /// The encoded outcome of a command that must not run; `None` if it should.
+    pub(crate) fn settle(&self, ticket: &Ticket, generates_secret: bool) -> Option<Vec<u8>> {
+        let refusal = match self.by_key.get(&key_of(ticket)) {
+            None if self.bytes < MAX_BYTES => return None,
+            None => Reason::OverLimit.because("too many recent writes are remembered; slow down"),
+            Some(first) if first.fingerprint != ticket.fingerprint => Reason::Conflict
+                .because("this Idempotency-Key was used for another request; send a new key"),
+            Some(first) => match generates_secret.then(|| lost_secret(&first.outcome)).flatten() {
+                Some(refusal) => refusal,
+                None => return Some(first.outcome.to_vec()),
+            },
+        };
+        Some(Outcome::from(Err(refusal)).encode_to_vec())
+    }
+
+    pub(crate) fn record(&mut self, ticket: &Ticket, clock_ms: u64, outcome: &[u8]) {
+        let receipt = Receipt { fingerprint: ticket.fingerprint, outcome: outcome.into() };
+        self.bytes += OVERHEAD_BYTES + outcome.len();
+        self.by_key.insert(key_of(ticket), receipt);
+        self.oldest_first.push_back((clock_ms, key_of(ticket)));
+    }
+
+    pub(crate) fn expire(&mut self, clock_ms: u64) {
+        for _ in 0..EXPIRED_PER_COMMAND {
+            let is_small = self.bytes < RELAXED_BYTES;
+            let kept_ms =
+                if is_small { RELAXED_RETENTION_MS } else { OUTCOME_RETENTION.as_millis() as u64 };
+            let Some(&(at, key)) = self.oldest_first.front() else { return };
+            if clock_ms.saturating_sub(at) <= kept_ms {
+                return;
+            }
+            self.oldest_first.pop_front();
+            if let Some(receipt) = self.by_key.remove(&key) {
+                self.bytes -= OVERHEAD_BYTES + receipt.outcome.len();
+            }
+        }
+    }
+
+    pub(crate) fn records(&self) -> impl Iterator<Item = ReceiptRecord> {
+        self.oldest_first.iter().filter_map(|&(clock_ms, key)| {
+            let Receipt { fingerprint, outcome } = self.by_key.get(&key)?;
+            let (key, fingerprint, outcome) = (key.to_vec(), *fingerprint, outcome.to_vec());
+            Some(ReceiptRecord { key, fingerprint, clock_ms, outcome })
+        })
+    }
+
+    pub(crate) fn load(
+        &mut self,
+        ReceiptRecord { key, fingerprint, clock_ms, outcome }: ReceiptRecord,
+    ) {
+        self.record(&Ticket { key, fingerprint }, clock_ms, &outcome);
+    }
+}
+
+/// The first attempt's secret was never stored, so its answer cannot be given again.
+fn lost_secret(first: &[u8]) -> Option<Error> {
+    match Outcome::decode(first).ok()?.result? {
+        outcome::Result::Node(node) if node.created => Some(Reason::Conflict.because(format!(
+            "an earlier attempt registered node {}, and its generated secret is shown only once; \
+             delete that node, and register again with a SecretID of your own",
+            node.id
+        ))),
+        _ => None,
+    }
+}

@@ -1,0 +1,106 @@
+//! Service instances: the table, the commands that change it and the queries on it.
+
+mod choose;
+mod queries;
+mod table;
+
+use muster_proto::check::Problems;
+use muster_proto::v1::{DeleteInstanceRequest, Instance, Reason, RegisterInstancesRequest};
+use muster_proto::{Error, Quoted, namespace_or_default};
+
+pub use queries::{GetService, ListServices, Page};
+pub(crate) use table::Services;
+
+use crate::State;
+use crate::state::{Caller, Step};
+
+impl State {
+    pub(crate) fn check_namespaces(
+        &self,
+        request: &RegisterInstancesRequest,
+        problems: &mut Problems,
+    ) {
+        for (row, instance) in request.instances.iter().enumerate() {
+            let name = namespace_or_default(&instance.namespace);
+            if !self.namespaces.by_name.contains_key(name) {
+                let cause = format_args!(
+                    "{} does not exist; make it with `muster namespace apply`",
+                    Quoted(name)
+                );
+                problems.invalid(format_args!("Services[{row}].Namespace"), cause);
+            }
+        }
+    }
+
+    pub(crate) fn register_instances(
+        &mut self,
+        request: RegisterInstancesRequest,
+        caller: &Caller,
+        step: &mut Step,
+    ) -> Result<(), Error> {
+        let mut problems = Problems::default();
+        self.check_namespaces(&request, &mut problems);
+        for (row, instance) in request.instances.iter().enumerate() {
+            self.check_owner(row, instance, caller, &mut problems);
+        }
+        problems.into_result()?;
+        for instance in request.instances {
+            self.services.upsert(self.with_defaults(instance), step);
+        }
+        Ok(())
+    }
+
+    /// Both the node that the instance names and the one that its stored form names must be the
+    /// caller, or a row could be taken over by its ID.
+    fn check_owner(
+        &self,
+        row: usize,
+        instance: &Instance,
+        caller: &Caller,
+        problems: &mut Problems,
+    ) {
+        let stored = self.services.get(namespace_or_default(&instance.namespace), &instance.id);
+        let is_foreign = |node: &&String| !node.is_empty() && !caller.is_node(node);
+        let (field, cause) = if let Some(node) = Some(&instance.node_id).filter(is_foreign) {
+            let cause = match self.nodes.get(node) {
+                Some(_) => format!("writing for node {} needs that node's secret", Quoted(node)),
+                None => format!("node {} is not registered", Quoted(node)),
+            };
+            ("NodeID", cause)
+        } else if let Some(node) = stored.as_ref().map(|stored| &stored.node_id).filter(is_foreign)
+        {
+            ("ID", format!("{} belongs to node {}", Quoted(&instance.id), Quoted(node)))
+        } else {
+            return;
+        };
+        problems.add(Reason::Denied, format_args!("Services[{row}].{field}"), cause);
+    }
+
+    fn with_defaults(&self, mut instance: Instance) -> Instance {
+        instance.namespace = namespace_or_default(&instance.namespace).to_owned();
+        instance.weight.get_or_insert(1);
+        instance.status = 0;
+        if let Some(node) =
+            self.nodes.get(&instance.node_id).filter(|_| instance.datacenter.is_empty())
+        {
+            instance.datacenter.clone_from(&node.datacenter);
+        }
+        instance
+    }
+}
+
+impl Services {
+    pub(crate) fn delete(
+        &mut self,
+        request: &DeleteInstanceRequest,
+        caller: &Caller,
+        step: &mut Step,
+    ) -> Result<(), Error> {
+        let stored = self.get(namespace_or_default(&request.namespace), &request.id);
+        let stored =
+            stored.ok_or_else(|| Reason::NotFound.because("service registration not found"))?;
+        caller.check_may_delete(&stored.node_id)?;
+        self.remove(&stored, step);
+        Ok(())
+    }
+}

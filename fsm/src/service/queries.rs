@@ -1,0 +1,179 @@
+use std::ops::Bound;
+
+use muster_proto::v1::{GetServiceRequest, Instance, ServiceSummary};
+use muster_proto::{Error, message, namespace_or_default};
+
+use super::choose::Choice;
+use super::table::{Space, Text, decode, start_of};
+use crate::filter::Filter;
+use crate::{Query, State, Topic};
+
+const ALL_NAMESPACES: &str = "*";
+
+/// The namespaces that `pattern` names and that hold instances, in order.
+fn spaces<'a>(state: &'a State, pattern: &str) -> Vec<(&'a Text, &'a Space)> {
+    match namespace_or_default(pattern) {
+        ALL_NAMESPACES => state.services.spaces.iter().collect(),
+        name => state.services.spaces.get_key_value(name).into_iter().collect(),
+    }
+}
+
+/// Its index moves with any instance of the namespace, as Nomad's clients expect.
+pub struct ListServices {
+    pub namespace: String,
+    pub prefix: String,
+}
+
+impl Query for ListServices {
+    type Answer = Vec<ServiceSummary>;
+
+    fn topic(&self) -> Topic {
+        Topic::Services
+    }
+
+    fn index(&self, state: &State) -> u64 {
+        let services = &state.services;
+        match namespace_or_default(&self.namespace) {
+            ALL_NAMESPACES => services.index,
+            name => services.spaces.get(name).map_or(services.departure_index, |space| space.index),
+        }
+    }
+
+    fn answer(&self, state: &State) -> Vec<ServiceSummary> {
+        let mut summaries = Vec::new();
+        for (namespace, space) in spaces(state, &self.namespace) {
+            let mut all_tags =
+                space.tags.range(start_of(&self.prefix)..).map(|(key, _)| key).peekable();
+            let names = space.services.range(Text::from(&*self.prefix)..).map(|(name, _)| name);
+            for name in names.take_while(|name| name.starts_with(&self.prefix)) {
+                let tags = std::iter::from_fn(|| all_tags.next_if(|(of, _)| of == name));
+                summaries.push(message!(ServiceSummary {
+                    namespace: String::from(&**namespace),
+                    name: String::from(&**name),
+                    tags: tags.map(|(_, tag)| String::from(&**tag)).collect(),
+                }));
+            }
+        }
+        summaries
+    }
+
+    fn cost(&self, state: &State) -> usize {
+        let spaces = spaces(state, &self.namespace).into_iter();
+        spaces.map(|(_, space)| space.services.len() + space.tags.len()).sum()
+    }
+}
+
+pub struct GetService {
+    namespace: String,
+    name: Text,
+    filter: Option<Filter>,
+    /// The namespace and id at which the page starts.
+    start: Option<(String, Text)>,
+    reverse: bool,
+    page_size: usize,
+    choice: Option<Choice>,
+}
+
+#[derive(Debug)]
+pub struct Page {
+    pub instances: Vec<Instance>,
+    /// Empty on the last page.
+    pub next_token: String,
+}
+
+impl TryFrom<GetServiceRequest> for GetService {
+    type Error = Error;
+
+    fn try_from(request: GetServiceRequest) -> Result<Self, Error> {
+        let given = |text: &String| !text.is_empty();
+        let split_token = |token: String| {
+            let (namespace, id) = token.split_once('.').unwrap_or((&token, ""));
+            (namespace.to_owned(), id.into())
+        };
+        Ok(Self {
+            namespace: request.namespace,
+            name: request.name.into(),
+            filter: Some(request.filter)
+                .filter(given)
+                .map(|text| Filter::parse(&text))
+                .transpose()?,
+            start: Some(request.next_token).filter(given).map(split_token),
+            reverse: request.reverse,
+            // As in Nomad, a negative size gives an empty page.
+            page_size: match request.per_page {
+                0 => usize::MAX,
+                size => size.try_into().unwrap_or(0),
+            },
+            choice: Some(request.choose)
+                .filter(given)
+                .map(|text| Choice::parse(&text))
+                .transpose()?,
+        })
+    }
+}
+
+impl GetService {
+    /// The service's instances in one namespace, from the page's start on, in the order asked for.
+    fn instances_in<'a>(
+        &self,
+        namespace: &'a str,
+        space: &'a Space,
+    ) -> Box<dyn Iterator<Item = Instance> + 'a> {
+        let mut low = Bound::Included(start_of(&self.name));
+        let mut high = Bound::Excluded(start_of(&format!("{}\0", self.name)));
+        match &self.start {
+            Some((start, id)) if start == namespace => {
+                let near_end = if self.reverse { &mut high } else { &mut low };
+                *near_end = Bound::Included((self.name.clone(), id.clone()));
+            }
+            Some((start, _)) if (namespace < start.as_str()) != self.reverse => {
+                return Box::new(std::iter::empty());
+            }
+            _ => {}
+        }
+        let rows = space.rows.range((low, high));
+        let decoded = move |(key, row)| decode(namespace, key, row);
+        if self.reverse { Box::new(rows.rev().map(decoded)) } else { Box::new(rows.map(decoded)) }
+    }
+}
+
+impl Query for GetService {
+    type Answer = Page;
+
+    fn topic(&self) -> Topic {
+        Topic::Service(self.name.clone())
+    }
+
+    fn index(&self, state: &State) -> u64 {
+        let spaces = spaces(state, &self.namespace).into_iter();
+        let newest =
+            spaces.filter_map(|(_, space)| Some(space.services.get(&self.name)?.index)).max();
+        match newest {
+            Some(index) if self.namespace != ALL_NAMESPACES => index,
+            // The namespace that held the highest index may just have emptied.
+            _ => newest.unwrap_or(0).max(state.services.departure_index),
+        }
+    }
+
+    fn answer(&self, state: &State) -> Page {
+        let mut spaces = spaces(state, &self.namespace);
+        if self.reverse {
+            spaces.reverse();
+        }
+        let all =
+            spaces.into_iter().flat_map(|(namespace, space)| self.instances_in(namespace, space));
+        let mut matching = all.filter(|row| self.filter.as_ref().is_none_or(|f| f.matches(row)));
+        let mut instances: Vec<Instance> = matching.by_ref().take(self.page_size).collect();
+        let next = matching.next().map(|next| format!("{}.{}", next.namespace, next.id));
+        if let Some(choice) = &self.choice {
+            choice.apply(&mut instances);
+        }
+        Page { instances, next_token: next.unwrap_or_default() }
+    }
+
+    fn cost(&self, state: &State) -> usize {
+        let spaces = spaces(state, &self.namespace).into_iter();
+        let rows = spaces.filter_map(|(_, space)| Some(space.services.get(&self.name)?.instances));
+        rows.sum::<usize>().saturating_mul(self.filter.as_ref().map_or(1, Filter::cost))
+    }
+}

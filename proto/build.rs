@@ -1,0 +1,26 @@
+/// The types that `muster-client` hands to its callers, who must survive a new field or variant.
+const EXPOSED: [&str; 12] = [
+    "AccountFormat",
+    "ClusterStatus",
+    "Health",
+    "Identity",
+    "Instance",
+    "Namespace",
+    "Node",
+    "Pool",
+    "Range",
+    "Reason",
+    "Server",
+    "ServiceSummary",
+];
+
+fn main() -> Result<(), Box<dyn std::error::Error>> {
+    println!("cargo:rerun-if-changed=proto");
+    let names = ["catalog", "cluster", "identity", "watch"];
+    let files = protox::compile(names.map(|name| format!("muster/v1/{name}.proto")), ["proto"])?;
+    let mut builder = tonic_prost_build::configure().btree_map(".");
+    for name in EXPOSED {
+        builder = builder.type_attribute(format!("muster.v1.{name}"), "#[non_exhaustive]");
+    }
+    Ok(builder.compile_fds(files)?)
+}

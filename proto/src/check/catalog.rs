@@ -1,0 +1,123 @@
+use std::collections::BTreeMap;
+use std::fmt::{self, Display};
+use std::net::IpAddr;
+
+use super::{Check, Problems};
+use crate::address::is_host_name;
+use crate::limits::{DESCRIPTION_BYTES, ID_BYTES, INSTANCES_PER_REQUEST, NAME_BYTES};
+use crate::v1::*;
+use crate::{Quoted, namespace_or_default};
+
+/// A service's name is one label in DNS.
+const SERVICE_NAME_BYTES: usize = 63;
+
+impl Check for RegisterInstancesRequest {
+    fn check(&self, problems: &mut Problems) {
+        let count = self.instances.len();
+        if count == 0 {
+            return problems.invalid("Services", "must hold at least one instance");
+        }
+        if count > INSTANCES_PER_REQUEST {
+            let cause = format!("has {count} instances, and the limit is {INSTANCES_PER_REQUEST}");
+            return problems.add(Reason::TooLarge, "Services", cause);
+        }
+        let mut first_with = BTreeMap::new();
+        for (row, instance) in self.instances.iter().enumerate() {
+            check_instance(row, instance, problems);
+            let key = (namespace_or_default(&instance.namespace), &instance.id);
+            let first = *first_with.entry(key).or_insert(row);
+            if first != row {
+                let cause =
+                    format_args!("{} is also the ID of Services[{first}]", Quoted(&instance.id));
+                problems.invalid(format_args!("Services[{row}].ID"), cause);
+            }
+        }
+    }
+}
+
+fn check_instance(row: usize, instance: &Instance, problems: &mut Problems) {
+    let field = |name: &'static str| fmt::from_fn(move |f| write!(f, "Services[{row}].{name}"));
+    problems.required(field("ID"), &instance.id);
+    problems.plain_text(field("ID"), &instance.id, ID_BYTES);
+    let name = &instance.service_name;
+    problems.label(field("ServiceName"), name, SERVICE_NAME_BYTES);
+    if name.starts_with('-') || name.ends_with('-') {
+        problems.invalid(
+            field("ServiceName"),
+            format_args!("{} starts or ends with a dash", Quoted(name)),
+        );
+    }
+    problems.label(field("Namespace"), namespace_or_default(&instance.namespace), NAME_BYTES);
+    problems.plain_text(field("NodeID"), &instance.node_id, NAME_BYTES);
+    problems.plain_text(field("Datacenter"), &instance.datacenter, NAME_BYTES);
+    problems.plain_text(field("JobID"), &instance.job_id, ID_BYTES);
+    problems.plain_text(field("AllocID"), &instance.alloc_id, ID_BYTES);
+    check_address(field("Address"), &instance.address, problems);
+    for (name, number) in [("Port", instance.port), ("Weight", instance.weight())] {
+        if number > u16::MAX.into() {
+            problems.invalid(field(name), format_args!("{number} is above 65535"));
+        }
+    }
+    problems.row_size(format_args!("Services[{row}]"), instance);
+}
+
+fn check_address(field: impl Display, address: &str, problems: &mut Problems) {
+    let cause = match address.parse::<IpAddr>() {
+        Ok(ip) if ip.to_canonical().is_unspecified() => "is a wildcard, which nobody can dial",
+        Err(_) if !address.is_empty() && !is_host_name(address) => {
+            "is neither an IP address nor a host name; the port goes in Port"
+        }
+        _ => return,
+    };
+    problems.invalid(field, format_args!("{} {cause}", Quoted(address)));
+}
+
+impl Check for DeleteInstanceRequest {
+    fn check(&self, problems: &mut Problems) {
+        problems.required("ID", &self.id);
+        problems.label("namespace", namespace_or_default(&self.namespace), NAME_BYTES);
+    }
+}
+
+impl Check for PutNamespaceRequest {
+    fn check(&self, problems: &mut Problems) {
+        problems.label("Name", &self.name, NAME_BYTES);
+        if self.description.len() > DESCRIPTION_BYTES {
+            problems
+                .invalid("Description", format_args!("is longer than {DESCRIPTION_BYTES} bytes"));
+        }
+        problems.row_size("the namespace", self);
+    }
+}
+
+impl Check for DeleteNamespaceRequest {
+    fn check(&self, problems: &mut Problems) {
+        problems.required("Name", &self.name);
+    }
+}
+
+impl Check for RegisterNodeRequest {
+    fn check(&self, problems: &mut Problems) {
+        problems.required("Name", &self.name);
+        problems.plain_text("Name", &self.name, ID_BYTES);
+        problems.plain_text("Datacenter", &self.datacenter, NAME_BYTES);
+        let is_path_safe = |byte: u8| byte.is_ascii_alphanumeric() || b"-_.:".contains(&byte);
+        if self.id.len() > NAME_BYTES || !self.id.bytes().all(is_path_safe) {
+            let cause = format!("must be at most {NAME_BYTES} letters, digits and any of -_.:");
+            problems.invalid("ID", format_args!("{} {cause}", Quoted(&self.id)));
+        }
+        // It must fit in a header, and no message may show it.
+        if self.secret.len() > NAME_BYTES || !self.secret.bytes().all(|b| b.is_ascii_graphic()) {
+            let cause =
+                format_args!("must be at most {NAME_BYTES} ASCII characters, with no space");
+            problems.invalid("SecretID", cause);
+        }
+        problems.row_size("the node", self);
+    }
+}
+
+impl Check for DeleteNodeRequest {
+    fn check(&self, problems: &mut Problems) {
+        problems.required("ID", &self.id);
+    }
+}

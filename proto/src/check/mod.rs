@@ -1,0 +1,104 @@
+//! Whether a request is well formed, judged without any state.
+//!
+//! The leader checks before it logs. Replay does not check again, so a later release may be
+//! stricter without refusing old entries. Fields are named as the HTTP API spells them.
+
+mod catalog;
+mod identity;
+
+use std::collections::BTreeSet;
+use std::fmt::Display;
+
+pub use identity::is_account_name;
+
+use crate::v1::Reason;
+use crate::{Error, Quoted, limits};
+
+pub trait Check {
+    fn check(&self, problems: &mut Problems);
+}
+
+/// Everything that is wrong with one request, one line for each field.
+#[derive(Debug, Default)]
+pub struct Problems {
+    lines: Vec<String>,
+    fields: BTreeSet<String>,
+    unlisted: usize,
+    gravest: Option<Reason>,
+}
+
+impl Problems {
+    pub fn invalid(&mut self, field: impl Display, cause: impl Display) {
+        self.add(Reason::Invalid, field, cause);
+    }
+
+    /// A field's first problem stands for any that follow from it. The error takes the first
+    /// reason that is not `Invalid`.
+    pub fn add(&mut self, reason: Reason, field: impl Display, cause: impl Display) {
+        if self.gravest.is_none_or(|gravest| gravest == Reason::Invalid) {
+            self.gravest = Some(reason);
+        }
+        if self.lines.len() == limits::PROBLEMS_LISTED {
+            self.unlisted += 1;
+        } else if self.fields.insert(field.to_string()) {
+            self.lines.push(format!("{field}: {cause}"));
+        }
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.gravest.is_none()
+    }
+
+    pub fn into_result(mut self) -> Result<(), Error> {
+        let Some(reason) = self.gravest else { return Ok(()) };
+        if self.unlisted > 0 {
+            self.lines.push(format!("and {} more problems", self.unlisted));
+        }
+        Err(reason.because(self.lines.join("\n")))
+    }
+
+    /// Text that may stand in a header, a table or a log line as it is.
+    fn plain_text(&mut self, field: impl Display, text: &str, max_bytes: usize) {
+        if text.len() > max_bytes {
+            self.invalid(
+                field,
+                format_args!("has {} bytes, and the limit is {max_bytes}", text.len()),
+            );
+        } else if text.chars().any(char::is_control) {
+            self.invalid(field, format_args!("{} holds a control character", Quoted(text)));
+        } else if text.trim() != text {
+            self.invalid(field, format_args!("{} starts or ends with a space", Quoted(text)));
+        }
+    }
+
+    fn required(&mut self, field: impl Display, text: &str) {
+        if text.is_empty() {
+            self.invalid(field, "is required");
+        }
+    }
+
+    /// A name of ASCII letters, digits and dashes.
+    fn label(&mut self, field: impl Display, name: &str, max_bytes: usize) {
+        let is_label = name.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'-');
+        if name.is_empty() {
+            self.required(field, name);
+        } else if !is_label || name.len() > max_bytes {
+            let cause = format_args!(
+                "{} must be 1 to {max_bytes} letters, digits and dashes",
+                Quoted(name)
+            );
+            self.invalid(field, cause);
+        }
+    }
+
+    fn row_size(&mut self, field: impl Display, row: &impl prost::Message) {
+        let (bytes, limit) = (row.encoded_len(), limits::ROW_BYTES);
+        if bytes > limit {
+            self.add(
+                Reason::TooLarge,
+                field,
+                format_args!("has {bytes} bytes, and the limit is {limit}"),
+            );
+        }
+    }
+}

@@ -1,0 +1,92 @@
+//! muster's API: the messages of `proto/muster/v1`, with their limits, shape checks and errors.
+//!
+//! The `.proto` files are stable. The Rust items here are stable only where `muster-client`
+//! re-exports them.
+
+mod address;
+pub mod check;
+mod duration;
+mod error;
+pub mod limits;
+
+pub use address::check_host_port;
+pub use duration::parse_duration;
+pub use error::{Error, Quoted};
+pub use semver::Version;
+
+pub mod v1 {
+    tonic::include_proto!("muster.v1");
+}
+
+/// The names of request and response metadata, which HTTP shares with gRPC.
+pub mod header {
+    pub const ERROR: &str = "x-muster-error";
+    pub const IDEMPOTENCY_KEY: &str = "idempotency-key";
+    pub const MIN_VERSION: &str = "x-muster-min-version";
+    pub const REGION: &str = "x-muster-region";
+}
+
+pub const DEFAULT_NAMESPACE: &str = "default";
+pub const DEFAULT_POOL: &str = "default";
+
+/// The cluster version that everything in the first release needs.
+pub const FIRST_VERSION: Version = Version::new(0, 1, 0);
+
+/// The namespace that a request means by `name`.
+pub fn namespace_or_default(name: &str) -> &str {
+    if name.is_empty() { DEFAULT_NAMESPACE } else { name }
+}
+
+/// A struct literal for a `#[non_exhaustive]` message. Fields left out get their defaults.
+#[macro_export]
+macro_rules! message {
+    ($type:path { $($field:ident $(: $value:expr)?),* $(,)? }) => {{
+        let mut message = <$type>::default();
+        $(message.$field = $crate::message!(@value $field $($value)?);)*
+        message
+    }};
+    (@value $field:ident) => { $field };
+    (@value $field:ident $value:expr) => { $value };
+}
+
+impl v1::Range {
+    pub fn new(low: u32, high: u32) -> Self {
+        Self { low, high }
+    }
+
+    pub fn contains(&self, number: u32) -> bool {
+        (self.low..=self.high).contains(&number)
+    }
+
+    pub fn overlaps(&self, other: &Self) -> bool {
+        self.low <= other.high && other.low <= self.high
+    }
+}
+
+impl std::fmt::Display for v1::Range {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "{}-{}", self.low, self.high)
+    }
+}
+
+impl v1::Pool {
+    /// How many numbers its ranges hold.
+    pub fn size(&self) -> u32 {
+        let sizes = self.ranges.iter().map(|r| r.high.saturating_sub(r.low).saturating_add(1));
+        sizes.fold(0, u32::saturating_add)
+    }
+
+    /// Its ranges as people write them: `50000-59999, 70000-79999`.
+    pub fn ranges_text(&self) -> String {
+        self.ranges.iter().map(ToString::to_string).collect::<Vec<_>>().join(", ")
+    }
+}
+
+impl v1::Health {
+    /// As the HTTP API and filters spell it.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Passing => "passing",
+        }
+    }
+}

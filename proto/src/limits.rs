@@ -1,0 +1,25 @@
+//! The bounds on what a request may hold. `docs/limits.md` lists them for users.
+
+use std::time::Duration;
+
+pub const BODY_BYTES: usize = 4 << 20;
+pub const INSTANCES_PER_REQUEST: usize = 10_000;
+/// Of one instance, node or namespace, encoded.
+pub const ROW_BYTES: usize = 64 << 10;
+pub const ID_BYTES: usize = 512;
+pub const NAME_BYTES: usize = 128;
+pub const DESCRIPTION_BYTES: usize = 256;
+pub const IDEMPOTENCY_KEY_BYTES: usize = 256;
+pub const RANGES_PER_POOL: usize = 64;
+pub const POOLS: usize = 256;
+
+pub const FILTER_BYTES: usize = 8 << 10;
+pub const FILTER_DEPTH: usize = 32;
+pub const FILTER_PATTERNS: usize = 32;
+
+/// An error lists this many problems, then counts the rest.
+pub const PROBLEMS_LISTED: usize = 1000;
+
+pub const LONGEST_WAIT: Duration = Duration::from_secs(300);
+/// The least time for which a write's outcome answers a retry. A client must give up sooner.
+pub const OUTCOME_RETENTION: Duration = Duration::from_secs(60);

@@ -1,0 +1,62 @@
+//! Keeps the cluster's record of this server true.
+
+use std::collections::BTreeSet;
+use std::convert::Infallible;
+use std::time::Duration;
+
+use futures::future::join_all;
+
+use super::formation::find_cluster;
+use crate::peer::Lane;
+use crate::peer::wire::AnnounceRequest;
+use crate::peer::wire::announce_response::Verdict;
+use crate::storage::Stage;
+use crate::{Error, Replica};
+
+const LOOK_INTERVAL: Duration = Duration::from_millis(100);
+const ANNOUNCE_TIMEOUT: Duration = Duration::from_secs(3);
+
+/// Returns only if the cluster turns this server away or the disk fails.
+pub(crate) async fn run(replica: &Replica) -> Result<Infallible, Error> {
+    let identity = &replica.identity;
+    let met = find_cluster(replica).await?;
+    let mut named_leader = None;
+    loop {
+        let view = replica.view();
+        let is_on_record = view.member(view.me).is_some_and(|me| me.profile == identity.profile);
+        // Silence from the leader may mean that this server has been removed, or has moved.
+        if !is_on_record || view.leader.is_none() || identity.stage() == Stage::New {
+            let members = view.members.iter().map(|member| &member.profile.address);
+            let known = members.chain(&replica.config.join).chain(&met).cloned();
+            let addresses: BTreeSet<String> = known.chain(named_leader.take()).collect();
+            for verdict in join_all(addresses.into_iter().map(|at| announce(replica, at))).await {
+                match verdict {
+                    Some(Verdict::Admitted(_)) => identity.reach(Stage::Admitted).await?,
+                    Some(Verdict::AskLeader(at)) if !at.is_empty() => named_leader = Some(at),
+                    Some(Verdict::Deferred(reason)) => identity.set_obstacle(Some(reason)),
+                    Some(Verdict::Refused(reason)) => return Err(Error::Refused(reason)),
+                    Some(Verdict::AskLeader(_)) | None => {}
+                }
+            }
+        } else {
+            identity.set_obstacle(None);
+            if identity.stage() < Stage::CaughtUp && replica.catch_up().await.is_ok() {
+                identity.reach(Stage::CaughtUp).await?;
+            }
+        }
+        tokio::time::sleep(LOOK_INTERVAL).await;
+    }
+}
+
+async fn announce(replica: &Replica, address: String) -> Option<Verdict> {
+    let identity = &replica.identity;
+    let request = AnnounceRequest {
+        cluster_id: identity.cluster_id()?,
+        server_id: identity.id,
+        profile: Some(identity.profile.clone().into()),
+        was_admitted: identity.stage() >= Stage::Admitted,
+    };
+    let mut client = replica.links.address(address, Lane::Control).ok()?;
+    let answer = tokio::time::timeout(ANNOUNCE_TIMEOUT, client.announce(request)).await;
+    answer.ok()?.ok()?.into_inner().verdict
+}

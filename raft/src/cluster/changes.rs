@@ -1,0 +1,190 @@
+//! What the leader does to its members: promote, replace, remove, hand over.
+
+use std::collections::BTreeSet;
+use std::convert::Infallible;
+use std::time::Duration;
+
+use futures::future::join_all;
+use openraft::async_runtime::WatchReceiver;
+use openraft::raft::Precondition;
+use openraft::{ChangeMembers, Instant as _};
+use tokio::sync::MutexGuard;
+use tokio::time::timeout;
+
+use crate::proposer::COMMIT_TIMEOUT;
+use crate::types::LogId;
+use crate::view::members_of;
+use crate::{ChangeError, Host, Member, NoLeader, Profile, Replica, ServerId, WriteError};
+
+const LOOK_INTERVAL: Duration = Duration::from_millis(100);
+const HANDOVER_TIMEOUT: Duration = Duration::from_secs(2);
+
+/// The committed members, and the sole right to change them.
+pub(super) struct Roster<'a> {
+    replica: &'a Replica,
+    pub(super) members: Vec<Member>,
+    position: Option<LogId>,
+    _turn: MutexGuard<'a, ()>,
+}
+
+impl<'a> Roster<'a> {
+    /// Succeeds only on a leader that a majority has just confirmed.
+    pub(super) async fn lock(replica: &'a Replica) -> Result<Self, ChangeError> {
+        if !replica.view().is_leader() {
+            return Err(NoLeader.into());
+        }
+        let turn = timeout(COMMIT_TIMEOUT, replica.membership_turn.lock()).await;
+        let _turn = turn.map_err(|_| ChangeError::Write(WriteError::Busy))?;
+        replica.catch_up().await?;
+        let read = replica.raft.with_raft_state(|state| {
+            let (latest, committed) =
+                (state.membership_state.effective(), state.membership_state.committed());
+            (state.server_state.is_leader() && latest == committed).then(|| latest.clone())
+        });
+        let stored = read.await.ok().flatten().ok_or(NoLeader)?;
+        Ok(Self { replica, members: members_of(&stored), position: *stored.log_id(), _turn })
+    }
+
+    pub(super) fn namesakes_of(&self, member: &Member) -> impl Iterator<Item = &Member> {
+        let others = self.members.iter().filter(|other| other.id != member.id);
+        others.filter(|other| other.profile.name == member.profile.name)
+    }
+
+    fn voters(&self) -> impl Iterator<Item = &Member> {
+        self.members.iter().filter(|member| member.voter)
+    }
+
+    /// A voter that the change drops leaves the cluster altogether.
+    pub(super) async fn change(
+        &self,
+        change: ChangeMembers<u64, Profile>,
+    ) -> Result<(), ChangeError> {
+        let unchanged =
+            [Precondition::LastMembershipLogId { last_membership_log_id: self.position }];
+        let changing = self.replica.raft.change_membership_if(change, false, unchanged);
+        match timeout(COMMIT_TIMEOUT, changing).await {
+            Ok(Ok(_)) => Ok(()),
+            // Even a refusal may be of the second of two steps, which the next leader takes.
+            failed => {
+                tracing::warn!(?failed, "a change of members did not finish");
+                Err(ChangeError::Write(WriteError::Unknown))
+            }
+        }
+    }
+}
+
+pub(crate) async fn promote_learners(replica: &Replica, host: &impl Host) -> Infallible {
+    loop {
+        // A learner has caught up once it has applied what this server had one interval ago.
+        let target = replica.applied_entries();
+        tokio::time::sleep(LOOK_INTERVAL).await;
+        let view = replica.view();
+        if !view.is_leader() {
+            continue;
+        }
+        let stored = replica.raft.server_metrics().borrow_watched().membership_config.clone();
+        // A failure is tried again on the next pass.
+        if stored.get_joint_config().len() > 1 {
+            let _ = finish_interrupted_change(replica).await;
+        }
+        for learner in view.members.iter().filter(|member| !member.voter) {
+            let is_ready = replica.links.applied_by(learner).await >= Some(target);
+            if is_ready && host.admit(&learner.profile).is_ok() {
+                let _ = promote(replica, learner).await;
+            }
+        }
+    }
+}
+
+/// A change of voters takes two entries, and a leader can die between them.
+async fn finish_interrupted_change(replica: &Replica) -> Result<(), ChangeError> {
+    Roster::lock(replica).await?.change(ChangeMembers::AddVoterIds(BTreeSet::new())).await
+}
+
+/// A learner that bears a silent voter's name takes its place, in one change.
+async fn promote(replica: &Replica, learner: &Member) -> Result<(), ChangeError> {
+    let roster = Roster::lock(replica).await?;
+    if !roster.members.contains(learner) {
+        return Ok(());
+    }
+    let mut voters: BTreeSet<u64> = roster.voters().map(|voter| voter.id.0).collect();
+    for holder in roster.namesakes_of(learner) {
+        if replica.links.applied_by(holder).await.is_some() {
+            tracing::warn!(
+                server = learner.profile.name,
+                "the name's holder is back; dropping the newcomer"
+            );
+            return roster.change(ChangeMembers::RemoveNodes([learner.id.0].into())).await;
+        }
+        voters.remove(&holder.id.0);
+    }
+    voters.insert(learner.id.0);
+    roster.change(ChangeMembers::ReplaceAllVoters(voters)).await?;
+    tracing::info!(server = learner.profile.name, "promoted to voter");
+    Ok(())
+}
+
+pub(crate) async fn remove(replica: &Replica, id: ServerId) -> Result<(), ChangeError> {
+    let roster = Roster::lock(replica).await?;
+    let member = roster.members.iter().find(|m| m.id == id).ok_or(ChangeError::NoSuchServer)?;
+    let name = &member.profile.name;
+    if member.voter {
+        let rest: Vec<&Member> = roster.voters().filter(|voter| voter.id != id).collect();
+        let answers = join_all(rest.iter().map(|voter| replica.links.applied_by(voter))).await;
+        let (left, alive) = (rest.len(), answers.iter().flatten().count());
+        if alive <= left / 2 {
+            return Err(ChangeError::Unsafe(format!(
+                "removing server {name:?} would lose the quorum: {alive} of the {left} other \
+                 voters answer; start or remove the silent ones first, or add a server"
+            )));
+        }
+        roster.change(ChangeMembers::RemoveVoters([id.0].into())).await?;
+    } else {
+        roster.change(ChangeMembers::RemoveNodes([id.0].into())).await?;
+    }
+    tracing::info!(server = name, %id, "removed a server");
+    Ok(())
+}
+
+/// Hands over to `wanted`, or else to the voter that is furthest along. Returns the new leader.
+pub(crate) async fn hand_over(
+    replica: &Replica,
+    wanted: Option<ServerId>,
+) -> Result<Member, ChangeError> {
+    let view = replica.view();
+    if !view.is_leader() {
+        return Err(NoLeader.into());
+    }
+    let successor = match wanted {
+        Some(id) => view.member(id).ok_or(ChangeError::NoSuchServer)?.clone(),
+        None => best_successor(replica)
+            .ok_or_else(|| ChangeError::Unsafe("no other voter is in touch to take over".into()))?,
+    };
+    if successor.id == view.me {
+        return Ok(successor);
+    }
+    // Handing over to a server that cannot take over leaves no leader until a timeout.
+    if !successor.voter || replica.links.applied_by(&successor).await.is_none() {
+        let name = &successor.profile.name;
+        return Err(ChangeError::Unsafe(format!("server {name:?} is not a voter that answers")));
+    }
+    replica.raft.trigger().transfer_leader(successor.id.0).await.map_err(|_| NoLeader)?;
+    let mut views = replica.views.clone();
+    let taken = views.wait_for(|view| view.leader_id() == Some(successor.id));
+    match timeout(HANDOVER_TIMEOUT, taken).await {
+        Ok(Ok(_)) => Ok(successor),
+        _ => Err(ChangeError::Write(WriteError::Unknown)),
+    }
+}
+
+fn best_successor(replica: &Replica) -> Option<Member> {
+    let metrics = replica.raft.data_metrics().borrow_watched().clone();
+    let (matched, heard) = (metrics.replication?, metrics.heartbeat?);
+    let is_in_touch = |id| {
+        let last = heard.get(&id).copied().flatten();
+        last.is_some_and(|at| at.into_inner().elapsed() < replica.config.election_timeout)
+    };
+    let view = replica.view();
+    let others = view.members.iter().filter(|m| m.voter && m.id != view.me && is_in_touch(m.id.0));
+    others.max_by_key(|member| (matched.get(&member.id.0), heard.get(&member.id.0))).cloned()
+}

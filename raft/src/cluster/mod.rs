@@ -1,0 +1,13 @@
+//! Who belongs to the cluster.
+//!
+//! A new server first finds its cluster or founds one ([`formation`]). From then on it tells the
+//! leader whenever its record there is missing or out of date ([`announcer`]). The leader admits it
+//! as a learner ([`admission`]), and gives it a vote once it has caught up ([`changes`]).
+
+pub(crate) mod admission;
+pub(crate) mod announcer;
+pub(crate) mod changes;
+pub(crate) mod formation;
+mod identity;
+
+pub(crate) use identity::Identity;

@@ -1,0 +1,168 @@
+//! The application's side of the log, and its adapter to openraft.
+
+use std::fs::File;
+use std::io::{self, BufRead, Write};
+use std::sync::Arc;
+
+use bytes::Bytes;
+use futures::{Stream, TryStreamExt};
+use openraft::storage::{EntryResponder, RaftSnapshotBuilder, RaftStateMachine};
+use parking_lot::Mutex;
+use tokio::sync::watch;
+
+use crate::Error;
+use crate::storage::{Snapshots, blocking};
+use crate::types::{
+    Entry, LogId, Payload, Snapshot, SnapshotMeta, StoredMembership, Types, entries_through, weight,
+};
+
+/// A heavier entry is applied off the async workers, which heartbeats need.
+const INLINE_APPLY_BYTES: usize = 64 << 10;
+
+/// A state fixed at one moment, which writes itself out while newer commands are applied.
+pub type Frozen = Box<dyn FnOnce(&mut dyn Write) -> io::Result<()> + Send + Sync>;
+
+/// A deterministic state machine. Its methods are never called concurrently.
+///
+/// Any error stops the replica. One of kind `Unsupported` says that the input is sound but too
+/// new, and is reported as it stands and not as damage.
+pub trait Machine: Send + Sync + 'static {
+    /// Applies committed commands in order and returns one outcome for each.
+    fn apply(&self, commands: &[Bytes]) -> io::Result<Vec<Bytes>>;
+
+    /// Must be quick: writes wait for it.
+    fn freeze(&self) -> Frozen;
+
+    /// Replaces the state with what a [`Frozen`] wrote. It must read to the end before it shows
+    /// anything, since damage surfaces as a read error.
+    fn restore(&self, snapshot: &mut dyn BufRead) -> io::Result<()>;
+}
+
+/// How far the machine has got. It moves only after the machine has returned.
+#[derive(Debug, Clone, Copy, Default)]
+pub(crate) struct Progress {
+    pub(crate) entries: u64,
+    pub(crate) bytes_since_snapshot: u64,
+}
+
+/// The machine's own words for why it stopped, which openraft would bury in its error chain.
+pub(crate) type Objection = Arc<Mutex<Option<String>>>;
+
+pub(crate) struct Applier {
+    machine: Arc<dyn Machine>,
+    snapshots: Arc<Snapshots>,
+    applied: SnapshotMeta,
+    pub(crate) progress: watch::Sender<Progress>,
+    pub(crate) objection: Objection,
+}
+
+impl Applier {
+    /// Loads the stored snapshot, if there is one, into `machine`. Blocks.
+    pub(crate) fn open(
+        machine: Arc<dyn Machine>,
+        snapshots: Arc<Snapshots>,
+    ) -> Result<Self, Error> {
+        let applied = snapshots.load_into(&*machine)?.unwrap_or_default();
+        let progress =
+            Progress { entries: entries_through(applied.last_log_id), bytes_since_snapshot: 0 };
+        let progress = watch::Sender::new(progress);
+        Ok(Self { machine, snapshots, applied, progress, objection: Objection::default() })
+    }
+
+    async fn apply_entry(&mut self, entry: Entry) -> io::Result<Vec<Bytes>> {
+        let bytes = weight(&entry);
+        let outcomes = match entry.payload {
+            Payload::Blank => Vec::new(),
+            Payload::Normal(batch) if bytes <= INLINE_APPLY_BYTES => {
+                self.machine.apply(&batch.0)?
+            }
+            Payload::Normal(batch) => {
+                let machine = self.machine.clone();
+                blocking(move || machine.apply(&batch.0)).await?
+            }
+            Payload::Membership(membership) => {
+                self.applied.last_membership =
+                    StoredMembership::new(Some(entry.log_id), membership);
+                Vec::new()
+            }
+        };
+        self.applied.last_log_id = Some(entry.log_id);
+        self.progress.send_modify(|progress| {
+            progress.entries = entries_through(Some(entry.log_id));
+            progress.bytes_since_snapshot += bytes as u64;
+        });
+        Ok(outcomes)
+    }
+
+    fn note_objection(&self, error: &io::Error) {
+        if error.kind() == io::ErrorKind::Unsupported {
+            *self.objection.lock() = Some(error.to_string());
+        }
+    }
+
+    fn note_snapshot(&self) {
+        let entries = entries_through(self.applied.last_log_id);
+        self.progress.send_replace(Progress { entries, bytes_since_snapshot: 0 });
+    }
+}
+
+impl RaftStateMachine<Types> for Applier {
+    type SnapshotData = File;
+    type SnapshotBuilder = SnapshotBuilder;
+
+    async fn applied_state(&mut self) -> io::Result<(Option<LogId>, StoredMembership)> {
+        Ok((self.applied.last_log_id, self.applied.last_membership.clone()))
+    }
+
+    async fn apply<S>(&mut self, mut entries: S) -> io::Result<()>
+    where
+        S: Stream<Item = io::Result<EntryResponder<Types>>> + Unpin + Send,
+    {
+        while let Some((entry, responder)) = entries.try_next().await? {
+            let outcomes = self.apply_entry(entry).await.inspect_err(|e| self.note_objection(e))?;
+            if let Some(responder) = responder {
+                responder.send(outcomes);
+            }
+            tokio::task::coop::consume_budget().await;
+        }
+        Ok(())
+    }
+
+    async fn get_snapshot_builder(&mut self) -> SnapshotBuilder {
+        self.note_snapshot();
+        SnapshotBuilder {
+            snapshots: self.snapshots.clone(),
+            content: Some((self.applied.clone(), self.machine.freeze())),
+        }
+    }
+
+    async fn install_snapshot(&mut self, meta: &SnapshotMeta, file: File) -> io::Result<()> {
+        let (machine, snapshots) = (self.machine.clone(), self.snapshots.clone());
+        let installed = blocking(move || snapshots.install(file, &*machine)).await;
+        installed.inspect_err(|error| self.note_objection(error))?;
+        self.applied = meta.clone();
+        self.note_snapshot();
+        tracing::info!(entries = entries_through(meta.last_log_id), "installed a snapshot");
+        Ok(())
+    }
+
+    async fn get_current_snapshot(&mut self) -> io::Result<Option<Snapshot>> {
+        let snapshots = self.snapshots.clone();
+        blocking(move || snapshots.current()).await
+    }
+}
+
+pub(crate) struct SnapshotBuilder {
+    snapshots: Arc<Snapshots>,
+    content: Option<(SnapshotMeta, Frozen)>,
+}
+
+impl RaftSnapshotBuilder<Types> for SnapshotBuilder {
+    type SnapshotData = File;
+
+    async fn build_snapshot(&mut self) -> io::Result<Snapshot> {
+        let (meta, frozen) = self.content.take().ok_or(io::Error::other("snapshot built twice"))?;
+        let snapshots = self.snapshots.clone();
+        blocking(move || snapshots.save(meta, frozen)).await
+    }
+}

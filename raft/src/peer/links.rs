@@ -1,0 +1,135 @@
+//! Where each server is, and the connections to it.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use tokio::time::timeout;
+use tonic::Status;
+use tonic::transport::{Channel, Endpoint};
+
+use super::MAX_MESSAGE_BYTES;
+use super::wire::peer_client::PeerClient;
+use super::wire::{Addressee, DescribeRequest, Description};
+use crate::Member;
+use crate::cluster::Identity;
+
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(1);
+const PING_INTERVAL: Duration = Duration::from_secs(1);
+const PING_TIMEOUT: Duration = Duration::from_secs(3);
+const DESCRIBE_TIMEOUT: Duration = Duration::from_secs(1);
+const MAX_CHANNELS: usize = 256;
+
+/// Each lane is a connection of its own, so that a heartbeat never queues behind bulk data.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Lane {
+    Control,
+    Log,
+    Forward,
+}
+
+struct Whereabouts {
+    recorded: String,
+    /// Where the server last said it is. With no leader its record cannot change, yet it must be
+    /// reached to elect one.
+    announced: Option<String>,
+}
+
+pub(crate) struct Links {
+    identity: Arc<Identity>,
+    servers: Mutex<BTreeMap<u64, Whereabouts>>,
+    channels: Mutex<BTreeMap<(Lane, String), Channel>>,
+}
+
+impl Links {
+    pub(crate) fn new(identity: Arc<Identity>) -> Self {
+        Self { identity, servers: Mutex::default(), channels: Mutex::default() }
+    }
+
+    pub(crate) fn note_members(&self, members: &[Member]) {
+        let mut servers = self.servers.lock();
+        let mut known = std::mem::take(&mut *servers);
+        for member in members {
+            let recorded = member.profile.address.clone();
+            let unchanged = known.remove(&member.id.0).filter(|old| old.recorded == recorded);
+            servers.insert(
+                member.id.0,
+                unchanged.unwrap_or(Whereabouts { recorded, announced: None }),
+            );
+        }
+    }
+
+    pub(crate) fn note_announcement(&self, id: u64, address: &str) {
+        if let Some(server) = self.servers.lock().get_mut(&id) {
+            server.announced = Some(address.to_owned());
+        }
+    }
+
+    /// `fallback` serves a member that is too new to have been noted.
+    pub(crate) fn address_of(&self, id: u64, fallback: &str) -> String {
+        let servers = self.servers.lock();
+        let known = servers.get(&id).map(|s| s.announced.as_ref().unwrap_or(&s.recorded));
+        known.map_or(fallback, String::as_str).to_owned()
+    }
+
+    pub(crate) fn server(
+        &self,
+        id: u64,
+        fallback: &str,
+        lane: Lane,
+    ) -> Result<(PeerClient<Channel>, Addressee), Status> {
+        let cluster_id =
+            self.identity.cluster_id().ok_or_else(|| Status::unavailable("no cluster"))?;
+        let client = self.address(self.address_of(id, fallback), lane)?;
+        Ok((client, Addressee { cluster_id, server_id: id }))
+    }
+
+    pub(crate) fn address(
+        &self,
+        address: String,
+        lane: Lane,
+    ) -> Result<PeerClient<Channel>, Status> {
+        let mut channels = self.channels.lock();
+        let key = (lane, address);
+        let channel = match channels.get(&key) {
+            Some(channel) => channel.clone(),
+            None => {
+                let channel = self.dial(&key.1).map_err(|e| Status::unavailable(e.to_string()))?;
+                if channels.len() >= MAX_CHANNELS {
+                    channels.clear();
+                }
+                channels.insert(key, channel.clone());
+                channel
+            }
+        };
+        Ok(PeerClient::new(channel).max_decoding_message_size(MAX_MESSAGE_BYTES))
+    }
+
+    /// Asks whoever listens at `address` who it is.
+    pub(crate) async fn describe(
+        &self,
+        address: &str,
+        request: DescribeRequest,
+    ) -> Option<Description> {
+        let mut client = self.address(address.to_owned(), Lane::Control).ok()?;
+        Some(timeout(DESCRIBE_TIMEOUT, client.describe(request)).await.ok()?.ok()?.into_inner())
+    }
+
+    /// How many entries the member has applied; `None` if it is silent or another has its address.
+    pub(crate) async fn applied_by(&self, member: &Member) -> Option<u64> {
+        let address = self.address_of(member.id.0, &member.profile.address);
+        let description = self.describe(&address, DescribeRequest::default()).await?;
+        (description.server_id == member.id.0).then_some(description.applied_entries)
+    }
+
+    /// A host name is resolved again at each reconnection.
+    fn dial(&self, address: &str) -> Result<Channel, tonic::transport::Error> {
+        Ok(Endpoint::from_shared(format!("http://{address}"))?
+            .user_agent(format!("muster-server/{}", self.identity.profile.name))?
+            .connect_timeout(CONNECT_TIMEOUT)
+            .http2_keep_alive_interval(PING_INTERVAL)
+            .keep_alive_timeout(PING_TIMEOUT)
+            .connect_lazy())
+    }
+}

@@ -1,0 +1,210 @@
+//! openraft's outgoing calls.
+
+use std::fs::File;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures::future::{BoxFuture, Either, pending, ready};
+use futures::stream::{self, BoxStream};
+use futures::{FutureExt, Stream, StreamExt, TryStreamExt};
+use openraft::errors::{RPCError, ReplicationClosed, StreamingError, Unreachable};
+use openraft::network::{
+    Backoff, NetBackoff, NetSnapshot, NetStreamAppend, NetTransferLeader, NetVote, RPCOption,
+    RaftNetworkFactory,
+};
+use openraft::raft::{
+    AppendEntriesRequest, SnapshotResponse, StreamAppendResult, TransferLeaderRequest,
+    TransferLeaderResponse, VoteRequest, VoteResponse,
+};
+use tokio::sync::mpsc;
+use tokio::time::timeout;
+use tokio_stream::wrappers::ReceiverStream;
+use tokio_util::io::ReaderStream;
+use tonic::Status;
+use tonic::transport::Channel;
+
+use super::wire::peer_client::PeerClient;
+use super::wire::{self, Addressee, AppendRequest, SnapshotChunk, vote_of};
+use super::{Lane, Links};
+use crate::compaction::Transfers;
+use crate::types::{Profile, Snapshot, Types, Vote};
+
+const SNAPSHOT_CHUNK_BYTES: usize = 256 << 10;
+/// A broken link is found sooner, by pings. This bounds a transfer that creeps.
+const SNAPSHOT_TIMEOUT: Duration = Duration::from_secs(1800);
+
+pub(crate) struct Network {
+    pub(crate) links: Arc<Links>,
+    pub(crate) transfers: Transfers,
+}
+
+impl Network {
+    fn connection(&self, target: u64, profile: &Profile, lane: Lane) -> Connection {
+        let (links, transfers) = (self.links.clone(), self.transfers.clone());
+        Connection { links, transfers, target, address: profile.address.clone(), lane }
+    }
+}
+
+impl RaftNetworkFactory<Types> for Network {
+    type Network = Connection;
+
+    async fn new_client(&mut self, target: u64, profile: &Profile) -> Connection {
+        self.connection(target, profile, Lane::Log)
+    }
+
+    async fn new_heartbeat_client(&mut self, target: u64, profile: &Profile) -> Connection {
+        self.connection(target, profile, Lane::Control)
+    }
+}
+
+pub(crate) struct Connection {
+    links: Arc<Links>,
+    transfers: Transfers,
+    target: u64,
+    address: String,
+    /// For appends and snapshots. Votes always take the control lane.
+    lane: Lane,
+}
+
+fn failed<E: From<Unreachable<Types>>>(status: Status) -> E {
+    Unreachable::new(&status).into()
+}
+
+impl Connection {
+    fn client(&self, lane: Lane) -> Result<(PeerClient<Channel>, Addressee), Status> {
+        self.links.server(self.target, &self.address, lane)
+    }
+
+    async fn ask_vote(
+        &self,
+        request: VoteRequest<Types>,
+        pre_vote: bool,
+    ) -> Result<VoteResponse<Types>, Status> {
+        let (mut client, to) = self.client(Lane::Control)?;
+        let request = wire::VoteRequest {
+            to: Some(to),
+            ballot: Some(request.vote.into()),
+            last: request.last_log_id.map(Into::into),
+            pre_vote,
+            leadership_transfer: request.leadership_transfer,
+        };
+        let answer = client.vote(request).await?.into_inner();
+        Ok(VoteResponse::new(vote_of(answer.ballot)?, answer.last.map(Into::into), answer.granted))
+    }
+
+    async fn send_snapshot(&self, vote: Vote, file: File) -> Result<Vote, Status> {
+        let (mut client, to) = self.client(self.lane)?;
+        let (to, ballot) = (Some(to), Some(vote.into()));
+        // A failed read cuts the stream short, which the receiver's check reports.
+        let pieces = ReaderStream::with_capacity(tokio::fs::File::from(file), SNAPSHOT_CHUNK_BYTES);
+        let chunks = pieces.filter_map(move |data| {
+            ready(data.ok().map(|data| SnapshotChunk { to, ballot, data }))
+        });
+        let answer = timeout(SNAPSHOT_TIMEOUT, client.install_snapshot(chunks)).await;
+        vote_of(answer.map_err(|_| Status::deadline_exceeded("snapshot"))??.into_inner().ballot)
+    }
+}
+
+impl NetStreamAppend<Types> for Connection {
+    /// Sends requests without waiting for answers; HTTP/2 flow control bounds what is in flight.
+    fn stream_append<'s, S>(
+        &'s mut self,
+        mut requests: S,
+        _option: RPCOption,
+    ) -> BoxFuture<
+        's,
+        Result<BoxStream<'s, Result<StreamAppendResult<Types>, RPCError<Types>>>, RPCError<Types>>,
+    >
+    where
+        S: Stream<Item = AppendEntriesRequest<Types>> + Send + Unpin + 'static,
+    {
+        Box::pin(async move {
+            // openraft backs off inside `requests`, so dialling before its first item would spin.
+            let Some(first) = requests.next().await else { return Ok(stream::empty().boxed()) };
+            let (mut client, to) = self.client(self.lane).map_err(failed::<RPCError<Types>>)?;
+
+            // `requests` shares state with the next session, so it must die with the stream
+            // returned here. tonic, which can outlive that, gets a channel in its place.
+            let (outbox, sent) = mpsc::channel(2);
+            let pump = async move {
+                let mut requests = stream::iter([first]).chain(requests);
+                while let Some(request) = requests.next().await {
+                    let request = AppendRequest::encode_for(to, request)?;
+                    if outbox.send(request).await.is_err() {
+                        break;
+                    }
+                }
+                drop(outbox);
+                pending::<Result<_, Status>>().await
+            };
+            let call = async move {
+                client.append(ReceiverStream::new(sent)).await.map(tonic::Response::into_inner)
+            };
+            let answers = call.into_stream().try_flatten().map(Some).chain(stream::iter([None]));
+            let both = stream::select(pump.map(Some).into_stream(), answers);
+            let results = tokio_stream::StreamExt::map_while(both, |answer| answer);
+            Ok(results.map_ok(Into::into).map_err(failed).boxed())
+        })
+    }
+}
+
+impl NetVote<Types> for Connection {
+    async fn vote(
+        &mut self,
+        request: VoteRequest<Types>,
+        _option: RPCOption,
+    ) -> Result<VoteResponse<Types>, RPCError<Types>> {
+        self.ask_vote(request, false).await.map_err(failed)
+    }
+
+    async fn pre_vote(
+        &mut self,
+        request: VoteRequest<Types>,
+        _option: RPCOption,
+    ) -> Result<VoteResponse<Types>, RPCError<Types>> {
+        self.ask_vote(request, true).await.map_err(failed)
+    }
+}
+
+impl NetSnapshot<Types> for Connection {
+    type SnapshotData = File;
+
+    async fn full_snapshot(
+        &mut self,
+        vote: Vote,
+        snapshot: Snapshot,
+        cancel: impl Future<Output = ReplicationClosed> + Send + 'static,
+        _option: RPCOption,
+    ) -> Result<SnapshotResponse<Types>, StreamingError<Types>> {
+        let _keeps_the_log = self.transfers.begin();
+        let sending = std::pin::pin!(self.send_snapshot(vote, snapshot.snapshot));
+        match futures::future::select(sending, std::pin::pin!(cancel)).await {
+            Either::Left((vote, _)) => vote.map(SnapshotResponse::new).map_err(failed),
+            Either::Right((closed, _)) => Err(closed.into()),
+        }
+    }
+}
+
+impl NetTransferLeader<Types> for Connection {
+    async fn transfer_leader(
+        &mut self,
+        request: TransferLeaderRequest<Types>,
+        _option: RPCOption,
+    ) -> Result<TransferLeaderResponse<Types>, RPCError<Types>> {
+        let (mut client, to) = self.client(Lane::Control).map_err(failed::<RPCError<Types>>)?;
+        let request = wire::TransferLeaderRequest {
+            to: Some(to),
+            ballot: Some((*request.from_leader()).into()),
+            successor_id: *request.to_node_id(),
+            last: request.last_log_id().map(|&last| last.into()),
+        };
+        client.transfer_leader(request).await.map(|_| Ok(())).map_err(failed)
+    }
+}
+
+impl NetBackoff<Types> for Connection {
+    fn backoff(&self) -> Option<Backoff> {
+        let doubling = (0..4).map(|step| Duration::from_millis(10 << step));
+        Some(Backoff::new(doubling.chain(std::iter::repeat(Duration::from_millis(200)))))
+    }
+}

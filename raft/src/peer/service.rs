@@ -1,0 +1,169 @@
+//! The calls that other servers make on this one.
+
+use std::future::ready;
+use std::sync::Arc;
+
+use futures::stream::{self, BoxStream};
+use futures::{StreamExt, TryStreamExt};
+use openraft::raft::{AppendEntriesRequest, TransferLeaderRequest, VoteRequest};
+use tokio::io::AsyncWriteExt;
+use tonic::{Request, Response, Status, Streaming};
+
+use super::MAX_MESSAGE_BYTES;
+use super::wire::peer_server::{Peer, PeerServer};
+use super::wire::{self, Addressee, vote_of};
+use crate::cluster::{admission, formation};
+use crate::storage::{Snapshots, blocking};
+use crate::types::Types;
+use crate::{Host, Replica};
+
+type Answer<T> = Result<Response<T>, Status>;
+
+pub(crate) struct PeerService<H> {
+    replica: Arc<Replica>,
+    host: Arc<H>,
+}
+
+impl<H: Host> PeerService<H> {
+    pub(crate) fn server(replica: Arc<Replica>, host: Arc<H>) -> PeerServer<Self> {
+        PeerServer::new(Self { replica, host }).max_decoding_message_size(MAX_MESSAGE_BYTES)
+    }
+}
+
+/// The refusal's code tells a forwarding server that nothing was applied.
+fn check(replica: &Replica, to: Option<Addressee>) -> Result<(), Status> {
+    let me = &replica.identity;
+    match to {
+        Some(to) if to.server_id == me.id && Some(to.cluster_id) == me.cluster_id() => Ok(()),
+        _ => Err(Status::failed_precondition("this call is meant for another server")),
+    }
+}
+
+fn accept_append(
+    replica: &Replica,
+    request: wire::AppendRequest,
+) -> Result<AppendEntriesRequest<Types>, Status> {
+    check(replica, request.to)?;
+    let request = AppendEntriesRequest::try_from(request)?;
+    replica.contact.note(request.vote.leader_id.term);
+    Ok(request)
+}
+
+fn stopped(error: impl ToString) -> Status {
+    Status::unavailable(error.to_string())
+}
+
+#[tonic::async_trait]
+impl<H: Host> Peer for PeerService<H> {
+    type AppendStream = BoxStream<'static, Result<wire::AppendResponse, Status>>;
+
+    async fn append(
+        &self,
+        call: Request<Streaming<wire::AppendRequest>>,
+    ) -> Answer<Self::AppendStream> {
+        let mut incoming = call.into_inner();
+        let first = incoming.message().await?.ok_or_else(|| Status::invalid_argument("empty"))?;
+        let first = accept_append(&self.replica, first)?;
+        let replica = self.replica.clone();
+        let rest = incoming.and_then(move |request| ready(accept_append(&replica, request)));
+        let requests =
+            stream::iter([first]).chain(tokio_stream::StreamExt::map_while(rest, Result::ok));
+        let results = self.replica.raft.stream_append(requests);
+        Ok(Response::new(results.map_ok(Into::into).map_err(stopped).boxed()))
+    }
+
+    async fn vote(&self, call: Request<wire::VoteRequest>) -> Answer<wire::VoteResponse> {
+        let asked = call.into_inner();
+        check(&self.replica, asked.to)?;
+        let request = VoteRequest {
+            vote: vote_of(asked.ballot)?,
+            last_log_id: asked.last.map(Into::into),
+            leadership_transfer: asked.leadership_transfer,
+        };
+        let raft = &self.replica.raft;
+        let answer =
+            if asked.pre_vote { raft.pre_vote(request).await } else { raft.vote(request).await };
+        let answer = answer.map_err(stopped)?;
+        Ok(Response::new(wire::VoteResponse {
+            ballot: Some(answer.vote.into()),
+            last: answer.last_log_id.map(Into::into),
+            granted: answer.vote_granted,
+        }))
+    }
+
+    async fn install_snapshot(
+        &self,
+        call: Request<Streaming<wire::SnapshotChunk>>,
+    ) -> Answer<wire::SnapshotResponse> {
+        let mut chunks = call.into_inner();
+        let mut file = tokio::fs::File::from(self.replica.snapshots.inbox()?);
+        let mut ballot = None;
+        while let Some(chunk) = chunks.message().await? {
+            check(&self.replica, chunk.to)?;
+            ballot = chunk.ballot;
+            file.write_all(&chunk.data).await?;
+        }
+        file.flush().await?;
+        let file = file.into_std().await;
+        let snapshot = blocking(move || Snapshots::verify(file)).await?;
+        let installed = self.replica.raft.install_full_snapshot(vote_of(ballot)?, snapshot).await;
+        Ok(Response::new(wire::SnapshotResponse {
+            ballot: Some(installed.map_err(stopped)?.vote.into()),
+        }))
+    }
+
+    async fn transfer_leader(
+        &self,
+        call: Request<wire::TransferLeaderRequest>,
+    ) -> Answer<wire::TransferLeaderResponse> {
+        let asked = call.into_inner();
+        check(&self.replica, asked.to)?;
+        let last = asked.last.map(Into::into);
+        let request = TransferLeaderRequest::new(vote_of(asked.ballot)?, asked.successor_id, last);
+        self.replica
+            .raft
+            .handle_transfer_leader(request)
+            .await
+            .map_err(stopped)?
+            .map_err(stopped)?;
+        Ok(Response::new(wire::TransferLeaderResponse {}))
+    }
+
+    async fn read_index(
+        &self,
+        call: Request<wire::ReadIndexRequest>,
+    ) -> Answer<wire::ReadIndexResponse> {
+        check(&self.replica, call.get_ref().to)?;
+        // Only the leader answers, or two servers that each take the other for it would wait.
+        if !self.replica.view().is_leader() {
+            return Err(Status::unavailable("not the leader"));
+        }
+        let entries =
+            self.replica.read_index.get().await.map_err(|_| Status::unavailable("no quorum"))?;
+        Ok(Response::new(wire::ReadIndexResponse { entries }))
+    }
+
+    async fn forward(&self, call: Request<wire::ForwardRequest>) -> Answer<wire::ForwardResponse> {
+        let request = call.into_inner();
+        check(&self.replica, request.to)?;
+        Ok(Response::new(wire::ForwardResponse {
+            payload: self.host.forwarded(request.payload).await,
+        }))
+    }
+
+    async fn describe(&self, call: Request<wire::DescribeRequest>) -> Answer<wire::Description> {
+        Ok(Response::new(formation::describe(&self.replica, call.into_inner())))
+    }
+
+    async fn announce(
+        &self,
+        call: Request<wire::AnnounceRequest>,
+    ) -> Answer<wire::AnnounceResponse> {
+        let request = call.into_inner();
+        if Some(request.cluster_id) != self.replica.identity.cluster_id() {
+            return Err(Status::failed_precondition("this server is not of that cluster"));
+        }
+        let verdict = admission::judge(&self.replica, &*self.host, request).await;
+        Ok(Response::new(wire::AnnounceResponse { verdict: Some(verdict) }))
+    }
+}

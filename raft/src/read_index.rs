@@ -1,0 +1,73 @@
+//! Learns from the leader how much of the log a linearizable read must see.
+//!
+//! One round serves every caller that was waiting when it began. A caller that arrives during a
+//! round waits for the next, since a write may have been acknowledged in between.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use openraft::ReadPolicy;
+use tokio::sync::{mpsc, oneshot};
+
+use crate::NoLeader;
+use crate::peer::wire::ReadIndexRequest;
+use crate::peer::{Lane, Links};
+use crate::types::Raft;
+use crate::view::{Views, deposed};
+
+const MAX_WAITING: usize = 65_536;
+
+type Reply = oneshot::Sender<Option<u64>>;
+
+pub(crate) struct ReadIndex(mpsc::Sender<Reply>);
+
+impl ReadIndex {
+    /// Returns the handle and the task that serves it.
+    pub(crate) fn new(rounds: Rounds) -> (Self, impl Future<Output = ()>) {
+        let (queue, waiting) = mpsc::channel(MAX_WAITING);
+        (Self(queue), rounds.run(waiting))
+    }
+
+    /// How many entries must be applied to see every write acknowledged before this call.
+    pub(crate) async fn get(&self) -> Result<u64, NoLeader> {
+        let (reply, entries) = oneshot::channel();
+        self.0.send(reply).await.map_err(|_| NoLeader)?;
+        entries.await.ok().flatten().ok_or(NoLeader)
+    }
+}
+
+pub(crate) struct Rounds {
+    pub(crate) raft: Raft,
+    pub(crate) links: Arc<Links>,
+    pub(crate) views: Views,
+    pub(crate) timeout: Duration,
+}
+
+impl Rounds {
+    async fn run(self, mut queue: mpsc::Receiver<Reply>) {
+        let mut waiting = Vec::new();
+        while queue.recv_many(&mut waiting, MAX_WAITING).await > 0 {
+            let entries = tokio::time::timeout(self.timeout, self.round()).await.ok().flatten();
+            for reply in waiting.drain(..) {
+                let _ = reply.send(entries);
+            }
+        }
+    }
+
+    async fn round(&self) -> Option<u64> {
+        let view = self.views.borrow().clone();
+        let leader = view.leader.as_ref()?;
+        if leader.id == view.me {
+            let confirmed = self.raft.get_read_linearizer(ReadPolicy::ReadIndex).await.ok()?;
+            return Some(confirmed.read_log_id().index() + 1);
+        }
+        let link = self.links.server(leader.id.0, &leader.profile.address, Lane::Control);
+        let (mut client, to) = link.ok()?;
+        tokio::select! {
+            answer = client.read_index(ReadIndexRequest { to: Some(to) }) => {
+                Some(answer.ok()?.into_inner().entries)
+            }
+            () = deposed(&self.views, leader.id) => None,
+        }
+    }
+}

@@ -1,0 +1,296 @@
+//! One server's part in the cluster: the handle that the application holds, and its assembly.
+
+use std::error::Error as _;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use openraft::SnapshotPolicy;
+use openraft::async_runtime::WatchReceiver;
+use tokio::sync::{Mutex, watch};
+use tokio::task::JoinSet;
+use tokio::time::{sleep, timeout};
+
+use crate::cluster::formation::Seekers;
+use crate::cluster::{Identity, announcer, changes};
+use crate::compaction::{Compactor, Transfers};
+use crate::machine::{Applier, Objection, Progress};
+use crate::peer::wire::ForwardRequest;
+use crate::peer::{Lane, Links, Network, PeerService};
+use crate::proposer::{COMMIT_TIMEOUT, HANDOVER_GRACE, Proposer};
+use crate::read_index::{ReadIndex, Rounds};
+use crate::storage::{DataDir, Log, Snapshots, Stage};
+use crate::types::Raft;
+use crate::view::{Contact, Lookout, Views, deposed};
+use crate::{ChangeError, Error, Machine, Member, NoLeader, Profile, ServerId, View, WriteError};
+
+#[derive(Debug, Clone)]
+pub struct Config {
+    pub data_dir: PathBuf,
+    pub profile: Profile,
+    /// Found a cluster of this many servers, if they are all new.
+    pub bootstrap_expect: Option<u32>,
+    pub join: Vec<String>,
+    /// A follower calls an election after 1.5 to 2 times this much silence. A round trip between
+    /// servers must take less than a quarter of it.
+    pub election_timeout: Duration,
+    /// The least log that is worth a snapshot.
+    pub snapshot_after_bytes: u64,
+}
+
+impl Config {
+    fn for_openraft(&self) -> Result<openraft::Config, Error> {
+        let timeout_ms = self.election_timeout.as_millis() as u64;
+        let config = openraft::Config {
+            heartbeat_interval: timeout_ms / 4,
+            election_timeout_min: timeout_ms / 2,
+            election_timeout_max: timeout_ms,
+            // Otherwise a server that was cut off returns with a high term and deposes the leader.
+            enable_pre_vote: Some(true),
+            // Otherwise a restarted leader resumes its term, and can reuse the id of an entry
+            // that it had replicated but not synced.
+            enable_leader_restore: Some(false),
+            // A leader without a majority falls silent, so the followers that it still reaches
+            // stop counting on it and may vote for another.
+            quorum_loss_probe_interval: Some(timeout_ms * 3),
+            broadcast_submitted_on_append: Some(true),
+            // `compaction` decides both.
+            snapshot_policy: SnapshotPolicy::Never,
+            max_in_snapshot_log_to_keep: u64::MAX,
+            ..openraft::Config::default()
+        };
+        config.validate().map_err(|error| Error::Refused(error.to_string()))
+    }
+}
+
+/// What the application does for its replica.
+pub trait Host: Send + Sync + 'static {
+    /// Answers a request that another server sent with [`Replica::forward`].
+    fn forwarded(&self, request: Bytes) -> impl Future<Output = Bytes> + Send;
+
+    /// Asked on the leader, once caught up. An error turns the server away for good.
+    fn admit(&self, applicant: &Profile) -> Result<(), String>;
+}
+
+pub struct Replica {
+    pub(crate) config: Config,
+    pub(crate) raft: Raft,
+    pub(crate) identity: Arc<Identity>,
+    pub(crate) links: Arc<Links>,
+    pub(crate) snapshots: Arc<Snapshots>,
+    pub(crate) views: Views,
+    pub(crate) contact: Arc<Contact>,
+    pub(crate) read_index: ReadIndex,
+    pub(crate) seekers: Seekers,
+    pub(crate) membership_turn: Mutex<()>,
+    proposer: Proposer,
+    progress: watch::Receiver<Progress>,
+}
+
+/// The replica's background work. Dropping it stops that work.
+pub struct Duties {
+    replica: Arc<Replica>,
+    objection: Objection,
+    _tasks: JoinSet<()>,
+}
+
+impl Replica {
+    /// Opens the data directory, and replays into `machine` all that it knows to be committed.
+    pub async fn open(
+        config: Config,
+        machine: Arc<dyn Machine>,
+    ) -> Result<(Arc<Self>, Duties), Error> {
+        let timers = Arc::new(config.for_openraft()?);
+        let (path, profile) = (config.data_dir.clone(), config.profile.clone());
+        let opening = tokio::task::spawn_blocking(move || {
+            let dir = Arc::new(DataDir::open(&path)?);
+            let identity = Arc::new(Identity::load(dir.clone(), profile)?);
+            let snapshots = Arc::new(Snapshots::new(dir.clone()));
+            let (log, applier) = (Log::open(dir)?, Applier::open(machine, snapshots.clone())?);
+            snapshots.check_covers(log.purged_entries())?;
+            Ok::<_, Error>((identity, snapshots, log, applier))
+        });
+        let (identity, snapshots, log, applier) =
+            opening.await.map_err(|error| Error::Stopped(error.to_string()))??;
+
+        let (progress, objection) = (applier.progress.subscribe(), applier.objection.clone());
+        let (links, transfers) = (Arc::new(Links::new(identity.clone())), Transfers::default());
+        let network = Network { links: links.clone(), transfers: transfers.clone() };
+        let started = Raft::new(identity.id, timers, network, log, applier).await;
+        let raft = started.map_err(|fatal| stopped(&objection, &fatal))?;
+
+        let patience = config.election_timeout * 2;
+        let contact = Arc::new(Contact::new());
+        let (publisher, views) = watch::channel(Arc::new(View::empty(ServerId(identity.id))));
+        let (proposer, packing) = Proposer::new(raft.clone(), views.clone());
+        let (read_index, rounds) = ReadIndex::new(Rounds {
+            raft: raft.clone(),
+            links: links.clone(),
+            views: views.clone(),
+            timeout: patience,
+        });
+        let lookout = Lookout {
+            raft: raft.clone(),
+            contact: contact.clone(),
+            links: links.clone(),
+            views: publisher,
+            patience,
+        };
+        let compactor = Compactor {
+            raft: raft.clone(),
+            snapshots: snapshots.clone(),
+            progress: progress.clone(),
+            transfers,
+            min_log_bytes: config.snapshot_after_bytes,
+        };
+        let mut _tasks = JoinSet::new();
+        _tasks.spawn(packing);
+        _tasks.spawn(rounds);
+        _tasks.spawn(lookout.run());
+        _tasks.spawn(compactor.run());
+
+        let replica = Arc::new(Self {
+            config,
+            raft,
+            identity,
+            links,
+            snapshots,
+            views,
+            contact,
+            read_index,
+            seekers: Seekers::default(),
+            membership_turn: Mutex::new(()),
+            proposer,
+            progress,
+        });
+        Ok((replica.clone(), Duties { replica, objection, _tasks }))
+    }
+
+    /// The gRPC routes that other servers call. Serve them at the profile's address.
+    pub fn peer_routes(self: &Arc<Self>, host: Arc<impl Host>) -> tonic::service::Routes {
+        tonic::service::Routes::new(PeerService::server(self.clone(), host))
+    }
+
+    pub fn profile(&self) -> &Profile {
+        &self.identity.profile
+    }
+
+    pub fn cluster_id(&self) -> Option<u64> {
+        self.identity.cluster_id()
+    }
+
+    pub fn view(&self) -> Arc<View> {
+        self.views.borrow().clone()
+    }
+
+    pub fn watch_view(&self) -> watch::Receiver<Arc<View>> {
+        self.views.clone()
+    }
+
+    /// Time since word from the leader or, on the leader, from a majority.
+    pub fn last_contact(&self) -> Duration {
+        self.contact.age()
+    }
+
+    /// Whether this data directory has ever held all that the cluster had committed.
+    pub fn has_caught_up(&self) -> bool {
+        self.identity.stage() == Stage::CaughtUp
+    }
+
+    /// What keeps this server from joining, if that is known.
+    pub fn obstacle(&self) -> Option<String> {
+        self.identity.obstacle()
+    }
+
+    pub fn applied_entries(&self) -> u64 {
+        self.progress.borrow().entries
+    }
+
+    /// Asks `member` how many entries it has applied; `None` if it does not answer.
+    pub async fn applied_by(&self, member: &Member) -> Option<u64> {
+        self.links.applied_by(member).await
+    }
+
+    /// On the leader: returns the machine's outcome once `command` is on a majority's disks.
+    pub async fn propose(&self, command: Bytes) -> Result<Bytes, WriteError> {
+        self.proposer.propose(command).await
+    }
+
+    /// Returns once the machine holds every write that was acknowledged before the call.
+    pub async fn catch_up(&self) -> Result<(), NoLeader> {
+        let entries = self.read_index.get().await?;
+        let mut progress = self.progress.clone();
+        let applied =
+            timeout(COMMIT_TIMEOUT, progress.wait_for(|now| now.entries >= entries)).await;
+        applied.map_err(|_| NoLeader)?.map(drop).map_err(|_| NoLeader)
+    }
+
+    /// Has the [`Host`] of `leader` answer `request`.
+    pub async fn forward(&self, leader: &Member, request: Bytes) -> Result<Bytes, WriteError> {
+        let link = self.links.server(leader.id.0, &leader.profile.address, Lane::Forward);
+        let (mut client, to) = link.map_err(|_| WriteError::NoLeader)?;
+        let call = client.forward(ForwardRequest { to: Some(to), payload: request });
+        let hopeless = async {
+            let _ = timeout(COMMIT_TIMEOUT, deposed(&self.views, leader.id)).await;
+            sleep(HANDOVER_GRACE * 2).await;
+        };
+        tokio::select! {
+            answer = call => match answer {
+                Ok(answer) => Ok(answer.into_inner().payload),
+                Err(status) if was_never_heard(&status) => Err(WriteError::NoLeader),
+                Err(_) => Err(WriteError::Unknown),
+            },
+            () = hopeless => Err(WriteError::Unknown),
+        }
+    }
+
+    /// On the leader: removes a member, unless that would lose the quorum.
+    pub async fn remove(&self, id: ServerId) -> Result<(), ChangeError> {
+        changes::remove(self, id).await
+    }
+
+    /// On the leader: makes `successor`, or the fittest voter, the leader, and returns it.
+    pub async fn hand_over(&self, successor: Option<ServerId>) -> Result<Member, ChangeError> {
+        changes::hand_over(self, successor).await
+    }
+
+    /// Leaves Raft. The data directory is released once every handle is dropped.
+    pub async fn shut_down(&self) {
+        if let Err(error) = self.raft.shutdown().await {
+            tracing::warn!(%error, "replication did not stop cleanly");
+        }
+    }
+}
+
+impl Duties {
+    /// Joins the cluster and keeps its membership. Returns only when the server cannot go on.
+    pub async fn run(&mut self, host: &impl Host) -> Error {
+        let replica = &*self.replica;
+        let fatal = async {
+            // Unlike the full metrics, these change rarely. They close when openraft stops.
+            let mut roles = replica.raft.server_metrics();
+            while roles.changed().await.is_ok() {}
+            replica.raft.metrics().borrow_watched().running_state.clone()
+        };
+        tokio::select! {
+            Err(error) = announcer::run(replica) => error,
+            never = changes::promote_learners(replica, host) => match never {},
+            state = fatal => match state {
+                Err(fatal) => stopped(&self.objection, &fatal),
+                Ok(()) => stopped(&self.objection, &"its task ended"),
+            },
+        }
+    }
+}
+
+fn stopped(objection: &Objection, fatal: &impl ToString) -> Error {
+    objection.lock().clone().map_or_else(|| Error::Stopped(fatal.to_string()), Error::Refused)
+}
+
+/// Whether a call failed for want of a connection, or reached a server that it was not meant for.
+fn was_never_heard(status: &tonic::Status) -> bool {
+    let mut causes = std::iter::successors(status.source(), |&cause| cause.source());
+    status.code() == tonic::Code::FailedPrecondition
+        || causes.any(|c| c.is::<tonic::ConnectError>())
+}

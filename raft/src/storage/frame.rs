@@ -1,0 +1,52 @@
+//! The envelope of every record: a format version, a CRC-32, then bincode.
+
+use std::io;
+
+use bincode::config::{Config, standard};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use crate::error::invalid_data;
+
+const VERSION: u8 = 1;
+const HEADER_BYTES: usize = 5;
+const MAX_DECODED_BYTES: usize = 32 << 20;
+
+fn encoding() -> impl Config {
+    standard().with_limit::<MAX_DECODED_BYTES>()
+}
+
+fn checksum(version: u8, body: &[u8]) -> [u8; 4] {
+    let mut hasher = crc32fast::Hasher::new();
+    hasher.update(&[version]);
+    hasher.update(body);
+    hasher.finalize().to_le_bytes()
+}
+
+pub(super) fn encode(record: &impl Serialize) -> io::Result<Vec<u8>> {
+    let mut frame = vec![VERSION; HEADER_BYTES];
+    bincode::serde::encode_into_std_write(record, &mut frame, encoding())
+        .map_err(io::Error::other)?;
+    let sum = checksum(VERSION, &frame[HEADER_BYTES..]);
+    frame[1..HEADER_BYTES].copy_from_slice(&sum);
+    Ok(frame)
+}
+
+pub(super) fn decode<T: DeserializeOwned>(frame: &[u8]) -> io::Result<T> {
+    let Some((&[version, ref sum @ ..], body)) = frame.split_first_chunk::<HEADER_BYTES>() else {
+        return Err(invalid_data("a record is cut short"));
+    };
+    if *sum != checksum(version, body) {
+        return Err(invalid_data("a record fails its checksum"));
+    }
+    if version != VERSION {
+        let message = format!("a record has format {version}, which needs a later release");
+        return Err(io::Error::new(io::ErrorKind::Unsupported, message));
+    }
+    let (record, used) =
+        bincode::serde::decode_from_slice(body, encoding()).map_err(invalid_data)?;
+    if used != body.len() {
+        return Err(invalid_data("a record has bytes left over"));
+    }
+    Ok(record)
+}

@@ -1,0 +1,146 @@
+//! The snapshot file: a checksummed stream whose first chunk is the header.
+//!
+//! A new snapshot replaces the old one by a rename, so a transfer that has the old one open
+//! finishes undisturbed. Every method blocks.
+
+use std::fs::File;
+use std::io::{self, BufRead, Seek, Write};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use parking_lot::Mutex;
+use tempfile::NamedTempFile;
+
+use super::chunks::{ChunkReader, ChunkWriter};
+use super::data_dir::{DataDir, SNAPSHOT};
+use super::files;
+use super::records::{decode_snapshot_header, encode_snapshot_header};
+use crate::types::{Snapshot, SnapshotMeta, entries_through};
+use crate::{Error, Frozen, Machine};
+
+/// The log's syncs wait behind the snapshot's dirty pages, so few are left to pile up.
+const SYNC_EVERY_BYTES: usize = 4 << 20;
+
+pub(crate) struct Snapshots {
+    dir: Arc<DataDir>,
+    stored: Mutex<Option<SnapshotMeta>>,
+    stored_bytes: AtomicU64,
+}
+
+impl Snapshots {
+    pub(crate) fn new(dir: Arc<DataDir>) -> Self {
+        Self { dir, stored: Mutex::new(None), stored_bytes: AtomicU64::new(0) }
+    }
+
+    /// Restores the stored snapshot, if there is one.
+    pub(crate) fn load_into(&self, machine: &dyn Machine) -> Result<Option<SnapshotMeta>, Error> {
+        let path = self.dir.path().join(SNAPSHOT);
+        let load = || {
+            let file = match File::open(&path) {
+                Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
+                opened => opened?,
+            };
+            self.stored_bytes.store(file.metadata()?.len(), Ordering::Relaxed);
+            let (meta, mut body) = open(&file)?;
+            machine.restore(&mut body)?;
+            Ok(Some(meta))
+        };
+        let meta = load().map_err(Error::reading(&path))?;
+        self.stored.lock().clone_from(&meta);
+        Ok(meta)
+    }
+
+    /// Fails unless the snapshot holds the `purged` entries that the log has given up.
+    pub(crate) fn check_covers(&self, purged: u64) -> Result<(), Error> {
+        let covered = entries_through(self.stored.lock().as_ref().and_then(|m| m.last_log_id));
+        if covered < purged {
+            let cause = format!("it is missing or old, and the log starts at entry {purged}");
+            return Err(Error::damaged(&self.dir.path().join(SNAPSHOT), cause));
+        }
+        Ok(())
+    }
+
+    pub(crate) fn stored_bytes(&self) -> u64 {
+        self.stored_bytes.load(Ordering::Relaxed)
+    }
+
+    pub(crate) fn current(&self) -> io::Result<Option<Snapshot>> {
+        let stored = self.stored.lock();
+        let Some(meta) = stored.clone() else { return Ok(None) };
+        Ok(Some(Snapshot { meta, snapshot: File::open(self.dir.path().join(SNAPSHOT))? }))
+    }
+
+    pub(crate) fn save(&self, meta: SnapshotMeta, frozen: Frozen) -> io::Result<Snapshot> {
+        let draft = files::draft(self.dir.path())?;
+        let snapshot = draft.reopen()?;
+        let mut writer = ChunkWriter::new(Paced { file: draft.as_file(), unsynced: 0 });
+        writer.write_all(&encode_snapshot_header(&meta)?)?;
+        writer.flush()?;
+        frozen(&mut writer)?;
+        writer.finish()?;
+        self.keep(draft, &meta)?;
+        Ok(Snapshot { meta, snapshot })
+    }
+
+    /// An unnamed file for a snapshot that is arriving.
+    pub(crate) fn inbox(&self) -> io::Result<File> {
+        tempfile::tempfile_in(self.dir.path())
+    }
+
+    /// Reads all of a snapshot that has arrived, and returns it if it is whole.
+    pub(crate) fn verify(mut file: File) -> io::Result<Snapshot> {
+        file.rewind()?;
+        let (meta, mut body) = open(&file)?;
+        io::copy(&mut body, &mut io::sink())?;
+        Ok(Snapshot { meta, snapshot: file })
+    }
+
+    pub(crate) fn install(&self, mut file: File, machine: &dyn Machine) -> io::Result<()> {
+        file.rewind()?;
+        let (meta, mut body) = open(&file)?;
+        // First, so that a snapshot which the machine refuses does not replace one that it reads.
+        machine.restore(&mut body)?;
+        let draft = files::draft(self.dir.path())?;
+        file.rewind()?;
+        io::copy(&mut file, &mut Paced { file: draft.as_file(), unsynced: 0 })?;
+        self.keep(draft, &meta)
+    }
+
+    /// A slow save can end after a newer snapshot was installed; the newer one stays.
+    fn keep(&self, draft: NamedTempFile, meta: &SnapshotMeta) -> io::Result<()> {
+        let mut stored = self.stored.lock();
+        if stored.as_ref().is_none_or(|stored| stored.last_log_id <= meta.last_log_id) {
+            let file = files::publish(draft, self.dir.path(), SNAPSHOT)?;
+            self.stored_bytes.store(file.metadata()?.len(), Ordering::Relaxed);
+            *stored = Some(meta.clone());
+        }
+        Ok(())
+    }
+}
+
+fn open(file: &File) -> io::Result<(SnapshotMeta, ChunkReader<&File>)> {
+    let mut reader = ChunkReader::new(file);
+    let header = reader.fill_buf()?;
+    let (meta, length) = (decode_snapshot_header(header)?, header.len());
+    reader.consume(length);
+    Ok((meta, reader))
+}
+
+struct Paced<'a> {
+    file: &'a File,
+    unsynced: usize,
+}
+
+impl Write for Paced<'_> {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        if self.unsynced >= SYNC_EVERY_BYTES {
+            self.flush()?;
+        }
+        self.file.write(bytes).inspect(|written| self.unsynced += written)
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        self.unsynced = 0;
+        self.file.sync_data()
+    }
+}

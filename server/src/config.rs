@@ -1,0 +1,79 @@
+use std::net::SocketAddr;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use muster_proto::Version;
+use muster_raft::Profile;
+
+const VERSION: &str = "version";
+const DATACENTER: &str = "datacenter";
+const REGION: &str = "region";
+
+/// A server's settings. `docs/running.md` explains each.
+#[derive(Debug, Clone)]
+pub struct Config {
+    pub name: String,
+    pub data_dir: PathBuf,
+    pub http_addr: String,
+    pub rpc_addr: String,
+    pub advertise_addr: Option<String>,
+    pub bootstrap_expect: Option<u32>,
+    pub join: Vec<String>,
+    pub region: String,
+    pub datacenter: String,
+    /// The release's version, or an older one to hold the cluster at.
+    pub version: Version,
+    pub election_timeout: Duration,
+    pub snapshot_after_bytes: u64,
+}
+
+impl Config {
+    /// `bound` is where the rpc listener listens.
+    pub(crate) fn for_replica(&self, bound: SocketAddr) -> Result<muster_raft::Config, String> {
+        let own_host = self.rpc_addr.rsplit_once(':').map_or("", |(host, _)| host);
+        let address = self.advertise_addr.clone().unwrap_or(format!("{own_host}:{}", bound.port()));
+        if address.parse::<SocketAddr>().is_ok_and(|parsed| parsed.ip().is_unspecified()) {
+            return Err(format!(
+                "other servers cannot dial {address}; set --advertise-addr to this host's address"
+            ));
+        }
+        let labels = [
+            (VERSION, self.version.to_string()),
+            (DATACENTER, self.datacenter.clone()),
+            (REGION, self.region.clone()),
+        ];
+        let labels = labels.into_iter().map(|(key, value)| (key.to_owned(), value)).collect();
+        Ok(muster_raft::Config {
+            data_dir: self.data_dir.clone(),
+            profile: Profile { name: self.name.clone(), address, labels },
+            bootstrap_expect: self.bootstrap_expect,
+            join: self.join.clone(),
+            election_timeout: self.election_timeout,
+            snapshot_after_bytes: self.snapshot_after_bytes,
+        })
+    }
+}
+
+/// The settings that a server reports to the others.
+pub(crate) trait Labels {
+    fn label(&self, key: &str) -> &str;
+
+    /// An unreadable version supports nothing.
+    fn version(&self) -> Version {
+        self.label(VERSION).parse().unwrap_or(Version::new(0, 0, 0))
+    }
+
+    fn datacenter(&self) -> &str {
+        self.label(DATACENTER)
+    }
+
+    fn region(&self) -> &str {
+        self.label(REGION)
+    }
+}
+
+impl Labels for Profile {
+    fn label(&self, key: &str) -> &str {
+        self.labels.get(key).map_or("", String::as_str)
+    }
+}

@@ -1,0 +1,76 @@
+//! The gRPC front end.
+
+mod reads;
+mod services;
+
+use std::sync::Arc;
+
+use futures::stream::BoxStream;
+use futures::{StreamExt, TryStreamExt};
+use muster_proto::v1::WatchResponse;
+use muster_proto::v1::catalog_server::CatalogServer;
+use muster_proto::v1::cluster_server::ClusterServer;
+use muster_proto::v1::identities_server::IdentitiesServer;
+use muster_proto::v1::watches_server::WatchesServer;
+use muster_proto::{Error, limits};
+use tonic::service::Routes;
+use tonic::{Request, Response, Status};
+
+use crate::pipeline::{Call, Pipeline, Reading};
+use reads::Read;
+
+type Answer<T> = Result<Response<T>, Status>;
+type Updates = BoxStream<'static, Result<WatchResponse, Status>>;
+
+#[derive(Clone)]
+struct Grpc(Arc<Pipeline>);
+
+pub(crate) fn add_routes(routes: Routes, pipeline: &Arc<Pipeline>) -> axum::Router {
+    let grpc = || Grpc(pipeline.clone());
+    routes
+        .add_service(CatalogServer::new(grpc()).max_decoding_message_size(limits::BODY_BYTES))
+        .add_service(IdentitiesServer::new(grpc()).max_decoding_message_size(limits::BODY_BYTES))
+        .add_service(ClusterServer::new(grpc()))
+        .add_service(WatchesServer::new(grpc()))
+        .prepare()
+        .into_axum_router()
+}
+
+fn split<T>(request: Request<T>) -> Result<(Call, T), Error> {
+    let (metadata, _, message) = request.into_parts();
+    Ok((Call::from_headers(&metadata.into_headers())?, message))
+}
+
+async fn answer<T>(work: impl Future<Output = Result<T, Error>>) -> Answer<T> {
+    work.await.map(Response::new).map_err(Error::into_status)
+}
+
+async fn respond<R: Read>(reading: Reading<R::Query>) -> Result<R::Response, Error> {
+    let meta = reading.meta;
+    reading.render(move |answer| R::response(meta, answer)).await
+}
+
+impl Grpc {
+    async fn write<R: muster_fsm::Request>(&self, request: Request<R>) -> Answer<R::Response> {
+        answer(async {
+            let (call, request) = split(request)?;
+            self.0.write(call, request).await
+        })
+        .await
+    }
+
+    async fn read<R: Read>(&self, request: Request<R>) -> Answer<R::Response> {
+        answer(async {
+            let (call, request) = split(request)?;
+            let (wait, query) = request.into_query()?;
+            respond::<R>(self.0.read(&call, wait, Arc::new(query)).await?).await
+        })
+        .await
+    }
+
+    async fn stream<R: Read>(&self, call: Call, request: R) -> Result<Updates, Error> {
+        let (wait, query) = request.into_query()?;
+        let readings = self.0.clone().stream(call, wait, Arc::new(query)).await?;
+        Ok(readings.and_then(respond::<R>).map_ok(R::update).map_err(Error::into_status).boxed())
+    }
+}

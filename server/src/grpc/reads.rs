@@ -1,0 +1,77 @@
+//! For each read request: its query, and how the answer becomes a response.
+
+use muster_fsm::*;
+use muster_proto::Error;
+use muster_proto::v1::*;
+
+use super::{Grpc, Updates};
+use crate::pipeline::{Call, Wait};
+
+pub(super) trait Read: Send + 'static {
+    type Query: Query;
+    type Response: Send + 'static;
+
+    fn into_query(self) -> Result<(Wait, Self::Query), Error>;
+    fn response(meta: ReadMeta, answer: <Self::Query as Query>::Answer) -> Self::Response;
+    fn update(response: Self::Response) -> WatchResponse;
+}
+
+/// A read's query and its variant in a watch share one name.
+macro_rules! reads {
+    ($($name:ident: |$asked:ident: $request:ty| $query:expr,
+       |$answer:pat_param| $response:ident { $($field:ident),* };)*) => {
+        $(impl Read for $request {
+            type Query = $name;
+            type Response = $response;
+
+            fn into_query(self) -> Result<(Wait, $name), Error> {
+                let $asked = self;
+                Ok(($asked.options.into(), $query))
+            }
+
+            fn response(meta: ReadMeta, $answer: <$name as Query>::Answer) -> $response {
+                $response { meta: Some(meta), $($field),* }
+            }
+
+            fn update(response: $response) -> WatchResponse {
+                WatchResponse { answer: Some(watch_response::Answer::$name(response)) }
+            }
+        })*
+
+        impl Grpc {
+            pub(super) async fn watch_any(&self, call: Call, request: WatchRequest) -> Result<Updates, Error> {
+                match request.read {
+                    $(Some(watch_request::Read::$name(read)) => self.stream(call, read).await,)*
+                    None => Err(Reason::Invalid.because("read: is not set, or unknown to this release")),
+                }
+            }
+        }
+    };
+}
+
+reads! {
+    ListServices: |r: ListServicesRequest| ListServices { namespace: r.namespace, prefix: r.prefix },
+        |services| ListServicesResponse { services };
+    GetService: |r: GetServiceRequest| r.try_into()?,
+        |Page { instances, next_token }| GetServiceResponse { instances, next_token };
+    ListNamespaces: |r: ListNamespacesRequest| ListNamespaces { prefix: r.prefix },
+        |namespaces| ListNamespacesResponse { namespaces };
+    GetNamespace: |r: GetNamespaceRequest| GetNamespace { name: r.name },
+        |namespace| GetNamespaceResponse { namespace };
+    ListNodes: |r: ListNodesRequest| ListNodes { prefix: r.prefix },
+        |nodes| ListNodesResponse { nodes };
+    GetNode: |r: GetNodeRequest| GetNode { id: r.id },
+        |node| GetNodeResponse { node };
+    ListIdentities: |r: ListIdentitiesRequest| ListIdentities,
+        |identities| ListIdentitiesResponse { identities };
+    GetIdentity: |r: GetIdentityRequest| GetIdentity { name: r.name },
+        |identity| GetIdentityResponse { identity };
+    ExportIdentities: |r: ExportIdentitiesRequest| ExportIdentities(account_format(r.format)?),
+        |text| ExportIdentitiesResponse { text };
+    ListPools: |r: ListPoolsRequest| ListPools,
+        |pools| ListPoolsResponse { pools };
+}
+
+fn account_format(number: i32) -> Result<AccountFormat, Error> {
+    number.try_into().map_err(|_| Reason::Invalid.because(format!("format: {number} is unknown")))
+}

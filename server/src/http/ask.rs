@@ -1,0 +1,167 @@
+//! What a handler is given: the caller, the parameters, the path's names and the body.
+
+use std::str::FromStr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use axum::body::{Body, HttpBody};
+use axum::extract::{FromRequest, FromRequestParts, Path, Request};
+use axum::http::Uri;
+use axum::http::request::Parts;
+use bytes::Bytes;
+use http_body_util::{BodyExt, LengthLimitError, Limited};
+use muster_fsm::Query;
+use muster_proto::limits::BODY_BYTES;
+use muster_proto::v1::Reason;
+use muster_proto::{Error, Quoted, parse_duration};
+use serde::de::DeserializeOwned;
+
+use super::Api;
+use super::reply::{Content, Refusal, Reply, Style};
+use crate::json::ToJson;
+use crate::pipeline::{Call, Wait};
+
+const BODY_TIMEOUT: Duration = Duration::from_secs(30);
+
+/// Parameters that change when an answer comes, and not what it is.
+const TIMING_PARAMS: [&str; 3] = ["index", "wait", "stale"];
+
+pub(super) struct Ask {
+    pub(super) api: Arc<Api>,
+    pub(super) call: Call,
+    pub(super) style: Style,
+    uri: Uri,
+    params: Vec<(String, String)>,
+}
+
+impl FromRequestParts<Arc<Api>> for Ask {
+    type Rejection = Refusal;
+
+    async fn from_request_parts(parts: &mut Parts, api: &Arc<Api>) -> Result<Self, Refusal> {
+        let query = parts.uri.query().unwrap_or_default();
+        let params = form_urlencoded::parse(query.as_bytes()).into_owned().collect();
+        let call = Call::from_headers(&parts.headers)?;
+        let mut ask = Self {
+            api: api.clone(),
+            call,
+            style: Style::default(),
+            uri: parts.uri.clone(),
+            params,
+        };
+        ask.style.pretty = ask.flag("pretty")?;
+        if let Some(region) = ask.param("region") {
+            ask.call.region = region.to_owned();
+        }
+        Ok(ask)
+    }
+}
+
+impl Ask {
+    fn param(&self, name: &str) -> Option<&str> {
+        self.params.iter().find(|(key, _)| key == name).map(|(_, value)| value.as_str())
+    }
+
+    /// Empty if it is absent.
+    pub(super) fn text(&self, name: &str) -> String {
+        self.param(name).unwrap_or_default().to_owned()
+    }
+
+    /// Set by its bare name, or by one of Go's spellings of a boolean.
+    pub(super) fn flag(&self, name: &str) -> Result<bool, Error> {
+        match self.param(name) {
+            Some("" | "1" | "t" | "T" | "true" | "True" | "TRUE") => Ok(true),
+            None | Some("0" | "f" | "F" | "false" | "False" | "FALSE") => Ok(false),
+            Some(other) => {
+                Err(invalid(name, format!("{} is neither true nor false", Quoted(other))))
+            }
+        }
+    }
+
+    /// Zero if it is absent or empty.
+    pub(super) fn number<T: FromStr + Default>(&self, name: &str) -> Result<T, Error> {
+        self.parsed(name, |text| {
+            text.parse().map_err(|_| format!("{} is not a whole number in range", Quoted(text)))
+        })
+    }
+
+    fn parsed<T: Default>(
+        &self,
+        name: &str,
+        parse: impl Fn(&str) -> Result<T, String>,
+    ) -> Result<T, Error> {
+        let given = self.param(name).filter(|text| !text.is_empty());
+        given.map_or_else(
+            || Ok(T::default()),
+            |text| parse(text).map_err(|cause| invalid(name, cause)),
+        )
+    }
+
+    pub(super) fn wait(&self) -> Result<Wait, Error> {
+        let limit = self.parsed("wait", parse_duration)?;
+        Ok(Wait { index: self.number("index")?, limit, stale: self.flag("stale")? })
+    }
+
+    pub(super) async fn write<R>(self, request: R) -> Reply
+    where
+        R: muster_fsm::Request<Response: ToJson>,
+    {
+        Ok(self.style.json(&self.api.pipeline.write(self.call, request).await?).into_response())
+    }
+
+    /// Reads, and encodes the answer once for all who ask the same at the same index.
+    pub(super) async fn read<Q: Query>(
+        self,
+        query: Q,
+        encode: fn(Style, Q::Answer) -> Content,
+    ) -> Reply {
+        let reading = self.api.pipeline.read(&self.call, self.wait()?, Arc::new(query)).await?;
+        let (meta, style) = (reading.meta, self.style);
+        let mut params = self.params;
+        params.retain(|(name, _)| !TIMING_PARAMS.contains(&name.as_str()));
+        let encoding = reading.render(move |answer| encode(style, answer));
+        let content =
+            self.api.answers.get_or(self.uri.path(), params, meta.index, encoding).await?;
+        Ok(content.into_read_response(meta))
+    }
+}
+
+fn invalid(name: &str, cause: String) -> Error {
+    Reason::Invalid.because(format!("{name}: {cause}"))
+}
+
+/// The names in a route's path.
+pub(super) struct Named<T>(pub(super) T);
+
+impl<T: DeserializeOwned + Send> FromRequestParts<Arc<Api>> for Named<T> {
+    type Rejection = Refusal;
+
+    async fn from_request_parts(parts: &mut Parts, api: &Arc<Api>) -> Result<Self, Refusal> {
+        let path = Path::from_request_parts(parts, api).await;
+        Ok(Self(path.map_err(|_| Reason::Invalid.because("the path is not UTF-8 text"))?.0))
+    }
+}
+
+/// A request's body, whatever its `Content-Type`.
+pub(super) struct Payload(pub(super) Bytes);
+
+impl FromRequest<Arc<Api>> for Payload {
+    type Rejection = Refusal;
+
+    async fn from_request(request: Request, _: &Arc<Api>) -> Result<Self, Refusal> {
+        Ok(Self(collect(request.into_body()).await?))
+    }
+}
+
+async fn collect(body: Body) -> Result<Bytes, Error> {
+    let too_large = || {
+        Reason::TooLarge.because(format!("the body is larger than {BODY_BYTES} bytes; split it"))
+    };
+    if body.size_hint().lower() > BODY_BYTES as u64 {
+        return Err(too_large());
+    }
+    match tokio::time::timeout(BODY_TIMEOUT, Limited::new(body, BODY_BYTES).collect()).await {
+        Ok(Ok(collected)) => Ok(collected.to_bytes()),
+        Ok(Err(error)) if error.is::<LengthLimitError>() => Err(too_large()),
+        _ => Err(Reason::Invalid.because("the body did not arrive whole")),
+    }
+}

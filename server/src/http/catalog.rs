@@ -1,0 +1,89 @@
+//! Services, namespaces and nodes.
+
+use muster_fsm::{GetNamespace, GetNode, GetService, ListNamespaces, ListNodes, ListServices};
+use muster_proto::v1::*;
+
+use super::ask::{Ask, Named, Payload};
+use super::reply::Reply;
+use crate::json::{self, ByNamespace, NamespaceBody, NodeBody};
+
+pub(super) async fn register_instances(mut ask: Ask, Payload(body): Payload) -> Reply {
+    let (request, problems) = json::registration(&body, &ask.text("namespace"))?;
+    ask.call.problems = problems;
+    ask.write(request).await
+}
+
+/// As in Nomad, the service's name in the path plays no part.
+pub(super) async fn delete_instance(ask: Ask, Named((_, id)): Named<(String, String)>) -> Reply {
+    let namespace = ask.text("namespace");
+    ask.write(DeleteInstanceRequest { namespace, id }).await
+}
+
+/// Ignores `filter`, since Nomad's CLI sends here the ones that are meant for instances.
+pub(super) async fn list_services(ask: Ask) -> Reply {
+    ask.number::<i32>("per_page")?;
+    let query = ListServices { namespace: ask.text("namespace"), prefix: ask.text("prefix") };
+    ask.read(query, |style, services| style.json(&ByNamespace(services))).await
+}
+
+pub(super) async fn get_service(ask: Ask, Named(name): Named<String>) -> Reply {
+    let query = GetService::try_from(GetServiceRequest {
+        options: None,
+        namespace: ask.text("namespace"),
+        name,
+        filter: ask.text("filter"),
+        per_page: ask.number("per_page")?,
+        next_token: ask.text("next_token"),
+        reverse: ask.flag("reverse")?,
+        choose: ask.text("choose"),
+    })?;
+    ask.read(query, |style, page| style.json(&page.instances).with_next_token(&page.next_token))
+        .await
+}
+
+pub(super) async fn put_namespace(ask: Ask, Payload(body): Payload) -> Reply {
+    ask.write(PutNamespaceRequest::from(json::decode::<NamespaceBody>(&body)?)).await
+}
+
+pub(super) async fn put_named_namespace(
+    ask: Ask,
+    Named(name): Named<String>,
+    Payload(body): Payload,
+) -> Reply {
+    let request = PutNamespaceRequest::from(json::decode::<NamespaceBody>(&body)?);
+    if !request.name.is_empty() && request.name != name {
+        return Err(Reason::Invalid.because("Name: differs from the name in the path").into());
+    }
+    ask.write(PutNamespaceRequest { name, ..request }).await
+}
+
+pub(super) async fn delete_namespace(ask: Ask, Named(name): Named<String>) -> Reply {
+    ask.write(DeleteNamespaceRequest { name }).await
+}
+
+pub(super) async fn list_namespaces(ask: Ask) -> Reply {
+    let query = ListNamespaces { prefix: ask.text("prefix") };
+    ask.read(query, |style, namespaces| style.json(&namespaces)).await
+}
+
+pub(super) async fn get_namespace(ask: Ask, Named(name): Named<String>) -> Reply {
+    ask.read(GetNamespace { name }, |style, found| style.json_or(found, "Namespace not found"))
+        .await
+}
+
+pub(super) async fn register_node(ask: Ask, Payload(body): Payload) -> Reply {
+    ask.write(RegisterNodeRequest::from(json::decode::<NodeBody>(&body)?)).await
+}
+
+pub(super) async fn delete_node(ask: Ask, Named(id): Named<String>) -> Reply {
+    ask.write(DeleteNodeRequest { id }).await
+}
+
+pub(super) async fn list_nodes(ask: Ask) -> Reply {
+    let query = ListNodes { prefix: ask.text("prefix") };
+    ask.read(query, |style, nodes| style.json(&nodes)).await
+}
+
+pub(super) async fn get_node(ask: Ask, Named(id): Named<String>) -> Reply {
+    ask.read(GetNode { id }, |style, found| style.json_or(found, "node not found")).await
+}

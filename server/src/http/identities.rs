@@ -1,0 +1,52 @@
+//! Identities and pools.
+
+use muster_fsm::{ExportIdentities, GetIdentity, ListIdentities, ListPools};
+use muster_proto::Quoted;
+use muster_proto::v1::{AccountFormat, Reason, RetireIdentityRequest};
+
+use super::ask::{Ask, Named, Payload};
+use super::reply::{Content, Reply};
+use crate::json::{self, IdentityBody, PoolBody};
+
+pub(super) async fn ensure_identity(
+    ask: Ask,
+    Named(name): Named<String>,
+    Payload(body): Payload,
+) -> Reply {
+    ask.write(json::decode::<IdentityBody>(&body)?.named(name)).await
+}
+
+pub(super) async fn retire_identity(ask: Ask, Named(name): Named<String>) -> Reply {
+    ask.write(RetireIdentityRequest { name }).await
+}
+
+pub(super) async fn get_identity(ask: Ask, Named(name): Named<String>) -> Reply {
+    ask.read(GetIdentity { name }, |style, found| style.json_or(found, "identity not found")).await
+}
+
+pub(super) async fn list_identities(ask: Ask) -> Reply {
+    let format = match ask.text("format").as_str() {
+        "" | "json" => return ask.read(ListIdentities, |style, all| style.json(&all)).await,
+        "passwd" => AccountFormat::Passwd,
+        "group" => AccountFormat::Group,
+        "sysusers" => AccountFormat::Sysusers,
+        other => {
+            let message =
+                format!("format: {} is not passwd, group, sysusers or json", Quoted(other));
+            return Err(Reason::Invalid.because(message).into());
+        }
+    };
+    ask.read(ExportIdentities(format), |_, text| Content::text(text)).await
+}
+
+pub(super) async fn put_pool(
+    ask: Ask,
+    Named(name): Named<String>,
+    Payload(body): Payload,
+) -> Reply {
+    ask.write(json::decode::<PoolBody>(&body)?.named(name)).await
+}
+
+pub(super) async fn list_pools(ask: Ask) -> Reply {
+    ask.read(ListPools, |style, pools| style.json(&pools)).await
+}

@@ -1,0 +1,73 @@
+//! The HTTP front end: Nomad's service API, and muster's own routes in the same style.
+
+mod ask;
+mod cache;
+mod catalog;
+mod cluster;
+mod identities;
+mod reply;
+
+use std::sync::Arc;
+
+use axum::Router;
+use axum::handler::Handler;
+use axum::http::{Method, Uri};
+use axum::routing::{MethodRouter, delete, get};
+use muster_proto::Quoted;
+use muster_proto::v1::Reason;
+
+use crate::pipeline::Pipeline;
+use reply::Refusal;
+
+struct Api {
+    pipeline: Arc<Pipeline>,
+    answers: cache::Answers,
+}
+
+/// A write takes PUT or POST.
+fn write<H: Handler<T, Arc<Api>>, T: 'static>(handler: H) -> MethodRouter<Arc<Api>> {
+    axum::routing::put(handler.clone()).post(handler)
+}
+
+pub(crate) fn routes(pipeline: Arc<Pipeline>) -> Router {
+    use catalog::*;
+    use identities::*;
+    Router::new()
+        .route("/v1/services", write(register_instances).get(list_services))
+        .route("/v1/service/{name}", get(get_service))
+        .route("/v1/service/{name}/{*id}", delete(delete_instance))
+        .route("/v1/namespaces", get(list_namespaces))
+        .route("/v1/namespace", write(put_namespace))
+        .route(
+            "/v1/namespace/{name}",
+            write(put_named_namespace).get(get_namespace).delete(delete_namespace),
+        )
+        .route("/v1/nodes", write(register_node).get(list_nodes))
+        .route("/v1/node/{id}", get(get_node).delete(delete_node))
+        .route("/v1/identities", get(list_identities))
+        .route(
+            "/v1/identity/{name}",
+            write(ensure_identity).get(get_identity).delete(retire_identity),
+        )
+        .route("/v1/pools", get(list_pools))
+        .route("/v1/pool/{name}", write(put_pool))
+        .route("/v1/status/leader", get(cluster::leader))
+        .route("/v1/status/peers", get(cluster::peers))
+        .route("/v1/status/cluster", get(cluster::status))
+        .route("/v1/regions", get(cluster::regions))
+        .route("/v1/agent/health", get(cluster::health))
+        .route("/v1/agent/members", get(cluster::members))
+        .route("/v1/agent/self", get(cluster::agent))
+        .route("/v1/operator/raft/configuration", get(cluster::raft_configuration))
+        .method_not_allowed_fallback(wrong_method)
+        .fallback(no_such_route)
+        .with_state(Arc::new(Api { pipeline, answers: cache::Answers::default() }))
+}
+
+async fn wrong_method(method: Method, uri: Uri) -> Refusal {
+    Reason::WrongMethod.because(format!("{} does not take {method}", Quoted(uri.path()))).into()
+}
+
+async fn no_such_route(uri: Uri) -> Refusal {
+    Reason::NotFound.because(format!("there is no route {}", Quoted(uri.path()))).into()
+}

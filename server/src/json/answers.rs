@@ -1,0 +1,188 @@
+//! The bodies of answers.
+
+use std::collections::BTreeMap;
+
+use muster_proto::v1::*;
+use serde::Serialize;
+use serde_json::{Value, json};
+
+/// A value's form in the HTTP API.
+pub trait ToJson {
+    fn to_json(&self) -> impl Serialize;
+}
+
+impl<T: ToJson> ToJson for Vec<T> {
+    fn to_json(&self) -> impl Serialize {
+        self.iter().map(ToJson::to_json).collect::<Vec<_>>()
+    }
+}
+
+impl ToJson for Value {
+    fn to_json(&self) -> impl Serialize {
+        self
+    }
+}
+
+/// Implements [`ToJson`] as an object with these keys, in this order, without building a tree.
+macro_rules! object {
+    ($type:ty, |$row:ident| { $($key:ident: $field_type:ty = $value:expr,)* }) => {
+        impl ToJson for $type {
+            fn to_json(&self) -> impl Serialize {
+                #[derive(Serialize)]
+                #[allow(non_snake_case)]
+                struct Object<'a> {
+                    $($key: $field_type,)*
+                }
+                let $row = self;
+                Object { $($key: $value,)* }
+            }
+        }
+    };
+}
+
+type Map = BTreeMap<String, String>;
+
+object!(Instance, |row| {
+    ID: &'a str = &row.id,
+    ServiceName: &'a str = &row.service_name,
+    Namespace: &'a str = &row.namespace,
+    NodeID: &'a str = &row.node_id,
+    Datacenter: &'a str = &row.datacenter,
+    JobID: &'a str = &row.job_id,
+    AllocID: &'a str = &row.alloc_id,
+    Tags: &'a [String] = &row.tags,
+    Address: &'a str = &row.address,
+    Port: u32 = row.port,
+    Meta: &'a Map = &row.meta,
+    Weight: u32 = row.weight(),
+    Status: &'a str = row.status().name(),
+    CreateIndex: u64 = row.create_index,
+    ModifyIndex: u64 = row.modify_index,
+});
+
+object!(ServiceSummary, |service| {
+    ServiceName: &'a str = &service.name,
+    Tags: &'a [String] = &service.tags,
+});
+
+object!(Namespace, |namespace| {
+    Name: &'a str = &namespace.name,
+    Description: &'a str = &namespace.description,
+    Meta: &'a Map = &namespace.meta,
+    CreateIndex: u64 = namespace.create_index,
+    ModifyIndex: u64 = namespace.modify_index,
+});
+
+object!(Node, |node| {
+    ID: &'a str = &node.id,
+    Name: &'a str = &node.name,
+    Datacenter: &'a str = &node.datacenter,
+    Status: &'a str = "ready",
+    Attributes: &'a Map = &node.attributes,
+    Links: &'a Map = &node.links,
+    CreateIndex: u64 = node.create_index,
+    ModifyIndex: u64 = node.modify_index,
+});
+
+object!(RegisterNodeResponse, |node| {
+    ID: &'a str = &node.id,
+    SecretID: &'a str = &node.secret,
+    Index: u64 = node.index,
+});
+
+object!(Identity, |identity| {
+    Name: &'a str = &identity.name,
+    Pool: &'a str = &identity.pool,
+    UID: u32 = identity.uid,
+    GID: u32 = identity.uid,
+    Account: &'a str = &identity.account,
+    Retired: bool = identity.retired,
+    CreateIndex: u64 = identity.create_index,
+    ModifyIndex: u64 = identity.modify_index,
+});
+
+object!(Pool, |pool| {
+    Name: &'a str = &pool.name,
+    Prefix: &'a str = &pool.prefix,
+    Ranges: Vec<Value> = pool.ranges.iter().map(|r| json!({"Low": r.low, "High": r.high})).collect(),
+    Size: u32 = pool.size(),
+    Issued: u32 = pool.issued,
+    Next: Option<u32> = pool.next,
+    CreateIndex: u64 = pool.create_index,
+    ModifyIndex: u64 = pool.modify_index,
+});
+
+object!(Server, |server| {
+    ID: &'a str = &server.id,
+    Name: &'a str = &server.name,
+    Address: &'a str = &server.rpc_address,
+    Datacenter: &'a str = &server.datacenter,
+    Version: &'a str = &server.version,
+    Voter: bool = server.voter,
+    Leader: bool = server.leader,
+    Lag: Option<u64> = server.lag,
+});
+
+impl ToJson for ClusterStatus {
+    fn to_json(&self) -> impl Serialize {
+        json!({
+            "ClusterID": self.cluster_id,
+            "Region": self.region,
+            "ClusterVersion": self.cluster_version,
+            "Term": self.term,
+            "Index": self.index,
+            "AnsweredBy": self.answered_by,
+            "Obstacle": self.obstacle,
+            "Servers": self.servers.to_json(),
+        })
+    }
+}
+
+impl ToJson for WriteResponse {
+    fn to_json(&self) -> impl Serialize {
+        #[derive(Serialize)]
+        #[serde(rename_all = "PascalCase")]
+        struct Written {
+            index: u64,
+        }
+        Written { index: self.index }
+    }
+}
+
+impl ToJson for EnsureIdentityResponse {
+    fn to_json(&self) -> impl Serialize {
+        #[derive(Serialize)]
+        #[serde(rename_all = "PascalCase")]
+        struct Ensured<T> {
+            #[serde(flatten)]
+            identity: T,
+            created: bool,
+        }
+        Ensured { identity: self.identity.as_ref().map(ToJson::to_json), created: self.created }
+    }
+}
+
+impl ToJson for PutPoolResponse {
+    fn to_json(&self) -> impl Serialize {
+        self.pool.as_ref().map(ToJson::to_json)
+    }
+}
+
+/// The list of services, which Nomad groups by namespace.
+pub struct ByNamespace(pub Vec<ServiceSummary>);
+
+impl ToJson for ByNamespace {
+    fn to_json(&self) -> impl Serialize {
+        #[derive(Serialize)]
+        #[serde(rename_all = "PascalCase")]
+        struct Group<'a, T> {
+            namespace: Option<&'a String>,
+            services: Vec<T>,
+        }
+        let groups = self.0.chunk_by(|a, b| a.namespace == b.namespace).map(|group| Group {
+            namespace: group.first().map(|first| &first.namespace),
+            services: group.iter().map(ToJson::to_json).collect(),
+        });
+        groups.collect::<Vec<_>>()
+    }
+}

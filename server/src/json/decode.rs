@@ -1,0 +1,55 @@
+//! From bytes to a request's body, with errors that name the field.
+
+use std::borrow::Cow;
+
+use muster_proto::Error;
+use muster_proto::v1::Reason;
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Deserializer};
+
+const MESSAGE_CHARS: usize = 300;
+
+/// A byte order mark picks the encoding, as editors and PowerShell write one.
+pub(super) fn text(bytes: &[u8]) -> Result<Cow<'_, str>, Error> {
+    match encoding_rs::UTF_8.decode(bytes) {
+        (text, _, false) => Ok(text),
+        _ => Err(Reason::Invalid.because("the body is not UTF-8 text; save it as UTF-8")),
+    }
+}
+
+/// An empty body is an empty object.
+pub(crate) fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, Error> {
+    parse(&text(bytes)?)
+}
+
+pub(super) fn parse<T: DeserializeOwned>(text: &str) -> Result<T, Error> {
+    let text = match text.trim_start().chars().next() {
+        None => "{}",
+        Some('{') => text,
+        // serde would fill a struct from an array, by position.
+        Some(_) => return Err(Reason::Invalid.because("the body must be a JSON object")),
+    };
+    serde_json::from_str(text).map_err(|error| {
+        // Tracking the path is slow, so only a failure pays for it.
+        let again =
+            serde_path_to_error::deserialize::<_, T>(&mut serde_json::Deserializer::from_str(text));
+        let path = again.err().filter(|_| error.is_data()).map(|error| error.path().to_string());
+        let subject = path.unwrap_or_else(|| "the body is not valid JSON".into());
+        Reason::Invalid.because(one_line(&format!("{subject}: {error}")))
+    })
+}
+
+/// serde's messages quote the input as it is.
+pub(super) fn one_line(message: &str) -> String {
+    let shown = message.chars().take(MESSAGE_CHARS);
+    shown.map(|c| if c.is_control() { char::REPLACEMENT_CHARACTER } else { c }).collect()
+}
+
+/// Go writes an empty list or map as `null`.
+pub(super) fn or_empty<'de, D, T>(deserializer: D) -> Result<T, D::Error>
+where
+    D: Deserializer<'de>,
+    T: Deserialize<'de> + Default,
+{
+    Option::deserialize(deserializer).map(Option::unwrap_or_default)
+}

@@ -1,0 +1,278 @@
+//! The bodies of writes. Unknown fields are refused, so that a misspelt `Port` cannot register
+//! port 0, except where Nomad's own clients send more than muster keeps.
+
+use std::collections::BTreeMap;
+
+use muster_proto::check::{Check, Problems};
+use muster_proto::limits::PROBLEMS_LISTED;
+use muster_proto::v1::*;
+use muster_proto::{Error, message};
+use serde::Deserialize;
+use serde::de::IgnoredAny;
+use serde::de::value::MapDeserializer;
+use serde_json::Value;
+
+use super::decode::{self, one_line, or_empty};
+use crate::pipeline::Problem;
+
+type Map = BTreeMap<String, String>;
+
+#[derive(Deserialize)]
+#[serde(rename_all = "PascalCase", deny_unknown_fields)]
+struct RegistrationBody<Row> {
+    #[serde(default = "Vec::new")]
+    services: Vec<Row>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(rename_all = "PascalCase", deny_unknown_fields, default, expecting = "an object")]
+struct InstanceBody {
+    #[serde(rename = "ID")]
+    id: String,
+    service_name: String,
+    namespace: String,
+    #[serde(rename = "NodeID")]
+    node_id: String,
+    datacenter: String,
+    #[serde(rename = "JobID")]
+    job_id: String,
+    #[serde(rename = "AllocID")]
+    alloc_id: String,
+    #[serde(deserialize_with = "or_empty")]
+    tags: Vec<String>,
+    address: String,
+    port: Number<16>,
+    #[serde(deserialize_with = "or_empty")]
+    meta: Map,
+    weight: Option<Number<16>>,
+    // Accepted so that a row which was read can be sent back.
+    #[serde(rename = "Status")]
+    _status: Option<Status>,
+    #[serde(rename = "CreateIndex")]
+    _create_index: IgnoredAny,
+    #[serde(rename = "ModifyIndex")]
+    _modify_index: IgnoredAny,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "lowercase")]
+enum Status {
+    Passing,
+}
+
+/// A whole number of `BITS` bits, whose errors speak of its range and not of a Rust type.
+#[derive(Default, Clone, Copy, Deserialize)]
+#[serde(try_from = "Value")]
+struct Number<const BITS: u32>(u32);
+
+impl<const BITS: u32> TryFrom<Value> for Number<BITS> {
+    type Error = String;
+
+    fn try_from(value: Value) -> Result<Self, String> {
+        let max = u32::MAX >> (32 - BITS);
+        let number = value.as_u64().and_then(|n| u32::try_from(n).ok()).filter(|&n| n <= max);
+        number
+            .map(Self)
+            .ok_or_else(|| format!("must be a whole number from 0 to {max}, not {value}"))
+    }
+}
+
+impl InstanceBody {
+    fn into_instance(self, default_namespace: &str) -> Instance {
+        message!(Instance {
+            id: self.id,
+            service_name: self.service_name,
+            namespace: if self.namespace.is_empty() {
+                default_namespace.into()
+            } else {
+                self.namespace
+            },
+            node_id: self.node_id,
+            datacenter: self.datacenter,
+            job_id: self.job_id,
+            alloc_id: self.alloc_id,
+            tags: self.tags,
+            address: self.address,
+            port: self.port.0,
+            meta: self.meta,
+            weight: self.weight.map(|weight| weight.0),
+        })
+    }
+
+    /// Keeps the fields that decode, and reports each one that does not.
+    fn salvage(row: usize, value: Value, problems: &mut Vec<Problem>) -> Self {
+        let mut report = |field: String, cause: String| {
+            if problems.len() <= PROBLEMS_LISTED {
+                problems.push(Problem { field: one_line(&field), cause: one_line(&cause) });
+            }
+        };
+        let Value::Object(mut fields) = value else {
+            report(format!("Services[{row}]"), "must be an object".into());
+            return Self::default();
+        };
+        fields.retain(|name, value| {
+            let alone = MapDeserializer::new([(name.as_str(), &*value)].into_iter());
+            let failure: Option<serde_json::Error> = Self::deserialize(alone).err();
+            failure
+                .map(|error| report(format!("Services[{row}].{name}"), error.to_string()))
+                .is_none()
+        });
+        Self::deserialize(Value::Object(fields)).unwrap_or_default()
+    }
+}
+
+/// The registration in `bytes`, and every field of it that did not decode.
+pub(crate) fn registration(
+    bytes: &[u8],
+    default_namespace: &str,
+) -> Result<(RegisterInstancesRequest, Vec<Problem>), Error> {
+    let text = decode::text(bytes)?;
+    let mut problems = Vec::new();
+    let rows = match decode::parse::<RegistrationBody<InstanceBody>>(&text) {
+        Ok(body) => body.services,
+        Err(first_error) => {
+            let values = decode::parse::<RegistrationBody<Value>>(&text)?.services.into_iter();
+            let rows = values
+                .enumerate()
+                .map(|(row, value)| InstanceBody::salvage(row, value, &mut problems));
+            let rows = rows.collect();
+            // A repeated key, which the second reading does not see.
+            if problems.is_empty() {
+                return Err(first_error);
+            }
+            rows
+        }
+    };
+    let instances = rows.into_iter().map(|row| row.into_instance(default_namespace)).collect();
+    Ok((RegisterInstancesRequest { instances }, problems))
+}
+
+/// Reads a file that holds the body of `PUT /v1/services`.
+pub fn registration_from_file(
+    bytes: &[u8],
+    default_namespace: &str,
+) -> Result<Vec<Instance>, Error> {
+    let (request, undecoded) = registration(bytes, default_namespace)?;
+    let mut problems = Problems::default();
+    if !undecoded.is_empty() {
+        undecoded.iter().for_each(|problem| problems.invalid(&problem.field, &problem.cause));
+        request.check(&mut problems);
+    }
+    problems.into_result().map(|()| request.instances)
+}
+
+#[derive(Default, Deserialize)]
+#[serde(rename_all = "PascalCase", default)]
+pub(crate) struct NamespaceBody {
+    name: String,
+    description: String,
+    #[serde(deserialize_with = "or_empty")]
+    meta: Map,
+}
+
+impl From<NamespaceBody> for PutNamespaceRequest {
+    fn from(NamespaceBody { name, description, meta }: NamespaceBody) -> Self {
+        Self { name, description, meta }
+    }
+}
+
+#[derive(Default, Deserialize)]
+#[serde(rename_all = "PascalCase", deny_unknown_fields, default)]
+pub(crate) struct NodeBody {
+    name: String,
+    #[serde(rename = "ID")]
+    id: String,
+    #[serde(rename = "SecretID")]
+    secret: String,
+    datacenter: String,
+    #[serde(deserialize_with = "or_empty")]
+    attributes: Map,
+    #[serde(deserialize_with = "or_empty")]
+    links: Map,
+}
+
+impl From<NodeBody> for RegisterNodeRequest {
+    fn from(NodeBody { name, id, secret, datacenter, attributes, links }: NodeBody) -> Self {
+        Self { name, id, secret, datacenter, attributes, links }
+    }
+}
+
+#[derive(Default, Deserialize)]
+#[serde(rename_all = "PascalCase", deny_unknown_fields, default)]
+pub(crate) struct IdentityBody {
+    #[serde(deserialize_with = "or_empty")]
+    pool: String,
+    #[serde(rename = "UID")]
+    uid: Option<Number<32>>,
+}
+
+impl IdentityBody {
+    pub(crate) fn named(self, name: String) -> EnsureIdentityRequest {
+        EnsureIdentityRequest { name, pool: self.pool, uid: self.uid.map(|uid| uid.0) }
+    }
+}
+
+#[derive(Default, Deserialize)]
+#[serde(rename_all = "PascalCase", deny_unknown_fields, default)]
+pub(crate) struct PoolBody {
+    ranges: Vec<RangeBody>,
+    prefix: Option<String>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "PascalCase", deny_unknown_fields, expecting = "an object with Low and High")]
+struct RangeBody {
+    low: Number<32>,
+    high: Number<32>,
+}
+
+impl PoolBody {
+    pub(crate) fn named(self, name: String) -> PutPoolRequest {
+        let ranges =
+            self.ranges.iter().map(|range| Range::new(range.low.0, range.high.0)).collect();
+        PutPoolRequest { name, ranges, prefix: self.prefix, extend: false }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    #[test]
+    fn a_file_reads_the_same_however_it_was_saved() {
+        let text =
+            "{\"Services\": [\r\n{\"ID\": \"é\", \"ServiceName\": \"web\", \"Tags\": null}]}\r\n";
+        let clean = registration_from_file(text.as_bytes(), "default").unwrap();
+        let marked = format!("\u{feff}{text}");
+        let utf16: Vec<u8> = marked.encode_utf16().flat_map(u16::to_le_bytes).collect();
+        assert_eq!(registration_from_file(marked.as_bytes(), "default").unwrap(), clean);
+        assert_eq!(registration_from_file(&utf16, "default").unwrap(), clean);
+        let latin1 = registration_from_file(b"{\"Services\": [{\"ID\": \"\xe9\"}]}", "default");
+        assert!(latin1.unwrap_err().message().contains("UTF-8"));
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig {
+            rng_seed: prop::test_runner::RngSeed::Fixed(1),
+            failure_persistence: None,
+            ..ProptestConfig::default()
+        })]
+
+        #[test]
+        fn any_body_decodes_or_is_invalid(
+            fields in r#"("(ID|Port|Tags|Meta|Status|\\n|\PC)":(1|-1|1e99|null|"a"|\[1\]|\{\}),){0,5}"#,
+            noise in any::<Vec<u8>>(),
+        ) {
+            let row = format!(r#"{{"Services":[{{{fields}"Address":""}}]}}"#);
+            for bytes in [row.as_bytes(), &noise] {
+                if let Err(error) = registration_from_file(bytes, "") {
+                    prop_assert_eq!(error.reason(), Reason::Invalid);
+                    prop_assert!(!error.message().contains(|c: char| c.is_control() && c != '\n'));
+                }
+                let _ = decode::decode::<PoolBody>(bytes);
+            }
+        }
+    }
+}

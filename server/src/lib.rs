@@ -1,0 +1,17 @@
+//! A muster server: the request pipeline, and the HTTP and gRPC front ends that call it.
+//!
+//! A handler decodes, makes one call into the pipeline and encodes. Forwarding, the version gate,
+//! consistency and blocking all live in the pipeline, so no route can miss them.
+
+mod config;
+mod grpc;
+mod http;
+pub mod json;
+mod listener;
+mod pipeline;
+mod run;
+mod store;
+mod waiters;
+
+pub use config::Config;
+pub use run::{Error, run};

@@ -1,0 +1,125 @@
+//! Accepts connections, within a limit, and closes them gracefully. Transport only.
+
+use std::io;
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use axum::Router;
+use hyper::server::conn::{http1, http2};
+use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
+use hyper_util::server::graceful::{GracefulShutdown, Watcher};
+use hyper_util::service::TowerToHyperService;
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::{TcpListener, TcpSocket, TcpStream};
+use tokio::sync::Semaphore;
+use tokio_util::sync::CancellationToken;
+
+const MAX_CONNECTIONS: u64 = 65_536;
+/// Kept for the log, snapshots and calls to peers, so that callers cannot starve Raft.
+const RESERVED_FILES: u64 = 192;
+const REFUSALS_AT_ONCE: usize = 32;
+const BACKLOG: u32 = 4096;
+/// Longer than Go's clients keep an idle connection, so that they close it first.
+const IDLE_TIMEOUT: Duration = Duration::from_secs(120);
+const MAX_HEAD_BYTES: usize = 64 << 10;
+const PING_INTERVAL: Duration = Duration::from_secs(20);
+const MAX_STREAMS: u32 = 16_384;
+
+const TOO_MANY: &[u8] = b"HTTP/1.1 429 Too Many Requests\r\nConnection: close\r\n\
+    X-Muster-Error: over_limit\r\nContent-Type: text/plain\r\nContent-Length: 36\r\n\r\n\
+    this server has too many connections";
+
+#[derive(Debug, Clone, Copy)]
+pub(crate) enum Protocol {
+    Http,
+    Grpc,
+}
+
+impl Protocol {
+    /// An HTTP watcher takes a connection of its own, where gRPC calls share one.
+    fn connection_limit(self) -> usize {
+        let hard = getrlimit(Resource::Nofile).maximum;
+        let _ = setrlimit(Resource::Nofile, Rlimit { current: hard, maximum: hard });
+        let files = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX);
+        let third = files.saturating_sub(RESERVED_FILES) / 3;
+        let share = match self {
+            Self::Http => 2 * third,
+            Self::Grpc => third,
+        };
+        share.clamp(16, MAX_CONNECTIONS) as usize
+    }
+}
+
+pub(crate) async fn bind(address: &str) -> io::Result<(TcpListener, SocketAddr)> {
+    // `localhost` often names ::1 first, on hosts that have no IPv6.
+    let resolved = tokio::net::lookup_host(address).await?.min_by_key(SocketAddr::is_ipv6);
+    let resolved = resolved.ok_or(io::ErrorKind::AddrNotAvailable)?;
+    let socket = if resolved.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
+    socket.set_reuseaddr(true)?;
+    socket.bind(resolved)?;
+    let bound = socket.local_addr()?;
+    Ok((socket.listen(BACKLOG)?, bound))
+}
+
+/// Returns once `stopping` has fired and every connection has finished its requests.
+pub(crate) async fn serve(
+    listener: TcpListener,
+    protocol: Protocol,
+    routes: Router,
+    stopping: CancellationToken,
+) {
+    let slots = Arc::new(Semaphore::new(protocol.connection_limit()));
+    let refusals = Arc::new(Semaphore::new(REFUSALS_AT_ONCE));
+    let connections = GracefulShutdown::new();
+    while let Some(accepted) = stopping.run_until_cancelled(listener.accept()).await {
+        let stream = match accepted {
+            Ok((stream, _)) => stream,
+            Err(error) => {
+                tracing::warn!(%error, ?protocol, "cannot accept a connection");
+                tokio::time::sleep(Duration::from_millis(100)).await;
+                continue;
+            }
+        };
+        if let Ok(slot) = slots.clone().try_acquire_owned() {
+            let serving = converse(stream, protocol, routes.clone(), connections.watcher());
+            tokio::spawn(async move { (serving.await, drop(slot)) });
+        } else if let (Protocol::Http, Ok(slot)) = (protocol, refusals.clone().try_acquire_owned())
+        {
+            let refusing = tokio::time::timeout(Duration::from_secs(1), refuse(stream));
+            tokio::spawn(async move { (refusing.await, drop(slot)) });
+        }
+    }
+    drop(listener);
+    connections.shutdown().await;
+}
+
+async fn converse(stream: TcpStream, protocol: Protocol, routes: Router, watcher: Watcher) {
+    let _ = stream.set_nodelay(true);
+    let (io, service) = (TokioIo::new(stream), TowerToHyperService::new(routes));
+    let ended = match protocol {
+        Protocol::Http => {
+            let mut builder = http1::Builder::new();
+            builder.timer(TokioTimer::new()).header_read_timeout(IDLE_TIMEOUT);
+            builder.max_buf_size(MAX_HEAD_BYTES).title_case_headers(true);
+            watcher.watch(builder.serve_connection(io, service)).await
+        }
+        Protocol::Grpc => {
+            let mut builder = http2::Builder::new(TokioExecutor::new());
+            builder.timer(TokioTimer::new()).keep_alive_interval(PING_INTERVAL);
+            builder.max_concurrent_streams(MAX_STREAMS);
+            watcher.watch(builder.serve_connection(io, service)).await
+        }
+    };
+    if let Err(error) = ended {
+        tracing::debug!(%error, ?protocol, "a connection ended");
+    }
+}
+
+/// Reads until the caller hangs up: closing with its request unread would discard the answer.
+async fn refuse(mut stream: TcpStream) -> io::Result<()> {
+    stream.write_all(TOO_MANY).await?;
+    stream.shutdown().await?;
+    tokio::io::copy(&mut stream.take(MAX_HEAD_BYTES as u64), &mut tokio::io::sink()).await.map(drop)
+}

@@ -1,0 +1,56 @@
+use axum::http::HeaderMap;
+use muster_proto::limits::IDEMPOTENCY_KEY_BYTES;
+use muster_proto::v1::Reason;
+use muster_proto::{Error, Quoted, Version, header};
+
+use super::Problem;
+
+/// Who is asking, and on what terms. It holds a secret, so it has no `Debug`.
+#[derive(Default, Clone)]
+pub(crate) struct Call {
+    pub(crate) credential: String,
+    pub(crate) request_id: String,
+    pub(crate) region: String,
+    pub(crate) min_version: Option<Version>,
+    /// What the front end found wrong while it decoded a write.
+    pub(crate) problems: Vec<Problem>,
+}
+
+impl Call {
+    /// HTTP headers and gRPC metadata have the same names.
+    pub(crate) fn from_headers(headers: &HeaderMap) -> Result<Self, Error> {
+        let text = |name: &str| match headers.get(name).map(|value| value.to_str()) {
+            Some(Err(_)) => {
+                Err(Reason::Invalid.because(format!("the header {name} is not ASCII text")))
+            }
+            Some(Ok(text)) => Ok(text.trim()),
+            None => Ok(""),
+        };
+        let scheme = text("authorization")?.split_once(' ');
+        let bearer = scheme.filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer"));
+        let tokens =
+            [text("x-nomad-token")?, text("x-muster-token")?, bearer.unwrap_or_default().1.trim()];
+
+        let request_id = text(header::IDEMPOTENCY_KEY)?;
+        if request_id.len() > IDEMPOTENCY_KEY_BYTES {
+            let message = format!("Idempotency-Key: is longer than {IDEMPOTENCY_KEY_BYTES} bytes");
+            return Err(Reason::Invalid.because(message));
+        }
+        let min_version =
+            Some(text(header::MIN_VERSION)?).filter(|text| !text.is_empty()).map(|text| {
+                let invalid = |_| format!("{}: {} is not X.Y.Z", header::MIN_VERSION, Quoted(text));
+                text.parse().map_err(|error| Reason::Invalid.because(invalid(error)))
+            });
+        Ok(Self {
+            credential: tokens
+                .into_iter()
+                .find(|token| !token.is_empty())
+                .unwrap_or_default()
+                .to_owned(),
+            request_id: request_id.to_owned(),
+            region: text(header::REGION)?.to_owned(),
+            min_version: min_version.transpose()?,
+            problems: Vec::new(),
+        })
+    }
+}

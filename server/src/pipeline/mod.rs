@@ -1,0 +1,116 @@
+//! The one path that every request takes, whichever front end it came through.
+//!
+//! - [`Pipeline::write`]: forward one hop to the leader, gate on the cluster version, check the
+//!   shape, propose, apply.
+//! - [`Pipeline::read`]: catch up with the leader, wait if asked to, answer from local state.
+//! - [`Pipeline::stream`]: the same, again after each change.
+//! - [`Pipeline::status`] and [`Pipeline::check_health`]: this server's own view of the cluster.
+
+mod call;
+mod clock;
+mod gate;
+mod leader;
+mod read;
+mod status;
+mod write;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use muster_proto::v1::Reason;
+use muster_proto::{Error, Quoted};
+use muster_raft::Replica;
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::TaskTracker;
+
+pub(crate) use call::Call;
+pub(crate) use errand::Problem;
+pub(crate) use read::{Reading, Wait};
+
+use crate::config::Labels;
+use crate::store::Store;
+
+#[allow(unreachable_pub)]
+mod errand {
+    include!(concat!(env!("OUT_DIR"), "/muster.errand.v1.rs"));
+}
+
+/// How long a request that found no leader waits before it looks again, if nothing changes sooner.
+const RETRY_PAUSE: Duration = Duration::from_millis(20);
+
+pub(crate) struct Pipeline {
+    replica: Arc<Replica>,
+    store: Arc<Store>,
+    clock: clock::LogClock,
+    stopping: CancellationToken,
+    writes: TaskTracker,
+}
+
+impl Pipeline {
+    pub(crate) fn new(
+        replica: Arc<Replica>,
+        store: Arc<Store>,
+        stopping: CancellationToken,
+    ) -> Self {
+        Self {
+            replica,
+            store,
+            clock: clock::LogClock::default(),
+            stopping,
+            writes: TaskTracker::new(),
+        }
+    }
+
+    pub(crate) fn check_region(&self, call: &Call) -> Result<(), Error> {
+        let own = self.replica.profile().region();
+        if call.region.is_empty() || call.region == own {
+            return Ok(());
+        }
+        let asked = Quoted(&call.region);
+        Err(Reason::UnknownRegion
+            .because(format!("No path to region {asked}; this is region {own:?}")))
+    }
+
+    /// Repeats `attempt` while it finds no leader, for up to `patience`.
+    async fn holding<T, F>(
+        &self,
+        patience: Duration,
+        mut attempt: impl FnMut() -> F,
+    ) -> Result<T, Error>
+    where
+        F: Future<Output = Option<T>>,
+    {
+        let deadline = tokio::time::Instant::now() + patience;
+        let mut views = self.replica.watch_view();
+        loop {
+            views.mark_unchanged();
+            if let Some(done) = attempt().await {
+                return Ok(done);
+            }
+            if self.stopping.is_cancelled() {
+                return Err(stopping());
+            }
+            if tokio::time::Instant::now() >= deadline {
+                return Err(self.no_leader());
+            }
+            let pause =
+                if views.borrow().leader.is_some() { RETRY_PAUSE } else { RETRY_PAUSE * 10 };
+            let until = deadline.min(tokio::time::Instant::now() + pause);
+            if let Ok(Err(_closed)) = tokio::time::timeout_at(until, views.changed()).await {
+                return Err(stopping());
+            }
+        }
+    }
+
+    fn no_leader(&self) -> Error {
+        let cause = self
+            .replica
+            .obstacle()
+            .unwrap_or_else(|| "a majority of servers is out of reach".into());
+        Reason::NotApplied.because(format!("No cluster leader: {cause}"))
+    }
+}
+
+fn stopping() -> Error {
+    Reason::NotApplied.because("this server is stopping; try another")
+}

@@ -1,0 +1,203 @@
+//! Reads, blocking reads and streams.
+
+use std::future::pending;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures::{Stream, StreamExt, stream};
+use muster_fsm::{Query, State};
+use muster_proto::Error;
+use muster_proto::limits::LONGEST_WAIT;
+use muster_proto::v1::{ReadMeta, ReadOptions};
+use muster_raft::View;
+use tokio::sync::Semaphore;
+use tokio::time::{sleep, timeout};
+
+use super::{Call, Pipeline, stopping};
+
+/// How long a read waits for an election to end. Shorter than a write's hold, so that the
+/// watchers of a server that is cut off soon move to another.
+const HOLD: Duration = Duration::from_secs(3);
+/// An answer that visits more rows is built off the async workers, which heartbeats need.
+const INLINE_ROWS: usize = 256;
+static LARGE_ANSWERS: Semaphore = Semaphore::const_new(2);
+
+/// How fresh an answer must be, and what it waits for.
+#[derive(Debug, Clone, Copy, Default)]
+pub(crate) struct Wait {
+    /// Above 0, wait until the answer's index exceeds this.
+    pub(crate) index: u64,
+    /// Zero means the longest.
+    pub(crate) limit: Duration,
+    pub(crate) stale: bool,
+}
+
+impl From<Option<ReadOptions>> for Wait {
+    fn from(options: Option<ReadOptions>) -> Self {
+        let ReadOptions { index, wait_ms, stale } = options.unwrap_or_default();
+        Self { index, limit: Duration::from_millis(wait_ms), stale }
+    }
+}
+
+impl Wait {
+    /// Jitter keeps watchers that began together from returning together.
+    fn jittered_limit(&self) -> Duration {
+        let limit = if self.limit.is_zero() { LONGEST_WAIT } else { self.limit.min(LONGEST_WAIT) };
+        limit + (limit / 16).mul_f64(rand::random())
+    }
+}
+
+/// A query and the state that is to answer it. The answer itself is built on demand, since a
+/// front end may have it already.
+pub(crate) struct Reading<Q> {
+    pub(crate) meta: ReadMeta,
+    query: Arc<Q>,
+    state: Arc<State>,
+}
+
+impl<Q: Query> Reading<Q> {
+    pub(crate) async fn render<T: Send + 'static>(
+        self,
+        render: impl FnOnce(Q::Answer) -> T + Send + 'static,
+    ) -> Result<T, Error> {
+        let Self { query, state, .. } = self;
+        if query.cost(&state) <= INLINE_ROWS {
+            return Ok(render(query.answer(&state)));
+        }
+        let turn = LARGE_ANSWERS.acquire().await;
+        let building =
+            tokio::task::spawn_blocking(move || (render(query.answer(&state)), drop(turn)).0);
+        building.await.map_err(|_| stopping())
+    }
+}
+
+impl Pipeline {
+    pub(crate) async fn read<Q: Query>(
+        &self,
+        call: &Call,
+        wait: Wait,
+        query: Arc<Q>,
+    ) -> Result<Reading<Q>, Error> {
+        let stale = self.prepare_read(call, wait).await?;
+        let is_news = |state: &State| query.index(state) > wait.index;
+        if !is_news(&self.store.state()) {
+            let mut subscription = self.store.waiters.subscribe(query.topic())?;
+            let changed = async {
+                while !is_news(&self.store.state()) {
+                    subscription.woken().await;
+                }
+            };
+            self.block(changed, wait, stale).await?;
+        }
+        let state = self.store.state();
+        Ok(Reading { meta: self.meta(query.index(&state), stale), query, state })
+    }
+
+    /// Fails at once if this server cannot answer, so that a caller can tell a quiet stream from
+    /// one that never began.
+    pub(crate) async fn stream<Q: Query>(
+        self: Arc<Self>,
+        call: Call,
+        wait: Wait,
+        query: Arc<Q>,
+    ) -> Result<impl Stream<Item = Result<Reading<Q>, Error>>, Error> {
+        let stale = self.prepare_read(&call, wait).await?;
+        let state = self.store.state();
+        let first =
+            Reading { meta: self.meta(query.index(&state), stale), query: query.clone(), state };
+        let seen = ReadMeta { index: wait.index.max(first.meta.index), ..first.meta };
+        let first = (first.meta.index > wait.index).then_some(Ok(first));
+        let rest = stream::try_unfold(
+            (self, call, query, seen),
+            move |(this, call, query, seen)| async move {
+                let wait = Wait { index: seen.index, limit: LONGEST_WAIT, stale: wait.stale };
+                while !this.stopping.is_cancelled() {
+                    let reading = this.read(&call, wait, query.clone()).await?;
+                    let meta = reading.meta;
+                    let lost_leader = wait.stale && seen.known_leader && !meta.known_leader;
+                    if meta.index > seen.index || (meta.index == seen.index && lost_leader) {
+                        return Ok(Some((reading, (this, call, query, meta))));
+                    }
+                }
+                Err(stopping())
+            },
+        );
+        Ok(stream::iter(first).chain(rest))
+    }
+
+    /// The members, which Raft keeps outside the state. Their index is a position in the log.
+    pub(crate) async fn read_members(
+        &self,
+        call: &Call,
+        wait: Wait,
+    ) -> Result<(Arc<View>, ReadMeta), Error> {
+        let stale = self.prepare_read(call, Wait { index: 0, ..wait }).await?;
+        if wait.index > 0 {
+            let mut views = self.replica.watch_view();
+            let changed =
+                async { views.wait_for(|view| view.membership_index > wait.index).await.map(drop) };
+            self.block(changed, wait, stale).await?;
+        }
+        let view = self.replica.view();
+        let meta = self.meta(view.membership_index, stale);
+        Ok((view, meta))
+    }
+
+    /// Waits for `changed`, or for a reason to answer without it.
+    async fn block(&self, changed: impl Future, wait: Wait, stale: bool) -> Result<(), Error> {
+        tokio::select! {
+            biased;
+            _ = changed => return Ok(()),
+            () = self.stopping.cancelled() => return Ok(()),
+            // A stale watcher returns too, to say that it can no longer see changes.
+            error = self.cut_off(stale) => return if stale { Ok(()) } else { Err(error) },
+            () = sleep(wait.jittered_limit()) => {}
+        }
+        // "Nothing has changed" is a claim that only a server with a leader can make.
+        if stale || self.replica.view().leader.is_some() { Ok(()) } else { self.catch_up().await }
+    }
+
+    /// Makes local state fresh enough for the read. Returns whether it is served as stale.
+    async fn prepare_read(&self, call: &Call, wait: Wait) -> Result<bool, Error> {
+        self.check_region(call)?;
+        self.check_understands(call.min_version.as_ref())?;
+        // A caller that has seen a newer state elsewhere must not be taken back in time.
+        let stale =
+            wait.stale && self.replica.has_caught_up() && wait.index <= self.store.state().index();
+        if !stale {
+            self.catch_up().await?;
+        }
+        Ok(stale)
+    }
+
+    pub(crate) fn meta(&self, index: u64, stale: bool) -> ReadMeta {
+        let view = self.replica.view();
+        let is_current = !stale || view.is_leader();
+        let last_contact = if is_current { Duration::ZERO } else { self.replica.last_contact() };
+        ReadMeta {
+            index,
+            known_leader: !stale || view.leader.is_some(),
+            last_contact_ms: last_contact.as_millis() as u64,
+        }
+    }
+
+    async fn catch_up(&self) -> Result<(), Error> {
+        let held = self.holding(HOLD, || async { self.replica.catch_up().await.ok() });
+        timeout(HOLD, held).await.unwrap_or_else(|_| Err(self.no_leader()))
+    }
+
+    /// Resolves when the leader is lost and no election replaces it.
+    async fn cut_off(&self, stale: bool) -> Error {
+        let mut views = self.replica.watch_view();
+        // A stale read that began without a leader has nothing to lose, and would return in a loop.
+        if stale && views.wait_for(|view| view.leader.is_some()).await.is_err() {
+            return pending().await;
+        }
+        loop {
+            let _ = views.wait_for(|view| view.leader.is_none()).await.map(drop);
+            if let Err(error) = self.catch_up().await {
+                return error;
+            }
+        }
+    }
+}

@@ -1,0 +1,89 @@
+//! The cluster as this server sees it. None of this needs a leader to answer.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures::future::join_all;
+use muster_proto::v1::{ClusterStatus, Reason, Server};
+use muster_proto::{Error, message};
+use muster_raft::{Member, Profile, View};
+use tokio::time::timeout;
+
+use super::{Call, Pipeline, stopping};
+use crate::config::Labels;
+
+const HEALTH_TIMEOUT: Duration = Duration::from_secs(1);
+
+impl Pipeline {
+    pub(crate) fn view(&self) -> Arc<View> {
+        self.replica.view()
+    }
+
+    pub(crate) fn profile(&self) -> &Profile {
+        self.replica.profile()
+    }
+
+    /// Asks every member how far it has got, and waits up to a second for the silent ones.
+    pub(crate) async fn status(&self, call: &Call) -> Result<ClusterStatus, Error> {
+        self.check_region(call)?;
+        let view = self.replica.view();
+        let progress = async |member: &Member| match member.id == view.me {
+            true => Some(self.replica.applied_entries()),
+            false => self.replica.applied_by(member).await,
+        };
+        let applied = join_all(view.members.iter().map(progress)).await;
+        let furthest = applied.iter().flatten().max().copied().unwrap_or(0);
+        let servers = view.members.iter().zip(applied).map(|(member, applied)| {
+            message!(Server {
+                id: member.id.to_string(),
+                name: member.profile.name.clone(),
+                rpc_address: member.profile.address.clone(),
+                datacenter: member.profile.datacenter().to_owned(),
+                version: member.profile.version().to_string(),
+                voter: member.voter,
+                leader: view.leader_id() == Some(member.id),
+                lag: applied.map(|applied| furthest - applied),
+            })
+        });
+        let state = self.store.state();
+        Ok(message!(ClusterStatus {
+            cluster_id: self
+                .replica
+                .cluster_id()
+                .map(|id| format!("{id:016x}"))
+                .unwrap_or_default(),
+            region: self.profile().region().to_owned(),
+            cluster_version: state.version().to_string(),
+            term: view.term,
+            index: state.index(),
+            answered_by: self.profile().name.clone(),
+            servers: servers.collect(),
+            obstacle: self.replica.obstacle().unwrap_or_default(),
+        }))
+    }
+
+    /// A healthy server counts towards the quorum and takes any request that the members'
+    /// versions allow, so a rolling upgrade may move on to the next.
+    pub(crate) async fn check_health(&self) -> Result<(), Error> {
+        if self.stopping.is_cancelled() {
+            return Err(stopping());
+        }
+        if self.replica.view().leader.is_none() {
+            return Err(self.no_leader());
+        }
+        let has_caught_up = timeout(HEALTH_TIMEOUT, self.replica.catch_up()).await == Ok(Ok(()));
+        let view = self.replica.view();
+        let is_voter =
+            view.member(view.me).is_some_and(|me| me.voter && me.profile == *self.profile());
+        let problem = if !has_caught_up {
+            "this server has not caught up with the leader"
+        } else if !is_voter || !self.replica.has_caught_up() {
+            "this server is still joining the cluster"
+        } else if self.pending_version().is_some() {
+            "the cluster version is being raised"
+        } else {
+            return Ok(());
+        };
+        Err(Reason::NotApplied.because(self.replica.obstacle().unwrap_or(problem.into())))
+    }
+}

@@ -1,0 +1,81 @@
+//! A write, on the server that received it.
+
+use std::time::Duration;
+
+use muster_fsm::Request;
+use muster_fsm::log::Outcome;
+use muster_proto::Error;
+use muster_proto::v1::Reason;
+use muster_raft::{Member, WriteError};
+use prost::Message;
+
+use super::errand::errand::Task;
+use super::errand::{Errand, Reply};
+use super::{Call, Pipeline, stopping};
+
+/// How long a write waits for an election to end.
+const HOLD: Duration = Duration::from_secs(5);
+
+impl Pipeline {
+    pub(crate) async fn write<R: Request>(
+        &self,
+        call: Call,
+        request: R,
+    ) -> Result<R::Response, Error> {
+        R::response(self.on_leader(call, Task::Write(request.into())).await?)
+    }
+
+    /// Has the leader perform `task`. It is sent again only while it is certain to have reached none.
+    pub(super) async fn on_leader(&self, call: Call, task: Task) -> Result<Outcome, Error> {
+        self.check_region(&call)?;
+        let _in_progress = self.writes.token();
+        if self.stopping.is_cancelled() {
+            return Err(stopping());
+        }
+        let errand = Errand {
+            credential: call.credential,
+            request_id: call.request_id,
+            min_version: call.min_version.map(|version| version.to_string()).unwrap_or_default(),
+            problems: call.problems,
+            task: Some(task),
+        };
+        self.holding(HOLD, || async {
+            let view = self.replica.view();
+            match view.leader.as_ref()? {
+                leader if leader.id == view.me => self.lead(errand.clone()).await,
+                leader => self.forward(leader, &errand).await,
+            }
+        })
+        .await
+    }
+
+    async fn forward(&self, leader: &Member, errand: &Errand) -> Option<Outcome> {
+        let reply = self.replica.forward(leader, errand.encode_to_vec().into()).await;
+        match reply.and_then(|reply| Reply::decode(reply).map_err(|_| WriteError::Unknown)) {
+            Ok(reply) => reply.outcome,
+            Err(error) => failure(error),
+        }
+    }
+
+    /// Resolves once the writes that were accepted before the shutdown have their outcomes.
+    pub(crate) async fn writes_finished(&self) {
+        self.writes.close();
+        self.writes.wait().await;
+    }
+}
+
+/// `None` if no leader took the request.
+pub(super) fn failure(error: WriteError) -> Option<Outcome> {
+    let error = match error {
+        WriteError::NoLeader => return None,
+        WriteError::Busy => {
+            Reason::OverLimit.because("too many writes are in progress; try again shortly")
+        }
+        WriteError::TooLarge => Reason::TooLarge.because("the request is too large; split it"),
+        WriteError::Unknown => Reason::OutcomeUnknown.because(
+            "the leader was lost or slow, so the write may or may not have been applied; \
+             sending it again with the same Idempotency-Key applies it once",
+        ),
+    };
+    Some(Err(error).into())
+}

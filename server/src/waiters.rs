@@ -1,0 +1,105 @@
+//! Who waits for which topic.
+
+use std::collections::HashMap;
+
+use muster_fsm::Topic;
+use muster_proto::Error;
+use muster_proto::v1::Reason;
+use parking_lot::Mutex;
+use tokio::sync::watch;
+
+const MAX_WAITERS: usize = 100_000;
+
+#[derive(Default)]
+pub(crate) struct Waiters(Mutex<Table>);
+
+#[derive(Default)]
+struct Table {
+    /// A topic is here only while someone waits for it.
+    topics: HashMap<Topic, (watch::Sender<()>, usize)>,
+    waiters: usize,
+}
+
+/// Subscribe before reading the state, and no change can fall between the read and the wait.
+pub(crate) struct Subscription<'a> {
+    waiters: &'a Waiters,
+    topic: Topic,
+    changes: watch::Receiver<()>,
+}
+
+impl Waiters {
+    pub(crate) fn subscribe(&self, topic: Topic) -> Result<Subscription<'_>, Error> {
+        let mut table = self.0.lock();
+        if table.waiters >= MAX_WAITERS {
+            let message = format!("{MAX_WAITERS} reads are waiting on this server; try another");
+            return Err(Reason::OverLimit.because(message));
+        }
+        table.waiters += 1;
+        let (sender, count) = table.topics.entry(topic.clone()).or_default();
+        *count += 1;
+        Ok(Subscription { waiters: self, topic, changes: sender.subscribe() })
+    }
+
+    pub(crate) fn wake(&self, topics: &[Topic]) {
+        let table = self.0.lock();
+        if table.waiters > 0 {
+            topics
+                .iter()
+                .filter_map(|topic| table.topics.get(topic))
+                .for_each(|(to, _)| to.send_replace(()));
+        }
+    }
+
+    pub(crate) fn wake_all(&self) {
+        self.0.lock().topics.values().for_each(|(to, _)| to.send_replace(()));
+    }
+}
+
+impl Subscription<'_> {
+    /// Resolves if the topic was woken since the subscription or since the last call.
+    pub(crate) async fn woken(&mut self) {
+        // The sender lives as long as any subscription to it.
+        let _ = self.changes.changed().await;
+    }
+}
+
+impl Drop for Subscription<'_> {
+    fn drop(&mut self) {
+        let mut table = self.waiters.0.lock();
+        table.waiters -= 1;
+        match table.topics.get_mut(&self.topic) {
+            Some((_, count @ 2..)) => *count -= 1,
+            _ => drop(table.topics.remove(&self.topic)),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use futures::FutureExt;
+
+    use super::*;
+
+    #[test]
+    fn wakes_only_its_topic_and_forgets_those_who_left() {
+        let waiters = Waiters::default();
+        let mut staying = waiters.subscribe(Topic::Nodes).unwrap();
+        drop(waiters.subscribe(Topic::Nodes));
+        waiters.wake(&[Topic::Services]);
+        assert_eq!(staying.woken().now_or_never(), None);
+        waiters.wake(&[Topic::Nodes]);
+        assert_eq!(staying.woken().now_or_never(), Some(()));
+        drop(staying);
+        assert!(waiters.0.lock().topics.is_empty());
+    }
+
+    #[test]
+    fn refuses_past_the_limit_until_one_leaves() {
+        let waiters = Waiters::default();
+        let mut all: Vec<_> =
+            (0..MAX_WAITERS).map(|_| waiters.subscribe(Topic::Nodes).unwrap()).collect();
+        assert_eq!(waiters.subscribe(Topic::Services).err().unwrap().reason(), Reason::OverLimit);
+        all.pop();
+        assert!(waiters.subscribe(Topic::Services).is_ok());
+    }
+}

@@ -1,0 +1,65 @@
+//! The `muster` command. Each file is one group of commands, which only parses and prints.
+
+mod dev;
+mod exit;
+mod identity;
+mod namespace;
+mod node;
+mod output;
+mod pool;
+mod remote;
+mod server;
+mod service;
+mod signals;
+mod status;
+
+use std::process::ExitCode;
+
+use clap::{Parser, Subcommand};
+
+use remote::Group;
+
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
+/// A replicated registry of where each service is, and which uid and gid it runs as.
+#[derive(Parser)]
+#[command(version, after_help = exit::HELP, max_term_width = 100)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Start a cluster on this machine, to try muster
+    Dev(dev::Args),
+    /// Run one server of a cluster
+    Server(server::Args),
+    /// Show the servers, the leader, versions and lag
+    Status(Group<status::Args>),
+    /// Register, find and delete service instances
+    Service(Group<service::Args>),
+    /// Give names their uid and gid
+    Identity(Group<identity::Args>),
+    /// Manage the ranges that uids come from
+    Pool(Group<pool::Args>),
+    /// Manage the namespaces that services live in
+    Namespace(Group<namespace::Args>),
+    /// Manage the machines that own instances
+    Node(Group<node::Args>),
+}
+
+#[tokio::main]
+async fn main() -> ExitCode {
+    exit::report(match Cli::parse().command {
+        Command::Dev(args) => dev::run(args).await,
+        Command::Server(args) => server::run(args).await,
+        Command::Status(group) => group.run(status::run).await,
+        Command::Service(group) => group.run(service::run).await,
+        Command::Identity(group) => group.run(identity::run).await,
+        Command::Pool(group) => group.run(pool::run).await,
+        Command::Namespace(group) => group.run(namespace::run).await,
+        Command::Node(group) => group.run(node::run).await,
+    })
+}

@@ -1,0 +1,74 @@
+//! `muster pool`
+
+use std::ops::RangeInclusive;
+
+use anyhow::Result;
+use muster_client::{Pool, PoolSpec, query};
+
+use crate::output::table;
+use crate::remote::{ReadFlags, Remote};
+
+#[derive(clap::Args)]
+pub(crate) struct Args {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(clap::Subcommand)]
+enum Command {
+    /// Add a pool
+    #[command(after_help = "Example: muster pool create batch 70000-79999 --prefix job-")]
+    Create {
+        #[command(flatten)]
+        numbers: Numbers,
+        /// What its accounts start with [default: mesh-]
+        #[arg(long)]
+        prefix: Option<String>,
+    },
+    /// Add ranges to a pool
+    #[command(after_help = "Example: muster pool extend default 80000-89999")]
+    Extend(Numbers),
+    /// List the pools and how full each is
+    List(ReadFlags),
+}
+
+#[derive(clap::Args)]
+struct Numbers {
+    /// The pool's name
+    name: String,
+    /// Ranges, both ends included
+    #[arg(required = true, value_name = "LOW-HIGH", value_delimiter = ',', value_parser = range)]
+    ranges: Vec<RangeInclusive<u32>>,
+}
+
+fn range(text: &str) -> Result<RangeInclusive<u32>, &'static str> {
+    let ends = text
+        .split_once('-')
+        .and_then(|(low, high)| Some(low.trim().parse().ok()?..=high.trim().parse().ok()?));
+    ends.ok_or("expected LOW-HIGH, such as 70000-79999")
+}
+
+pub(crate) async fn run(Args { command }: Args, remote: Remote) -> Result<()> {
+    let (spec, ranges) = match command {
+        Command::List(read) => {
+            return remote
+                .read(read, query::Pools::all(), |all| remote.render(&all, || listing(&all)))
+                .await;
+        }
+        Command::Create { numbers, prefix } => {
+            (prefix.into_iter().fold(PoolSpec::new(numbers.name), PoolSpec::prefix), numbers.ranges)
+        }
+        Command::Extend(numbers) => (PoolSpec::extending(numbers.name), numbers.ranges),
+    };
+    let pool = remote.client.put_pool(ranges.into_iter().fold(spec, PoolSpec::range)).await?;
+    remote.show(&pool, || listing([&pool]))
+}
+
+fn listing<'a>(pools: impl IntoIterator<Item = &'a Pool>) -> String {
+    let row = |pool: &Pool| {
+        let next = pool.next.map_or("full".into(), |next| next.to_string());
+        let issued = format!("{} of {}", pool.issued, pool.size());
+        [pool.name.clone(), pool.prefix.clone(), pool.ranges_text(), issued, next]
+    };
+    table(["POOL", "PREFIX", "RANGES", "ISSUED", "NEXT"], pools.into_iter().map(row))
+}

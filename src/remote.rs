@@ -1,0 +1,180 @@
+//! What the commands that call a cluster share: finding it, reading, watching and printing.
+
+use std::time::Duration;
+
+use anyhow::Result;
+use muster_client::query::Query;
+use muster_client::{Client, Reason};
+use muster_proto::parse_duration;
+use muster_proto::v1::WriteResponse;
+use muster_server::json::ToJson;
+
+use crate::output::{print, remark};
+
+/// A group of commands, and the flags that all of them take.
+#[derive(clap::Args)]
+pub(crate) struct Group<A: clap::Args> {
+    #[command(flatten)]
+    args: A,
+    #[command(flatten)]
+    flags: Flags,
+}
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Connection and output")]
+struct Flags {
+    /// The servers' rpc addresses, comma-separated
+    #[arg(
+        long,
+        global = true,
+        env = "MUSTER_ADDR",
+        value_name = "HOST:PORT",
+        value_delimiter = ','
+    )]
+    #[arg(default_value = "127.0.0.1:7647")]
+    addr: Vec<String>,
+    /// A node's secret
+    #[arg(long, global = true, env = "MUSTER_TOKEN", hide_env_values = true)]
+    token: Option<String>,
+    /// Stop retrying after this long, at most 30s
+    #[arg(long, global = true, value_name = "DURATION", default_value = "10s", value_parser = parse_duration)]
+    timeout: Duration,
+    /// A write that is run again with the same id applies once
+    #[arg(long, global = true, value_name = "ID")]
+    request_id: Option<String>,
+    /// Print JSON, as the HTTP API does
+    #[arg(long, global = true)]
+    json: bool,
+}
+
+impl<A: clap::Args> Group<A> {
+    pub(crate) async fn run(
+        self,
+        command: impl AsyncFnOnce(A, Remote) -> Result<()>,
+    ) -> Result<()> {
+        let Flags { addr, token, timeout, request_id, json } = self.flags;
+        let addresses = addr.iter().filter(|address| !address.trim().is_empty());
+        let mut client = Client::new(addresses)?.with_timeout(timeout);
+        if let Some(token) = token.filter(|token| !token.is_empty()) {
+            client = client.with_token(&token);
+        }
+        if let Some(id) = request_id {
+            client = client.with_request_id(&id);
+        }
+        command(self.args, Remote { client, json }).await
+    }
+}
+
+#[derive(clap::Args)]
+pub(crate) struct ReadFlags {
+    /// Keep running, and print again after each change
+    #[arg(long)]
+    watch: bool,
+    /// Accept an answer that may be old, and needs no leader
+    #[arg(long)]
+    stale: bool,
+}
+
+pub(crate) struct Remote {
+    pub(crate) client: Client,
+    json: bool,
+}
+
+impl Remote {
+    /// A value in the form that was asked for. JSON takes one line, so that a watch is JSON Lines.
+    pub(crate) fn render(
+        &self,
+        value: &impl ToJson,
+        for_people: impl FnOnce() -> String,
+    ) -> Result<String> {
+        Ok(if self.json { serde_json::to_string(&value.to_json())? + "\n" } else { for_people() })
+    }
+
+    pub(crate) fn show(
+        &self,
+        value: &impl ToJson,
+        for_people: impl FnOnce() -> String,
+    ) -> Result<()> {
+        Ok(print(&self.render(value, for_people)?)?)
+    }
+
+    pub(crate) fn written(&self, index: u64, what: &str) -> Result<()> {
+        self.show(&WriteResponse { index }, || format!("{what}\n"))
+    }
+
+    /// Prints a query's answer once or, with `--watch`, each time that its text changes.
+    pub(crate) async fn read<Q: Query>(
+        &self,
+        flags: ReadFlags,
+        query: Q,
+        render: impl Fn(Q::Value) -> Result<String>,
+    ) -> Result<()> {
+        let client = if flags.stale { self.client.stale() } else { self.client.clone() };
+        let warn_if_cut_off = |known_leader: bool, last_contact: Duration| {
+            if !known_leader {
+                remark(&format!(
+                    "warning: this server has had no leader for {}s",
+                    last_contact.as_secs()
+                ));
+            }
+        };
+        if !flags.watch {
+            let answer = client.read(query).await?;
+            warn_if_cut_off(answer.known_leader, answer.last_contact);
+            return Ok(print(&render(answer.value)?)?);
+        }
+        let (mut watch, mut shown) = (client.watch(query), None);
+        loop {
+            let answer = match watch.next().await {
+                Ok(answer) => answer,
+                // A watch that once worked is meant to outlast an outage.
+                Err(error) if shown.is_some() && error.reason() == Reason::NotApplied => {
+                    remark(&format!("warning: {error}; still trying"));
+                    tokio::time::sleep(Duration::from_secs(1)).await;
+                    continue;
+                }
+                Err(error) => return Err(error.into()),
+            };
+            warn_if_cut_off(answer.known_leader, answer.last_contact);
+            let absent = |error| if self.json { "null\n".into() } else { format!("{error}\n") };
+            let text = render(answer.value).unwrap_or_else(absent);
+            if shown.as_ref() != Some(&text) {
+                let gap = if shown.is_some() && !self.json { "\n" } else { "" };
+                print(&format!("{gap}{text}"))?;
+                shown = Some(text);
+            }
+        }
+    }
+}
+
+pub(crate) fn found<T>(value: Option<T>, kind: &str, name: &str) -> Result<T> {
+    Ok(value.ok_or_else(|| Reason::NotFound.because(format!("there is no {kind} {name:?}")))?)
+}
+
+pub(crate) fn key_value(text: &str) -> Result<(String, String), String> {
+    let (key, value) = text.split_once('=').ok_or("expected KEY=VALUE")?;
+    Ok((key.to_owned(), value.to_owned()))
+}
+
+/// Reads a file that a user names, or standard input for `-`, up to the size of a request.
+pub(crate) fn read_input(path: &std::path::Path) -> Result<Vec<u8>> {
+    use std::io::Read;
+    const LIMIT: usize = muster_proto::limits::BODY_BYTES;
+    let read = || {
+        let input: Box<dyn Read> = match path.to_str() {
+            Some("-") => Box::new(std::io::stdin()),
+            _ => Box::new(std::fs::File::open(path)?),
+        };
+        let mut bytes = Vec::new();
+        input.take(LIMIT as u64 + 1).read_to_end(&mut bytes).map(|_| bytes)
+    };
+    match read() {
+        Ok(bytes) if bytes.len() <= LIMIT => Ok(bytes),
+        Ok(_) => Err(Reason::TooLarge
+            .because(format!("{} is larger than {LIMIT} bytes; split it", path.display()))
+            .into()),
+        Err(error) => {
+            Err(Reason::Invalid.because(format!("cannot read {}: {error}", path.display())).into())
+        }
+    }
+}

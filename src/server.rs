@@ -1,0 +1,151 @@
+//! `muster server`
+
+use std::io::{self, IsTerminal};
+use std::path::PathBuf;
+use std::time::Duration;
+
+use anyhow::Result;
+use muster_proto::{Version, check_host_port, parse_duration};
+use muster_server::Config;
+use tokio::sync::oneshot;
+use tracing_subscriber::filter::Targets;
+use tracing_subscriber::prelude::*;
+
+use crate::signals::stop_requested;
+
+const RELEASE: &str = env!("CARGO_PKG_VERSION");
+
+#[derive(clap::Args)]
+#[command(
+    after_help = "Example, the same on each of three hosts but for the name and its own address:
+  muster server --name a --data-dir /var/lib/muster --rpc-addr a.lan:7647 \\
+    --bootstrap-expect 3 --join a.lan:7647 --join b.lan:7647 --join c.lan:7647"
+)]
+pub(crate) struct Args {
+    /// Unique in the cluster
+    #[arg(long, env = "MUSTER_NAME", value_parser = name)]
+    name: String,
+    /// Where this server keeps its data; made if it is missing
+    #[arg(long, env = "MUSTER_DATA_DIR", value_name = "DIR")]
+    data_dir: PathBuf,
+    /// Where to serve HTTP
+    #[arg(long, env = "MUSTER_HTTP_ADDR", value_name = "HOST:PORT", value_parser = address)]
+    #[arg(default_value = "127.0.0.1:7646")]
+    http_addr: String,
+    /// Where to serve gRPC, for clients and other servers
+    #[arg(long, env = "MUSTER_RPC_ADDR", value_name = "HOST:PORT", value_parser = address)]
+    #[arg(default_value = "127.0.0.1:7647")]
+    rpc_addr: String,
+    /// The rpc address that others dial [default: --rpc-addr]
+    #[arg(long, env = "MUSTER_ADVERTISE_ADDR", value_name = "HOST:PORT", value_parser = address)]
+    advertise_addr: Option<String>,
+    /// Found a cluster once exactly this many new servers have met
+    #[arg(long, env = "MUSTER_BOOTSTRAP_EXPECT", value_name = "N", value_parser = clap::value_parser!(u32).range(1..=9))]
+    bootstrap_expect: Option<u32>,
+    /// A server's rpc address; repeat for each, this one included if you like
+    #[arg(long, env = "MUSTER_JOIN", value_name = "HOST:PORT", value_delimiter = ',', value_parser = address)]
+    join: Vec<String>,
+    /// The same on every server of the cluster
+    #[arg(long, env = "MUSTER_REGION", default_value = "global", value_parser = name)]
+    region: String,
+    /// Where this server is
+    #[arg(long, env = "MUSTER_DATACENTER", default_value = "dc1", value_parser = name)]
+    datacenter: String,
+    /// Advertise this version and enable nothing newer, so that an upgrade can be rolled back
+    #[arg(long, env = "MUSTER_COMPAT_VERSION", value_name = "X.Y.Z", default_value = RELEASE, value_parser = version)]
+    compat_version: Version,
+    /// The same on every server, and over four times their round trip; failover takes about twice this
+    #[arg(long, env = "MUSTER_ELECTION_TIMEOUT", value_name = "DURATION", default_value = "400ms")]
+    #[arg(value_parser = election_timeout)]
+    election_timeout: Duration,
+    /// The least log that is worth a snapshot
+    #[arg(long, env = "MUSTER_SNAPSHOT_AFTER_BYTES", value_name = "BYTES", default_value_t = 16 << 20)]
+    #[arg(value_parser = clap::value_parser!(u64).range(1024..))]
+    snapshot_after_bytes: u64,
+    /// A level, or levels by module such as info,openraft=debug
+    #[arg(long, env = "MUSTER_LOG", value_name = "FILTER", default_value = "info")]
+    log: Targets,
+    /// Stop when standard input closes, so that `muster dev` leaves nothing behind even if killed
+    #[arg(long, hide = true)]
+    stop_with_stdin: bool,
+}
+
+fn name(text: &str) -> Result<String, &'static str> {
+    let is_plain = text.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_.".contains(&byte));
+    let is_valid = is_plain && (1..=128).contains(&text.len());
+    is_valid.then(|| text.to_owned()).ok_or("expected 1 to 128 letters, digits and any of -_.")
+}
+
+fn address(text: &str) -> Result<String, String> {
+    check_host_port(text.trim()).map(|()| text.trim().to_owned())
+}
+
+fn version(text: &str) -> Result<Version, String> {
+    let version: Version = text.parse().map_err(|_| "expected X.Y.Z, such as 0.1.0")?;
+    match RELEASE.parse() {
+        Ok(release) if version <= release => Ok(version),
+        _ => Err(format!("this release is only {RELEASE}")),
+    }
+}
+
+fn election_timeout(text: &str) -> Result<Duration, String> {
+    let allowed = Duration::from_millis(100)..=Duration::from_secs(10);
+    Some(parse_duration(text)?)
+        .filter(|timeout| allowed.contains(timeout))
+        .ok_or("expected 100ms to 10s".into())
+}
+
+pub(crate) async fn run(args: Args) -> Result<()> {
+    start_logging(args.log);
+    let signalled = stop_requested()?;
+    let stop = async {
+        tokio::select! {
+            () = signalled => {}
+            () = stdin_closed(), if args.stop_with_stdin => {}
+        }
+    };
+    let config = Config {
+        name: args.name,
+        data_dir: args.data_dir,
+        http_addr: args.http_addr,
+        rpc_addr: args.rpc_addr,
+        advertise_addr: args.advertise_addr,
+        bootstrap_expect: args.bootstrap_expect,
+        join: args.join,
+        region: args.region,
+        datacenter: args.datacenter,
+        version: args.compat_version,
+        election_timeout: args.election_timeout,
+        snapshot_after_bytes: args.snapshot_after_bytes,
+    };
+    // sled panics on some damage, which is then reported in plain words.
+    std::panic::set_hook(Box::new(|panic| tracing::debug!("{panic}")));
+    Ok(muster_server::run(config, exit_on_panic, stop).await?)
+}
+
+/// A server with a dead task would keep its place in the cluster and do half its work.
+fn exit_on_panic() {
+    std::panic::set_hook(Box::new(|panic| {
+        tracing::error!("stopping: {panic}");
+        std::process::exit(1);
+    }));
+}
+
+fn start_logging(mut filter: Targets) {
+    // openraft logs an error for every call to a server that is down.
+    for chatty in ["openraft", "sled"] {
+        if !filter.iter().any(|(target, _)| target.starts_with(chatty)) {
+            filter = filter.with_target(chatty, None::<tracing::Level>);
+        }
+    }
+    let format = tracing_subscriber::fmt::layer().with_writer(io::stderr).with_target(false);
+    let format = format.with_ansi(io::stderr().is_terminal()).log_internal_errors(false);
+    tracing_subscriber::registry().with(filter).with(format).init();
+}
+
+async fn stdin_closed() {
+    let (closed, notice) = oneshot::channel();
+    // tokio's own stdin would keep the runtime from shutting down.
+    std::thread::spawn(move || closed.send(io::copy(&mut io::stdin(), &mut io::sink())));
+    let _ = notice.await;
+}

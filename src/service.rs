@@ -1,0 +1,198 @@
+//! `muster service`
+
+use std::path::PathBuf;
+
+use anyhow::Result;
+use muster_client::{Instance, Registration, query};
+use muster_server::json::{ByNamespace, registration_from_file};
+
+use crate::output::{remark, table};
+use crate::remote::{ReadFlags, Remote, key_value, read_input};
+
+#[derive(clap::Args)]
+pub(crate) struct Args {
+    /// The namespace; when reading, * means all
+    #[arg(long, short, global = true, env = "MUSTER_NAMESPACE", default_value = "default")]
+    namespace: String,
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(clap::Subcommand)]
+enum Command {
+    /// Store an instance, or every instance of a file
+    #[command(
+        after_help = "Example: muster service register web --id web-1 --address 10.0.0.7 --port 8080"
+    )]
+    Register {
+        /// JSON as for PUT /v1/services, or - for standard input
+        #[arg(long, conflicts_with = "Described")]
+        file: Option<PathBuf>,
+        #[command(flatten)]
+        described: Described,
+    },
+    /// List the services and their tags
+    List {
+        /// Only names that start with this
+        #[arg(long)]
+        prefix: Option<String>,
+        #[command(flatten)]
+        read: ReadFlags,
+    },
+    /// Show a service's instances
+    #[command(
+        visible_alias = "info",
+        after_help = "Example: muster service show web --filter '\"http\" in Tags' --watch"
+    )]
+    Show {
+        #[command(flatten)]
+        selection: Selection,
+        #[command(flatten)]
+        read: ReadFlags,
+    },
+    /// Delete an instance
+    Delete {
+        /// The instance's id
+        id: String,
+    },
+}
+
+#[derive(clap::Args)]
+struct Described {
+    /// The service's name
+    #[arg(required_unless_present = "file")]
+    name: Option<String>,
+    /// The instance's id, unique in its namespace
+    #[arg(long, required_unless_present = "file")]
+    id: Option<String>,
+    /// An IP address or a host name
+    #[arg(long)]
+    address: Option<String>,
+    /// The port that it listens on
+    #[arg(long)]
+    port: Option<u16>,
+    /// A tag; repeat for more
+    #[arg(long = "tag", value_name = "TAG")]
+    tags: Vec<String>,
+    /// Metadata; repeat for more
+    #[arg(long, value_name = "KEY=VALUE", value_parser = key_value)]
+    meta: Vec<(String, String)>,
+    /// Its share of the traffic [default: 1]
+    #[arg(long)]
+    weight: Option<u16>,
+    /// The node that owns it; needs that node's secret as --token
+    #[arg(long, value_name = "ID")]
+    node: Option<String>,
+    /// Its datacenter [default: the node's]
+    #[arg(long)]
+    datacenter: Option<String>,
+}
+
+impl Described {
+    fn into_registration(self, namespace: &str) -> Registration {
+        let registration =
+            Registration::new(self.name.unwrap_or_default(), self.id.unwrap_or_default())
+                .namespace(namespace)
+                .address(self.address.unwrap_or_default())
+                .port(self.port.unwrap_or(0))
+                .weight(self.weight.unwrap_or(1))
+                .node(self.node.unwrap_or_default())
+                .datacenter(self.datacenter.unwrap_or_default());
+        let tagged = self.tags.into_iter().fold(registration, Registration::tag);
+        self.meta
+            .into_iter()
+            .fold(tagged, |registration, (key, value)| registration.meta(key, value))
+    }
+}
+
+#[derive(clap::Args)]
+struct Selection {
+    /// The service's name
+    name: String,
+    /// Only instances that match this expression
+    #[arg(long)]
+    filter: Option<String>,
+    /// At most this many
+    #[arg(long, value_name = "N")]
+    per_page: Option<u32>,
+    /// Start where an earlier page ended
+    #[arg(long, value_name = "TOKEN")]
+    next_token: Option<String>,
+    /// From the highest id down
+    #[arg(long)]
+    reverse: bool,
+    /// N instances, the same ones for the same key
+    #[arg(long, value_name = "N|KEY", value_parser = choice)]
+    choose: Option<(usize, String)>,
+}
+
+fn choice(text: &str) -> Result<(usize, String), &'static str> {
+    let parts =
+        text.split_once('|').and_then(|(count, key)| Some((count.parse().ok()?, key.to_owned())));
+    parts.ok_or("expected N|KEY, such as 2|web1")
+}
+
+impl Selection {
+    fn into_query(self, namespace: &str) -> query::Service {
+        let mut query = query::Service::named(self.name)
+            .namespace(namespace)
+            .filter(self.filter.unwrap_or_default())
+            .per_page(self.per_page.unwrap_or(0))
+            .starting_at(self.next_token.unwrap_or_default());
+        if let Some((count, key)) = self.choose {
+            query = query.choose(count, &key);
+        }
+        if self.reverse { query.reversed() } else { query }
+    }
+}
+
+pub(crate) async fn run(Args { namespace, command }: Args, remote: Remote) -> Result<()> {
+    match command {
+        Command::Register { file, described } => {
+            let instances: Vec<Registration> = match file {
+                Some(path) => registration_from_file(&read_input(&path)?, &namespace)?
+                    .into_iter()
+                    .map(Into::into)
+                    .collect(),
+                None => vec![described.into_registration(&namespace)],
+            };
+            let done = match instances.len() {
+                1 => "registered 1 instance".into(),
+                count => format!("registered {count} instances"),
+            };
+            remote.written(remote.client.register(instances).await?, &done)
+        }
+        Command::Delete { id } => remote.written(
+            remote.client.deregister(&namespace, &id).await?,
+            &format!("deleted instance {id:?}"),
+        ),
+        Command::List { prefix, read } => {
+            let query = query::Services::in_namespace(namespace).prefix(prefix.unwrap_or_default());
+            let render = |services| {
+                let services = ByNamespace(services);
+                let rows = services
+                    .0
+                    .iter()
+                    .map(|s| [s.name.clone(), s.namespace.clone(), s.tags.join(",")]);
+                remote.render(&services, || table(["SERVICE", "NAMESPACE", "TAGS"], rows))
+            };
+            remote.read(read, query, render).await
+        }
+        Command::Show { selection, read } => {
+            let render = |page: query::Page| {
+                if let Some(token) = &page.next_token {
+                    remark(&format!("more follow: --next-token {token:?}"));
+                }
+                let heading = ["ID", "NAMESPACE", "ADDRESS", "PORT", "STATUS", "NODE", "TAGS"];
+                remote.render(&page.instances, || table(heading, page.instances.iter().map(row)))
+            };
+            remote.read(read, selection.into_query(&namespace), render).await
+        }
+    }
+}
+
+fn row(instance: &Instance) -> [String; 7] {
+    let status = instance.status().name().to_owned();
+    let Instance { id, namespace, address, port, node_id, tags, .. } = instance.clone();
+    [id, namespace, address, port.to_string(), status, node_id, tags.join(",")]
+}

@@ -1,0 +1,83 @@
+//! `muster status`
+
+use std::time::Duration;
+
+use anyhow::Result;
+use muster_client::{ClusterStatus, Reason, Server};
+
+use crate::output::{fields, print, table};
+use crate::remote::Remote;
+
+#[derive(clap::Args)]
+pub(crate) struct Args {
+    /// Keep running, and print again after each change
+    #[arg(long)]
+    watch: bool,
+    /// Print nothing, and fail unless the server is a voter, has a leader and has caught up
+    #[arg(long, conflicts_with = "watch")]
+    check: bool,
+}
+
+pub(crate) async fn run(args: Args, remote: Remote) -> Result<()> {
+    if args.check {
+        return Ok(remote.client.check_health().await?);
+    }
+    let mut shown = String::new();
+    loop {
+        let status = remote.client.status().await?;
+        let text = remote.render(&status, || report(&status))?;
+        if text != shown {
+            print(&text)?;
+            shown = text;
+        }
+        if !args.watch {
+            return require_leader(&status);
+        }
+        tokio::time::sleep(Duration::from_secs(1)).await;
+    }
+}
+
+fn require_leader(status: &ClusterStatus) -> Result<()> {
+    let message = match &*status.obstacle {
+        _ if status.servers.iter().any(|server| server.leader) => return Ok(()),
+        "" => format!("{} knows no leader", status.answered_by),
+        obstacle => format!("{} has not joined: {obstacle}", status.answered_by),
+    };
+    Err(Reason::NotApplied.because(message).into())
+}
+
+fn report(status: &ClusterStatus) -> String {
+    let leader = status.servers.iter().find(|server| server.leader);
+    let summary = fields([
+        ("Cluster", status.cluster_id.clone()),
+        ("Version", status.cluster_version.clone()),
+        (
+            "Leader",
+            leader
+                .map_or("none".into(), |server| format!("{} (term {})", server.name, status.term)),
+        ),
+        ("Answered by", status.answered_by.clone()),
+    ]);
+    let servers = table(
+        ["SERVER", "ADDRESS", "ROLE", "VERSION", "LAG", "ID"],
+        status.servers.iter().map(row),
+    );
+    format!("{summary}\n{servers}")
+}
+
+fn row(server: &Server) -> [String; 6] {
+    let Server { name, rpc_address, version, id, lag, leader, voter, .. } = server.clone();
+    let role = match (leader, voter) {
+        (true, _) => "leader",
+        (_, true) => "follower",
+        _ => "learner",
+    };
+    [
+        name,
+        rpc_address,
+        role.into(),
+        version,
+        lag.map_or("unreachable".into(), |lag| lag.to_string()),
+        id,
+    ]
+}
