@@ -124,8 +124,9 @@ impl Lookout {
         let roles = self.raft.server_metrics().borrow_watched().clone();
         let term = roles.vote.leader_id.term;
         if roles.state.is_leader() {
-            if std::mem::replace(elected_in, term) != term {
-                // The votes are the first evidence.
+            // The votes are the first evidence, and a sole voter needs none.
+            let is_sole_voter = roles.membership_config.voter_ids().eq([roles.id]);
+            if std::mem::replace(elected_in, term) != term || is_sole_voter {
                 self.contact.note(term);
             }
             if let Some(acked) = self.raft.data_metrics().borrow_watched().last_quorum_acked {

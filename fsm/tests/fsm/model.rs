@@ -1,0 +1,310 @@
+//! Random commands, against a model that is too simple to be wrong in the same way.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use muster_fsm::log::{Write, outcome};
+use muster_fsm::*;
+use muster_proto::v1::*;
+use muster_proto::{FIRST_VERSION, message};
+use proptest::prelude::*;
+use proptest::sample::select;
+
+use crate::{apply, command, snapshot};
+
+const NAMESPACES: [&str; 2] = ["default", "prod"];
+const SERVICES: [&str; 3] = ["db", "web", "web-a"];
+const NODES: [&str; 2] = ["n1", "n2"];
+const NAMES: [&str; 6] = ["a", "b", "c", "d", "e", "f"];
+
+#[derive(Debug, Clone, PartialEq)]
+struct Row {
+    service: &'static str,
+    node: &'static str,
+    tags: BTreeSet<&'static str>,
+}
+
+type Key = (&'static str, &'static str);
+
+/// A node's secret is its id.
+#[derive(Debug, Clone)]
+enum Step {
+    Register { rows: BTreeMap<Key, Row>, caller: &'static str },
+    Deregister(Key),
+    PutProd,
+    DeleteProd,
+    RegisterNode(&'static str),
+    DeleteNode(&'static str),
+    Ensure(&'static str, Option<u32>),
+    Retire(&'static str),
+    AddToPool(u32),
+}
+
+fn step() -> impl Strategy<Value = Step> {
+    let key = || (select(&NAMESPACES[..]), select(&["1", "2", "3"][..]));
+    let owner = || select(&["", "", "n1", "n2"][..]);
+    let tags = prop::collection::btree_set(select(&["x", "y"][..]), 0..=2);
+    let row = (select(&SERVICES[..]), owner(), tags).prop_map(|(service, node, tags)| Row {
+        service,
+        node,
+        tags,
+    });
+    let rows = prop::collection::btree_map(key(), row, 1..3);
+    prop_oneof![
+        8 => (rows, owner()).prop_map(|(rows, caller)| Step::Register { rows, caller }),
+        3 => key().prop_map(Step::Deregister),
+        2 => Just(Step::PutProd),
+        1 => Just(Step::DeleteProd),
+        2 => select(&NODES[..]).prop_map(Step::RegisterNode),
+        1 => select(&NODES[..]).prop_map(Step::DeleteNode),
+        3 => (select(&NAMES[..]), prop::option::weighted(0.3, 1000..1006u32)).prop_map(|(n, uid)| Step::Ensure(n, uid)),
+        1 => select(&NAMES[..]).prop_map(Step::Retire),
+        2 => (1000..1006u32).prop_map(Step::AddToPool),
+    ]
+}
+
+#[derive(Default)]
+struct Model {
+    rows: BTreeMap<Key, Row>,
+    has_prod: bool,
+    nodes: BTreeSet<&'static str>,
+    pool: BTreeSet<u32>,
+    identities: BTreeMap<u32, (&'static str, bool)>,
+}
+
+impl Model {
+    /// Returns whether the step is accepted.
+    fn take(&mut self, step: &Step) -> bool {
+        match *step {
+            Step::Register { ref rows, caller } => {
+                let may_write = |row: &Row| {
+                    row.node.is_empty() || (row.node == caller && self.nodes.contains(caller))
+                };
+                let is_allowed = rows.iter().all(|(key, row)| {
+                    (key.0 == "default" || self.has_prod)
+                        && may_write(row)
+                        && self.rows.get(key).is_none_or(may_write)
+                });
+                self.rows.extend(rows.clone().into_iter().filter(|_| is_allowed));
+                is_allowed
+            }
+            Step::Deregister(key) => self.rows.remove(&key).is_some(),
+            Step::PutProd => {
+                self.has_prod = true;
+                true
+            }
+            Step::DeleteProd => {
+                !self.rows.keys().any(|key| key.0 == "prod") && std::mem::take(&mut self.has_prod)
+            }
+            Step::RegisterNode(node) => {
+                self.nodes.insert(node);
+                true
+            }
+            Step::DeleteNode(node) => {
+                self.rows.retain(|_, row| row.node != node);
+                self.nodes.remove(node)
+            }
+            Step::Ensure(name, asked) => {
+                let free =
+                    self.pool.iter().copied().filter(|uid| !self.identities.contains_key(uid));
+                let candidates: Vec<u32> =
+                    self.uid_of(name).map_or_else(|| free.collect(), |own| vec![own]);
+                let uid =
+                    candidates.into_iter().find(|&uid| asked.is_none_or(|asked| asked == uid));
+                uid.map(|uid| self.identities.insert(uid, (name, false))).is_some()
+            }
+            Step::Retire(name) => {
+                self.uid_of(name).map(|uid| self.identities.insert(uid, (name, true))).is_some()
+            }
+            Step::AddToPool(uid) => {
+                self.pool.insert(uid);
+                true
+            }
+        }
+    }
+
+    fn uid_of(&self, name: &str) -> Option<u32> {
+        self.identities.iter().find(|(_, identity)| identity.0 == name).map(|(&uid, _)| uid)
+    }
+
+    /// `self` has taken the step.
+    fn write_for(&self, step: &Step) -> Write {
+        match *step {
+            Step::Register { ref rows, .. } => {
+                let instance = |(key, row): (&Key, &Row)| {
+                    message!(Instance {
+                        namespace: key.0.into(),
+                        id: key.1.into(),
+                        service_name: row.service.into(),
+                        node_id: row.node.into(),
+                        tags: row.tags.iter().map(|&tag| tag.into()).collect(),
+                    })
+                };
+                RegisterInstancesRequest { instances: rows.iter().map(instance).collect() }.into()
+            }
+            Step::Deregister(key) => {
+                DeleteInstanceRequest { namespace: key.0.into(), id: key.1.into() }.into()
+            }
+            Step::PutProd => {
+                PutNamespaceRequest { name: "prod".into(), ..Default::default() }.into()
+            }
+            Step::DeleteProd => DeleteNamespaceRequest { name: "prod".into() }.into(),
+            Step::RegisterNode(id) => RegisterNodeRequest {
+                name: id.into(),
+                id: id.into(),
+                secret: id.into(),
+                ..Default::default()
+            }
+            .into(),
+            Step::DeleteNode(id) => DeleteNodeRequest { id: id.into() }.into(),
+            Step::Ensure(name, uid) => {
+                EnsureIdentityRequest { name: name.into(), pool: "p".into(), uid }.into()
+            }
+            Step::Retire(name) => RetireIdentityRequest { name: name.into() }.into(),
+            Step::AddToPool(_) => {
+                let ranges = self.pool.iter().map(|&uid| Range::new(uid, uid)).collect();
+                PutPoolRequest { name: "p".into(), ranges, ..Default::default() }.into()
+            }
+        }
+    }
+
+    fn assert_matches(&self, state: &State) {
+        let mut summaries = BTreeMap::<_, BTreeSet<_>>::new();
+        for (key, row) in &self.rows {
+            summaries.entry((key.0, row.service)).or_default().extend(&row.tags);
+        }
+        let listed = ListServices { namespace: "*".into(), prefix: String::new() }.answer(state);
+        let listed = listed
+            .iter()
+            .map(|s| ((&*s.namespace, &*s.name), s.tags.iter().map(|t| &**t).collect()));
+        assert_eq!(listed.collect::<BTreeMap<_, BTreeSet<&str>>>(), summaries);
+
+        for name in SERVICES {
+            let page = get_service("*", name).answer(state);
+            let found = page.instances.iter().map(|i| ((&*i.namespace, &*i.id), &*i.node_id));
+            let expected = self
+                .rows
+                .iter()
+                .filter(|(_, row)| row.service == name)
+                .map(|(&key, row)| (key, row.node));
+            assert_eq!(found.collect::<Vec<_>>(), expected.collect::<Vec<_>>());
+        }
+        let identities = ListIdentities.answer(state);
+        let identities = identities.iter().map(|i| (i.uid, (&*i.name, i.retired)));
+        assert_eq!(identities.collect::<BTreeMap<_, _>>(), self.identities);
+    }
+}
+
+fn get_service(namespace: &str, name: &str) -> GetService {
+    GetServiceRequest { namespace: namespace.into(), name: name.into(), ..Default::default() }
+        .try_into()
+        .unwrap()
+}
+
+struct Change<'a> {
+    before: &'a State,
+    after: &'a State,
+    woken: &'a [Topic],
+}
+
+impl Change<'_> {
+    /// The contract of [`Query`]. Returns whether the index moved although the answer did not.
+    fn check<Q: Query<Answer: std::fmt::Debug>>(&self, query: Q) -> bool {
+        let (old, new) = (query.index(self.before), query.index(self.after));
+        assert!(1 <= old && old <= new && new <= self.after.index(), "{old} to {new}");
+        let is_same =
+            format!("{:?}", query.answer(self.before)) == format!("{:?}", query.answer(self.after));
+        assert!(
+            is_same || (new > old && self.woken.contains(&query.topic())),
+            "{:?} slept",
+            query.topic()
+        );
+        is_same && new > old
+    }
+
+    fn check_every_query(&self) {
+        for namespace in ["default", "prod", "*"] {
+            self.check(ListServices { namespace: namespace.into(), prefix: String::new() });
+            self.check(GetNamespace { name: namespace.into() });
+            for name in SERVICES {
+                let exists = namespace != "*"
+                    && !get_service(namespace, name).answer(self.before).instances.is_empty();
+                let is_early = self.check(get_service(namespace, name));
+                assert!(
+                    !(exists && is_early),
+                    "a watcher of {namespace}/{name} returned for nothing"
+                );
+            }
+        }
+        NODES.iter().for_each(|&id| _ = self.check(GetNode { id: id.into() }));
+        NAMES.iter().for_each(|&name| _ = self.check(GetIdentity { name: name.into() }));
+        self.check(ListNamespaces { prefix: String::new() });
+        self.check(ListNodes { prefix: String::new() });
+        self.check(ListIdentities);
+        self.check(ListPools);
+    }
+}
+
+fn reloaded(state: &State) -> State {
+    State::read_snapshot(&mut &snapshot(state)[..], &FIRST_VERSION).unwrap()
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig {
+        cases: 96,
+        rng_seed: prop::test_runner::RngSeed::Fixed(1),
+        failure_persistence: None,
+        ..ProptestConfig::default()
+    })]
+
+    #[test]
+    fn the_state_follows_the_model_with_or_without_snapshots(steps in prop::collection::vec(step(), 1..60)) {
+        let (mut model, mut state, mut restarted) = (Model::default(), State::default(), State::default());
+        for (at, step) in steps.iter().enumerate() {
+            let is_accepted = model.take(step);
+            let credential = if let Step::Register { caller, .. } = step { caller } else { "" };
+            let request_id = if is_accepted { &at.to_string() } else { "" };
+            let command = command(model.write_for(step), &Origin { credential, request_id, ..Origin::default() });
+
+            let before = state.clone();
+            let (result, woken) = apply(&mut state, &command);
+            prop_assert_eq!(result.is_ok(), is_accepted, "{:?}", result);
+            prop_assert!(is_accepted || snapshot(&state) == snapshot(&before), "a refusal changed the state");
+            prop_assert_eq!(state.index(), before.index() + u64::from(!woken.is_empty()));
+            if let Ok(outcome::Result::Written(written)) = result {
+                prop_assert_eq!(written.index, state.index());
+            }
+            model.assert_matches(&state);
+            Change { before: &before, after: &state, woken: &woken }.check_every_query();
+
+            restarted = reloaded(&restarted);
+            prop_assert_eq!(apply(&mut restarted, &command), (result, woken));
+            prop_assert!(snapshot(&restarted) == snapshot(&state), "snapshot plus replay differs from replay");
+            model.assert_matches(&restarted);
+        }
+    }
+
+    /// A checksum guards the snapshot file; this is for what a faulty writer might put inside it.
+    #[test]
+    fn no_mutation_of_a_command_or_a_snapshot_panics(
+        steps in prop::collection::vec(step(), 1..20),
+        flips in prop::collection::vec((any::<prop::sample::Index>(), any::<u8>()), 16),
+    ) {
+        let (mut model, mut state) = (Model::default(), State::default());
+        let mutants = |sound: Vec<u8>| flips.iter().map(move |(at, byte)| {
+            let mut mutant = sound.clone();
+            mutant[at.index(sound.len())] = *byte;
+            mutant
+        });
+        for step in &steps {
+            model.take(step);
+            let command = command(model.write_for(step), &Origin::default());
+            for mutant in mutants(command.clone()).chain([command]) {
+                let _ = state.apply(&mutant, &FIRST_VERSION, &mut Vec::new());
+            }
+        }
+        prop_assert!(snapshot(&reloaded(&state)) == snapshot(&state));
+        for mutant in mutants(snapshot(&state)) {
+            let _ = State::read_snapshot(&mut &mutant[..], &FIRST_VERSION);
+        }
+    }
+}
