@@ -1,5 +1,7 @@
 /// The types that `muster-client` hands to its callers, who must survive a new field or variant.
-const EXPOSED: [&str; 12] = [
+const EXPOSED: [&str; 14] = [
+    "ImportIdentitiesResponse",
+    "RestoreBackupResponse",
     "AccountFormat",
     "ClusterStatus",
     "Health",
@@ -18,7 +20,7 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
     println!("cargo:rerun-if-changed=proto");
     let names = ["catalog", "cluster", "identity", "watch"];
     let files = protox::compile(names.map(|name| format!("muster/v1/{name}.proto")), ["proto"])?;
-    let mut builder = tonic_prost_build::configure().btree_map(".");
+    let mut builder = tonic_prost_build::configure().btree_map(".").bytes(".");
     for name in EXPOSED {
         builder = builder.type_attribute(format!("muster.v1.{name}"), "#[non_exhaustive]");
     }

@@ -1,7 +1,7 @@
 fn main() -> Result<(), Box<dyn std::error::Error>> {
     let includes = ["proto", "../fsm/proto", "../proto/proto"];
     includes.iter().for_each(|dir| println!("cargo:rerun-if-changed={dir}"));
-    let files = protox::compile(["errand.proto"], includes)?;
+    let files = protox::compile(["backup.proto", "errand.proto"], includes)?;
     tonic_prost_build::configure()
         .build_client(false)
         .build_server(false)

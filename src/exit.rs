@@ -23,7 +23,9 @@ pub(crate) fn report(result: anyhow::Result<()>) -> ExitCode {
     ExitCode::from(match error.downcast_ref::<Error>().map(Error::reason) {
         Some(Reason::Invalid | Reason::TooLarge | Reason::UnknownRegion) => 2,
         Some(Reason::NotFound) => 3,
-        Some(Reason::Conflict | Reason::VersionGate | Reason::PoolExhausted) => 4,
+        Some(
+            Reason::Conflict | Reason::VersionGate | Reason::PoolExhausted | Reason::PoolFenced,
+        ) => 4,
         Some(Reason::Denied) => 5,
         Some(Reason::NotApplied | Reason::OverLimit) => 6,
         Some(Reason::OutcomeUnknown) => 7,

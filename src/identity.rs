@@ -1,11 +1,17 @@
 //! `muster identity`
 
+use std::path::PathBuf;
+
 use anyhow::Result;
-use muster_client::{AccountFormat, Claim, Identity, query};
+use muster_client::{
+    AccountFormat, Claim, Identity, Import, ImportIdentitiesResponse, Reason, query,
+};
 use muster_proto::v1::EnsureIdentityResponse;
 
 use crate::output::table;
-use crate::remote::{ReadFlags, Remote, found};
+use crate::remote::{ReadFlags, Remote, found, read_input};
+
+const PASSWD_BYTES: usize = 256 << 20;
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
@@ -26,6 +32,9 @@ enum Command {
         /// Adopt exactly this number, for an account that already exists
         #[arg(long)]
         uid: Option<u32>,
+        /// Adopt it even below where the pool was resumed after a restore
+        #[arg(long, requires = "uid")]
+        force: bool,
         /// Print for a script
         #[arg(long, conflicts_with = "json")]
         format: Option<Format>,
@@ -48,6 +57,19 @@ enum Command {
         file: AccountFile,
         #[command(flatten)]
         read: ReadFlags,
+    },
+    /// Adopt the hosts' accounts whose numbers lie in a pool: all of them, or none
+    #[command(after_help = "Example: muster identity import --dry-run hosts/*.passwd")]
+    Import {
+        /// Files of passwd lines, or - for standard input
+        #[arg(required = true)]
+        files: Vec<PathBuf>,
+        /// Report, and change nothing
+        #[arg(long)]
+        dry_run: bool,
+        /// Adopt numbers even below where their pool was resumed
+        #[arg(long)]
+        force: bool,
     },
     /// Retire an identity; its number is never given to another name
     #[command(visible_alias = "retire")]
@@ -74,8 +96,9 @@ enum AccountFile {
 
 pub(crate) async fn run(Args { command }: Args, remote: Remote) -> Result<()> {
     match command {
-        Command::Ensure { name, pool, uid, format } => {
+        Command::Ensure { name, pool, uid, force, format } => {
             let claim = Claim::new(name).pool(pool.unwrap_or_default());
+            let claim = if force { claim.force() } else { claim };
             let ensured =
                 remote.client.ensure_identity(uid.into_iter().fold(claim, Claim::uid)).await?;
             let (identity, created, uid) =
@@ -109,6 +132,23 @@ pub(crate) async fn run(Args { command }: Args, remote: Remote) -> Result<()> {
             let render = |text: String| remote.render(&serde_json::json!(text), || text);
             remote.read(read, query::Accounts::in_format(format), render).await
         }
+        Command::Import { files, dry_run, force } => {
+            let read =
+                |path: &PathBuf| Ok((path.display().to_string(), read_input(path, PASSWD_BYTES)?));
+            let import = Import::from_passwd(files.iter().map(read).collect::<Result<Vec<_>>>()?)?;
+            let import = if dry_run { import.dry_run() } else { import };
+            let report = remote
+                .client
+                .import_identities(if force { import.force() } else { import })
+                .await?;
+            remote.show(&report, || import_report(&report))?;
+            match report.conflicts.len() {
+                0 => Ok(()),
+                count => Err(Reason::Conflict
+                    .because(format!("nothing was adopted; conflicts: {count}"))
+                    .into()),
+            }
+        }
         Command::Delete { name } => remote.written(
             remote.client.retire_identity(&name).await?,
             &format!("retired identity {name:?}"),
@@ -122,4 +162,22 @@ fn listing<'a>(identities: impl IntoIterator<Item = &'a Identity>) -> String {
         [name, uid.to_string(), account, pool, if retired { "retired" } else { "active" }.into()]
     };
     table(["NAME", "UID", "ACCOUNT", "POOL", "STATE"], identities.into_iter().map(row))
+}
+
+fn import_report(report: &ImportIdentitiesResponse) -> String {
+    let verb = if report.applied { "adopted" } else { "to adopt" };
+    let (new, known, ignored) = (report.adopted.len(), report.known, report.ignored);
+    let mut text = format!("{new} {verb}, {known} already known, {ignored} in no pool\n");
+    if new > 0 {
+        text += &format!("\n{}", listing(&report.adopted));
+    }
+    if !report.conflicts.is_empty() {
+        text += &format!("\nConflicts:\n  {}\n", report.conflicts.join("\n  "));
+    }
+    text += "\nIf these files are from every host, a fenced pool can safely resume with:\n";
+    let commands = report
+        .safe_next
+        .iter()
+        .map(|(pool, next)| format!("  muster pool resume {pool} --next {next}\n"));
+    text + &commands.collect::<String>()
 }

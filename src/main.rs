@@ -6,11 +6,13 @@ mod identity;
 mod namespace;
 mod node;
 mod output;
+mod peer;
 mod pool;
 mod remote;
 mod server;
 mod service;
 mod signals;
+mod snapshot;
 mod status;
 
 use std::process::ExitCode;
@@ -35,7 +37,7 @@ enum Command {
     /// Start a cluster on this machine, to try muster
     Dev(dev::Args),
     /// Run one server of a cluster
-    Server(server::Args),
+    Server(Box<server::Args>),
     /// Show the servers, the leader, versions and lag
     Status(Group<status::Args>),
     /// Register, find and delete service instances
@@ -48,18 +50,33 @@ enum Command {
     Namespace(Group<namespace::Args>),
     /// Manage the machines that own instances
     Node(Group<node::Args>),
+    /// Remove a server, or move the leadership
+    Peer(Group<peer::Args>),
+    /// Save, check and restore backups
+    Snapshot(Group<snapshot::Args>),
 }
 
-#[tokio::main]
-async fn main() -> ExitCode {
-    exit::report(match Cli::parse().command {
+fn main() -> ExitCode {
+    let command = Cli::parse().command;
+    exit::report(tokio::runtime::Runtime::new().map_err(Into::into).and_then(|runtime| {
+        let result = runtime.block_on(run(command));
+        // A thread that waits for a failed disk must not keep the process alive.
+        runtime.shutdown_background();
+        result
+    }))
+}
+
+async fn run(command: Command) -> anyhow::Result<()> {
+    match command {
         Command::Dev(args) => dev::run(args).await,
-        Command::Server(args) => server::run(args).await,
+        Command::Server(args) => server::run(*args).await,
         Command::Status(group) => group.run(status::run).await,
         Command::Service(group) => group.run(service::run).await,
         Command::Identity(group) => group.run(identity::run).await,
         Command::Pool(group) => group.run(pool::run).await,
         Command::Namespace(group) => group.run(namespace::run).await,
         Command::Node(group) => group.run(node::run).await,
-    })
+        Command::Peer(group) => group.run(peer::run).await,
+        Command::Snapshot(group) => group.run(snapshot::run).await,
+    }
 }

@@ -5,7 +5,7 @@ use std::ops::RangeInclusive;
 use anyhow::Result;
 use muster_client::{Pool, PoolSpec, query};
 
-use crate::output::table;
+use crate::output::{remark, table};
 use crate::remote::{ReadFlags, Remote};
 
 #[derive(clap::Args)]
@@ -28,6 +28,15 @@ enum Command {
     /// Add ranges to a pool
     #[command(after_help = "Example: muster pool extend default 80000-89999")]
     Extend(Numbers),
+    /// Lift the fence that a restore put up
+    #[command(after_help = "`muster identity import --dry-run` proposes the number.")]
+    Resume {
+        /// The pool's name
+        name: String,
+        /// Above every number that may have been issued; no lower one is chosen
+        #[arg(long, value_name = "NUMBER")]
+        next: u32,
+    },
     /// List the pools and how full each is
     List(ReadFlags),
 }
@@ -55,18 +64,29 @@ pub(crate) async fn run(Args { command }: Args, remote: Remote) -> Result<()> {
                 .read(read, query::Pools::all(), |all| remote.render(&all, || listing(&all)))
                 .await;
         }
+        Command::Resume { name, next } => {
+            let pool = remote.client.resume_pool(&name, next).await?;
+            return remote.show(&pool, || listing([&pool]));
+        }
         Command::Create { numbers, prefix } => {
             (prefix.into_iter().fold(PoolSpec::new(numbers.name), PoolSpec::prefix), numbers.ranges)
         }
         Command::Extend(numbers) => (PoolSpec::extending(numbers.name), numbers.ranges),
     };
     let pool = remote.client.put_pool(ranges.into_iter().fold(spec, PoolSpec::range)).await?;
+    if pool.fenced {
+        remark(
+            "This cluster replaced one that may have used these numbers; see `muster pool resume`.",
+        );
+    }
     remote.show(&pool, || listing([&pool]))
 }
 
 fn listing<'a>(pools: impl IntoIterator<Item = &'a Pool>) -> String {
     let row = |pool: &Pool| {
-        let next = pool.next.map_or("full".into(), |next| next.to_string());
+        let next = pool
+            .next
+            .map_or(if pool.fenced { "fenced" } else { "full" }.into(), |next| next.to_string());
         let issued = format!("{} of {}", pool.issued, pool.size());
         [pool.name.clone(), pool.prefix.clone(), pool.ranges_text(), issued, next]
     };

@@ -1,5 +1,7 @@
 //! What the commands that call a cluster share: finding it, reading, watching and printing.
 
+use std::io::Read;
+use std::path::Path;
 use std::time::Duration;
 
 use anyhow::Result;
@@ -156,22 +158,20 @@ pub(crate) fn key_value(text: &str) -> Result<(String, String), String> {
     Ok((key.to_owned(), value.to_owned()))
 }
 
-/// Reads a file that a user names, or standard input for `-`, up to the size of a request.
-pub(crate) fn read_input(path: &std::path::Path) -> Result<Vec<u8>> {
-    use std::io::Read;
-    const LIMIT: usize = muster_proto::limits::BODY_BYTES;
+/// Reads a file that a user names, or standard input for `-`.
+pub(crate) fn read_input(path: &Path, limit: usize) -> Result<Vec<u8>> {
     let read = || {
         let input: Box<dyn Read> = match path.to_str() {
             Some("-") => Box::new(std::io::stdin()),
             _ => Box::new(std::fs::File::open(path)?),
         };
         let mut bytes = Vec::new();
-        input.take(LIMIT as u64 + 1).read_to_end(&mut bytes).map(|_| bytes)
+        input.take(limit as u64 + 1).read_to_end(&mut bytes).map(|_| bytes)
     };
     match read() {
-        Ok(bytes) if bytes.len() <= LIMIT => Ok(bytes),
+        Ok(bytes) if bytes.len() <= limit => Ok(bytes),
         Ok(_) => Err(Reason::TooLarge
-            .because(format!("{} is larger than {LIMIT} bytes; split it", path.display()))
+            .because(format!("{} is larger than {limit} bytes; split it", path.display()))
             .into()),
         Err(error) => {
             Err(Reason::Invalid.because(format!("cannot read {}: {error}", path.display())).into())

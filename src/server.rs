@@ -13,7 +13,7 @@ use tracing_subscriber::prelude::*;
 
 use crate::signals::stop_requested;
 
-const RELEASE: &str = env!("CARGO_PKG_VERSION");
+pub(crate) const RELEASE: &str = env!("CARGO_PKG_VERSION");
 
 #[derive(clap::Args)]
 #[command(
@@ -45,6 +45,9 @@ pub(crate) struct Args {
     /// A server's rpc address; repeat for each, this one included if you like
     #[arg(long, env = "MUSTER_JOIN", value_name = "HOST:PORT", value_delimiter = ',', value_parser = address)]
     join: Vec<String>,
+    /// A cluster that is founded with this refuses other writes until a backup is restored
+    #[arg(long, env = "MUSTER_AWAIT_RESTORE", value_parser = clap::builder::BoolishValueParser::new())]
+    await_restore: bool,
     /// The same on every server of the cluster
     #[arg(long, env = "MUSTER_REGION", default_value = "global", value_parser = name)]
     region: String,
@@ -112,6 +115,7 @@ pub(crate) async fn run(args: Args) -> Result<()> {
         advertise_addr: args.advertise_addr,
         bootstrap_expect: args.bootstrap_expect,
         join: args.join,
+        await_restore: args.await_restore,
         region: args.region,
         datacenter: args.datacenter,
         version: args.compat_version,

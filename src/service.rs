@@ -4,6 +4,7 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 use muster_client::{Instance, Registration, query};
+use muster_proto::limits::BODY_BYTES;
 use muster_server::json::{ByNamespace, registration_from_file};
 
 use crate::output::{remark, table};
@@ -150,7 +151,7 @@ pub(crate) async fn run(Args { namespace, command }: Args, remote: Remote) -> Re
     match command {
         Command::Register { file, described } => {
             let instances: Vec<Registration> = match file {
-                Some(path) => registration_from_file(&read_input(&path)?, &namespace)?
+                Some(path) => registration_from_file(&read_input(&path, BODY_BYTES)?, &namespace)?
                     .into_iter()
                     .map(Into::into)
                     .collect(),

@@ -62,7 +62,9 @@ fn report(status: &ClusterStatus) -> String {
         ["SERVER", "ADDRESS", "ROLE", "VERSION", "LAG", "ID"],
         status.servers.iter().map(row),
     );
-    format!("{summary}\n{servers}")
+    let notice =
+        if status.awaiting_restore { "\nWrites wait for `muster snapshot restore`.\n" } else { "" };
+    format!("{summary}\n{servers}{notice}")
 }
 
 fn row(server: &Server) -> [String; 6] {

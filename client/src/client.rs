@@ -13,6 +13,9 @@ use crate::query::Query;
 use crate::{ClusterStatus, Error, Reason, Watch};
 
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(15);
+/// Longer than a server holds a write and then waits for its commit, so that its own verdict comes.
+const ATTEMPT_TIMEOUT: Duration = Duration::from_secs(12);
+const LONG_ATTEMPT_TIMEOUT: Duration = Duration::from_secs(3600);
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(1);
 /// Pings find a server that is frozen or cut off while a call waits for it.
 const PING_INTERVAL: Duration = Duration::from_secs(1);
@@ -25,6 +28,7 @@ pub struct Client {
     pub(crate) token: Option<Arc<str>>,
     pub(crate) request_id: Option<Arc<str>>,
     pub(crate) timeout: Duration,
+    pub(crate) attempt_timeout: Duration,
     stale: bool,
 }
 
@@ -75,7 +79,14 @@ impl Client {
             return Err(Reason::Invalid.because("no server address was given"));
         }
         let servers = Arc::new(Servers { channels, current: AtomicUsize::new(0) });
-        Ok(Self { servers, token: None, request_id: None, timeout: DEFAULT_TIMEOUT, stale: false })
+        Ok(Self {
+            servers,
+            token: None,
+            request_id: None,
+            timeout: DEFAULT_TIMEOUT,
+            attempt_timeout: ATTEMPT_TIMEOUT,
+            stale: false,
+        })
     }
 
     /// A client that presents `token`, such as a node's secret.
@@ -129,6 +140,10 @@ impl Client {
             ClusterClient::new(channel).check_health(request).await
         });
         checked.await.map(drop)
+    }
+
+    pub(crate) fn for_long_calls(&self) -> Self {
+        Self { attempt_timeout: LONG_ATTEMPT_TIMEOUT, ..self.clone() }
     }
 
     pub(crate) fn read_options(&self, index: u64) -> ReadOptions {

@@ -44,6 +44,7 @@
 #![warn(missing_docs)]
 
 mod client;
+mod operator;
 pub mod query;
 mod requests;
 mod retry;
@@ -53,9 +54,10 @@ mod writes;
 pub use client::{Answer, Client};
 pub use muster_proto::Error;
 pub use muster_proto::v1::{
-    AccountFormat, ClusterStatus, Health, Identity, Instance, Namespace, Node, Pool, Range, Reason,
-    Server, ServiceSummary,
+    AccountFormat, ClusterStatus, Health, Identity, ImportIdentitiesResponse, Instance, Namespace,
+    Node, Pool, Range, Reason, RestoreBackupResponse, Server, ServiceSummary,
 };
-pub use requests::{Claim, NamespaceSpec, NodeSpec, PoolSpec, Registration};
+pub use operator::Download;
+pub use requests::{Claim, Import, NamespaceSpec, NodeSpec, PoolSpec, Registration};
 pub use watch::Watch;
 pub use writes::{Ensured, NodeCredentials};

@@ -2,8 +2,9 @@
 
 use std::ops::RangeInclusive;
 
-use muster_proto::message;
+use muster_proto::passwd::Gathered;
 use muster_proto::v1::*;
+use muster_proto::{Error, message};
 
 /// Adds builder methods that each set one text field, or add one entry to a map.
 macro_rules! setters {
@@ -147,6 +148,13 @@ impl Claim {
         self.0.uid = Some(uid);
         self
     }
+
+    /// Adopts the number even if it lies below where its pool was resumed after a restore.
+    #[must_use]
+    pub fn force(mut self) -> Self {
+        self.0.force = true;
+        self
+    }
 }
 
 impl From<&str> for Claim {
@@ -187,6 +195,35 @@ impl PoolSpec {
     #[must_use]
     pub fn prefix(mut self, prefix: impl Into<String>) -> Self {
         self.0.prefix = Some(prefix.into());
+        self
+    }
+}
+
+/// Accounts that exist on hosts, to adopt as identities.
+#[derive(Debug, Clone)]
+pub struct Import(pub(crate) ImportIdentitiesRequest);
+
+impl Import {
+    /// Reads passwd files, each given as its name, for messages, and its contents.
+    pub fn from_passwd(
+        files: impl IntoIterator<Item = (impl AsRef<str>, impl AsRef<[u8]>)>,
+    ) -> Result<Self, Error> {
+        let mut gathered = Gathered::default();
+        files.into_iter().for_each(|(name, bytes)| gathered.add(name.as_ref(), bytes.as_ref()));
+        Ok(Self(ImportIdentitiesRequest { accounts: gathered.finish()?, ..Default::default() }))
+    }
+
+    /// Reports what would happen, and changes nothing.
+    #[must_use]
+    pub fn dry_run(mut self) -> Self {
+        self.0.dry_run = true;
+        self
+    }
+
+    /// As [`Claim::force`].
+    #[must_use]
+    pub fn force(mut self) -> Self {
+        self.0.force = true;
         self
     }
 }

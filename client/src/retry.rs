@@ -14,8 +14,6 @@ use tonic::{Code, Request, Response, Status};
 
 use crate::{Client, Error, Reason};
 
-/// Longer than a server holds a write and then waits for its commit, so that its own verdict comes.
-const ATTEMPT_TIMEOUT: Duration = Duration::from_secs(12);
 pub(crate) const FIRST_PAUSE: Duration = Duration::from_millis(20);
 const LONGEST_PAUSE: Duration = Duration::from_millis(500);
 
@@ -87,7 +85,7 @@ impl Client {
             let (address, channel) = &self.servers.channels[at];
             let request =
                 Request::from_parts(metadata.clone(), Default::default(), message.clone());
-            let sent = timeout(ATTEMPT_TIMEOUT, send(channel.clone(), request)).await;
+            let sent = timeout(self.attempt_timeout, send(channel.clone(), request)).await;
             let status = match sent.unwrap_or_else(|_| Err(Status::deadline_exceeded("no answer")))
             {
                 Ok(response) => return Ok(response.into_inner()),

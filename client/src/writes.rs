@@ -38,6 +38,8 @@ macro_rules! send {
     };
 }
 
+pub(crate) use send;
+
 impl Client {
     /// Stores all of the instances, or none and reports every problem.
     pub async fn register(
@@ -120,6 +122,6 @@ impl Client {
 }
 
 /// A default in place of a missing identity would be uid 0.
-fn present<T>(field: Option<T>) -> Result<T, Error> {
+pub(crate) fn present<T>(field: Option<T>) -> Result<T, Error> {
     field.ok_or_else(|| Reason::OutcomeUnknown.because("the server's answer is incomplete"))
 }

@@ -1,13 +1,17 @@
 //! From a client's request to a command, and from its outcome back to a response.
 
 use muster_proto::check::{Check, Problems};
+use muster_proto::limits::INSTANCES_PER_REQUEST;
 use muster_proto::v1::*;
 use muster_proto::{Error, FIRST_VERSION, Version};
 use prost::Message;
 use sha2::{Digest, Sha256};
 
 use crate::State;
-use crate::log::{self, Command, NodeStamp, Outcome, Refusal, Ticket, Write, outcome, write};
+use crate::log::{
+    self, Command, NodeStamp, Outcome, RaiseVersion, Refusal, RestoreStep, Ticket, Write, outcome,
+    write,
+};
 
 /// A public request that goes through the log.
 pub trait Request: Into<Write> + Send {
@@ -57,6 +61,9 @@ requests! {
     EnsureIdentity(EnsureIdentityRequest) -> Identity(EnsureIdentityResponse),
     RetireIdentity(RetireIdentityRequest) -> Written(WriteResponse),
     PutPool(PutPoolRequest) -> Pool(PutPoolResponse),
+    ResumePool(ResumePoolRequest) -> Pool(PutPoolResponse),
+    ImportIdentities(ImportIdentitiesRequest) -> Imported(ImportIdentitiesResponse),
+    Restore(RestoreStep) -> Restored(RestoreBackupResponse),
 }
 
 /// What the leader knows about a write, beside the request itself.
@@ -65,6 +72,7 @@ pub struct Origin<'a> {
     pub credential: &'a str,
     pub request_id: &'a str,
     pub clock_ms: u64,
+    pub unix_micros: u64,
     pub datacenter: &'a str,
 }
 
@@ -75,7 +83,7 @@ impl Write {
         Some(match self.request.as_ref()? {
             RegisterInstances(_) | DeleteInstance(_) | PutNamespace(_) | DeleteNamespace(_)
             | RegisterNode(_) | DeleteNode(_) | EnsureIdentity(_) | RetireIdentity(_)
-            | PutPool(_) => FIRST_VERSION,
+            | PutPool(_) | ResumePool(_) | ImportIdentities(_) | Restore(_) => FIRST_VERSION,
         })
     }
 
@@ -87,6 +95,7 @@ impl Write {
             request.check_shape(&mut problems);
             if let write::Request::RegisterInstances(request) = request
                 && !problems.is_empty()
+                && request.instances.len() <= INSTANCES_PER_REQUEST
             {
                 state.check_namespaces(request, &mut problems);
             }
@@ -117,6 +126,10 @@ impl Write {
                 datacenter: origin.datacenter.to_owned(),
             });
         }
+        if let Some(write::Request::Restore(RestoreStep { end: Some(end), .. })) = &mut self.request
+        {
+            end.unix_micros = origin.unix_micros;
+        }
         let action = Some(log::command::Action::Write(self));
         (Command { clock_ms: origin.clock_ms, credential_hash, ticket, node_stamp, action }, secret)
     }
@@ -124,15 +137,22 @@ impl Write {
     fn ticket(&self, origin: &Origin) -> Ticket {
         let caller = Sha256::digest(origin.credential);
         let key = Sha256::new().chain_update(caller).chain_update(origin.request_id).finalize();
-        let digest = Sha256::digest(self.encode_to_vec());
+        let digest = match &self.request {
+            // A retry uploads the same backup as a new attempt.
+            Some(write::Request::Restore(RestoreStep { end: Some(end), .. })) => {
+                Sha256::digest(&end.digest)
+            }
+            _ => Sha256::digest(self.encode_to_vec()),
+        };
         let fingerprint = digest.iter().take(8).fold(0, |sum, &byte| sum << 8 | u64::from(byte));
         Ticket { key: key[..16].to_vec(), fingerprint }
     }
 }
 
 impl Command {
-    pub fn raise_version(to: &Version) -> Self {
-        Self { action: Some(log::command::Action::RaiseVersion(to.to_string())), ..Self::default() }
+    pub fn raise_version(to: &Version, await_restore: bool) -> Self {
+        let raise = RaiseVersion { version: to.to_string(), await_restore };
+        Self { action: Some(log::command::Action::RaiseVersion(raise)), ..Self::default() }
     }
 
     pub fn generates_secret(&self) -> bool {

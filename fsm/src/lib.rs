@@ -15,6 +15,7 @@ mod namespace;
 mod node;
 mod query;
 mod receipts;
+mod restore;
 mod service;
 mod snapshot;
 mod state;
@@ -24,7 +25,9 @@ pub use identity::{ExportIdentities, GetIdentity, ListIdentities, ListPools};
 pub use namespace::{GetNamespace, ListNamespaces};
 pub use node::{GetNode, ListNodes};
 pub use query::{Query, Topic};
+pub use restore::{Backup, Census};
 pub use service::{GetService, ListServices, Page};
+pub use snapshot::next_record;
 pub use state::{State, Unreadable};
 
 /// The messages of the log and of snapshots.

@@ -33,6 +33,15 @@ impl Namespaces {
         self.by_name.insert(namespace.name.clone(), Arc::new(namespace));
     }
 
+    pub(crate) fn stamp(&mut self, index: u64) {
+        self.index = index;
+        for (_, namespace) in self.by_name.clone() {
+            let mut namespace = Arc::unwrap_or_clone(namespace);
+            namespace.modify_index = index;
+            self.insert(namespace);
+        }
+    }
+
     pub(crate) fn put(&mut self, request: PutNamespaceRequest, step: &mut Step) {
         let PutNamespaceRequest { name, description, meta } = request;
         let old = self.by_name.get(&name);

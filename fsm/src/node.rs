@@ -117,6 +117,19 @@ impl Nodes {
         }
     }
 
+    pub(crate) fn stamp(&mut self, index: u64) {
+        self.index = index;
+        for stored in self.by_id.clone().values() {
+            let mut node = stored.node.clone();
+            node.modify_index = index;
+            self.insert(node, stored.secret_hash.clone());
+        }
+    }
+
+    pub(crate) fn count(&self) -> usize {
+        self.by_id.len()
+    }
+
     pub(crate) fn records(&self) -> impl Iterator<Item = NodeRecord> {
         self.by_id.values().map(|stored| NodeRecord {
             node: Some(stored.node.clone()),

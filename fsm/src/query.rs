@@ -14,6 +14,8 @@ pub enum Topic {
     /// Identities and pools.
     Identities,
     Identity(Arc<str>),
+    /// A restore, which wakes every waiter.
+    Everything,
 }
 
 /// A read of the state.

@@ -6,11 +6,12 @@ use muster_proto::Version;
 use prost::Message;
 
 use crate::log::record::Content;
-use crate::log::{Counters, IndexRecord, Record};
+use crate::log::{Counters, IndexRecord, Record, StagingRecord};
+use crate::restore::Staging;
 use crate::{State, Unreadable};
 
-/// Far above the largest row or stored outcome.
-const MAX_RECORD_BYTES: usize = 4 << 20;
+/// Above the largest stored outcome.
+const MAX_RECORD_BYTES: usize = 32 << 20;
 
 fn malformed(what: &str) -> io::Error {
     io::Error::new(io::ErrorKind::InvalidData, format!("the snapshot has {what}"))
@@ -18,15 +19,12 @@ fn malformed(what: &str) -> io::Error {
 
 impl State {
     pub fn write_snapshot(&self, output: &mut dyn Write) -> io::Result<()> {
-        let contents = std::iter::once(Content::Counters(self.counters()))
-            .chain(self.namespaces.by_name.values().map(|n| Content::Namespace((**n).clone())))
-            .chain(self.nodes.records().map(Content::Node))
-            .chain(self.services.records())
-            .chain(self.identities.pools.values().cloned().map(Content::Pool))
-            .chain(self.identities.by_uid.values().map(|i| Content::Identity((**i).clone())))
-            .chain(self.receipts.records().map(Content::Receipt));
+        let staged = self.staging.iter().flat_map(|staging| {
+            std::iter::once(Content::Staging(staging.record()))
+                .chain(staging.loader.state.contents())
+        });
         let mut buffer = Vec::new();
-        for content in contents {
+        for content in self.contents().chain(staged) {
             buffer.clear();
             Record { content: Some(content) }.encode_length_delimited(&mut buffer)?;
             output.write_all(&buffer)?;
@@ -36,30 +34,23 @@ impl State {
 
     /// Reads `input` to its end. A snapshot that needs more than `supported` is [`Unreadable`].
     pub fn read_snapshot(input: &mut dyn BufRead, supported: &Version) -> io::Result<Self> {
-        let mut buffer = Vec::new();
-        let Some(Content::Counters(counters)) = read_record(input, &mut buffer)? else {
-            return Err(malformed("no header"));
-        };
-        let mut state = Self::with_counters(counters)?;
-        Unreadable::check_version(&state.version, supported)?;
-
-        let (mut space, mut service) = (IndexRecord::default(), IndexRecord::default());
-        while let Some(content) = read_record(input, &mut buffer)? {
-            match content {
-                Content::Counters(_) => return Err(malformed("two headers")),
-                Content::Namespace(namespace) => state.namespaces.insert(namespace),
-                Content::Node(record) => {
-                    state.nodes.insert(record.node.unwrap_or_default(), record.secret_hash.into());
-                }
-                Content::Space(record) => space = record,
-                Content::Service(record) => service = record,
-                Content::Instance(record) => state.services.load(&space, &service, record)?,
-                Content::Pool(pool) => drop(state.identities.pools.insert(pool.name.clone(), pool)),
-                Content::Identity(identity) => state.identities.insert(identity),
-                Content::Receipt(record) => state.receipts.load(record),
-            }
+        let mut loader = Loader::begin(input, supported)?;
+        if let Some(record) = loader.load_until_staging(input)? {
+            let mut staged = Loader::begin(input, supported)?;
+            staged.load_all(input)?;
+            loader.state.staging = Some(Staging::resume(record, staged.state).into());
         }
-        Ok(state)
+        Ok(loader.state)
+    }
+
+    fn contents(&self) -> impl Iterator<Item = Content> {
+        std::iter::once(Content::Counters(self.counters()))
+            .chain(self.namespaces.by_name.values().map(|n| Content::Namespace((**n).clone())))
+            .chain(self.nodes.records().map(Content::Node))
+            .chain(self.services.records())
+            .chain(self.identities.pools.values().cloned().map(Content::Pool))
+            .chain(self.identities.by_uid.values().map(|i| Content::Identity((**i).clone())))
+            .chain(self.receipts.records().map(Content::Receipt))
     }
 
     fn counters(&self) -> Counters {
@@ -72,6 +63,9 @@ impl State {
             services_index: self.services.index,
             services_departure_index: self.services.departure_index,
             identities_index: self.identities.index,
+            restored_index: self.restored_index,
+            awaits_restore: self.awaits_restore,
+            fences_new_ranges: self.identities.fences_new_ranges,
         }
     }
 
@@ -84,27 +78,85 @@ impl State {
         state.services.index = counters.services_index;
         state.services.departure_index = counters.services_departure_index;
         state.identities.index = counters.identities_index;
+        state.identities.fences_new_ranges = counters.fences_new_ranges;
+        (state.restored_index, state.awaits_restore) =
+            (counters.restored_index, counters.awaits_restore);
         Ok(state)
     }
 }
 
-fn read_record(input: &mut dyn BufRead, buffer: &mut Vec<u8>) -> io::Result<Option<Content>> {
-    if input.fill_buf()?.is_empty() {
-        return Ok(None);
+/// A state that is being built from records.
+#[derive(Clone)]
+pub(crate) struct Loader {
+    pub(crate) state: State,
+    /// Where the next instance belongs.
+    pub(crate) space: IndexRecord,
+    pub(crate) service: IndexRecord,
+}
+
+impl Loader {
+    /// Reads the first record.
+    pub(crate) fn begin(input: &mut dyn BufRead, supported: &Version) -> io::Result<Self> {
+        let Some(Content::Counters(counters)) = read_record(input, &mut Vec::new())? else {
+            return Err(malformed("no header"));
+        };
+        let state = State::with_counters(counters)?;
+        Unreadable::check_version(&state.version, supported)?;
+        Ok(Self { state, space: IndexRecord::default(), service: IndexRecord::default() })
     }
-    buffer.clear();
+
+    pub(crate) fn load_all(&mut self, input: &mut dyn BufRead) -> io::Result<()> {
+        self.load_until_staging(input)?
+            .map_or(Ok(()), |_| Err(malformed("a restore within a restore")))
+    }
+
+    fn load_until_staging(&mut self, input: &mut dyn BufRead) -> io::Result<Option<StagingRecord>> {
+        let (Self { state, space, service }, mut buffer) = (self, Vec::new());
+        while let Some(content) = read_record(input, &mut buffer)? {
+            match content {
+                Content::Counters(_) => return Err(malformed("two headers")),
+                Content::Namespace(namespace) => state.namespaces.insert(namespace),
+                Content::Node(record) => {
+                    state.nodes.insert(record.node.unwrap_or_default(), record.secret_hash.into())
+                }
+                Content::Space(record) => *space = record,
+                Content::Service(record) => *service = record,
+                Content::Instance(record) => state.services.load(space, service, record)?,
+                Content::Pool(pool) => drop(state.identities.pools.insert(pool.name.clone(), pool)),
+                Content::Identity(identity) => state.identities.insert(identity),
+                Content::Receipt(record) => state.receipts.load(record),
+                Content::Staging(record) => return Ok(Some(record)),
+            }
+        }
+        Ok(None)
+    }
+}
+
+/// Appends the next record of a snapshot to `output`, with its length. False at the end.
+pub fn next_record(input: &mut dyn BufRead, output: &mut Vec<u8>) -> io::Result<bool> {
+    if input.fill_buf()?.is_empty() {
+        return Ok(false);
+    }
+    let start = output.len();
     // A varint, whose last byte has its top bit clear.
-    while buffer.last().is_none_or(|byte| byte & 0x80 != 0) && buffer.len() < 10 {
+    while output[start..].last().is_none_or(|byte| byte & 0x80 != 0) && output.len() - start < 10 {
         let mut byte = [0];
         input.read_exact(&mut byte)?;
-        buffer.push(byte[0]);
+        output.push(byte[0]);
     }
-    let length = prost::decode_length_delimiter(&buffer[..])?;
+    let (length, body) = (prost::decode_length_delimiter(&output[start..])?, output.len());
     if length > MAX_RECORD_BYTES {
         return Err(malformed("a record of an impossible length"));
     }
-    buffer.resize(length, 0);
-    input.read_exact(buffer)?;
-    let content = Record::decode(&buffer[..])?.content;
+    output.resize(body + length, 0);
+    input.read_exact(&mut output[body..]).map(|()| true)
+}
+
+fn read_record(input: &mut dyn BufRead, buffer: &mut Vec<u8>) -> io::Result<Option<Content>> {
+    buffer.clear();
+    if !next_record(input, buffer)? {
+        return Ok(None);
+    }
+    let content = Record::decode_length_delimited(&buffer[..])?.content;
     Ok(Some(content.ok_or_else(|| Unreadable::unknown("a record in the snapshot"))?))
 }

@@ -15,10 +15,12 @@ use crate::log::{Command, NodeStamp, Outcome, outcome};
 use crate::namespace::Namespaces;
 use crate::node::Nodes;
 use crate::receipts::Receipts;
+use crate::restore::Staging;
 use crate::service::Services;
 
 /// The index of everything that a new cluster starts with. No read reports less.
 pub(crate) const FIRST_INDEX: u64 = 1;
+const NO_VERSION: Version = Version::new(0, 0, 0);
 
 #[derive(Clone)]
 pub struct State {
@@ -32,6 +34,10 @@ pub struct State {
     pub(crate) services: Services,
     pub(crate) identities: Identities,
     pub(crate) receipts: Receipts,
+    /// Of the last restore, which counts as a change to every key.
+    pub(crate) restored_index: u64,
+    pub(crate) awaits_restore: bool,
+    pub(crate) staging: Option<Arc<Staging>>,
 }
 
 /// This server cannot follow the log or the snapshot, and must stop rather than diverge.
@@ -85,7 +91,23 @@ impl Step<'_> {
     }
 
     pub(crate) fn index(&self) -> u64 {
-        self.before + u64::from(self.changed)
+        self.before.saturating_add(self.changed.into())
+    }
+
+    /// Makes this command's index exceed `index`.
+    pub(crate) fn skip_past(&mut self, index: u64) {
+        self.before = self.before.max(index);
+    }
+
+    /// Runs `work`, which must change only a copy, and counts its changes only if it returns true.
+    pub(crate) fn tentatively(&mut self, work: impl FnOnce(&mut Self) -> bool) -> bool {
+        let (changed, woken) = (self.changed, self.woken.len());
+        let is_kept = work(self);
+        if !is_kept {
+            self.changed = changed;
+            self.woken.truncate(woken);
+        }
+        is_kept
     }
 }
 
@@ -115,7 +137,7 @@ impl Caller {
 impl Default for State {
     fn default() -> Self {
         Self {
-            version: Version::new(0, 0, 0),
+            version: NO_VERSION,
             index: FIRST_INDEX,
             clock_ms: 0,
             namespaces: Namespaces::default(),
@@ -123,6 +145,9 @@ impl Default for State {
             services: Services::default(),
             identities: Identities::default(),
             receipts: Receipts::default(),
+            restored_index: FIRST_INDEX,
+            awaits_restore: false,
+            staging: None,
         }
     }
 }
@@ -135,6 +160,15 @@ impl State {
 
     pub fn index(&self) -> u64 {
         self.index
+    }
+
+    pub fn awaits_restore(&self) -> bool {
+        self.awaits_restore
+    }
+
+    /// While this holds, one small command may do work in proportion to the whole state.
+    pub fn is_restoring(&self) -> bool {
+        self.staging.is_some()
     }
 
     pub fn clock_ms(&self) -> u64 {
@@ -154,9 +188,10 @@ impl State {
         let generates_secret = command.generates_secret();
         let request = match command.action.ok_or_else(unknown)? {
             Action::Write(write) => write.request.ok_or_else(unknown)?,
-            Action::RaiseVersion(text) => {
-                let version = text.parse().map_err(|_| unknown())?;
+            Action::RaiseVersion(raise) => {
+                let version = raise.version.parse().map_err(|_| unknown())?;
                 Unreadable::check_version(&version, supported)?;
+                self.awaits_restore |= raise.await_restore && self.version == NO_VERSION;
                 self.version = version.max(self.version.clone());
                 let written = outcome::Result::Written(WriteResponse { index: self.index });
                 return Ok(Outcome::from(Ok(written)).encode_to_vec());
@@ -165,17 +200,23 @@ impl State {
 
         self.clock_ms = self.clock_ms.max(command.clock_ms);
         self.receipts.expire(self.clock_ms);
+        self.drop_abandoned_restore();
         if let Some(ticket) = &command.ticket
             && let Some(settled) = self.receipts.settle(ticket, generates_secret)
         {
+            if matches!(request, Request::Restore(_)) {
+                self.staging = None;
+            }
             return Ok(settled);
         }
         let caller = self.nodes.caller(&command.credential_hash);
         let mut step = Step { before: self.index, changed: false, woken };
         let result = self.perform(request, command.node_stamp, &caller, &mut step);
         self.index = step.index();
+        // What invites a retry must not answer it.
+        let is_final = !result.as_ref().is_err_and(|error| error.reason() == Reason::NotApplied);
         let outcome = Outcome::from(result).encode_to_vec();
-        if let Some(ticket) = &command.ticket {
+        if let Some(ticket) = command.ticket.as_ref().filter(|_| is_final) {
             self.receipts.record(ticket, self.clock_ms, &outcome);
         }
         Ok(outcome)
@@ -189,7 +230,19 @@ impl State {
         step: &mut Step,
     ) -> Result<outcome::Result, Error> {
         use outcome::Result as Done;
+        if self.awaits_restore && !matches!(request, Request::Restore(_)) {
+            let message =
+                "the cluster was formed with --await-restore; run `muster snapshot restore` first";
+            return Err(Reason::NotApplied.because(message));
+        }
         match request {
+            Request::Restore(request) => return self.restore(request, step).map(Done::Restored),
+            Request::ResumePool(request) => {
+                return self.identities.resume_pool(&request, step).map(Done::Pool);
+            }
+            Request::ImportIdentities(request) => {
+                return Ok(Done::Imported(self.identities.import(request, step)));
+            }
             Request::RegisterInstances(request) => {
                 self.register_instances(request, caller, step)?
             }

@@ -48,7 +48,7 @@ impl Error {
             Reason::Denied => Code::PermissionDenied,
             Reason::NotFound => Code::NotFound,
             Reason::WrongMethod => Code::Unimplemented,
-            Reason::Conflict | Reason::VersionGate | Reason::PoolExhausted => {
+            Reason::Conflict | Reason::VersionGate | Reason::PoolExhausted | Reason::PoolFenced => {
                 Code::FailedPrecondition
             }
             Reason::OverLimit => Code::ResourceExhausted,

@@ -8,6 +8,7 @@ pub mod check;
 mod duration;
 mod error;
 pub mod limits;
+pub mod passwd;
 
 pub use address::check_host_port;
 pub use duration::parse_duration;

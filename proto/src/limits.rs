@@ -12,6 +12,9 @@ pub const DESCRIPTION_BYTES: usize = 256;
 pub const IDEMPOTENCY_KEY_BYTES: usize = 256;
 pub const RANGES_PER_POOL: usize = 64;
 pub const POOLS: usize = 256;
+/// Distinct ones; the same line from many hosts counts once.
+pub const ACCOUNTS_PER_IMPORT: usize = 20_000;
+pub const BACKUP_BYTES: u64 = 4 << 30;
 
 pub const FILTER_BYTES: usize = 8 << 10;
 pub const FILTER_DEPTH: usize = 32;

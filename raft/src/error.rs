@@ -18,7 +18,7 @@ pub enum Error {
     Damaged { path: PathBuf, cause: String },
     #[error("cannot use {path}: {cause}")]
     Io { path: PathBuf, cause: io::Error },
-    /// The cluster or the machine will not have this server.
+    /// The cluster, the machine or the disk will not have this server go on.
     #[error("{0}")]
     Refused(String),
     #[error("replication stopped: {0}")]

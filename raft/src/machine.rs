@@ -7,7 +7,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 use futures::{Stream, TryStreamExt};
 use openraft::storage::{EntryResponder, RaftSnapshotBuilder, RaftStateMachine};
-use parking_lot::Mutex;
+
 use tokio::sync::watch;
 
 use crate::Error;
@@ -45,15 +45,11 @@ pub(crate) struct Progress {
     pub(crate) bytes_since_snapshot: u64,
 }
 
-/// The machine's own words for why it stopped, which openraft would bury in its error chain.
-pub(crate) type Objection = Arc<Mutex<Option<String>>>;
-
 pub(crate) struct Applier {
     machine: Arc<dyn Machine>,
     snapshots: Arc<Snapshots>,
     applied: SnapshotMeta,
     pub(crate) progress: watch::Sender<Progress>,
-    pub(crate) objection: Objection,
 }
 
 impl Applier {
@@ -66,7 +62,7 @@ impl Applier {
         let progress =
             Progress { entries: entries_through(applied.last_log_id), bytes_since_snapshot: 0 };
         let progress = watch::Sender::new(progress);
-        Ok(Self { machine, snapshots, applied, progress, objection: Objection::default() })
+        Ok(Self { machine, snapshots, applied, progress })
     }
 
     async fn apply_entry(&mut self, entry: Entry) -> io::Result<Vec<Bytes>> {
@@ -94,12 +90,6 @@ impl Applier {
         Ok(outcomes)
     }
 
-    fn note_objection(&self, error: &io::Error) {
-        if error.kind() == io::ErrorKind::Unsupported {
-            *self.objection.lock() = Some(error.to_string());
-        }
-    }
-
     fn note_snapshot(&self) {
         let entries = entries_through(self.applied.last_log_id);
         self.progress.send_replace(Progress { entries, bytes_since_snapshot: 0 });
@@ -119,7 +109,8 @@ impl RaftStateMachine<Types> for Applier {
         S: Stream<Item = io::Result<EntryResponder<Types>>> + Unpin + Send,
     {
         while let Some((entry, responder)) = entries.try_next().await? {
-            let outcomes = self.apply_entry(entry).await.inspect_err(|e| self.note_objection(e))?;
+            let applied = self.apply_entry(entry).await;
+            let outcomes = self.snapshots.dir.vital(applied)?;
             if let Some(responder) = responder {
                 responder.send(outcomes);
             }
@@ -138,8 +129,7 @@ impl RaftStateMachine<Types> for Applier {
 
     async fn install_snapshot(&mut self, meta: &SnapshotMeta, file: File) -> io::Result<()> {
         let (machine, snapshots) = (self.machine.clone(), self.snapshots.clone());
-        let installed = blocking(move || snapshots.install(file, &*machine)).await;
-        installed.inspect_err(|error| self.note_objection(error))?;
+        blocking(move || snapshots.dir.vital(snapshots.install(file, &*machine))).await?;
         self.applied = meta.clone();
         self.note_snapshot();
         tracing::info!(entries = entries_through(meta.last_log_id), "installed a snapshot");
@@ -148,7 +138,7 @@ impl RaftStateMachine<Types> for Applier {
 
     async fn get_current_snapshot(&mut self) -> io::Result<Option<Snapshot>> {
         let snapshots = self.snapshots.clone();
-        blocking(move || snapshots.current()).await
+        blocking(move || snapshots.dir.vital(snapshots.current())).await
     }
 }
 
@@ -163,6 +153,6 @@ impl RaftSnapshotBuilder<Types> for SnapshotBuilder {
     async fn build_snapshot(&mut self) -> io::Result<Snapshot> {
         let (meta, frozen) = self.content.take().ok_or(io::Error::other("snapshot built twice"))?;
         let snapshots = self.snapshots.clone();
-        blocking(move || snapshots.save(meta, frozen)).await
+        blocking(move || snapshots.dir.vital(snapshots.save(meta, frozen))).await
     }
 }

@@ -14,8 +14,9 @@ use tokio::time::{sleep, timeout};
 
 use crate::cluster::formation::Seekers;
 use crate::cluster::{Identity, announcer, changes};
-use crate::compaction::{Compactor, Transfers};
-use crate::machine::{Applier, Objection, Progress};
+use crate::compaction::Compactor;
+use crate::fault::Fault;
+use crate::machine::{Applier, Progress};
 use crate::peer::wire::ForwardRequest;
 use crate::peer::{Lane, Links, Network, PeerService};
 use crate::proposer::{COMMIT_TIMEOUT, HANDOVER_GRACE, Proposer};
@@ -91,7 +92,6 @@ pub struct Replica {
 /// The replica's background work. Dropping it stops that work.
 pub struct Duties {
     replica: Arc<Replica>,
-    objection: Objection,
     _tasks: JoinSet<()>,
 }
 
@@ -114,11 +114,10 @@ impl Replica {
         let (identity, snapshots, log, applier) =
             opening.await.map_err(|error| Error::Stopped(error.to_string()))??;
 
-        let (progress, objection) = (applier.progress.subscribe(), applier.objection.clone());
-        let (links, transfers) = (Arc::new(Links::new(identity.clone())), Transfers::default());
-        let network = Network { links: links.clone(), transfers: transfers.clone() };
-        let started = Raft::new(identity.id, timers, network, log, applier).await;
-        let raft = started.map_err(|fatal| stopped(&objection, &fatal))?;
+        let (progress, links) =
+            (applier.progress.subscribe(), Arc::new(Links::new(identity.clone())));
+        let started = Raft::new(identity.id, timers, Network(links.clone()), log, applier).await;
+        let raft = started.map_err(|fatal| stopped(&snapshots.dir.fault, &fatal))?;
 
         let patience = config.election_timeout * 2;
         let contact = Arc::new(Contact::new());
@@ -141,7 +140,6 @@ impl Replica {
             raft: raft.clone(),
             snapshots: snapshots.clone(),
             progress: progress.clone(),
-            transfers,
             min_log_bytes: config.snapshot_after_bytes,
         };
         let mut _tasks = JoinSet::new();
@@ -164,7 +162,7 @@ impl Replica {
             proposer,
             progress,
         });
-        Ok((replica.clone(), Duties { replica, objection, _tasks }))
+        Ok((replica.clone(), Duties { replica, _tasks }))
     }
 
     /// The gRPC routes that other servers call. Serve them at the profile's address.
@@ -174,6 +172,11 @@ impl Replica {
 
     pub fn profile(&self) -> &Profile {
         &self.identity.profile
+    }
+
+    /// An unnamed file on the data directory's disk, gone once it is closed.
+    pub fn scratch_file(&self) -> std::io::Result<std::fs::File> {
+        self.snapshots.inbox()
     }
 
     pub fn cluster_id(&self) -> Option<u64> {
@@ -266,7 +269,7 @@ impl Replica {
 impl Duties {
     /// Joins the cluster and keeps its membership. Returns only when the server cannot go on.
     pub async fn run(&mut self, host: &impl Host) -> Error {
-        let replica = &*self.replica;
+        let (replica, fault) = (&*self.replica, &self.replica.snapshots.dir.fault);
         let fatal = async {
             // Unlike the full metrics, these change rarely. They close when openraft stops.
             let mut roles = replica.raft.server_metrics();
@@ -276,16 +279,17 @@ impl Duties {
         tokio::select! {
             Err(error) = announcer::run(replica) => error,
             never = changes::promote_learners(replica, host) => match never {},
+            reason = fault.raised() => Error::Refused(reason),
             state = fatal => match state {
-                Err(fatal) => stopped(&self.objection, &fatal),
-                Ok(()) => stopped(&self.objection, &"its task ended"),
+                Err(fatal) => stopped(fault, &fatal),
+                Ok(()) => stopped(fault, &"its task ended"),
             },
         }
     }
 }
 
-fn stopped(objection: &Objection, fatal: &impl ToString) -> Error {
-    objection.lock().clone().map_or_else(|| Error::Stopped(fatal.to_string()), Error::Refused)
+fn stopped(fault: &Fault, fatal: &impl ToString) -> Error {
+    fault.reason().map_or_else(|| Error::Stopped(fatal.to_string()), Error::Refused)
 }
 
 /// Whether a call failed for want of a connection, or reached a server that it was not meant for.

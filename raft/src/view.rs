@@ -20,6 +20,7 @@ const LOOK_INTERVAL: Duration = Duration::from_millis(50);
 pub struct Member {
     pub id: ServerId,
     pub profile: Profile,
+    /// False until a promotion is complete.
     pub voter: bool,
 }
 
@@ -63,7 +64,7 @@ pub(crate) fn members_of(stored: &StoredMembership) -> Vec<Member> {
     let member = |(&id, profile): (&u64, &Profile)| Member {
         id: ServerId(id),
         profile: profile.clone(),
-        voter: stored.voter_ids().any(|voter| voter == id),
+        voter: stored.get_joint_config().iter().all(|voters| voters.contains(&id)),
     };
     let mut members: Vec<Member> = stored.nodes().map(member).collect();
     members.sort_by(|a, b| a.profile.name.cmp(&b.profile.name));

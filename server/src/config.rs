@@ -8,6 +8,7 @@ use muster_raft::Profile;
 const VERSION: &str = "version";
 const DATACENTER: &str = "datacenter";
 const REGION: &str = "region";
+const AWAIT_RESTORE: &str = "await-restore";
 
 /// A server's settings. `docs/running.md` explains each.
 #[derive(Debug, Clone)]
@@ -19,6 +20,7 @@ pub struct Config {
     pub advertise_addr: Option<String>,
     pub bootstrap_expect: Option<u32>,
     pub join: Vec<String>,
+    pub await_restore: bool,
     pub region: String,
     pub datacenter: String,
     /// The release's version, or an older one to hold the cluster at.
@@ -42,7 +44,11 @@ impl Config {
             (DATACENTER, self.datacenter.clone()),
             (REGION, self.region.clone()),
         ];
-        let labels = labels.into_iter().map(|(key, value)| (key.to_owned(), value)).collect();
+        let labels = labels
+            .into_iter()
+            .chain(self.await_restore.then(|| (AWAIT_RESTORE, "true".into())))
+            .map(|(key, value)| (key.to_owned(), value))
+            .collect();
         Ok(muster_raft::Config {
             data_dir: self.data_dir.clone(),
             profile: Profile { name: self.name.clone(), address, labels },
@@ -65,6 +71,10 @@ pub(crate) trait Labels {
 
     fn datacenter(&self) -> &str {
         self.label(DATACENTER)
+    }
+
+    fn awaits_restore(&self) -> bool {
+        !self.label(AWAIT_RESTORE).is_empty()
     }
 
     fn region(&self) -> &str {

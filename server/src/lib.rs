@@ -3,9 +3,11 @@
 //! A handler decodes, makes one call into the pipeline and encodes. Forwarding, the version gate,
 //! consistency and blocking all live in the pipeline, so no route can miss them.
 
+pub mod backup;
 mod config;
 mod grpc;
 mod http;
+mod intake;
 pub mod json;
 mod listener;
 mod pipeline;

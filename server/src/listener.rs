@@ -72,6 +72,7 @@ pub(crate) async fn serve(
 ) {
     let slots = Arc::new(Semaphore::new(protocol.connection_limit()));
     let refusals = Arc::new(Semaphore::new(REFUSALS_AT_ONCE));
+    let routes = routes.layer(axum::middleware::from_fn_with_state(protocol, crate::intake::admit));
     let connections = GracefulShutdown::new();
     while let Some(accepted) = stopping.run_until_cancelled(listener.accept()).await {
         let stream = match accepted {
@@ -97,6 +98,9 @@ pub(crate) async fn serve(
 
 async fn converse(stream: TcpStream, protocol: Protocol, routes: Router, watcher: Watcher) {
     let _ = stream.set_nodelay(true);
+    // Drops a caller that takes none of its answer for this long, which frees the answer.
+    #[cfg(target_os = "linux")]
+    let _ = rustix::net::sockopt::set_tcp_user_timeout(&stream, 30_000);
     let (io, service) = (TokioIo::new(stream), TowerToHyperService::new(routes));
     let ended = match protocol {
         Protocol::Http => {

@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use arc_swap::ArcSwap;
 use bytes::Bytes;
-use muster_fsm::State;
+use muster_fsm::{State, Topic};
 use muster_proto::Version;
 use muster_raft::{Frozen, Machine};
 
@@ -28,10 +28,8 @@ impl Store {
     pub(crate) fn state(&self) -> Arc<State> {
         self.published.load_full()
     }
-}
 
-impl Machine for Store {
-    fn apply(&self, commands: &[Bytes]) -> io::Result<Vec<Bytes>> {
+    fn apply_and_publish(&self, commands: &[Bytes]) -> io::Result<Vec<Bytes>> {
         let mut state = State::clone(&self.state());
         let mut woken = Vec::new();
         let applied =
@@ -41,6 +39,15 @@ impl Machine for Store {
         self.waiters.wake(&woken);
         Ok(outcomes)
     }
+}
+
+impl Machine for Store {
+    fn apply(&self, commands: &[Bytes]) -> io::Result<Vec<Bytes>> {
+        if self.published.load().is_restoring() {
+            return tokio::task::block_in_place(|| self.apply_and_publish(commands));
+        }
+        self.apply_and_publish(commands)
+    }
 
     fn freeze(&self) -> Frozen {
         let state = self.state();
@@ -49,7 +56,7 @@ impl Machine for Store {
 
     fn restore(&self, snapshot: &mut dyn BufRead) -> io::Result<()> {
         self.published.store(Arc::new(State::read_snapshot(snapshot, &self.supported)?));
-        self.waiters.wake_all();
+        self.waiters.wake(&[Topic::Everything]);
         Ok(())
     }
 }

@@ -42,16 +42,12 @@ impl Waiters {
 
     pub(crate) fn wake(&self, topics: &[Topic]) {
         let table = self.0.lock();
-        if table.waiters > 0 {
-            topics
-                .iter()
-                .filter_map(|topic| table.topics.get(topic))
-                .for_each(|(to, _)| to.send_replace(()));
+        let wake = |(sender, _): &(watch::Sender<()>, usize)| sender.send_replace(());
+        if topics.contains(&Topic::Everything) {
+            table.topics.values().for_each(wake);
+        } else if table.waiters > 0 {
+            topics.iter().filter_map(|topic| table.topics.get(topic)).for_each(wake);
         }
-    }
-
-    pub(crate) fn wake_all(&self) {
-        self.0.lock().topics.values().for_each(|(to, _)| to.send_replace(()));
     }
 }
 

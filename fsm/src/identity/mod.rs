@@ -3,6 +3,8 @@
 //! A number and its owner are stored by one command, and nothing ever removes either. Files on
 //! some disk may still belong to a retired number, so it stays spent.
 
+mod import;
+mod merge;
 mod pool;
 mod queries;
 
@@ -26,13 +28,22 @@ pub(crate) struct Identities {
     uid_by_account: OrdMap<Arc<str>, u32>,
     /// Of the last change to an identity or a pool.
     pub(crate) index: u64,
+    /// Set for good by a restore from another cluster, which may have had any range after its backup.
+    pub(crate) fences_new_ranges: bool,
 }
 
 impl Default for Identities {
     fn default() -> Self {
         let pools = OrdMap::unit(DEFAULT_POOL.into(), pool::default_pool());
         let (by_uid, uid_by_name, uid_by_account) = Default::default();
-        Self { pools, by_uid, uid_by_name, uid_by_account, index: FIRST_INDEX }
+        Self {
+            pools,
+            by_uid,
+            uid_by_name,
+            uid_by_account,
+            index: FIRST_INDEX,
+            fences_new_ranges: false,
+        }
     }
 }
 
@@ -76,7 +87,7 @@ impl Identities {
 
     /// The identity that a new name would get. Spends nothing.
     fn draft(&self, request: EnsureIdentityRequest) -> Result<Identity, Error> {
-        let EnsureIdentityRequest { name, pool, uid } = request;
+        let EnsureIdentityRequest { name, pool, uid, force } = request;
         let pool_name = if pool.is_empty() { DEFAULT_POOL } else { &pool };
         let pool = self.pools.get(pool_name).ok_or_else(|| {
             let name = Quoted(pool_name);
@@ -98,13 +109,13 @@ impl Identities {
             )));
         }
         let uid = match uid {
-            Some(uid) => self.check_adoptable(pool, uid)?,
+            Some(uid) => self.check_adoptable(pool, uid, force)?,
             None => pool::next_number(pool)?,
         };
         Ok(message!(Identity { name, pool: pool.name.clone(), uid, account }))
     }
 
-    fn check_adoptable(&self, pool: &Pool, uid: u32) -> Result<u32, Error> {
+    fn check_adoptable(&self, pool: &Pool, uid: u32, force: bool) -> Result<u32, Error> {
         if !pool::holds(pool, uid) {
             let (name, ranges) = (&pool.name, pool.ranges_text());
             return Err(
@@ -112,7 +123,12 @@ impl Identities {
             );
         }
         match self.by_uid.get(&uid) {
-            None => Ok(uid),
+            None if uid >= pool.floor || pool.fenced || force => Ok(uid),
+None => Err(Reason::Conflict.because(format!(
+    "UID: {uid} is below {}, where pool {:?} was resumed, and may belong to a name that the backup lacks; \
+     if you know that it does not, use Force",
+    pool.floor, pool.name
+))),
             Some(holder) => Err(Reason::Conflict.because(format!(
                 "UID: {uid} belongs to identity {:?}, and is never given to another",
                 holder.name
@@ -125,7 +141,7 @@ impl Identities {
         identity.modify_index = identity.create_index;
         self.insert(identity.clone());
         if let Some(pool) = self.pools.get_mut(&identity.pool) {
-            pool.issued += 1;
+            pool.issued = pool.issued.saturating_add(1);
             pool.next = pool.next.and_then(|next| pool::first_unissued(pool, next, &self.by_uid));
         }
         identity

@@ -4,7 +4,9 @@ use std::sync::Arc;
 
 use imbl::OrdMap;
 use muster_proto::limits::{POOLS, RANGES_PER_POOL};
-use muster_proto::v1::{Identity, Pool, PutPoolRequest, PutPoolResponse, Range, Reason};
+use muster_proto::v1::{
+    Identity, Pool, PutPoolRequest, PutPoolResponse, Range, Reason, ResumePoolRequest,
+};
 use muster_proto::{DEFAULT_POOL, Error, Quoted, message};
 
 use super::Identities;
@@ -31,6 +33,12 @@ pub(super) fn holds(pool: &Pool, uid: u32) -> bool {
 /// The number that the pool's next new name gets.
 pub(super) fn next_number(pool: &Pool) -> Result<u32, Error> {
     let Pool { name, issued, .. } = pool;
+    if pool.fenced {
+        return Err(Reason::PoolFenced.because(format!(
+            "pool {name:?} is fenced, since numbers may have been issued after the backup; \
+         run `muster identity import`, then `muster pool resume`"
+        )));
+    }
     pool.next.ok_or_else(|| {
         Reason::PoolExhausted.because(format!(
             "pool {name:?} has no numbers left ({}, {issued} issued); add a range with `muster pool extend`",
@@ -49,8 +57,13 @@ pub(super) fn first_unissued(
     numbers.find(|number| !issued.contains_key(number))
 }
 
+/// What `Pool::next` should be, worked out from the start.
+pub(super) fn next_of(pool: &Pool, issued: &OrdMap<u32, Arc<Identity>>) -> Option<u32> {
+    first_unissued(pool, pool.floor, issued).filter(|_| !pool.fenced)
+}
+
 /// Whether `ranges`, which ascend, hold every number of `wanted`.
-fn covers(ranges: &[Range], wanted: &Range) -> bool {
+pub(super) fn covers(ranges: &[Range], wanted: &Range) -> bool {
     let first_missing = ranges.iter().fold(u64::from(wanted.low), |next, range| {
         let holds_next = (range.low.into()..=range.high.into()).contains(&next);
         if holds_next { u64::from(range.high) + 1 } else { next }
@@ -70,22 +83,48 @@ impl Identities {
             None => self.new_pool(request)?,
         };
         self.check_fits(&pool)?;
+        let known = old.map_or(&[][..], |old| &old.ranges);
+        pool.fenced |=
+            self.fences_new_ranges && !pool.ranges.iter().all(|range| covers(known, range));
+        Ok(self.store_pool(pool, step))
+    }
+
+    pub(crate) fn resume_pool(
+        &mut self,
+        request: &ResumePoolRequest,
+        step: &mut Step,
+    ) -> Result<PutPoolResponse, Error> {
+        let ResumePoolRequest { name, next } = request;
+        let mut pool = self.pools.get(name).cloned().ok_or_else(|| no_such_pool(name))?;
+        if !holds(&pool, *next) && !holds(&pool, next.saturating_sub(1)) {
+            let message = format!("Next: {next} is not in pool {name:?} ({})", pool.ranges_text());
+            return Err(Reason::Invalid.because(message));
+        }
+        if *next < pool.floor {
+            let message =
+                format!("Next: pool {name:?} was resumed at {}, and never goes back", pool.floor);
+            return Err(Reason::Conflict.because(message));
+        }
+        (pool.fenced, pool.floor) = (false, *next);
+        Ok(self.store_pool(pool, step))
+    }
+
+    fn store_pool(&mut self, mut pool: Pool, step: &mut Step) -> PutPoolResponse {
+        let old = self.pools.get(&pool.name);
         if old != Some(&pool) {
             self.index = step.change(Topic::Identities);
             pool.modify_index = self.index;
             pool.create_index = old.map_or(self.index, |old| old.create_index);
-            pool.next = first_unissued(&pool, 0, &self.by_uid);
+            pool.next = next_of(&pool, &self.by_uid);
             self.pools.insert(pool.name.clone(), pool.clone());
         }
-        Ok(PutPoolResponse { pool: Some(pool) })
+        PutPoolResponse { pool: Some(pool) }
     }
 
     fn new_pool(&self, request: PutPoolRequest) -> Result<Pool, Error> {
         let PutPoolRequest { name, mut ranges, prefix, extend } = request;
         if extend {
-            let message =
-                format!("pool {} does not exist; make it with `muster pool create`", Quoted(&name));
-            return Err(Reason::NotFound.because(message));
+            return Err(no_such_pool(&name));
         }
         if self.pools.len() >= POOLS {
             return Err(
@@ -96,7 +135,7 @@ impl Identities {
         Ok(message!(Pool { name, ranges, prefix: prefix.unwrap_or_else(|| DEFAULT_PREFIX.into()) }))
     }
 
-    fn check_fits(&self, pool: &Pool) -> Result<(), Error> {
+    pub(super) fn check_fits(&self, pool: &Pool) -> Result<(), Error> {
         if pool.ranges.len() > RANGES_PER_POOL {
             let message =
                 format!("Ranges: a pool has at most {RANGES_PER_POOL}; widen one instead");
@@ -118,6 +157,11 @@ impl Identities {
         }
         Ok(())
     }
+}
+
+fn no_such_pool(name: &str) -> Error {
+    Reason::NotFound
+        .because(format!("pool {} does not exist; make it with `muster pool create`", Quoted(name)))
 }
 
 fn revised(old: &Pool, request: PutPoolRequest) -> Result<Pool, Error> {

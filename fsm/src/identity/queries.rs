@@ -1,6 +1,5 @@
 use muster_proto::v1::{AccountFormat, Identity, Pool};
 
-use crate::state::FIRST_INDEX;
 use crate::{Query, State, Topic};
 
 pub struct GetIdentity {
@@ -16,7 +15,10 @@ impl Query for GetIdentity {
 
     /// No identity is ever removed, so an absent one has never changed.
     fn index(&self, state: &State) -> u64 {
-        state.identities.get(&self.name).map_or(FIRST_INDEX, |identity| identity.modify_index)
+        state
+            .identities
+            .get(&self.name)
+            .map_or(state.restored_index, |identity| identity.modify_index)
     }
 
     fn answer(&self, state: &State) -> Option<Identity> {

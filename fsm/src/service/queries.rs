@@ -162,6 +162,10 @@ impl Query for GetService {
         }
         let all =
             spaces.into_iter().flat_map(|(namespace, space)| self.instances_in(namespace, space));
+        let all = all.map(|mut row| {
+            row.modify_index = row.modify_index.max(state.restored_index);
+            row
+        });
         let mut matching = all.filter(|row| self.filter.as_ref().is_none_or(|f| f.matches(row)));
         let mut instances: Vec<Instance> = matching.by_ref().take(self.page_size).collect();
         let next = matching.next().map(|next| format!("{}.{}", next.namespace, next.id));

@@ -142,6 +142,25 @@ impl Services {
         }
     }
 
+    /// Raises every index but the rows' own, which a read raises as it decodes them.
+    pub(crate) fn stamp(&mut self, index: u64) {
+        (self.index, self.departure_index) = (index, index);
+        let stamped = |(namespace, mut space): (Text, Space)| {
+            let services = space.services.into_iter();
+            space.services =
+                services.map(|(name, service)| (name, Service { index, ..service })).collect();
+            (namespace, Space { index, ..space })
+        };
+        self.spaces = std::mem::take(&mut self.spaces).into_iter().map(stamped).collect();
+    }
+
+    /// How many services and how many instances.
+    pub(crate) fn counts(&self) -> (usize, usize) {
+        self.spaces
+            .values()
+            .fold((0, 0), |sum, space| (sum.0 + space.services.len(), sum.1 + space.rows.len()))
+    }
+
     pub(crate) fn records(&self) -> impl Iterator<Item = Content> {
         let index_record = |name: &Text, index| IndexRecord { name: String::from(&**name), index };
         self.spaces.iter().flat_map(move |(namespace, space)| {

@@ -110,6 +110,7 @@ impl Args {
                 name: self.word(0),
                 pool: self.text("pool"),
                 uid: self.number("uid"),
+                force: self.named.contains_key("force"),
             }
             .into(),
             "retire" => RetireIdentityRequest { name: self.word(0) }.into(),
@@ -153,6 +154,7 @@ impl Runner {
             request_id: &request_id,
             clock_ms,
             datacenter: "dc1",
+            unix_micros: 9000,
         };
         let (result, woken) = crate::submit(&mut self.state, write, &origin);
         let shown = match result {

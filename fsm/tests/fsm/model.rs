@@ -157,7 +157,8 @@ impl Model {
             .into(),
             Step::DeleteNode(id) => DeleteNodeRequest { id: id.into() }.into(),
             Step::Ensure(name, uid) => {
-                EnsureIdentityRequest { name: name.into(), pool: "p".into(), uid }.into()
+                EnsureIdentityRequest { name: name.into(), pool: "p".into(), uid, force: false }
+                    .into()
             }
             Step::Retire(name) => RetireIdentityRequest { name: name.into() }.into(),
             Step::AddToPool(_) => {

@@ -11,6 +11,16 @@ use crate::{Quoted, namespace_or_default};
 /// A service's name is one label in DNS.
 const SERVICE_NAME_BYTES: usize = 63;
 
+impl Problems {
+    /// Notes a batch of too many instances.
+    pub fn batch_size(&mut self, count: usize) {
+        if count > INSTANCES_PER_REQUEST {
+            let cause = format!("has {count} instances, and the limit is {INSTANCES_PER_REQUEST}");
+            self.add(Reason::TooLarge, "Services", cause);
+        }
+    }
+}
+
 impl Check for RegisterInstancesRequest {
     fn check(&self, problems: &mut Problems) {
         let count = self.instances.len();
@@ -18,8 +28,7 @@ impl Check for RegisterInstancesRequest {
             return problems.invalid("Services", "must hold at least one instance");
         }
         if count > INSTANCES_PER_REQUEST {
-            let cause = format!("has {count} instances, and the limit is {INSTANCES_PER_REQUEST}");
-            return problems.add(Reason::TooLarge, "Services", cause);
+            return problems.batch_size(count);
         }
         let mut first_with = BTreeMap::new();
         for (row, instance) in self.instances.iter().enumerate() {

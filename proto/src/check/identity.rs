@@ -1,6 +1,6 @@
 use super::{Check, Problems};
 use crate::Quoted;
-use crate::limits::{NAME_BYTES, RANGES_PER_POOL};
+use crate::limits::{ACCOUNTS_PER_IMPORT, ID_BYTES, NAME_BYTES, RANGES_PER_POOL};
 use crate::v1::*;
 
 /// systemd-sysusers skips a longer name.
@@ -67,6 +67,27 @@ impl Check for PutPoolRequest {
             {
                 problems.invalid(field, format_args!("{range} overlaps {other}"));
             }
+        }
+    }
+}
+
+impl Check for ResumePoolRequest {
+    fn check(&self, problems: &mut Problems) {
+        problems.required("Name", &self.name);
+        if self.next == 0 {
+            problems.invalid("Next", "is required; `muster identity import --dry-run` proposes it");
+        }
+    }
+}
+
+impl Check for ImportIdentitiesRequest {
+    fn check(&self, problems: &mut Problems) {
+        if self.accounts.len() > ACCOUNTS_PER_IMPORT {
+            let cause = format_args!("are more than {ACCOUNTS_PER_IMPORT}; import them in parts");
+            return problems.add(Reason::TooLarge, "the accounts", cause);
+        }
+        for (at, account) in self.accounts.iter().enumerate() {
+            problems.plain_text(format_args!("accounts[{at}].origin"), &account.origin, ID_BYTES);
         }
     }
 }

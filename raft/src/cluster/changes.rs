@@ -28,7 +28,8 @@ pub(super) struct Roster<'a> {
 }
 
 impl<'a> Roster<'a> {
-    /// Succeeds only on a leader that a majority has just confirmed.
+    /// Succeeds only on a leader that a majority has just confirmed. If a change was left half
+    /// done, it finishes that and fails.
     pub(super) async fn lock(replica: &'a Replica) -> Result<Self, ChangeError> {
         if !replica.view().is_leader() {
             return Err(NoLeader.into());
@@ -42,7 +43,14 @@ impl<'a> Roster<'a> {
             (state.server_state.is_leader() && latest == committed).then(|| latest.clone())
         });
         let stored = read.await.ok().flatten().ok_or(NoLeader)?;
-        Ok(Self { replica, members: members_of(&stored), position: *stored.log_id(), _turn })
+        let roster =
+            Self { replica, members: members_of(&stored), position: *stored.log_id(), _turn };
+        // A change of voters takes two entries, and a leader can die between them.
+        if stored.get_joint_config().len() > 1 {
+            let _ = roster.change(ChangeMembers::AddVoterIds(BTreeSet::new())).await;
+            return Err(NoLeader.into());
+        }
+        Ok(roster)
     }
 
     pub(super) fn namesakes_of(&self, member: &Member) -> impl Iterator<Item = &Member> {
@@ -82,10 +90,11 @@ pub(crate) async fn promote_learners(replica: &Replica, host: &impl Host) -> Inf
         if !view.is_leader() {
             continue;
         }
+        // Any failure is tried again on the next pass.
         let stored = replica.raft.server_metrics().borrow_watched().membership_config.clone();
-        // A failure is tried again on the next pass.
         if stored.get_joint_config().len() > 1 {
-            let _ = finish_interrupted_change(replica).await;
+            let _ = Roster::lock(replica).await;
+            continue;
         }
         for learner in view.members.iter().filter(|member| !member.voter) {
             let is_ready = replica.links.applied_by(learner).await >= Some(target);
@@ -94,11 +103,6 @@ pub(crate) async fn promote_learners(replica: &Replica, host: &impl Host) -> Inf
             }
         }
     }
-}
-
-/// A change of voters takes two entries, and a leader can die between them.
-async fn finish_interrupted_change(replica: &Replica) -> Result<(), ChangeError> {
-    Roster::lock(replica).await?.change(ChangeMembers::AddVoterIds(BTreeSet::new())).await
 }
 
 /// A learner that bears a silent voter's name takes its place, in one change.
@@ -137,6 +141,11 @@ pub(crate) async fn remove(replica: &Replica, id: ServerId) -> Result<(), Change
                 "removing server {name:?} would lose the quorum: {alive} of the {left} other \
                  voters answer; start or remove the silent ones first, or add a server"
             )));
+        }
+        if id.0 == replica.identity.id {
+            // The next leader does it, and the cluster is never without one.
+            let _ = hand_over(replica, None).await;
+            return Err(NoLeader.into());
         }
         roster.change(ChangeMembers::RemoveVoters([id.0].into())).await?;
     } else {

@@ -17,7 +17,7 @@ use crate::cluster::Identity;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(1);
 const PING_INTERVAL: Duration = Duration::from_secs(1);
-const PING_TIMEOUT: Duration = Duration::from_secs(3);
+
 const DESCRIBE_TIMEOUT: Duration = Duration::from_secs(1);
 const MAX_CHANNELS: usize = 256;
 
@@ -26,7 +26,19 @@ const MAX_CHANNELS: usize = 256;
 pub(crate) enum Lane {
     Control,
     Log,
+    Snapshot,
     Forward,
+}
+
+impl Lane {
+    /// On a slow link a ping waits behind the data that was sent before it.
+    fn ping_timeout(self) -> Duration {
+        Duration::from_secs(match self {
+            Self::Control | Self::Forward => 3,
+            Self::Log => 10,
+            Self::Snapshot => 30,
+        })
+    }
 }
 
 struct Whereabouts {
@@ -95,7 +107,8 @@ impl Links {
         let channel = match channels.get(&key) {
             Some(channel) => channel.clone(),
             None => {
-                let channel = self.dial(&key.1).map_err(|e| Status::unavailable(e.to_string()))?;
+                let channel =
+                    self.dial(&key.1, lane).map_err(|e| Status::unavailable(e.to_string()))?;
                 if channels.len() >= MAX_CHANNELS {
                     channels.clear();
                 }
@@ -124,12 +137,12 @@ impl Links {
     }
 
     /// A host name is resolved again at each reconnection.
-    fn dial(&self, address: &str) -> Result<Channel, tonic::transport::Error> {
+    fn dial(&self, address: &str, lane: Lane) -> Result<Channel, tonic::transport::Error> {
         Ok(Endpoint::from_shared(format!("http://{address}"))?
             .user_agent(format!("muster-server/{}", self.identity.profile.name))?
             .connect_timeout(CONNECT_TIMEOUT)
             .http2_keep_alive_interval(PING_INTERVAL)
-            .keep_alive_timeout(PING_TIMEOUT)
+            .keep_alive_timeout(lane.ping_timeout())
             .connect_lazy())
     }
 }

@@ -26,22 +26,18 @@ use tonic::transport::Channel;
 use super::wire::peer_client::PeerClient;
 use super::wire::{self, Addressee, AppendRequest, SnapshotChunk, vote_of};
 use super::{Lane, Links};
-use crate::compaction::Transfers;
+
 use crate::types::{Profile, Snapshot, Types, Vote};
 
 const SNAPSHOT_CHUNK_BYTES: usize = 256 << 10;
 /// A broken link is found sooner, by pings. This bounds a transfer that creeps.
 const SNAPSHOT_TIMEOUT: Duration = Duration::from_secs(1800);
 
-pub(crate) struct Network {
-    pub(crate) links: Arc<Links>,
-    pub(crate) transfers: Transfers,
-}
+pub(crate) struct Network(pub(crate) Arc<Links>);
 
 impl Network {
     fn connection(&self, target: u64, profile: &Profile, lane: Lane) -> Connection {
-        let (links, transfers) = (self.links.clone(), self.transfers.clone());
-        Connection { links, transfers, target, address: profile.address.clone(), lane }
+        Connection { links: self.0.clone(), target, address: profile.address.clone(), lane }
     }
 }
 
@@ -59,10 +55,10 @@ impl RaftNetworkFactory<Types> for Network {
 
 pub(crate) struct Connection {
     links: Arc<Links>,
-    transfers: Transfers,
+
     target: u64,
     address: String,
-    /// For appends and snapshots. Votes always take the control lane.
+    /// For appends.
     lane: Lane,
 }
 
@@ -93,7 +89,7 @@ impl Connection {
     }
 
     async fn send_snapshot(&self, vote: Vote, file: File) -> Result<Vote, Status> {
-        let (mut client, to) = self.client(self.lane)?;
+        let (mut client, to) = self.client(Lane::Snapshot)?;
         let (to, ballot) = (Some(to), Some(vote.into()));
         // A failed read cuts the stream short, which the receiver's check reports.
         let pieces = ReaderStream::with_capacity(tokio::fs::File::from(file), SNAPSHOT_CHUNK_BYTES);
@@ -176,7 +172,6 @@ impl NetSnapshot<Types> for Connection {
         cancel: impl Future<Output = ReplicationClosed> + Send + 'static,
         _option: RPCOption,
     ) -> Result<SnapshotResponse<Types>, StreamingError<Types>> {
-        let _keeps_the_log = self.transfers.begin();
         let sending = std::pin::pin!(self.send_snapshot(vote, snapshot.snapshot));
         match futures::future::select(sending, std::pin::pin!(cancel)).await {
             Either::Left((vote, _)) => vote.map(SnapshotResponse::new).map_err(failed),

@@ -96,14 +96,15 @@ impl<H: Host> Peer for PeerService<H> {
         call: Request<Streaming<wire::SnapshotChunk>>,
     ) -> Answer<wire::SnapshotResponse> {
         let mut chunks = call.into_inner();
-        let mut file = tokio::fs::File::from(self.replica.snapshots.inbox()?);
+        let dir = &self.replica.snapshots.dir;
+        let mut file = tokio::fs::File::from(dir.vital(self.replica.snapshots.inbox())?);
         let mut ballot = None;
         while let Some(chunk) = chunks.message().await? {
             check(&self.replica, chunk.to)?;
             ballot = chunk.ballot;
-            file.write_all(&chunk.data).await?;
+            dir.vital(file.write_all(&chunk.data).await)?;
         }
-        file.flush().await?;
+        dir.vital(file.flush().await)?;
         let file = file.into_std().await;
         let snapshot = blocking(move || Snapshots::verify(file)).await?;
         let installed = self.replica.raft.install_full_snapshot(vote_of(ballot)?, snapshot).await;

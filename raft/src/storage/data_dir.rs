@@ -10,6 +10,7 @@ use super::files::{self, DRAFT_PREFIX, Sector};
 use super::frame;
 use super::records::{MarksRecord, ServerRecord, Stage, VoteRecord};
 use crate::Error;
+use crate::fault::Fault;
 
 const FORMAT_VERSION: u32 = 1;
 
@@ -24,6 +25,7 @@ pub(super) const SNAPSHOT: &str = "snapshot";
 /// A data directory, locked until this is dropped.
 pub(crate) struct DataDir {
     path: PathBuf,
+    pub(crate) fault: Fault,
     _lock: File,
 }
 
@@ -37,13 +39,23 @@ impl DataDir {
             TryLockError::WouldBlock => Error::Locked(path.to_owned()),
             TryLockError::Error(cause) => Error::io(path)(cause),
         })?;
-        let dir = Self { path: path.to_owned(), _lock: lock };
+        let dir = Self { path: path.to_owned(), fault: Fault::default(), _lock: lock };
         // Asked again under the lock: another process may have made it meanwhile.
         if !is_formatted(path)? {
             dir.format().map_err(Error::io(path))?;
         }
         dir.delete_drafts().map_err(Error::io(path))?;
         Ok(dir)
+    }
+
+    /// `None`, with nothing made, unless `path` is a data directory already.
+    pub(crate) fn open_existing(path: &Path) -> Result<Option<Self>, Error> {
+        is_formatted(path)?.then(|| Self::open(path)).transpose()
+    }
+
+    /// Stops the server if `result` is an error: after one, nothing is known about the disk.
+    pub(crate) fn vital<T>(&self, result: io::Result<T>) -> io::Result<T> {
+        result.inspect_err(|error| self.fault.raise_io(&self.path, error))
     }
 
     pub(crate) fn path(&self) -> &Path {

@@ -9,7 +9,7 @@ use serde::de::DeserializeOwned;
 use crate::error::invalid_data;
 
 const VERSION: u8 = 1;
-const HEADER_BYTES: usize = 5;
+pub(super) const HEADER_BYTES: usize = 5;
 const MAX_DECODED_BYTES: usize = 32 << 20;
 
 fn encoding() -> impl Config {
@@ -24,12 +24,18 @@ fn checksum(version: u8, body: &[u8]) -> [u8; 4] {
 }
 
 pub(super) fn encode(record: &impl Serialize) -> io::Result<Vec<u8>> {
-    let mut frame = vec![VERSION; HEADER_BYTES];
+    let mut frame = vec![0; HEADER_BYTES];
     bincode::serde::encode_into_std_write(record, &mut frame, encoding())
         .map_err(io::Error::other)?;
+    Ok(seal(frame))
+}
+
+/// Fills in the header, for which `frame` has room.
+pub(super) fn seal(mut frame: Vec<u8>) -> Vec<u8> {
     let sum = checksum(VERSION, &frame[HEADER_BYTES..]);
+    frame[0] = VERSION;
     frame[1..HEADER_BYTES].copy_from_slice(&sum);
-    Ok(frame)
+    frame
 }
 
 pub(super) fn decode<T: DeserializeOwned>(frame: &[u8]) -> io::Result<T> {

@@ -24,7 +24,7 @@ use super::tree::Tree;
 use super::writer::{Change, Job, Writer};
 use crate::Error;
 use crate::error::invalid_data;
-use crate::types::{Entry, LogId, Types, Vote, entries_through, weight};
+use crate::types::{Entry, LogId, Payload, Types, Vote, entries_through, weight};
 
 const TAIL_BYTES: usize = 4 << 20;
 /// One replication request or one step of a replay reads this much, plus at most one entry.
@@ -98,6 +98,21 @@ impl Log {
         entries_through(self.shelves().marks.get().purged)
     }
 
+    /// Shows `visit` each stored entry from `first` on, and whether it is known to be committed. Blocks.
+    pub(crate) fn replay(
+        &self,
+        first: u64,
+        mut visit: impl FnMut(Payload, bool) -> io::Result<()>,
+    ) -> io::Result<()> {
+        let (committed, mut result) =
+            (entries_through(self.shelves().marks.get().committed), Ok(()));
+        self.shelves().tree.scan(first..u64::MAX, |entry| {
+            result = visit(entry.payload, entry.log_id.index < committed);
+            if result.is_ok() { ControlFlow::Continue(()) } else { ControlFlow::Break(()) }
+        })?;
+        result
+    }
+
     fn shelves(&self) -> &Shelves {
         &self.reader.0
     }
@@ -118,7 +133,11 @@ fn open_checked(path: &Path, levels: Levels) -> io::Result<(Tree, Option<LogId>)
     let tree = Tree::open(path)?;
     let (mut last, mut has_gap) = (levels.purged, false);
     tree.scan(entries_through(last)..u64::MAX, |entry| {
-        has_gap = entry.log_id.index != entries_through(last);
+        // Losing a truncation brings back older entries under the same indexes.
+        let is_replaced = levels
+            .durable
+            .is_some_and(|mark| mark.index == entry.log_id.index && mark != entry.log_id);
+        has_gap = is_replaced || entry.log_id.index != entries_through(last);
         if has_gap {
             return ControlFlow::Break(());
         }
@@ -152,7 +171,7 @@ impl RaftLogStorage<Types> for Log {
     /// Written before the entries are applied, so that a server which is killed replays at least
     /// what it has shown.
     async fn save_committed(&mut self, committed: Option<LogId>) -> io::Result<()> {
-        self.shelves().marks.update(|levels| levels.committed = committed)
+        self.shelves().dir.vital(self.shelves().marks.update(|levels| levels.committed = committed))
     }
 
     async fn read_committed(&mut self) -> io::Result<Option<LogId>> {
@@ -201,7 +220,10 @@ impl LogReader {
         if start < tail_start {
             let shelves = self.0.clone();
             page = blocking(move || {
-                shelves.tree.scan(start..tail_start, |entry| page.push(entry)).map(|()| page)
+                shelves
+                    .dir
+                    .vital(shelves.tree.scan(start..tail_start, |entry| page.push(entry)))
+                    .map(|()| page)
             })
             .await?;
         }

@@ -39,3 +39,22 @@ pub(crate) async fn blocking<T: Send + 'static>(
 ) -> std::io::Result<T> {
     tokio::task::spawn_blocking(work).await?
 }
+
+/// Feeds `body` to every decoder of what is on disk, for the fuzzer and the property tests.
+///
+/// Returns false if something decodes and does not survive being stored again.
+#[doc(hidden)]
+pub fn check_decoders(body: &[u8]) -> bool {
+    // With a fitting checksum the bytes reach bincode.
+    let frame = frame::seal([&[0; frame::HEADER_BYTES], body].concat());
+    let _ = records::decode_snapshot_header(&frame);
+    let _ = frame::decode::<ServerRecord>(&frame);
+    let _ = frame::decode::<records::MarksRecord>(&frame);
+    let _ = frame::decode::<Option<records::VoteRecord>>(&frame);
+    let _ = std::io::copy(&mut ChunkReader::new(body), &mut std::io::sink());
+    [body, &frame].into_iter().filter_map(|bytes| decode_entry(bytes).ok()).all(|entry| {
+        encode_entry(&entry)
+            .and_then(|again| decode_entry(&again))
+            .is_ok_and(|again| again == entry)
+    })
+}

@@ -22,7 +22,7 @@ use crate::{Error, Frozen, Machine};
 const SYNC_EVERY_BYTES: usize = 4 << 20;
 
 pub(crate) struct Snapshots {
-    dir: Arc<DataDir>,
+    pub(crate) dir: Arc<DataDir>,
     stored: Mutex<Option<SnapshotMeta>>,
     stored_bytes: AtomicU64,
 }

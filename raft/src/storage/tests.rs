@@ -133,6 +133,18 @@ async fn a_log_that_lost_its_tail_is_refused() {
 }
 
 #[tokio::test]
+async fn a_log_that_lost_a_truncation_is_refused() {
+    let temp = TempDir::new().unwrap();
+    let mut log = open(temp.path()).unwrap();
+    log.blocking_append([entry(1, 0, 1), entry(1, 1, 1)]).await.unwrap();
+    let older = crash_image(&temp);
+    log.truncate_after(Some(log_id(1, 1, 0))).await.unwrap();
+    log.blocking_append([entry(2, 1, 1)]).await.unwrap();
+    fs::copy(temp.path().join("marks"), older.path().join("marks")).unwrap();
+    assert_damaged(open(older.path()), "log");
+}
+
+#[tokio::test]
 async fn a_log_with_a_gap_is_refused() {
     let temp = TempDir::new().unwrap();
     let mut log = open(temp.path()).unwrap();
@@ -252,17 +264,8 @@ proptest! {
         ..ProptestConfig::default()
     })]
 
-    /// The checksum is made to fit, so that the bytes reach bincode.
     #[test]
-    fn no_frame_body_panics_a_decoder(body in prop::collection::vec(prop_oneof![0..4u8, any::<u8>()], 0..48)) {
-        let sum = crc32fast::hash(&[&[1], &body[..]].concat()).to_le_bytes();
-        let frame = [&[1], &sum[..], &body].concat();
-        if let Ok(entry) = decode_entry(&frame) {
-            prop_assert_eq!(decode_entry(&encode_entry(&entry).unwrap()).unwrap(), entry);
-        }
-        let _ = records::decode_snapshot_header(&frame);
-        let _ = frame::decode::<ServerRecord>(&frame);
-        let _ = frame::decode::<MarksRecord>(&frame);
-        prop_assert!(unchunked(&frame).is_err());
+    fn no_bytes_panic_a_decoder(body in prop::collection::vec(prop_oneof![0..4u8, any::<u8>()], 0..48)) {
+        prop_assert!(check_decoders(&body));
     }
 }

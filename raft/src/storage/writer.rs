@@ -39,13 +39,11 @@ pub(super) struct Writer {
     /// Entries below this index are deleted from sled; those from here to the purge mark await it.
     swept: u64,
     marks_dirty_since: Option<Instant>,
-    /// After a failed write or sync nothing is known about the file, so every later job fails.
-    failure: Option<String>,
 }
 
 impl Writer {
     pub(super) fn new(shelves: Arc<Shelves>, vote: Sector) -> Self {
-        Self { shelves, vote, swept: 0, marks_dirty_since: None, failure: None }
+        Self { shelves, vote, swept: 0, marks_dirty_since: None }
     }
 
     /// Runs until the queue's senders are gone.
@@ -61,7 +59,7 @@ impl Writer {
                 Err(RecvTimeoutError::Timeout) => {}
                 Err(RecvTimeoutError::Disconnected) => break,
             }
-            // A failure is kept, and reported to the next job.
+            // A failure has raised the fault.
             let _ = self.attempt(Self::tidy);
         }
         let _ = self.shelves.marks.sync();
@@ -97,13 +95,13 @@ impl Writer {
         }
     }
 
+    /// After a failed write or sync nothing is known about the file, so every later job fails.
     fn attempt(&mut self, work: impl FnOnce(&mut Self) -> io::Result<()>) -> io::Result<()> {
-        if self.failure.is_none() {
-            let dir = self.shelves.dir.clone();
-            let describe = |error| format!("cannot write to {}: {error}", dir.path().display());
-            self.failure = work(self).err().map(describe);
+        if let Some(reason) = self.shelves.dir.fault.reason() {
+            return Err(io::Error::other(reason));
         }
-        self.failure.as_deref().map_or(Ok(()), |failure| Err(io::Error::other(failure)))
+        let result = work(self);
+        self.shelves.dir.vital(result)
     }
 
     fn append(&mut self, entries: &[Entry]) -> io::Result<()> {
@@ -138,7 +136,8 @@ impl Writer {
     }
 
     fn must_sweep(&self) -> bool {
-        self.failure.is_none() && self.swept < entries_through(self.shelves.marks.get().purged)
+        self.shelves.dir.fault.reason().is_none()
+            && self.swept < entries_through(self.shelves.marks.get().purged)
     }
 
     fn tidy(&mut self) -> io::Result<()> {

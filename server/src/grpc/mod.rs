@@ -36,13 +36,13 @@ pub(crate) fn add_routes(routes: Routes, pipeline: &Arc<Pipeline>) -> axum::Rout
         .into_axum_router()
 }
 
-fn split<T>(request: Request<T>) -> Result<(Call, T), Error> {
+async fn answer<M, T, F>(request: Request<M>, work: impl FnOnce(Call, M) -> F) -> Answer<T>
+where
+    F: Future<Output = Result<T, Error>>,
+{
     let (metadata, _, message) = request.into_parts();
-    Ok((Call::from_headers(&metadata.into_headers())?, message))
-}
-
-async fn answer<T>(work: impl Future<Output = Result<T, Error>>) -> Answer<T> {
-    work.await.map(Response::new).map_err(Error::into_status)
+    let call = Call::from_headers(&metadata.into_headers()).map_err(Error::into_status)?;
+    work(call, message).await.map(Response::new).map_err(Error::into_status)
 }
 
 async fn respond<R: Read>(reading: Reading<R::Query>) -> Result<R::Response, Error> {
@@ -52,16 +52,11 @@ async fn respond<R: Read>(reading: Reading<R::Query>) -> Result<R::Response, Err
 
 impl Grpc {
     async fn write<R: muster_fsm::Request>(&self, request: Request<R>) -> Answer<R::Response> {
-        answer(async {
-            let (call, request) = split(request)?;
-            self.0.write(call, request).await
-        })
-        .await
+        answer(request, |call, request| self.0.write(call, request)).await
     }
 
     async fn read<R: Read>(&self, request: Request<R>) -> Answer<R::Response> {
-        answer(async {
-            let (call, request) = split(request)?;
+        answer(request, async |call, request: R| {
             let (wait, query) = request.into_query()?;
             respond::<R>(self.0.read(&call, wait, Arc::new(query)).await?).await
         })

@@ -1,9 +1,13 @@
 //! The gRPC methods.
 
+use futures::stream::BoxStream;
+use futures::{StreamExt, TryStreamExt};
+use muster_proto::Error;
 use muster_proto::v1::*;
-use tonic::Request;
+use tonic::{Request, Status, Streaming};
 
-use super::{Answer, Grpc, Updates, answer, split};
+use super::{Answer, Grpc, Updates, answer};
+use crate::pipeline::Wait;
 
 /// Implements a service whose every method is one `read` or `write`.
 macro_rules! service {
@@ -39,6 +43,8 @@ service!(identities_server::Identities {
     list_identities: read(ListIdentitiesRequest) -> ListIdentitiesResponse,
     export_identities: read(ExportIdentitiesRequest) -> ExportIdentitiesResponse,
     put_pool: write(PutPoolRequest) -> PutPoolResponse,
+    resume_pool: write(ResumePoolRequest) -> PutPoolResponse,
+    import_identities: write(ImportIdentitiesRequest) -> ImportIdentitiesResponse,
     list_pools: read(ListPoolsRequest) -> ListPoolsResponse,
 });
 
@@ -47,21 +53,55 @@ impl watches_server::Watches for Grpc {
     type WatchStream = Updates;
 
     async fn watch(&self, request: Request<WatchRequest>) -> Answer<Updates> {
-        answer(async {
-            let (call, request) = split(request)?;
-            self.watch_any(call, request).await
-        })
-        .await
+        answer(request, |call, request| self.watch_any(call, request)).await
     }
 }
 
 #[tonic::async_trait]
 impl cluster_server::Cluster for Grpc {
-    async fn get_status(&self, request: Request<GetStatusRequest>) -> Answer<ClusterStatus> {
-        answer(async { self.0.status(&split(request)?.0).await }).await
+    type SaveBackupStream = BoxStream<'static, Result<BackupPiece, Status>>;
+
+    async fn save_backup(
+        &self,
+        request: Request<SaveBackupRequest>,
+    ) -> Answer<Self::SaveBackupStream> {
+        answer(request, async |call, SaveBackupRequest { stale }| {
+            let (_, pieces) = self.0.save_backup(&call, Wait { stale, ..Wait::default() }).await?;
+            Ok(pieces.map_ok(|data| BackupPiece { data }).map_err(Error::into_status).boxed())
+        })
+        .await
     }
 
-    async fn check_health(&self, _: Request<CheckHealthRequest>) -> Answer<CheckHealthResponse> {
-        answer(async { self.0.check_health().await.map(|()| CheckHealthResponse {}) }).await
+    async fn restore_backup(
+        &self,
+        request: Request<Streaming<BackupPiece>>,
+    ) -> Answer<RestoreBackupResponse> {
+        answer(request, |call, pieces| {
+            self.0.restore_backup(call, pieces.map_ok(|piece| piece.data))
+        })
+        .await
+    }
+
+    async fn remove_server(&self, request: Request<RemoveServerRequest>) -> Answer<WriteResponse> {
+        answer(request, |call, request| self.0.remove_server(call, request)).await
+    }
+
+    async fn transfer_leadership(
+        &self,
+        request: Request<TransferLeadershipRequest>,
+    ) -> Answer<WriteResponse> {
+        answer(request, |call, request| self.0.transfer_leadership(call, request)).await
+    }
+
+    async fn get_status(&self, request: Request<GetStatusRequest>) -> Answer<ClusterStatus> {
+        answer(request, async |call, _| self.0.status(&call).await).await
+    }
+
+    async fn check_health(
+        &self,
+        request: Request<CheckHealthRequest>,
+    ) -> Answer<CheckHealthResponse> {
+        answer(request, async |_, _| self.0.check_health().await.map(|()| CheckHealthResponse {}))
+            .await
     }
 }

@@ -2,14 +2,12 @@
 
 use std::str::FromStr;
 use std::sync::Arc;
-use std::time::Duration;
 
-use axum::body::{Body, HttpBody};
 use axum::extract::{FromRequest, FromRequestParts, Path, Request};
 use axum::http::Uri;
 use axum::http::request::Parts;
 use bytes::Bytes;
-use http_body_util::{BodyExt, LengthLimitError, Limited};
+
 use muster_fsm::Query;
 use muster_proto::limits::BODY_BYTES;
 use muster_proto::v1::Reason;
@@ -20,8 +18,6 @@ use super::Api;
 use super::reply::{Content, Refusal, Reply, Style};
 use crate::json::ToJson;
 use crate::pipeline::{Call, Wait};
-
-const BODY_TIMEOUT: Duration = Duration::from_secs(30);
 
 /// Parameters that change when an answer comes, and not what it is.
 const TIMING_PARAMS: [&str; 3] = ["index", "wait", "stale"];
@@ -118,7 +114,7 @@ impl Ask {
         let (meta, style) = (reading.meta, self.style);
         let mut params = self.params;
         params.retain(|(name, _)| !TIMING_PARAMS.contains(&name.as_str()));
-        let encoding = reading.render(move |answer| encode(style, answer));
+        let encoding = async { reading.render(move |answer| encode(style, answer)).await?.held() };
         let content =
             self.api.answers.get_or(self.uri.path(), params, meta.index, encoding).await?;
         Ok(content.into_read_response(meta))
@@ -141,27 +137,14 @@ impl<T: DeserializeOwned + Send> FromRequestParts<Arc<Api>> for Named<T> {
     }
 }
 
-/// A request's body, whatever its `Content-Type`.
+/// A request's body, whatever its `Content-Type`. `intake` has received and bounded it.
 pub(super) struct Payload(pub(super) Bytes);
 
 impl FromRequest<Arc<Api>> for Payload {
     type Rejection = Refusal;
 
     async fn from_request(request: Request, _: &Arc<Api>) -> Result<Self, Refusal> {
-        Ok(Self(collect(request.into_body()).await?))
-    }
-}
-
-async fn collect(body: Body) -> Result<Bytes, Error> {
-    let too_large = || {
-        Reason::TooLarge.because(format!("the body is larger than {BODY_BYTES} bytes; split it"))
-    };
-    if body.size_hint().lower() > BODY_BYTES as u64 {
-        return Err(too_large());
-    }
-    match tokio::time::timeout(BODY_TIMEOUT, Limited::new(body, BODY_BYTES).collect()).await {
-        Ok(Ok(collected)) => Ok(collected.to_bytes()),
-        Ok(Err(error)) if error.is::<LengthLimitError>() => Err(too_large()),
-        _ => Err(Reason::Invalid.because("the body did not arrive whole")),
+        let bytes = axum::body::to_bytes(request.into_body(), BODY_BYTES).await;
+        Ok(Self(bytes.map_err(|error| Reason::Internal.because(error.to_string()))?))
     }
 }

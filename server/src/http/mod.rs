@@ -5,6 +5,7 @@ mod cache;
 mod catalog;
 mod cluster;
 mod identities;
+mod operator;
 mod reply;
 
 use std::sync::Arc;
@@ -17,7 +18,7 @@ use muster_proto::Quoted;
 use muster_proto::v1::Reason;
 
 use crate::pipeline::Pipeline;
-use reply::Refusal;
+pub(crate) use reply::Refusal;
 
 struct Api {
     pipeline: Arc<Pipeline>,
@@ -45,12 +46,14 @@ pub(crate) fn routes(pipeline: Arc<Pipeline>) -> Router {
         .route("/v1/nodes", write(register_node).get(list_nodes))
         .route("/v1/node/{id}", get(get_node).delete(delete_node))
         .route("/v1/identities", get(list_identities))
+        .route("/v1/identities/import", write(import_identities))
         .route(
             "/v1/identity/{name}",
             write(ensure_identity).get(get_identity).delete(retire_identity),
         )
         .route("/v1/pools", get(list_pools))
         .route("/v1/pool/{name}", write(put_pool))
+        .route("/v1/pool/{name}/resume", write(resume_pool))
         .route("/v1/status/leader", get(cluster::leader))
         .route("/v1/status/peers", get(cluster::peers))
         .route("/v1/status/cluster", get(cluster::status))
@@ -59,6 +62,9 @@ pub(crate) fn routes(pipeline: Arc<Pipeline>) -> Router {
         .route("/v1/agent/members", get(cluster::members))
         .route("/v1/agent/self", get(cluster::agent))
         .route("/v1/operator/raft/configuration", get(cluster::raft_configuration))
+        .route("/v1/operator/raft/peer", delete(operator::remove_peer))
+        .route("/v1/operator/raft/transfer-leadership", write(operator::transfer_leadership))
+        .route("/v1/operator/snapshot", write(operator::restore).get(operator::save))
         .method_not_allowed_fallback(wrong_method)
         .fallback(no_such_route)
         .with_state(Arc::new(Api { pipeline, answers: cache::Answers::default() }))

@@ -15,7 +15,7 @@ const TEXT: &str = "text/plain; charset=utf-8";
 
 pub(super) type Reply = Result<Response, Refusal>;
 
-pub(super) struct Refusal(Error);
+pub(crate) struct Refusal(Error);
 
 impl From<Error> for Refusal {
     fn from(error: Error) -> Self {
@@ -35,7 +35,9 @@ fn status_of(reason: Reason) -> StatusCode {
         Reason::Denied => StatusCode::FORBIDDEN,
         Reason::NotFound => StatusCode::NOT_FOUND,
         Reason::WrongMethod => StatusCode::METHOD_NOT_ALLOWED,
-        Reason::Conflict | Reason::VersionGate | Reason::PoolExhausted => StatusCode::CONFLICT,
+        Reason::Conflict | Reason::VersionGate | Reason::PoolExhausted | Reason::PoolFenced => {
+            StatusCode::CONFLICT
+        }
         Reason::TooLarge => StatusCode::PAYLOAD_TOO_LARGE,
         Reason::OverLimit => StatusCode::TOO_MANY_REQUESTS,
         Reason::NotApplied => StatusCode::SERVICE_UNAVAILABLE,
@@ -98,8 +100,16 @@ impl Content {
         Self { next_token: token, ..self }
     }
 
+    pub(super) fn held(self) -> Result<Self, Error> {
+        Ok(Self { body: crate::intake::hold(self.body)?, ..self })
+    }
+
     pub(super) fn len(&self) -> usize {
         self.body.len()
+    }
+
+    pub(super) fn into_read_response(self, meta: ReadMeta) -> Response {
+        with_meta(self.into_response(), meta)
     }
 
     pub(super) fn into_response(self) -> Response {
@@ -116,15 +126,14 @@ impl Content {
         }
         response
     }
+}
 
-    /// Nomad's Go client needs all three headers, or it drops the page token.
-    pub(super) fn into_read_response(self, meta: ReadMeta) -> Response {
-        let mut response = self.into_response();
-        let headers = response.headers_mut();
-        let known_leader = if meta.known_leader { "true" } else { "false" };
-        headers.insert("x-nomad-index", meta.index.into());
-        headers.insert("x-nomad-knownleader", HeaderValue::from_static(known_leader));
-        headers.insert("x-nomad-lastcontact", meta.last_contact_ms.into());
-        response
-    }
+/// Nomad's Go client needs all three headers, or it drops the page token.
+pub(super) fn with_meta(mut response: Response, meta: ReadMeta) -> Response {
+    let headers = response.headers_mut();
+    let known_leader = if meta.known_leader { "true" } else { "false" };
+    headers.insert("x-nomad-index", meta.index.into());
+    headers.insert("x-nomad-knownleader", HeaderValue::from_static(known_leader));
+    headers.insert("x-nomad-lastcontact", meta.last_contact_ms.into());
+    response
 }

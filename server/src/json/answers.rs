@@ -108,6 +108,8 @@ object!(Pool, |pool| {
     Size: u32 = pool.size(),
     Issued: u32 = pool.issued,
     Next: Option<u32> = pool.next,
+    Fenced: bool = pool.fenced,
+    Floor: u32 = pool.floor,
     CreateIndex: u64 = pool.create_index,
     ModifyIndex: u64 = pool.modify_index,
 });
@@ -123,6 +125,24 @@ object!(Server, |server| {
     Lag: Option<u64> = server.lag,
 });
 
+object!(RestoreBackupResponse, |restored| {
+    Index: u64 = restored.index,
+    FencedPools: &'a [String] = &restored.fenced_pools,
+});
+
+impl ToJson for ImportIdentitiesResponse {
+    fn to_json(&self) -> impl Serialize {
+        json!({
+            "Applied": self.applied,
+            "Adopted": self.adopted.to_json(),
+            "Known": self.known,
+            "Ignored": self.ignored,
+            "Conflicts": self.conflicts,
+            "SafeNext": self.safe_next,
+        })
+    }
+}
+
 impl ToJson for ClusterStatus {
     fn to_json(&self) -> impl Serialize {
         json!({
@@ -133,6 +153,7 @@ impl ToJson for ClusterStatus {
             "Index": self.index,
             "AnsweredBy": self.answered_by,
             "Obstacle": self.obstacle,
+            "AwaitingRestore": self.awaiting_restore,
             "Servers": self.servers.to_json(),
         })
     }

@@ -7,4 +7,6 @@ mod requests;
 pub use answers::*;
 pub(crate) use decode::decode;
 pub use requests::registration_from_file;
-pub(crate) use requests::{IdentityBody, NamespaceBody, NodeBody, PoolBody, registration};
+pub(crate) use requests::{
+    IdentityBody, NamespaceBody, NodeBody, PoolBody, ResumeBody, registration,
+};

@@ -4,7 +4,7 @@
 use std::collections::BTreeMap;
 
 use muster_proto::check::{Check, Problems};
-use muster_proto::limits::PROBLEMS_LISTED;
+use muster_proto::limits::{INSTANCES_PER_REQUEST, PROBLEMS_LISTED};
 use muster_proto::v1::*;
 use muster_proto::{Error, message};
 use serde::Deserialize;
@@ -22,6 +22,17 @@ type Map = BTreeMap<String, String>;
 struct RegistrationBody<Row> {
     #[serde(default = "Vec::new")]
     services: Vec<Row>,
+}
+
+/// Three bytes of JSON decode to hundreds as a row, so a long body's rows are counted first.
+fn check_row_count(text: &str) -> Result<(), Error> {
+    let count = match text.len() {
+        ..INSTANCES_PER_REQUEST => 0,
+        _ => decode::parse::<RegistrationBody<IgnoredAny>>(text)?.services.len(),
+    };
+    let mut problems = Problems::default();
+    problems.batch_size(count);
+    problems.into_result()
 }
 
 #[derive(Default, Deserialize)]
@@ -127,6 +138,7 @@ pub(crate) fn registration(
     default_namespace: &str,
 ) -> Result<(RegisterInstancesRequest, Vec<Problem>), Error> {
     let text = decode::text(bytes)?;
+    check_row_count(&text)?;
     let mut problems = Vec::new();
     let rows = match decode::parse::<RegistrationBody<InstanceBody>>(&text) {
         Ok(body) => body.services,
@@ -204,11 +216,17 @@ pub(crate) struct IdentityBody {
     pool: String,
     #[serde(rename = "UID")]
     uid: Option<Number<32>>,
+    force: bool,
 }
 
 impl IdentityBody {
     pub(crate) fn named(self, name: String) -> EnsureIdentityRequest {
-        EnsureIdentityRequest { name, pool: self.pool, uid: self.uid.map(|uid| uid.0) }
+        EnsureIdentityRequest {
+            name,
+            pool: self.pool,
+            uid: self.uid.map(|uid| uid.0),
+            force: self.force,
+        }
     }
 }
 
@@ -231,6 +249,18 @@ impl PoolBody {
         let ranges =
             self.ranges.iter().map(|range| Range::new(range.low.0, range.high.0)).collect();
         PutPoolRequest { name, ranges, prefix: self.prefix, extend: false }
+    }
+}
+
+#[derive(Default, Deserialize)]
+#[serde(rename_all = "PascalCase", deny_unknown_fields, default)]
+pub(crate) struct ResumeBody {
+    next: Number<32>,
+}
+
+impl ResumeBody {
+    pub(crate) fn named(self, name: String) -> ResumePoolRequest {
+        ResumePoolRequest { name, next: self.next.0 }
     }
 }
 

@@ -37,7 +37,9 @@ impl Pipeline {
     async fn raise_version(&self) -> Result<(), NoLeader> {
         self.replica.catch_up().await?;
         if let Some(version) = self.pending_version() {
-            let command = Command::raise_version(&version).encode_to_vec();
+            let await_restore =
+                self.replica.view().members.iter().any(|member| member.profile.awaits_restore());
+            let command = Command::raise_version(&version, await_restore).encode_to_vec();
             self.replica.propose(command.into()).await.map_err(|_| NoLeader)?;
             tracing::info!(%version, "raised the cluster version");
         }

@@ -13,17 +13,22 @@ use super::Pipeline;
 use super::errand::errand::Task;
 use super::errand::{Errand, Reply};
 use super::write::failure;
+use crate::backup::unix_time;
 use crate::config::Labels;
+use crate::intake::by_weight;
 
 impl Host for Pipeline {
     /// Never forwards again, so a request makes one hop at most.
     async fn forwarded(&self, request: Bytes) -> Bytes {
         let _in_progress = self.writes.token();
-        let outcome = match Errand::decode(request) {
-            _ if !self.replica.view().is_leader() => None,
-            Ok(errand) => self.lead(errand).await,
-            Err(_) => Some(unknown_to_this_release()),
-        };
+        let outcome = by_weight(request.len(), async {
+            match Errand::decode(request) {
+                _ if !self.replica.view().is_leader() => None,
+                Ok(errand) => self.lead(errand).await,
+                Err(_) => Some(unknown_to_this_release()),
+            }
+        })
+        .await;
         Reply { outcome }.encode_to_vec().into()
     }
 
@@ -40,20 +45,26 @@ fn unknown_to_this_release() -> Outcome {
 impl Pipeline {
     /// `None` if this server turns out not to lead, and has done nothing.
     pub(super) async fn lead(&self, mut errand: Errand) -> Option<Outcome> {
-        let task = errand.task.take();
-        let own_need = match &task {
-            Some(Task::Write(write)) => write.min_version(),
-            None => None,
+        let write = match errand.task.take() {
+            Some(Task::Write(write)) => write,
+            // Never gated: removing a server is one way to open the gate.
+            Some(Task::RemoveServer(request)) => return self.lead_removal(&request.id).await,
+            Some(Task::TransferLeadership(request)) => {
+                return self.lead_transfer(&request.id).await;
+            }
+            None => Write::default(),
         };
+        let own_need = write.min_version();
         if let Some(needed) = own_need.clone().max(errand.min_version.parse::<Version>().ok())
             && let Err(refusal) = self.gate(&needed).await.ok()?
         {
             return Some(Err(refusal).into());
         }
-        match task {
-            Some(Task::Write(write)) if own_need.is_some() => self.commit(write, &errand).await,
-            // Logging it would stop every server.
-            Some(Task::Write(_)) | None => Some(unknown_to_this_release()),
+        // Logging a write that this release does not know would stop every server.
+        if own_need.is_none() {
+            Some(unknown_to_this_release())
+        } else {
+            self.commit(write, &errand).await
         }
     }
 
@@ -68,6 +79,7 @@ impl Pipeline {
             credential: &errand.credential,
             request_id: &errand.request_id,
             clock_ms: self.clock.now_ms(state.clock_ms()),
+            unix_micros: unix_time().as_micros() as u64,
             datacenter: self.replica.profile().datacenter(),
         };
         drop(state);

@@ -2,14 +2,17 @@
 //!
 //! - [`Pipeline::write`]: forward one hop to the leader, gate on the cluster version, check the
 //!   shape, propose, apply.
+//! - `on_leader`: the same hop, for changes of members, which log no command.
 //! - [`Pipeline::read`]: catch up with the leader, wait if asked to, answer from local state.
 //! - [`Pipeline::stream`]: the same, again after each change.
 //! - [`Pipeline::status`] and [`Pipeline::check_health`]: this server's own view of the cluster.
 
+mod backup;
 mod call;
 mod clock;
 mod gate;
 mod leader;
+mod members;
 mod read;
 mod status;
 mod write;
@@ -30,7 +33,7 @@ pub(crate) use read::{Reading, Wait};
 use crate::config::Labels;
 use crate::store::Store;
 
-#[allow(unreachable_pub)]
+#[allow(unreachable_pub, clippy::module_inception)]
 mod errand {
     include!(concat!(env!("OUT_DIR"), "/muster.errand.v1.rs"));
 }

@@ -59,6 +59,7 @@ impl Pipeline {
             answered_by: self.profile().name.clone(),
             servers: servers.collect(),
             obstacle: self.replica.obstacle().unwrap_or_default(),
+            awaiting_restore: state.awaits_restore(),
         }))
     }
 

@@ -15,6 +15,8 @@ use super::{Call, Pipeline, stopping};
 
 /// How long a write waits for an election to end.
 const HOLD: Duration = Duration::from_secs(5);
+/// Held, forwarded or proposed, on one server.
+const MAX_WRITES: usize = 8192;
 
 impl Pipeline {
     pub(crate) async fn write<R: Request>(
@@ -31,6 +33,9 @@ impl Pipeline {
         let _in_progress = self.writes.token();
         if self.stopping.is_cancelled() {
             return Err(stopping());
+        }
+        if self.writes.len() > MAX_WRITES {
+            return Err(too_many());
         }
         let errand = Errand {
             credential: call.credential,
@@ -64,13 +69,15 @@ impl Pipeline {
     }
 }
 
+fn too_many() -> Error {
+    Reason::OverLimit.because("too many writes are in progress; try again shortly")
+}
+
 /// `None` if no leader took the request.
 pub(super) fn failure(error: WriteError) -> Option<Outcome> {
     let error = match error {
         WriteError::NoLeader => return None,
-        WriteError::Busy => {
-            Reason::OverLimit.because("too many writes are in progress; try again shortly")
-        }
+        WriteError::Busy => too_many(),
         WriteError::TooLarge => Reason::TooLarge.because("the request is too large; split it"),
         WriteError::Unknown => Reason::OutcomeUnknown.because(
             "the leader was lost or slow, so the write may or may not have been applied; \

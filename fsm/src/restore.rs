@@ -1,0 +1,154 @@
+//! Backups and restores.
+//!
+//! A backup is a snapshot without what belongs to the running cluster. It comes back through the
+//! log in steps, which build a second state that no read sees, and the last step swaps it in. A
+//! restore that breaks off therefore changes nothing, and every server applies it alike.
+
+use std::sync::Arc;
+
+use muster_proto::check::{Check, Problems};
+use muster_proto::v1::{Reason, RestoreBackupResponse};
+use muster_proto::{Error, message};
+
+use crate::log::{RestoreEnd, RestoreStep, StagingRecord};
+use crate::snapshot::Loader;
+use crate::state::Step;
+use crate::{Query, State, Topic};
+
+const ABANDONED_AFTER_MS: u64 = 5 * 60 * 1000;
+
+#[derive(Clone)]
+pub(crate) struct Staging {
+    pub(crate) attempt: u64,
+    pub(crate) next_sequence: u32,
+    pub(crate) clock_ms: u64,
+    pub(crate) loader: Loader,
+}
+
+impl Staging {
+    pub(crate) fn record(&self) -> StagingRecord {
+        let Self { attempt, next_sequence, clock_ms, ref loader } = *self;
+        let (space, service) = (Some(loader.space.clone()), Some(loader.service.clone()));
+        StagingRecord { attempt, next_sequence, clock_ms, space, service }
+    }
+
+    pub(crate) fn resume(record: StagingRecord, state: State) -> Self {
+        let StagingRecord { attempt, next_sequence, clock_ms, space, service } = record;
+        let loader = Loader {
+            state,
+            space: space.unwrap_or_default(),
+            service: service.unwrap_or_default(),
+        };
+        Self { attempt, next_sequence, clock_ms, loader }
+    }
+}
+
+/// The server that makes a step has read the whole backup.
+impl Check for RestoreStep {
+    fn check(&self, _: &mut Problems) {}
+}
+
+impl State {
+    pub(crate) fn drop_abandoned_restore(&mut self) {
+        self.staging
+            .take_if(|staging| self.clock_ms.saturating_sub(staging.clock_ms) > ABANDONED_AFTER_MS);
+    }
+
+    pub(crate) fn restore(
+        &mut self,
+        request: RestoreStep,
+        step: &mut Step,
+    ) -> Result<RestoreBackupResponse, Error> {
+        let RestoreStep { attempt, sequence, records, end } = request;
+        let is_next = |staging: &mut Arc<Staging>| {
+            (staging.attempt, staging.next_sequence) == (attempt, sequence)
+        };
+        let mut input = &records[..];
+        let loader = match self.staging.take_if(is_next) {
+            Some(staging) => Ok(Arc::unwrap_or_clone(staging).loader),
+            None if sequence == 0 => Loader::begin(&mut input, &self.version),
+            None => return Err(Reason::NotApplied.because("another restore has begun meanwhile")),
+        };
+        let loaded = loader.and_then(|mut loader| loader.load_all(&mut input).map(|()| loader));
+        // Without the cause, whose wording is a library's and may differ between servers.
+        let loader = loaded.map_err(|_| Reason::Invalid.because("the backup is malformed"))?;
+        let Some(end) = end else {
+            let (next_sequence, clock_ms) = (sequence.saturating_add(1), self.clock_ms);
+            self.staging = Some(Arc::new(Staging { attempt, next_sequence, clock_ms, loader }));
+            return Ok(RestoreBackupResponse::default());
+        };
+        self.take_over(loader.state, &end, step)
+    }
+
+    /// The version, the clock and the stored outcomes stay the cluster's own.
+    fn take_over(
+        &mut self,
+        backup: State,
+        end: &RestoreEnd,
+        step: &mut Step,
+    ) -> Result<RestoreBackupResponse, Error> {
+        // A watcher may hold an index that the lost cluster reached after its backup. No cluster
+        // makes a change each microsecond, so the time of day is above that too.
+        let floor = self.index.max(backup.index).max(end.unix_micros);
+        self.identities = self.identities.merged_with(
+            &backup.identities,
+            end.is_foreign,
+            floor.saturating_add(1),
+        )?;
+        step.skip_past(floor);
+        let index = step.change(Topic::Everything);
+        (self.namespaces, self.nodes, self.services) =
+            (backup.namespaces, backup.nodes, backup.services);
+        self.namespaces.stamp(index);
+        self.nodes.stamp(index);
+        self.services.stamp(index);
+        (self.restored_index, self.awaits_restore) = (index, false);
+        let fenced = self.identities.pools.values().filter(|pool| pool.fenced);
+        Ok(message!(RestoreBackupResponse {
+            index,
+            fenced_pools: fenced.map(|pool| pool.name.clone()).collect()
+        }))
+    }
+
+    pub fn census(&self) -> Census {
+        let (services, instances) = self.services.counts();
+        Census {
+            namespaces: self.namespaces.by_name.len(),
+            nodes: self.nodes.count(),
+            services,
+            instances,
+            pools: self.identities.pools.len(),
+            identities: self.identities.by_uid.len(),
+        }
+    }
+}
+
+/// How much a state holds.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Census {
+    pub namespaces: usize,
+    pub nodes: usize,
+    pub services: usize,
+    pub instances: usize,
+    pub pools: usize,
+    pub identities: usize,
+}
+
+/// The state as a backup holds it. Its snapshot is the same on every server at the same index.
+pub struct Backup;
+
+impl Query for Backup {
+    type Answer = State;
+
+    fn topic(&self) -> Topic {
+        Topic::Everything
+    }
+
+    fn index(&self, state: &State) -> u64 {
+        state.index
+    }
+
+    fn answer(&self, state: &State) -> State {
+        State { clock_ms: 0, receipts: Default::default(), staging: None, ..state.clone() }
+    }
+}

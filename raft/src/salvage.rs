@@ -1,0 +1,39 @@
+//! Reading a stopped server's data directory, with no cluster.
+
+use std::path::Path;
+use std::sync::Arc;
+
+use bytes::Bytes;
+
+use crate::storage::{DataDir, Log, Snapshots};
+use crate::types::{Payload, entries_through};
+use crate::{Error, Machine};
+
+pub struct Salvage {
+    pub cluster_id: u64,
+    /// The commands that this server had logged without learning that they were committed. The
+    /// cluster may have committed them, or others in their place.
+    pub unconfirmed: Vec<Bytes>,
+}
+
+/// Replays into `machine` what the server in `data_dir` knew to be committed. Blocks.
+pub fn salvage(data_dir: &Path, machine: &dyn Machine) -> Result<Salvage, Error> {
+    let no_cluster = || Error::Refused(format!("{} holds no cluster's data", data_dir.display()));
+    let dir = Arc::new(DataDir::open_existing(data_dir)?.ok_or_else(no_cluster)?);
+    let cluster_id = dir.read_server()?.cluster_id.ok_or_else(no_cluster)?;
+    let (log, snapshots) = (Log::open(dir.clone())?, Snapshots::new(dir));
+    let restored = snapshots.load_into(machine)?.and_then(|meta| meta.last_log_id);
+    snapshots.check_covers(log.purged_entries())?;
+
+    let mut unconfirmed = Vec::new();
+    let replayed = log.replay(entries_through(restored), |payload, is_committed| {
+        match payload {
+            Payload::Normal(batch) if is_committed => drop(machine.apply(&batch.0)?),
+            Payload::Normal(batch) => unconfirmed.extend(batch.0),
+            Payload::Blank | Payload::Membership(_) => {}
+        }
+        Ok(())
+    });
+    replayed.map_err(Error::reading(data_dir))?;
+    Ok(Salvage { cluster_id, unconfirmed })
+}

@@ -1,0 +1,42 @@
+//! A backup from the data directory of one stopped server, for when the majority is lost.
+
+use std::io::{self, Write};
+use std::path::Path;
+
+use muster_fsm::{Backup, GetIdentity, ListIdentities, Query, State};
+use muster_proto::Version;
+use muster_proto::v1::Identity;
+use muster_raft::{Error, salvage};
+
+use crate::store::Store;
+
+/// What one server knew.
+pub struct Recovered {
+    /// Allocations at the end of its log that it did not know to be committed. They are not in the
+    /// backup: the cluster may have given those numbers to other names.
+    pub unconfirmed: Vec<Identity>,
+    cluster_id: u64,
+    state: State,
+}
+
+pub fn recover(data_dir: &Path, supported: &Version) -> Result<Recovered, Error> {
+    let store = Store::new(supported.clone());
+    let salvaged = salvage(data_dir, &store)?;
+    let state = store.state();
+    let mut supposed = State::clone(&state);
+    for command in &salvaged.unconfirmed {
+        supposed
+            .apply(command, supported, &mut Vec::new())
+            .map_err(|e| Error::Refused(e.to_string()))?;
+    }
+    let mut unconfirmed = ListIdentities.answer(&supposed);
+    unconfirmed
+        .retain(|identity| GetIdentity { name: identity.name.clone() }.answer(&state).is_none());
+    Ok(Recovered { unconfirmed, cluster_id: salvaged.cluster_id, state: Backup.answer(&state) })
+}
+
+impl Recovered {
+    pub fn write_backup(&self, output: impl Write) -> io::Result<()> {
+        super::write(output, self.cluster_id, true, &self.state)
+    }
+}
