@@ -121,8 +121,10 @@ async fn converse(stream: TcpStream, protocol: Protocol, routes: Router, watcher
     }
 }
 
-/// Reads until the caller hangs up: closing with its request unread would discard the answer.
+/// A client drops an answer that comes before its request, and closing with the request unread
+/// would discard the answer too.
 async fn refuse(mut stream: TcpStream) -> io::Result<()> {
+    stream.peek(&mut [0]).await?;
     stream.write_all(TOO_MANY).await?;
     stream.shutdown().await?;
     tokio::io::copy(&mut stream.take(MAX_HEAD_BYTES as u64), &mut tokio::io::sink()).await.map(drop)

@@ -2,19 +2,24 @@
 
 #![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic)]
 
+mod backups;
 mod cli;
 mod crashes;
 mod dev;
+mod disks;
 mod errors;
 mod formation;
 mod forwarding;
+mod limits;
+mod membership;
 mod nomad;
+mod recovery;
 mod snapshots;
 mod versions;
 mod watching;
 
-use muster_client::{Client, Registration, query};
-use muster_harness::{Builder, Cluster};
+use muster_client::{Client, Registration};
+use muster_harness::{Builder, Cluster, numbers};
 use serde_json::{Value, json};
 
 const MUSTER: &str = env!("CARGO_BIN_EXE_muster");
@@ -42,12 +47,6 @@ fn rows(service: &str, count: usize) -> impl Iterator<Item = Registration> {
 
 async fn uid(client: &Client, name: &str) -> u32 {
     client.ensure_identity(name).await.unwrap().identity.uid
-}
-
-/// Every name and its number, by number.
-async fn numbers(client: &Client) -> Vec<(String, u32)> {
-    let identities = client.read(query::Identities::all()).await.unwrap().value;
-    identities.into_iter().map(|identity| (identity.name, identity.uid)).collect()
 }
 
 /// The values of `field` in an array of objects.

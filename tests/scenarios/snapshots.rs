@@ -1,27 +1,33 @@
 //! Snapshots, the purged log, and restarts.
 
 use muster_client::{Registration, query};
-use muster_harness::{Cluster, eventually, require};
+use muster_harness::{Allocators, Cluster, Link, eventually, require};
 
 use crate::{cluster, numbers, uid};
 
 /// About 1 MiB in all.
-fn heavy_rows(service: &str) -> impl Iterator<Item = Registration> {
+pub(crate) fn heavy_rows(service: &str) -> impl Iterator<Item = Registration> {
     crate::rows(service, 100).map(|row| row.meta("filler", "x".repeat(10_000)))
 }
 
-/// Writes until `at` has replaced its snapshot often enough to have purged all that came before.
+/// Writes until the server `at` has purged all that its log holds now.
 pub(crate) async fn outrun_the_log(cluster: &Cluster, at: usize) {
-    let (client, mut port, mut seen) = (cluster.client_from(at), 0, Vec::new());
-    eventually("four snapshots", async || {
+    let (client, mut port) = (cluster.client_from(at), 0);
+    let purges = || cluster[at].log().matches("purging the log").count();
+    let last_snapshot = || {
+        std::fs::metadata(cluster[at].data_dir.join("snapshot"))
+            .and_then(|file| file.modified())
+            .ok()
+    };
+    // The snapshot that is being written, the first to start after now, and the one after that.
+    let mut snapshots = vec![last_snapshot()];
+    let goal = purges() + 3;
+    eventually("snapshots and purges", async || {
         port += 1;
         client.register(heavy_rows("filler").map(|row| row.port(port))).await.unwrap();
-        seen.extend(
-            std::fs::metadata(cluster[at].data_dir.join("snapshot"))
-                .map(|file| file.modified().unwrap()),
-        );
-        seen.dedup();
-        require(seen.len(), |&snapshots| snapshots >= 4)
+        snapshots.push(last_snapshot());
+        snapshots.dedup();
+        require((snapshots.len(), purges()), |&(snapshots, purges)| snapshots > 3 && purges >= goal)
     })
     .await;
 }
@@ -66,4 +72,43 @@ async fn a_restarted_leader_does_not_resume_its_term() {
     cluster[0].kill();
     cluster.start_all().await;
     assert!(cluster.client().status().await.unwrap().term > before);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_server_joins_a_busy_cluster_over_a_slow_link_that_breaks_once() {
+    let builder = cluster(3)
+        .relayed()
+        .flag("--snapshot-after-bytes", "65536")
+        .flag("--election-timeout", "2s");
+    let mut cluster = builder.start().await;
+    let (leader, new) = (cluster.leader().await, cluster.add());
+    outrun_the_log(&cluster, leader).await;
+    let slow = Link {
+        bytes_per_second: Some(300_000),
+        break_after_bytes: Some(300_000),
+        ..Link::default()
+    };
+    cluster.network.set(leader, new, slow);
+    let allocators = Allocators::start(|_| cluster.client_from(leader)).await;
+    cluster[new].start();
+
+    // The leader takes several snapshots of its own while the one that it sends is on its way.
+    eventually("the link break", async || {
+        require(cluster.network.get(leader, new).break_after_bytes, Option::is_none)
+    })
+    .await;
+    let (client, mut port) = (cluster.client_from(leader), 1000);
+    eventually("the snapshot arrive", async || {
+        port += 1;
+        if port < 1006 {
+            client.register(heavy_rows("filler").map(|row| row.port(port))).await.unwrap();
+        }
+        allocators.progress().await;
+        cluster[new].log().contains("installed a snapshot").then_some(()).ok_or("not yet")
+    })
+    .await;
+    cluster.network.heal();
+    cluster[new].healthy().await;
+    assert_eq!(allocators.finish(cluster.servers.iter().map(|server| server.client())).await, 0);
+    assert_eq!(cluster[new].log().matches("installed a snapshot").count(), 1);
 }

@@ -75,3 +75,20 @@ async fn a_request_that_needs_a_later_version_is_refused_whole() {
         reply.assert_error(409, "version_gate", "version 0.2.0 or later: s0 runs 0.1.0");
     }
 }
+
+#[tokio::test]
+async fn removing_the_old_member_opens_the_gate() {
+    let mut cluster = with_one_old_server().await;
+    cluster[2].kill();
+    cluster.cli_ok(&["peer", "remove", "s2"]).await;
+    assert_eq!(uid(&cluster.client(), "web").await, 50_000);
+}
+
+#[tokio::test]
+async fn a_backup_from_a_later_version_is_not_restored() {
+    let (newer, older) = (cluster(1).start().await, with_one_old_server().await);
+    let backup = newer[0].get("/v1/operator/snapshot").send().await.body;
+    let restore = |at: usize| older[at].put("/v1/operator/snapshot").body(backup.clone()).settle();
+    restore(0).await.assert_error(409, "version_gate", REFUSAL);
+    restore(2).await.assert_error(409, "version_gate", "the backup is too new");
+}

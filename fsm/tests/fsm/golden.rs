@@ -3,9 +3,10 @@
 use std::collections::BTreeMap;
 use std::error::Error;
 
-use muster_fsm::log::{Write, outcome};
+use muster_fsm::log::{Command, RestoreEnd, RestoreStep, Write, outcome};
 use muster_fsm::*;
 use muster_proto::message;
+use muster_proto::passwd::Gathered;
 use muster_proto::v1::*;
 
 #[test]
@@ -33,6 +34,16 @@ fn retries() {
     run("retries");
 }
 
+#[test]
+fn restores() {
+    run("restores");
+}
+
+#[test]
+fn imports() {
+    run("imports");
+}
+
 fn run(script: &str) {
     goldenscript::run(&mut Runner::default(), format!("tests/fsm/scripts/{script}")).unwrap();
 }
@@ -40,6 +51,7 @@ fn run(script: &str) {
 #[derive(Default)]
 struct Runner {
     state: State,
+    backups: BTreeMap<String, Vec<u8>>,
 }
 
 struct Args {
@@ -116,6 +128,28 @@ impl Args {
             "retire" => RetireIdentityRequest { name: self.word(0) }.into(),
             "put_pool" => self.pool(false).into(),
             "extend_pool" => self.pool(true).into(),
+            "resume" => {
+                ResumePoolRequest { name: self.word(0), next: self.word(1).parse().unwrap() }.into()
+            }
+            "import" => {
+                let mut gathered = Gathered::default();
+                gathered.add(
+                    "hosts",
+                    self.words
+                        .iter()
+                        .map(|word| format!("{word}:::\n"))
+                        .collect::<String>()
+                        .as_bytes(),
+                );
+                let (accounts, dry_run) =
+                    (gathered.finish().unwrap(), self.named.contains_key("dry"));
+                ImportIdentitiesRequest {
+                    accounts,
+                    dry_run,
+                    force: self.named.contains_key("force"),
+                }
+                .into()
+            }
             _ => return None,
         })
     }
@@ -126,8 +160,9 @@ fn show_identity(i: &Identity) -> String {
 }
 
 fn show_pool(p: &Pool) -> String {
+    let fence = if p.fenced { " fenced" } else { "" };
     format!(
-        "{} [{}] prefix={:?} issued={} next={:?}",
+        "{} [{}] prefix={:?} issued={} next={:?}{fence}",
         p.name,
         p.ranges_text(),
         p.prefix,
@@ -167,9 +202,45 @@ impl Runner {
                 format!("ok {} created={}", show_identity(&e.identity.unwrap()), e.created)
             }
             Ok(outcome::Result::Pool(put)) => format!("ok {}", show_pool(&put.pool.unwrap())),
+            Ok(outcome::Result::Imported(r)) => {
+                let lines = r
+                    .adopted
+                    .iter()
+                    .map(show_identity)
+                    .chain(r.conflicts)
+                    .map(|line| format!("\n  {line}"));
+                format!(
+                    "applied={} known={} ignored={} safe={:?}{}",
+                    r.applied,
+                    r.known,
+                    r.ignored,
+                    r.safe_next,
+                    lines.collect::<String>()
+                )
+            }
             Ok(other) => format!("{other:?}"),
         };
         if woken.is_empty() { shown } else { format!("{shown}\n  woke {woken:?}") }
+    }
+
+    /// A record to a step, with a restart between steps. `stop` breaks off before the last.
+    fn restore(&mut self, args: &Args) -> String {
+        let backup = self.backups[&args.word(0)].clone();
+        let (mut input, mut step) = (&backup[..], RestoreStep::default());
+        while next_record(&mut input, &mut step.records).unwrap() {
+            crate::submit(&mut self.state, step.clone().into(), &Origin::default()).0.unwrap();
+            self.state = crate::reloaded(&self.state);
+            step = RestoreStep { sequence: step.sequence + 1, ..RestoreStep::default() };
+        }
+        if args.named.contains_key("stop") {
+            return "staged".into();
+        }
+        step.end = Some(RestoreEnd {
+            is_foreign: args.named.contains_key("foreign"),
+            digest: backup,
+            unix_micros: 0,
+        });
+        self.write(step.into(), args)
     }
 
     fn read<Q: Query>(&self, query: Q, show: impl Fn(Q::Answer) -> Vec<String>) -> String {
@@ -189,6 +260,20 @@ impl goldenscript::Runner for Runner {
             return Ok(self.write(write, &args));
         }
         Ok(match &*command.name {
+            "backup" => {
+                self.backups.insert(args.word(0), crate::snapshot(&Backup.answer(&self.state)));
+                "saved".into()
+            }
+            "restore" => self.restore(&args),
+            "new_cluster" => {
+                self.state = State::default();
+                let raise = Command::raise_version(
+                    &muster_proto::FIRST_VERSION,
+                    args.named.contains_key("await"),
+                );
+                crate::apply(&mut self.state, &prost::Message::encode_to_vec(&raise)).0?;
+                "formed".into()
+            }
             "get" => {
                 let request = GetServiceRequest {
                     name: args.word(0),

@@ -40,3 +40,7 @@ fn snapshot(state: &State) -> Vec<u8> {
     state.write_snapshot(&mut bytes).unwrap();
     bytes
 }
+
+fn reloaded(state: &State) -> State {
+    State::read_snapshot(&mut &snapshot(state)[..], &FIRST_VERSION).unwrap()
+}

@@ -9,7 +9,7 @@ use muster_proto::{FIRST_VERSION, message};
 use proptest::prelude::*;
 use proptest::sample::select;
 
-use crate::{apply, command, snapshot};
+use crate::{apply, command, reloaded, snapshot};
 
 const NAMESPACES: [&str; 2] = ["default", "prod"];
 const SERVICES: [&str; 3] = ["db", "web", "web-a"];
@@ -243,10 +243,6 @@ impl Change<'_> {
         self.check(ListIdentities);
         self.check(ListPools);
     }
-}
-
-fn reloaded(state: &State) -> State {
-    State::read_snapshot(&mut &snapshot(state)[..], &FIRST_VERSION).unwrap()
 }
 
 proptest! {

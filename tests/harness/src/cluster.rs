@@ -79,6 +79,7 @@ impl Cluster {
             rpc: String::new(),
             advertised: String::new(),
             flags: self.builder.flags.clone(),
+            env: Vec::new(),
             binary: self.builder.binary.clone(),
             process: None,
         };
@@ -143,6 +144,16 @@ impl Cluster {
     pub async fn follower(&self) -> usize {
         let leader = self.leader().await;
         (0..self.servers.len()).find(|&at| at != leader && self[at].is_started()).unwrap()
+    }
+
+    /// The members, as the leader has them.
+    pub async fn members(&self) -> Vec<muster_client::Server> {
+        self[self.leader().await].client().status().await.unwrap().servers
+    }
+
+    pub async fn id_of(&self, position: usize) -> String {
+        let answer = self[position].get("/v1/agent/self").send().await.json();
+        answer["member"]["Tags"]["id"].as_str().unwrap().to_owned()
     }
 
     /// A client that knows every server, and tries the one at `first` first.

@@ -3,6 +3,7 @@
 //! Anything unexpected panics. Dropping a cluster kills its servers, and prints the ends of their
 //! logs if the thread is panicking.
 
+mod allocators;
 mod cluster;
 mod http;
 mod network;
@@ -12,6 +13,7 @@ mod server;
 use std::fmt::Debug;
 use std::time::Duration;
 
+pub use allocators::{Allocators, check_gapless, numbers, widen_default_pool};
 pub use cluster::{Builder, Cluster};
 pub use http::{Connection, Reply, Request};
 pub use network::{Link, Network};

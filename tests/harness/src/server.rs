@@ -19,6 +19,7 @@ pub struct Server {
     pub advertised: String,
     /// Beyond those above. A change takes effect at the next start.
     pub flags: Vec<String>,
+    pub env: Vec<(&'static str, PathBuf)>,
     pub(crate) binary: PathBuf,
     pub(crate) log: PathBuf,
     pub(crate) process: Option<Child>,
@@ -48,7 +49,12 @@ impl Server {
             "--advertise-addr",
             &self.advertised,
         ]);
-        command.args(&self.flags).stdin(Stdio::piped()).stdout(Stdio::null()).stderr(log);
+        command
+            .args(&self.flags)
+            .envs(self.env.clone())
+            .stdin(Stdio::piped())
+            .stdout(Stdio::null())
+            .stderr(log);
         self.process = Some(command.spawn().unwrap());
     }
 

@@ -1,0 +1,54 @@
+//! Moves one server's time of day, without root. A jump of the monotonic clock is what a server
+//! sees after SIGSTOP.
+
+use std::fs::File;
+use std::os::unix::fs::FileExt;
+use std::process::Command;
+
+use muster_harness::{Builder, Cluster};
+
+pub(crate) struct Clocks(Vec<File>);
+
+impl Clocks {
+    /// Takes effect when the servers next start.
+    pub(crate) fn install(cluster: &mut Cluster) -> Self {
+        let (dir, source) =
+            (cluster.dir().to_owned(), concat!(env!("CARGO_MANIFEST_DIR"), "/tests/chaos/clock.c"));
+        let library = dir.join("clock.so");
+        let mut compile = Command::new("cc");
+        compile
+            .args(["-shared", "-fPIC", "-Wall", "-Wextra", "-Werror", source, "-ldl", "-o"])
+            .arg(&library);
+        assert!(compile.status().unwrap().success());
+        let files = cluster.servers.iter_mut().map(|server| {
+            let path = dir.join(format!("{}.clock", server.name));
+            let file = File::create(&path).unwrap();
+            file.set_len(8).unwrap();
+            server.env = vec![("LD_PRELOAD", library.clone()), ("CLOCK_OFFSET_FILE", path)];
+            file
+        });
+        Self(files.collect())
+    }
+
+    pub(crate) fn set(&self, server: usize, offset_seconds: i64) {
+        self.0[server].write_all_at(&offset_seconds.to_ne_bytes(), 0).unwrap();
+    }
+}
+
+#[tokio::test]
+async fn a_jump_reaches_the_server_and_expires_no_stored_outcome() {
+    let mut cluster = Builder::new(env!("CARGO_BIN_EXE_muster"), 1).plan();
+    let clocks = Clocks::install(&mut cluster);
+    cluster.start_all().await;
+    let year = async || {
+        let made = cluster.cli_ok(&["snapshot", "save", "backup", "--json"]).await;
+        serde_json::from_str::<serde_json::Value>(&made).unwrap()["Made"].as_str().unwrap()[..4]
+            .parse::<u32>()
+            .unwrap()
+    };
+    let (before, client) = (year().await, cluster.client().with_request_id("once"));
+    assert!(client.ensure_identity("web").await.unwrap().created);
+    clocks.set(0, 800 * 86_400);
+    assert!(year().await >= before + 2);
+    assert!(client.ensure_identity("web").await.unwrap().created);
+}

@@ -1,0 +1,146 @@
+//! Damage and write errors. A disk that is really full, and power cuts, are in `tests/system`.
+
+use std::fs;
+use std::path::Path;
+use std::process::Command;
+
+use muster_harness::{Cluster, eventually};
+use rand::rngs::StdRng;
+use rand::{RngExt, SeedableRng};
+
+use crate::snapshots::{heavy_rows, outrun_the_log};
+use crate::{MUSTER, cluster, numbers, uid};
+
+fn copy(from: &Path, to: &Path) {
+    let _ = fs::remove_dir_all(to);
+    assert!(Command::new("cp").arg("-R").arg(from).arg(to).status().unwrap().success());
+}
+
+fn flip(file: &Path, at: impl FnOnce(&[u8]) -> usize) {
+    let mut bytes = fs::read(file).unwrap();
+    let at = at(&bytes);
+    bytes[at] ^= 0x10;
+    fs::write(file, bytes).unwrap();
+}
+
+/// Starts the only server. Returns its last words if it stops, and nothing if it becomes healthy.
+async fn verdict(cluster: &mut Cluster) -> Option<String> {
+    cluster[0].start();
+    eventually("a verdict", async || {
+        if let Some(status) = cluster[0].try_exit() {
+            assert_eq!(status.code(), Some(1), "{}", cluster[0].log());
+            return Ok(cluster[0].log().lines().last().map(str::to_owned));
+        }
+        let health = cluster[0].get("/v1/agent/health").try_send().await;
+        if health.as_ref().is_ok_and(|reply| reply.status == 200) { Ok(None) } else { Err(health) }
+    })
+    .await
+}
+
+#[tokio::test]
+async fn a_damaged_or_missing_file_is_named_with_the_way_out() {
+    let mut cluster = cluster(1).flag("--snapshot-after-bytes", "65536").start().await;
+    outrun_the_log(&cluster, 0).await;
+    uid(&cluster.client(), "web").await;
+    cluster[0].kill();
+    let (dir, sound) = (cluster[0].data_dir.clone(), cluster.dir().join("sound"));
+    copy(&dir, &sound);
+    for (name, is_deleted) in ["server", "vote", "marks", "snapshot", "FORMAT"]
+        .into_iter()
+        .flat_map(|name| [(name, false), (name, true)])
+    {
+        match is_deleted {
+            true => fs::remove_file(dir.join(name)).unwrap(),
+            false => flip(&dir.join(name), |bytes| (bytes.len() - 1) / 2),
+        }
+        let last_words = verdict(&mut cluster).await.unwrap_or_else(|| panic!("{name} was served"));
+        assert!(
+            last_words.contains(&format!("/{name} is damaged"))
+                && last_words.contains("Move the data directory aside"),
+            "{last_words}"
+        );
+        copy(&sound, &dir);
+    }
+    fs::remove_dir_all(dir.join("log")).unwrap();
+    assert!(verdict(&mut cluster).await.unwrap().contains("/log is damaged"));
+    copy(&sound, &dir);
+    assert_eq!(verdict(&mut cluster).await, None);
+}
+
+/// sled answers a flipped bit with an error, a panic, or by dropping the tail without a word.
+#[tokio::test]
+async fn a_flipped_bit_in_the_log_is_found_or_harmless() {
+    let mut cluster = cluster(1).start().await;
+    for at in 0..100 {
+        uid(&cluster.client(), &format!("n{at}")).await;
+    }
+    let expected = numbers(&cluster.client()).await;
+    cluster[0].kill();
+    let (dir, sound) = (cluster[0].data_dir.clone(), cluster.dir().join("sound"));
+    copy(&dir, &sound);
+    let (mut random, mut found) = (StdRng::seed_from_u64(1), 0);
+    for _ in 0..30 {
+        flip(&dir.join("log/db"), |bytes| {
+            random.random_range(0..bytes.iter().rposition(|&byte| byte != 0).unwrap())
+        });
+        match verdict(&mut cluster).await {
+            Some(last_words) => {
+                assert!(last_words.contains("/log is damaged"), "{last_words}");
+                // sled may have cut the damage off meanwhile, which must not make the log look sound.
+                assert!(
+                    verdict(&mut cluster).await.is_some()
+                        || numbers(&cluster.client()).await == expected
+                );
+                found += 1;
+            }
+            None => assert_eq!(numbers(&cluster.client()).await, expected),
+        }
+        cluster[0].kill();
+        copy(&sound, &dir);
+    }
+    assert!(found > 0);
+}
+
+#[tokio::test]
+async fn a_write_error_stops_the_server_and_it_starts_again_afterwards() {
+    let mut cluster = cluster(1).plan();
+    let mut limited = Command::new("sh");
+    limited.args(["-c", r#"trap '' XFSZ; ulimit -f 8192; exec "$0" "$@""#, MUSTER]);
+    cluster[0].start_with(limited);
+    cluster.healthy().await;
+    let (client, mut acknowledged) = (cluster.client().with_timeout(std::time::Duration::ZERO), 0);
+    while client.register(heavy_rows(&format!("s{acknowledged}")).take(10)).await.is_ok() {
+        acknowledged += 1;
+        assert!(acknowledged < 1000, "the limit was never met");
+    }
+    let last_words = cluster[0].failure().await;
+    assert!(
+        last_words.contains("File too large") && last_words.contains("start this server again"),
+        "{last_words}"
+    );
+
+    cluster.start_all().await;
+    let services = cluster[0].get("/v1/services").settle().await.json();
+    assert!(acknowledged > 0 && services[0]["Services"].as_array().unwrap().len() >= acknowledged);
+}
+
+#[tokio::test]
+async fn the_first_answer_after_a_restart_holds_all_that_the_server_had_shown() {
+    let mut cluster = cluster(3).start().await;
+    let client = cluster.client();
+    futures::future::join_all((0..10).map(async |lane| {
+        for at in 0..40 {
+            uid(&client, &format!("n{lane}-{at}")).await;
+        }
+    }))
+    .await;
+    let follower = cluster.follower().await;
+    let shown = cluster[follower].get("/v1/identities").settle().await.json();
+    cluster.servers.iter_mut().for_each(|server| server.kill());
+    cluster[follower].start();
+    let first = eventually("an answer", async || {
+        cluster[follower].get("/v1/identities?stale").try_send().await
+    })
+    .await;
+    assert_eq!(first.json(), shown);
+}

@@ -1,0 +1,151 @@
+//! Requests past a limit, overload, and readers that do not read.
+
+use std::process::Command;
+
+use muster_client::{Reason, Registration};
+use muster_harness::{Connection, Server, eventually, require};
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::{TcpSocket, TcpStream};
+
+use crate::snapshots::heavy_rows;
+use crate::{MUSTER, cluster, one_row, steady, uid};
+
+async fn status_line(stream: &mut TcpStream) -> String {
+    let mut start = [0; 12];
+    stream.read_exact(&mut start).await.unwrap();
+    String::from_utf8_lossy(&start).into_owned()
+}
+
+async fn begin_upload(server: &Server, path: &str, bytes: u64) -> TcpStream {
+    let mut stream = TcpStream::connect(&server.http).await.unwrap();
+    let head = format!("PUT {path} HTTP/1.1\r\nHost: test\r\nContent-Length: {bytes}\r\n\r\n");
+    stream.write_all(head.as_bytes()).await.unwrap();
+    stream
+}
+
+#[tokio::test]
+async fn what_is_too_large_is_refused_and_what_just_fits_is_not() {
+    let cluster = steady(1).await;
+    let (server, client) = (&cluster[0], cluster.client());
+    for (path, bytes) in [("/v1/services", (4 << 20) + 1), ("/v1/operator/snapshot", 5 << 30)] {
+        assert_eq!(status_line(&mut begin_upload(server, path, bytes).await).await, "HTTP/1.1 413");
+    }
+    let empty_rows = format!(r#"{{"Services": [{}]}}"#, vec!["{}"; 1_000_000].join(","));
+    server.put("/v1/services").body(empty_rows).send().await.assert_error(
+        413,
+        "too_large",
+        "the limit is 10000",
+    );
+    for count in [10_001, 1_000_000] {
+        let refusal = client.register(vec![Registration::new("", ""); count]).await.unwrap_err();
+        assert_eq!(refusal.reason(), Reason::TooLarge, "{refusal}");
+    }
+    let filter = |text: String| server.get(&format!("/v1/service/web?filter={text}")).send();
+    filter("a".repeat(9000)).await.assert_error(400, "invalid", "the limit is 8192");
+    filter("(".repeat(4000)).await.assert_error(400, "invalid", "less nesting");
+    let long_key = server.put("/v1/identity/a").header("Idempotency-Key", &"k".repeat(257));
+    long_key.send().await.assert_error(400, "invalid", "Idempotency-Key");
+
+    client.register(crate::rows("web", 10_000)).await.unwrap();
+    client.register([Registration::new("db", "large").tag("x".repeat(65_000))]).await.unwrap();
+}
+
+#[tokio::test]
+async fn connections_past_the_limit_get_a_429_and_leave_files_for_the_log() {
+    let mut cluster = cluster(1).plan();
+    let mut limited = Command::new("sh");
+    limited.args(["-c", r#"ulimit -n 256; exec "$0" "$@""#, MUSTER]);
+    cluster[0].start_with(limited);
+    cluster.healthy().await;
+    let mut open = Vec::new();
+    let refusal = loop {
+        let mut connection = Connection::open(&cluster[0].http).await.unwrap();
+        let reply = connection.send(cluster[0].get("/v1/services")).await.unwrap();
+        if reply.status != 200 {
+            break reply;
+        }
+        open.push(connection);
+    };
+    refusal.assert_error(429, "over_limit", "too many connections");
+    assert_eq!(uid(&cluster.client(), "web").await, 50_000);
+    drop(open);
+    cluster.healthy().await;
+}
+
+#[tokio::test]
+async fn uploads_that_stall_fill_a_budget_and_small_writes_go_on() {
+    let cluster = steady(1).await;
+    let (server, filler) = (&cluster[0], vec![b' '; (4 << 20) - 1]);
+    let mut stalled = Vec::new();
+    for _ in 0..20 {
+        let mut stream = begin_upload(server, "/v1/services", 4 << 20).await;
+        // One that is refused is hung up on.
+        let _ = stream.write_all(&filler).await;
+        stalled.push(stream);
+    }
+    let refusals =
+        futures::future::select_all(stalled.iter_mut().map(|stream| Box::pin(status_line(stream))));
+    assert_eq!(refusals.await.0, "HTTP/1.1 429");
+    server.put("/v1/services").json(one_row("web", "a", 80)).send().await.json();
+    drop(stalled);
+    cluster.client().register(heavy_rows("web")).await.unwrap();
+}
+
+#[tokio::test]
+async fn answers_that_nobody_reads_fill_a_budget_and_small_reads_go_on() {
+    let cluster = steady(1).await;
+    let server = &cluster[0];
+    // JSON spends six bytes on each of these, so the answer is about 20 MiB.
+    let rows = crate::rows("web", 55).map(|row| row.tag("\u{1}".repeat(64_000)));
+    cluster.client().register(rows).await.unwrap();
+    let mut unread = Vec::new();
+    loop {
+        let socket = TcpSocket::new_v4().unwrap();
+        socket.set_recv_buffer_size(4096).unwrap();
+        let mut stream = socket.connect(server.http.parse().unwrap()).await.unwrap();
+        let request = format!(
+            "GET /v1/service/web?per_page={} HTTP/1.1\r\nHost: test\r\n\r\n",
+            100 + unread.len()
+        );
+        stream.write_all(request.as_bytes()).await.unwrap();
+        if status_line(&mut stream).await == "HTTP/1.1 429" {
+            break;
+        }
+        unread.push(stream);
+        assert!(unread.len() < 20, "the server holds over 400 MiB of answers");
+    }
+    server.get("/v1/identities").send().await.json();
+    drop(unread);
+    eventually("room again", async || {
+        require(server.get("/v1/service/web").send().await.status, |&status| status == 200)
+    })
+    .await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_burst_of_large_writes_and_reads_causes_no_election() {
+    let cluster = cluster(3).flag("--election-timeout", "1s").start().await;
+    let terms = async || {
+        futures::future::join_all(
+            cluster.servers.iter().map(async |s| s.client().status().await.unwrap().term),
+        )
+        .await
+    };
+    let before = terms().await;
+    let burst = (0..24).map(async |at| {
+        let (server, service) = (&cluster[at % 3], format!("s{at}"));
+        let rows: Vec<String> = (0..2000)
+            .map(|row| format!(r#"{{"ServiceName":"{service}","ID":"{at}-{row}"}}"#))
+            .collect();
+        let written = server
+            .put("/v1/services")
+            .body(format!(r#"{{"Services":[{}]}}"#, rows.join(",")))
+            .send()
+            .await;
+        assert!(matches!(written.status, 200 | 429 | 503 | 504), "{written:?}");
+        server.get(&format!("/v1/service/{service}?stale&filter=ID+matches+0")).send().await.json();
+        written.status
+    });
+    assert!(futures::future::join_all(burst).await.contains(&200));
+    assert_eq!(terms().await, before);
+}
