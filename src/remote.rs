@@ -130,7 +130,10 @@ impl Remote {
             let answer = match watch.next().await {
                 Ok(answer) => answer,
                 // A watch that once worked is meant to outlast an outage.
-                Err(error) if shown.is_some() && error.reason() == Reason::NotApplied => {
+                Err(error)
+                    if shown.is_some()
+                        && matches!(error.reason(), Reason::NotApplied | Reason::OverLimit) =>
+                {
                     remark(&format!("warning: {error}; still trying"));
                     tokio::time::sleep(Duration::from_secs(1)).await;
                     continue;

@@ -95,8 +95,7 @@ impl Client {
             at = self.move_on_from(at);
             failures += 1;
             if failures % count == 0 && Instant::now() < deadline {
-                sleep(pause.mul_f64(0.5 + rand::random::<f64>() / 2.0)).await;
-                pause = LONGEST_PAUSE.min(pause * 2);
+                pause = back_off(pause).await;
             }
             if Instant::now() >= deadline {
                 return Err(history.give_up(error));
@@ -115,6 +114,12 @@ impl Client {
         );
         next
     }
+}
+
+/// Sleeps for most of `pause`, and returns the next one.
+pub(crate) async fn back_off(pause: Duration) -> Duration {
+    sleep(pause.mul_f64(0.5 + rand::random::<f64>() / 2.0)).await;
+    LONGEST_PAUSE.min(pause * 2)
 }
 
 /// What the failed attempts of one call add up to.

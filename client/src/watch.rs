@@ -1,12 +1,16 @@
 use std::sync::atomic::Ordering;
+use std::time::Duration;
 
 use muster_proto::v1::WatchResponse;
 use muster_proto::v1::watches_client::WatchesClient;
+use tokio::time::Instant;
 use tonic::Streaming;
 
 use crate::query::{ANSWER_BYTES, Query};
-use crate::retry::FIRST_PAUSE;
+use crate::retry::{FIRST_PAUSE, back_off};
 use crate::{Answer, Client, Error, Reason};
+
+const LASTING: Duration = Duration::from_secs(1);
 
 /// Follows one query across changes, elections and the loss of servers.
 ///
@@ -44,11 +48,13 @@ impl<Q: Query> Watch<Q> {
     /// It fails if no server can answer within the client's timeout, and the next call then
     /// resumes where this one left off. Dropping the future loses nothing.
     pub async fn next(&mut self) -> Result<Answer<Q::Value>, Error> {
+        let (mut failing_since, mut pause) = (None, FIRST_PAUSE);
         loop {
             let (server, stream) = match &mut self.stream {
                 Some(open) => open,
                 closed => closed.insert(open(&self.client, &self.query, self.index).await?),
             };
+            let opened = Instant::now();
             match stream.message().await {
                 Ok(Some(update)) => {
                     let unknown = || Reason::Internal.because("the server answered another query");
@@ -56,10 +62,19 @@ impl<Q: Query> Watch<Q> {
                     self.index = answer.index;
                     return Ok(answer);
                 }
-                Ok(None) | Err(_) => {
+                ended => {
                     self.client.move_on_from(*server);
                     self.stream = None;
-                    tokio::time::sleep(FIRST_PAUSE).await;
+                    // A stream that lasted is a new start. Those that end at once are one outage.
+                    if opened.elapsed() > LASTING {
+                        (failing_since, pause) = (None, FIRST_PAUSE);
+                    } else if failing_since.get_or_insert(opened).elapsed() >= self.client.timeout {
+                        let said = ended.err().as_ref().and_then(Error::from_status);
+                        return Err(said.unwrap_or_else(|| {
+                            Reason::NotApplied.because("the watch keeps breaking off")
+                        }));
+                    }
+                    pause = back_off(pause).await;
                 }
             }
         }

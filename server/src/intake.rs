@@ -40,6 +40,10 @@ static HEAVY: Semaphore = Semaphore::const_new(2);
 const STREAMS: [&str; 3] =
     ["/muster.peer.", "/muster.v1.Cluster/RestoreBackup", "/v1/operator/snapshot"];
 
+/// Marks the answer to a write, which no refusal may replace.
+#[derive(Clone)]
+pub(crate) struct Applied;
+
 pub(crate) async fn admit(
     State(protocol): State<Protocol>,
     request: Request,
@@ -49,8 +53,10 @@ pub(crate) async fn admit(
         return next.run(request).await;
     }
     match (serve(protocol, request, next).await, protocol) {
-        (Ok(response), Protocol::Http) => response,
-        (Ok(response), Protocol::Grpc) => response.map(counted),
+        (Ok(response), Protocol::Grpc) if response.extensions().get::<Applied>().is_none() => {
+            response.map(counted)
+        }
+        (Ok(response), _) => response,
         (Err(error), Protocol::Http) => Refusal::from(error).into_response(),
         (Err(error), Protocol::Grpc) => error.into_status().into_http(),
     }

@@ -134,3 +134,20 @@ async fn wiped_servers_neither_vote_nor_found_a_second_cluster() {
         "No cluster leader",
     );
 }
+
+#[tokio::test]
+async fn wiped_founders_found_nothing_while_a_later_member_is_calling_them() {
+    let mut cluster = cluster(3).start().await;
+    let later = cluster.add();
+    cluster.start_all().await;
+    let original = cluster_id(&cluster, later).await;
+    (0..3).for_each(|at| cluster[at].wipe());
+    cluster[later].health_says(503, "No cluster leader").await;
+    (0..3).for_each(|at| cluster[at].start());
+    for at in 0..3 {
+        let found = eventually("a cluster", async || {
+            require(cluster_id(&cluster, at).await, |id| !id.is_empty())
+        });
+        assert_eq!(found.await, original);
+    }
+}

@@ -1,8 +1,9 @@
 //! Requests past a limit, overload, and readers that do not read.
 
 use std::process::Command;
+use std::time::Duration;
 
-use muster_client::{Reason, Registration};
+use muster_client::{Reason, Registration, query};
 use muster_harness::{Connection, Server, eventually, require};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::{TcpSocket, TcpStream};
@@ -95,29 +96,36 @@ async fn uploads_that_stall_fill_a_budget_and_small_writes_go_on() {
 async fn answers_that_nobody_reads_fill_a_budget_and_small_reads_go_on() {
     let cluster = steady(1).await;
     let server = &cluster[0];
-    // JSON spends six bytes on each of these, so the answer is about 20 MiB.
-    let rows = crate::rows("web", 55).map(|row| row.tag("\u{1}".repeat(64_000)));
-    cluster.client().register(rows).await.unwrap();
+    // 11 MB over gRPC. JSON spends six bytes on each of these, so a page of 20 is nearly 8 MB.
+    let mut rows = crate::rows("web", 165).map(|row| row.tag("\u{1}".repeat(64_000)));
+    for _ in 0..3 {
+        cluster.client().register(rows.by_ref().take(55)).await.unwrap();
+    }
     let mut unread = Vec::new();
     loop {
         let socket = TcpSocket::new_v4().unwrap();
         socket.set_recv_buffer_size(4096).unwrap();
         let mut stream = socket.connect(server.http.parse().unwrap()).await.unwrap();
-        let request = format!(
-            "GET /v1/service/web?per_page={} HTTP/1.1\r\nHost: test\r\n\r\n",
-            100 + unread.len()
-        );
-        stream.write_all(request.as_bytes()).await.unwrap();
+        let path = format!("/v1/service/web?per_page=20&distinct={}", unread.len());
+        stream
+            .write_all(format!("GET {path} HTTP/1.1\r\nHost: test\r\n\r\n").as_bytes())
+            .await
+            .unwrap();
         if status_line(&mut stream).await == "HTTP/1.1 429" {
             break;
         }
         unread.push(stream);
-        assert!(unread.len() < 20, "the server holds over 400 MiB of answers");
+        assert!(unread.len() < 50, "the server holds nearly 400 MB of answers");
     }
+    let client = cluster.client().with_timeout(Duration::from_millis(100));
+    let refused = client.watch(query::Service::named("web")).next().await;
+    assert_eq!(refused.err().map(|error| error.reason()), Some(Reason::OverLimit));
     server.get("/v1/identities").send().await.json();
     drop(unread);
     eventually("room again", async || {
-        require(server.get("/v1/service/web").send().await.status, |&status| status == 200)
+        require(server.get("/v1/service/web?per_page=20").send().await.status, |&status| {
+            status == 200
+        })
     })
     .await;
 }

@@ -17,16 +17,18 @@ use crate::{Error, Profile, Replica};
 const POLL_INTERVAL: Duration = Duration::from_millis(100);
 /// Founders start the log one after another, so that the first usually has no rival.
 const HEAD_START: Duration = Duration::from_secs(1);
+/// Time for the leaderless rest of an older cluster to call, before a new one is founded.
+const LISTEN_FIRST: Duration = Duration::from_millis(500);
 const MAX_SEEKERS: usize = 32;
 const MAX_ADDRESS_BYTES: usize = 260;
 
-/// New servers that have asked this one. Through them, servers that share one `--join` address
-/// find each other.
+/// Servers that have called this one while it was new. Through them, servers that share one `--join`
+/// address find each other, and wiped servers find the cluster that still counts on them.
 #[derive(Default)]
 pub(crate) struct Seekers(Mutex<VecDeque<String>>);
 
 impl Seekers {
-    fn note(&self, address: String) {
+    pub(crate) fn note(&self, address: String) {
         let mut seekers = self.0.lock();
         if (1..=MAX_ADDRESS_BYTES).contains(&address.len()) && !seekers.contains(&address) {
             seekers.truncate(MAX_SEEKERS - 1);
@@ -59,6 +61,10 @@ fn cluster_id_of<'a>(founders: impl IntoIterator<Item = &'a u64>) -> u64 {
 pub(crate) async fn find_cluster(replica: &Replica) -> Result<Vec<String>, Error> {
     let identity = &replica.identity;
     let mut met = Vec::new();
+    if identity.cluster_id().is_none() && replica.config.bootstrap_expect > Some(1) {
+        identity.set_obstacle(Some("looking for a cluster".into()));
+        tokio::time::sleep(LISTEN_FIRST).await;
+    }
     while identity.cluster_id().is_none() {
         let (servers, silent) = survey(replica).await;
         match decide(&servers, &silent, replica.config.bootstrap_expect) {

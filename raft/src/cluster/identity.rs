@@ -46,7 +46,8 @@ impl Identity {
         change(&mut record);
         if record != self.record() {
             let (dir, stored) = (self.dir.clone(), record.clone());
-            blocking(move || dir.write_server(&stored))
+            // A server that says it has caught up must still hold what it caught up on.
+            blocking(move || dir.sync_marks().and_then(|()| dir.write_server(&stored)))
                 .await
                 .map_err(Error::io(self.dir.path()))?;
             *self.record.lock() = record;

@@ -2,6 +2,7 @@
 
 use std::fs::File;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
 use futures::future::{BoxFuture, Either, pending, ready};
@@ -30,6 +31,7 @@ use super::{Lane, Links};
 use crate::types::{Profile, Snapshot, Types, Vote};
 
 const SNAPSHOT_CHUNK_BYTES: usize = 256 << 10;
+const ANSWER_TIMEOUT: Duration = Duration::from_secs(15);
 /// A broken link is found sooner, by pings. This bounds a transfer that creeps.
 const SNAPSHOT_TIMEOUT: Duration = Duration::from_secs(1800);
 
@@ -101,6 +103,27 @@ impl Connection {
     }
 }
 
+#[derive(Default)]
+struct Tally {
+    sent: AtomicU64,
+    answered: AtomicU64,
+}
+
+impl Tally {
+    /// A server whose disk hangs still answers pings, and openraft purges nothing that an open
+    /// stream has yet to deliver.
+    async fn stalled(&self) {
+        loop {
+            let (sent, answered) =
+                (self.sent.load(Ordering::Relaxed), self.answered.load(Ordering::Relaxed));
+            tokio::time::sleep(ANSWER_TIMEOUT).await;
+            if sent > answered && self.answered.load(Ordering::Relaxed) == answered {
+                return;
+            }
+        }
+    }
+}
+
 impl NetStreamAppend<Types> for Connection {
     /// Sends requests without waiting for answers; HTTP/2 flow control bounds what is in flight.
     fn stream_append<'s, S>(
@@ -122,10 +145,13 @@ impl NetStreamAppend<Types> for Connection {
             // `requests` shares state with the next session, so it must die with the stream
             // returned here. tonic, which can outlive that, gets a channel in its place.
             let (outbox, sent) = mpsc::channel(2);
+            let tally = Arc::new(Tally::default());
+            let (sending, answering) = (tally.clone(), tally.clone());
             let pump = async move {
                 let mut requests = stream::iter([first]).chain(requests);
                 while let Some(request) = requests.next().await {
                     let request = AppendRequest::encode_for(to, request)?;
+                    sending.sent.fetch_add(1, Ordering::Relaxed);
                     if outbox.send(request).await.is_err() {
                         break;
                     }
@@ -136,8 +162,18 @@ impl NetStreamAppend<Types> for Connection {
             let call = async move {
                 client.append(ReceiverStream::new(sent)).await.map(tonic::Response::into_inner)
             };
-            let answers = call.into_stream().try_flatten().map(Some).chain(stream::iter([None]));
-            let both = stream::select(pump.map(Some).into_stream(), answers);
+            let answers = call
+                .into_stream()
+                .try_flatten()
+                .inspect(move |_| _ = answering.answered.fetch_add(1, Ordering::Relaxed));
+            let answers = answers.map(Some).chain(stream::iter([None]));
+            let failure = async move {
+                tokio::select! {
+                    failed = pump => failed,
+                    () = tally.stalled() => Err(Status::deadline_exceeded("appends go unanswered")),
+                }
+            };
+            let both = stream::select(failure.map(Some).into_stream(), answers);
             let results = tokio_stream::StreamExt::map_while(both, |answer| answer);
             Ok(results.map_ok(Into::into).map_err(failed).boxed())
         })
@@ -201,5 +237,18 @@ impl NetBackoff<Types> for Connection {
     fn backoff(&self) -> Option<Backoff> {
         let doubling = (0..4).map(|step| Duration::from_millis(10 << step));
         Some(Backoff::new(doubling.chain(std::iter::repeat(Duration::from_millis(200)))))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test(start_paused = true)]
+    async fn a_stream_stalls_only_while_an_answer_is_owed() {
+        let tally = Tally { sent: 3.into(), answered: 3.into() };
+        assert!(timeout(ANSWER_TIMEOUT * 9, tally.stalled()).await.is_err());
+        tally.sent.fetch_add(1, Ordering::Relaxed);
+        assert!(timeout(ANSWER_TIMEOUT * 2, tally.stalled()).await.is_ok());
     }
 }

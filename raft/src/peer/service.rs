@@ -162,6 +162,7 @@ impl<H: Host> Peer for PeerService<H> {
     ) -> Answer<wire::AnnounceResponse> {
         let request = call.into_inner();
         if Some(request.cluster_id) != self.replica.identity.cluster_id() {
+            self.replica.seekers.note(request.profile.unwrap_or_default().address);
             return Err(Status::failed_precondition("this server is not of that cluster"));
         }
         let verdict = admission::judge(&self.replica, &*self.host, request).await;

@@ -71,6 +71,11 @@ impl DataDir {
         files::replace(&self.path, SERVER, &frame::encode(record)?)
     }
 
+    /// Makes all that is known to be committed survive a power cut now, and not within a second.
+    pub(crate) fn sync_marks(&self) -> io::Result<()> {
+        files::sync(&self.path.join(MARKS))
+    }
+
     fn format(&self) -> io::Result<()> {
         let (id, founders) = (rand::random(), BTreeMap::new());
         self.write_server(&ServerRecord { id, cluster_id: None, stage: Stage::New, founders })?;

@@ -145,6 +145,19 @@ async fn a_log_that_lost_a_truncation_is_refused() {
 }
 
 #[tokio::test]
+async fn a_crash_while_sled_was_opening_is_no_damage() {
+    let temp = TempDir::new().unwrap();
+    let mut log = open(temp.path()).unwrap();
+    log.blocking_append([entry(1, 0, 1)]).await.unwrap();
+    let image = crash_image(&temp);
+    fs::write(image.path().join("log/snap.7FFFFFFFFFFFFFFF.generating"), "").unwrap();
+    assert_eq!(
+        open(image.path()).unwrap().get_log_state().await.unwrap().last_log_id,
+        Some(log_id(1, 1, 0))
+    );
+}
+
+#[tokio::test]
 async fn a_log_with_a_gap_is_refused() {
     let temp = TempDir::new().unwrap();
     let mut log = open(temp.path()).unwrap();

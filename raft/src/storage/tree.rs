@@ -41,6 +41,13 @@ fn to_io(error: sled::Error) -> io::Error {
 
 impl Tree {
     pub(super) fn open(path: &Path) -> io::Result<Self> {
+        // sled writes an index of itself as it opens, and takes one that a crash left half written for damage.
+        for entry in fs::read_dir(path).into_iter().flatten() {
+            let file = entry?.path();
+            if file.extension().is_some_and(|ending| ending == "generating") {
+                fs::remove_file(file)?;
+            }
+        }
         let db =
             sled::Config::new().path(path).cache_capacity(CACHE_BYTES).open().map_err(to_io)?;
         db.flush().map_err(to_io)?;

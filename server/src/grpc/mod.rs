@@ -16,6 +16,7 @@ use muster_proto::{Error, limits};
 use tonic::service::Routes;
 use tonic::{Request, Response, Status};
 
+use crate::intake::Applied;
 use crate::pipeline::{Call, Pipeline, Reading};
 use reads::Read;
 
@@ -52,7 +53,9 @@ async fn respond<R: Read>(reading: Reading<R::Query>) -> Result<R::Response, Err
 
 impl Grpc {
     async fn write<R: muster_fsm::Request>(&self, request: Request<R>) -> Answer<R::Response> {
-        answer(request, |call, request| self.0.write(call, request)).await
+        let mut response = answer(request, |call, request| self.0.write(call, request)).await?;
+        response.extensions_mut().insert(Applied);
+        Ok(response)
     }
 
     async fn read<R: Read>(&self, request: Request<R>) -> Answer<R::Response> {

@@ -1,5 +1,7 @@
 //! A write, on the leader.
 
+use std::time::Instant;
+
 use bytes::Bytes;
 use muster_fsm::Origin;
 use muster_fsm::log::{Outcome, Write, outcome};
@@ -78,7 +80,11 @@ impl Pipeline {
         let origin = Origin {
             credential: &errand.credential,
             request_id: &errand.request_id,
-            clock_ms: self.clock.now_ms(state.clock_ms()),
+            clock_ms: self.clock.read_ms(
+                self.replica.view().term,
+                state.clock_ms(),
+                Instant::now(),
+            ),
             unix_micros: unix_time().as_micros() as u64,
             datacenter: self.replica.profile().datacenter(),
         };
