@@ -174,10 +174,19 @@ fn import_report(report: &ImportIdentitiesResponse) -> String {
     if !report.conflicts.is_empty() {
         text += &format!("\nConflicts:\n  {}\n", report.conflicts.join("\n  "));
     }
-    text += "\nIf these files are from every host, a fenced pool can safely resume with:\n";
-    let commands = report
-        .safe_next
-        .iter()
-        .map(|(pool, next)| format!("  muster pool resume {pool} --next {next}\n"));
-    text + &commands.collect::<String>()
+    if !report.strays.is_empty() {
+        let advice =
+            "Named like identities, but in no pool. If a pool or a range was lost, add it first:";
+        text += &format!("\n{advice}\n  {}\n", report.strays.join("\n  "));
+    }
+    if !report.fenced_pools.is_empty() {
+        text += "\nThe lowest safe numbers, if every number in use is in these files. One that only a\n\
+                 container runs as is not, so add a margin for those.\n";
+    }
+    for (pool, next) in
+        report.safe_next.iter().filter(|(pool, _)| report.fenced_pools.contains(pool))
+    {
+        text += &format!("  muster pool resume {pool} --next {next}\n");
+    }
+    text
 }

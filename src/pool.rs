@@ -3,7 +3,7 @@
 use std::ops::RangeInclusive;
 
 use anyhow::Result;
-use muster_client::{Pool, PoolSpec, query};
+use muster_client::{Pool, PoolSpec, Reason, query};
 
 use crate::output::{remark, table};
 use crate::remote::{ReadFlags, Remote};
@@ -36,6 +36,9 @@ enum Command {
         /// Above every number that may have been issued; no lower one is chosen
         #[arg(long, value_name = "NUMBER")]
         next: u32,
+        /// Resume even though a higher number is known to be in use
+        #[arg(long)]
+        force: bool,
     },
     /// List the pools and how full each is
     List(ReadFlags),
@@ -64,11 +67,15 @@ pub(crate) async fn run(Args { command }: Args, remote: Remote) -> Result<()> {
                 .read(read, query::Pools::all(), |all| remote.render(&all, || listing(&all)))
                 .await;
         }
-        Command::Resume { name, next } => {
+        Command::Resume { name, next, force } => {
+            if !force {
+                check_nothing_above(&remote, &name, next).await?;
+            }
             let pool = remote.client.resume_pool(&name, next).await?;
             return remote.show(&pool, || listing([&pool]));
         }
         Command::Create { numbers, prefix } => {
+            check_is_new(&remote, &numbers).await?;
             (prefix.into_iter().fold(PoolSpec::new(numbers.name), PoolSpec::prefix), numbers.ranges)
         }
         Command::Extend(numbers) => (PoolSpec::extending(numbers.name), numbers.ranges),
@@ -80,6 +87,35 @@ pub(crate) async fn run(Args { command }: Args, remote: Remote) -> Result<()> {
         );
     }
     remote.show(&pool, || listing([&pool]))
+}
+
+/// The API makes a pool or widens it alike, and widening cannot be undone.
+async fn check_is_new(remote: &Remote, Numbers { name, ranges }: &Numbers) -> Result<()> {
+    let pools = remote.client.read(query::Pools::all()).await?.value;
+    let is_wider = |pool: &&Pool| {
+        !ranges.iter().all(|asked| pool.ranges.iter().any(|r| *asked == (r.low..=r.high)))
+    };
+    let Some(pool) = pools.iter().filter(is_wider).find(|pool| pool.name == *name) else {
+        return Ok(());
+    };
+    let message = format!(
+        "pool {name:?} exists ({}); add to it with `muster pool extend`",
+        pool.ranges_text()
+    );
+    Err(Reason::Conflict.because(message).into())
+}
+
+/// Numbers are issued lowest first, so the gaps below a known one were probably issued too.
+async fn check_nothing_above(remote: &Remote, pool: &str, next: u32) -> Result<()> {
+    let identities = remote.client.read(query::Identities::all()).await?.value;
+    let Some(highest) = identities.iter().rfind(|i| i.pool == pool && i.uid >= next) else {
+        return Ok(());
+    };
+    let message = format!(
+        "{} has {}, so the numbers from {next} to there may be in use; resume above it, or pass --force",
+        highest.name, highest.uid
+    );
+    Err(Reason::Conflict.because(message).into())
 }
 
 fn listing<'a>(pools: impl IntoIterator<Item = &'a Pool>) -> String {

@@ -103,11 +103,7 @@ impl State {
         self.nodes.stamp(index);
         self.services.stamp(index);
         (self.restored_index, self.awaits_restore) = (index, false);
-        let fenced = self.identities.pools.values().filter(|pool| pool.fenced);
-        Ok(message!(RestoreBackupResponse {
-            index,
-            fenced_pools: fenced.map(|pool| pool.name.clone()).collect()
-        }))
+        Ok(message!(RestoreBackupResponse { index, fenced_pools: self.identities.fenced_pools() }))
     }
 
     pub fn census(&self) -> Census {

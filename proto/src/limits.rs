@@ -18,7 +18,7 @@ pub const BACKUP_BYTES: u64 = 4 << 30;
 
 pub const FILTER_BYTES: usize = 8 << 10;
 pub const FILTER_DEPTH: usize = 32;
-pub const FILTER_PATTERNS: usize = 32;
+pub const FILTER_PATTERNS: usize = 16;
 
 /// An error lists this many problems, then counts the rest.
 pub const PROBLEMS_LISTED: usize = 1000;

@@ -37,6 +37,10 @@ async fn identities_and_pools() {
     );
     assert_eq!(json(&cluster, "identity ensure web").await["Created"], false);
     run(&cluster, "pool create batch 70000-70000 --prefix job-").await;
+    run(&cluster, "pool create batch 70000-70000").await;
+    assert_fails(&cluster, "pool create batch 70000-70009", 4, "muster pool extend").await;
+    assert_fails(&cluster, "pool resume default --next 50001", 4, "db has 50007").await;
+    assert_fails(&cluster, "pool resume default --next 59999", 4, "is not fenced").await;
     run(&cluster, "identity ensure a --pool batch").await;
     assert_fails(&cluster, "identity ensure b --pool batch", 4, "muster pool extend").await;
     assert!(
@@ -99,6 +103,16 @@ async fn services_namespaces_and_nodes() {
         ["b"]
     );
     assert_eq!(column(&json(&cluster, "service show db --filter Port==1").await, "ID"), ["a"]);
+    let bad_rows: Vec<_> = (0..200)
+        .map(|at| serde_json::json!({"ID": at.to_string(), "ServiceName": "a b"}))
+        .collect();
+    std::fs::write(
+        cluster.dir().join("bad.json"),
+        serde_json::json!({"Services": bad_rows}).to_string(),
+    )
+    .unwrap();
+    assert_fails(&cluster, "service register --file bad.json", 2, "Services[199].ServiceName")
+        .await;
     run(&cluster, "service delete a").await;
     assert_fails(&cluster, "service delete a", 3, "not found").await;
     assert_fails(&cluster, "service register --file none.json", 2, "cannot read none.json").await;

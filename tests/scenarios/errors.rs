@@ -130,7 +130,10 @@ async fn a_bad_body_is_named_field_by_field() {
     let expected = ["[1].Prot", "[1].Tags", "[2].Port", "[2].ID", "[2].Namespace"];
     assert_eq!(fields, expected.map(|field| format!("Services{field}")));
 
-    let cases: [(&str, &[u8], &str); 8] = [
+    let cases: [(&str, &[u8], &str); 11] = [
+        ("/v1/services", br#"{"Services": [["a", "web"]]}"#, "Services[0]: must be an object"),
+        ("/v1/identity/a?uid=50007", b"", "no parameter \"uid\""),
+        ("/v1/identities/import?dry-run", b"mesh-a:x:50000:50000:::", "no parameter \"dry-run\""),
         ("/v1/services", br#"{"Services": [{"ID": "a""#, "not valid JSON"),
         ("/v1/services", br#"[{"ID": "a"}]"#, "must be a JSON object"),
         ("/v1/services", br#"{"Services": [{"ID": "a", "ID": "b"}]}"#, "duplicate field `ID`"),

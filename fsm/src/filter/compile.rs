@@ -2,12 +2,12 @@
 
 use muster_proto::Quoted;
 use muster_proto::limits::FILTER_PATTERNS;
-use regex::RegexBuilder;
+use regex_lite::RegexBuilder;
 
 use super::syntax::{Syntax, Test};
 use super::{Collection, Condition, Number, Text, TextTest};
 
-const PATTERN_BYTES: usize = 1 << 20;
+const PATTERN_BYTES: usize = 32 << 10;
 
 #[derive(Clone)]
 enum Subject {
@@ -34,8 +34,10 @@ const FIELDS: [(&str, Subject); 15] = [
     ("Meta", Subject::Collection(Collection::Meta)),
 ];
 
-pub(super) fn compile(syntax: Syntax) -> Result<Condition, String> {
-    Compiler::default().condition(syntax)
+/// Returns the condition, and how many patterns it has.
+pub(super) fn compile(syntax: Syntax) -> Result<(Condition, usize), String> {
+    let mut compiler = Compiler::default();
+    Ok((compiler.condition(syntax)?, compiler.patterns))
 }
 
 #[derive(Default)]
@@ -145,9 +147,7 @@ impl Compiler {
                 self.patterns += 1;
                 let built = RegexBuilder::new(&pattern).size_limit(PATTERN_BYTES).build();
                 TextTest::Matches(built.map_err(|error| {
-                    // The lines before the last draw the pattern.
-                    let cause = error.to_string().lines().last().unwrap_or_default().to_owned();
-                    format!("the pattern {} is not usable: {cause}", Quoted(&pattern))
+                    format!("the pattern {} is not usable: {error}", Quoted(&pattern))
                 })?)
             }
         })

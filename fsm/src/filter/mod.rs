@@ -12,7 +12,10 @@ mod tests;
 use muster_proto::Error;
 use muster_proto::limits::FILTER_BYTES;
 use muster_proto::v1::{Instance, Reason};
-use regex::Regex;
+use regex_lite::Regex;
+
+/// A pattern's work grows with its size times that of the text.
+const PATTERN_COST: usize = 64;
 
 pub(crate) struct Filter {
     condition: Condition,
@@ -74,9 +77,9 @@ impl Filter {
             ..=FILTER_BYTES => syntax::parse(text).and_then(compile::compile),
             bytes => Err(format!("has {bytes} bytes, and the limit is {FILTER_BYTES}")),
         };
-        let condition =
+        let (condition, patterns) =
             compiled.map_err(|cause| Reason::Invalid.because(format!("filter: {cause}")))?;
-        Ok(Self { condition, cost: 1 + text.len() / 64 })
+        Ok(Self { condition, cost: 1 + text.len() / 64 + patterns * PATTERN_COST })
     }
 
     pub(crate) fn matches(&self, instance: &Instance) -> bool {

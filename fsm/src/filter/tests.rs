@@ -26,6 +26,7 @@ fn selectors_reach_meta_and_tags_and_absent_ones_match_nothing() {
         "notable in Tags and not(Port == 81)",
         r#"ID == "\u00e9\t\061" and ID == "\xc3\xa9\x091""#,
         "\n Status == passing \r\n",
+        r"ID matches `^\W\s\d$` and Tags.1 matches `^\w{1,63}$`",
     ];
     for text in true_ones {
         assert!(Filter::parse(text).unwrap().matches(&row()), "{text}");
@@ -36,7 +37,7 @@ fn selectors_reach_meta_and_tags_and_absent_ones_match_nothing() {
 #[test]
 fn a_mistake_is_named() {
     let deep = format!("{}Port == 1{}", "(".repeat(3000), ")".repeat(3000));
-    let patterns = ["ID matches a"; 33].join(" or ");
+    let patterns = ["ID matches a"; 17].join(" or ");
     let cases = [
         ("Prot == 1", r#""Prot" is not a field"#),
         ("Port > 1", "expected ==, !=, in, contains, matches, is empty or is nil at character 6"),
@@ -46,13 +47,13 @@ fn a_mistake_is_named() {
         (r#"ID == "\q""#, "a valid escape"),
         ("(ID == a", "expected `)`"),
         ("ID == a && ID == b", "expected `and`, `or` or the end"),
-        ("ID matches `(`", "unclosed group"),
+        ("ID matches `(`", "without closing"),
         ("ID matches `(.{999}){999}`", "size limit"),
         ("any Tags as t { any Tags as u { u == a } }", "cannot be nested"),
         ("any Tags as t { t == a } and t == b", r#""t" is not a field"#),
         (&deep, "less nesting"),
         (&"not ".repeat(2000), "less nesting"),
-        (&patterns, "more than 32 patterns"),
+        (&patterns, "more than 16 patterns"),
         (&" ".repeat(9000), "the limit is 8192"),
     ];
     for (text, words) in cases {

@@ -17,16 +17,14 @@ impl Identities {
         let mut report = ImportIdentitiesResponse::default();
         let safe_next = |pool: &Pool| (pool.name.clone(), self.safe_next(pool, &request.accounts));
         report.safe_next = self.pools.values().map(safe_next).collect();
+        report.fenced_pools = self.fenced_pools();
 
         // On a copy, so that the accounts are checked against one another too.
         let mut trial = self.clone();
         report.applied = step.tentatively(|step| {
             for account in &request.accounts {
                 if let Err(cause) = trial.adopt(account, request.force, &mut report, step) {
-                    let Account { name, uid, origin, .. } = account;
-                    report
-                        .conflicts
-                        .push(format!("{origin}: {} with uid {uid}: {cause}", Quoted(name)));
+                    report.conflicts.push(format!("{}: {cause}", describe(account)));
                 }
             }
             report.conflicts.is_empty() && !request.dry_run
@@ -46,6 +44,13 @@ impl Identities {
     ) -> Result<(), String> {
         let Some(pool) = self.pools.values().find(|pool| pool::holds(pool, account.uid)) else {
             report.ignored += 1;
+            if self
+                .pools
+                .values()
+                .any(|pool| !pool.prefix.is_empty() && account.name.starts_with(&pool.prefix))
+            {
+                report.strays.push(describe(account));
+            }
             return Ok(());
         };
         let Some(name) = account.name.strip_prefix(&pool.prefix).filter(|name| !name.is_empty())
@@ -91,4 +96,8 @@ impl Identities {
             .map_or(first, |highest| highest.saturating_add(1))
             .max(pool.floor)
     }
+}
+
+fn describe(Account { name, uid, origin, .. }: &Account) -> String {
+    format!("{origin}: {} with uid {uid}", Quoted(name))
 }

@@ -96,7 +96,7 @@ impl Identities {
         let account = format!("{}{name}", pool.prefix);
         if !is_account_name(&account) {
             return Err(Reason::Invalid.because(format!(
-                "Name: its account, {}, must start with a letter and have at most 31 characters",
+                "Name: its account, {}, must be at most 31 lower-case letters, digits and dashes, a letter first",
                 Quoted(&account)
             )));
         }
@@ -123,7 +123,7 @@ impl Identities {
             );
         }
         match self.by_uid.get(&uid) {
-            None if uid >= pool.floor || pool.fenced || force => Ok(uid),
+            None if uid >= pool.floor || force => Ok(uid),
 None => Err(Reason::Conflict.because(format!(
     "UID: {uid} is below {}, where pool {:?} was resumed, and may belong to a name that the backup lacks; \
      if you know that it does not, use Force",

@@ -40,8 +40,9 @@ pub(super) fn next_number(pool: &Pool) -> Result<u32, Error> {
         )));
     }
     pool.next.ok_or_else(|| {
+let floor = if pool.floor > 0 { format!(", resumed at {}", pool.floor) } else { String::new() };
         Reason::PoolExhausted.because(format!(
-            "pool {name:?} has no numbers left ({}, {issued} issued); add a range with `muster pool extend`",
+            "pool {name:?} has no numbers left ({}, {issued} issued{floor}); add a range with `muster pool extend`",
             pool.ranges_text()
         ))
     })
@@ -100,6 +101,11 @@ impl Identities {
             let message = format!("Next: {next} is not in pool {name:?} ({})", pool.ranges_text());
             return Err(Reason::Invalid.because(message));
         }
+        // A slip here would give up numbers for good.
+        if !pool.fenced && pool.floor == 0 {
+            return Err(Reason::Conflict
+                .because(format!("pool {name:?} is not fenced, and needs no resuming")));
+        }
         if *next < pool.floor {
             let message =
                 format!("Next: pool {name:?} was resumed at {}, and never goes back", pool.floor);
@@ -107,6 +113,10 @@ impl Identities {
         }
         (pool.fenced, pool.floor) = (false, *next);
         Ok(self.store_pool(pool, step))
+    }
+
+    pub(crate) fn fenced_pools(&self) -> Vec<String> {
+        self.pools.values().filter(|pool| pool.fenced).map(|pool| pool.name.clone()).collect()
     }
 
     fn store_pool(&mut self, mut pool: Pool, step: &mut Step) -> PutPoolResponse {

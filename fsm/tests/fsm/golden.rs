@@ -208,6 +208,7 @@ impl Runner {
                     .iter()
                     .map(show_identity)
                     .chain(r.conflicts)
+                    .chain(r.strays.iter().map(|s| format!("stray {s}")))
                     .map(|line| format!("\n  {line}"));
                 format!(
                     "applied={} known={} ignored={} safe={:?}{}",
@@ -217,6 +218,9 @@ impl Runner {
                     r.safe_next,
                     lines.collect::<String>()
                 )
+            }
+            Ok(outcome::Result::Restored(r)) => {
+                format!("ok index={} fenced={:?}", r.index, r.fenced_pools)
             }
             Ok(other) => format!("{other:?}"),
         };

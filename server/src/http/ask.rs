@@ -57,6 +57,20 @@ impl Ask {
         self.params.iter().find(|(key, _)| key == name).map(|(_, value)| value.as_str())
     }
 
+    /// For a write that cannot be undone: a misspelt `dry_run` must not be ignored.
+    pub(super) fn allow_only(&self, own: &[&str]) -> Result<(), Error> {
+        let is_known = |name: &str| {
+            [own, &TIMING_PARAMS, &["region", "namespace", "pretty"]].concat().contains(&name)
+        };
+        match self.params.iter().find(|(name, _)| !is_known(name)) {
+            Some((name, _)) => {
+                Err(Reason::Invalid
+                    .because(format!("this route has no parameter {}", Quoted(name))))
+            }
+            None => Ok(()),
+        }
+    }
+
     /// Empty if it is absent.
     pub(super) fn text(&self, name: &str) -> String {
         self.param(name).unwrap_or_default().to_owned()

@@ -14,6 +14,7 @@ pub(super) async fn ensure_identity(
     Named(name): Named<String>,
     Payload(body): Payload,
 ) -> Reply {
+    ask.allow_only(&[])?;
     ask.write(json::decode::<IdentityBody>(&body)?.named(name)).await
 }
 
@@ -45,6 +46,7 @@ pub(super) async fn put_pool(
     Named(name): Named<String>,
     Payload(body): Payload,
 ) -> Reply {
+    ask.allow_only(&[])?;
     ask.write(json::decode::<PoolBody>(&body)?.named(name)).await
 }
 
@@ -57,11 +59,13 @@ pub(super) async fn resume_pool(
     Named(name): Named<String>,
     Payload(body): Payload,
 ) -> Reply {
+    ask.allow_only(&[])?;
     ask.write(json::decode::<ResumeBody>(&body)?.named(name)).await
 }
 
 /// The body is passwd lines. A dry run reports its conflicts in a 200, and a real one in a 409.
 pub(super) async fn import_identities(ask: Ask, Payload(body): Payload) -> Reply {
+    ask.allow_only(&["dry_run", "force"])?;
     let mut gathered = Gathered::default();
     gathered.add("line", &body);
     let (dry_run, force) = (ask.flag("dry_run")?, ask.flag("force")?);

@@ -47,6 +47,7 @@ pub(super) async fn save(ask: Ask) -> Reply {
 }
 
 pub(super) async fn restore(ask: Ask, body: Body) -> Reply {
+    ask.allow_only(&[])?;
     if body.size_hint().lower() > BACKUP_BYTES {
         return Err(Reason::TooLarge
             .because(format!("the backup is larger than {BACKUP_BYTES} bytes"))

@@ -139,6 +139,8 @@ impl ToJson for ImportIdentitiesResponse {
             "Ignored": self.ignored,
             "Conflicts": self.conflicts,
             "SafeNext": self.safe_next,
+            "Strays": self.strays,
+            "FencedPools": self.fenced_pools,
         })
     }
 }

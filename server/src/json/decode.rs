@@ -1,10 +1,13 @@
 //! From bytes to a request's body, with errors that name the field.
 
 use std::borrow::Cow;
+use std::fmt;
+use std::marker::PhantomData;
 
 use muster_proto::Error;
 use muster_proto::v1::Reason;
-use serde::de::DeserializeOwned;
+use serde::de::value::MapAccessDeserializer;
+use serde::de::{DeserializeOwned, MapAccess, Visitor};
 use serde::{Deserialize, Deserializer};
 
 const MESSAGE_CHARS: usize = 300;
@@ -26,7 +29,7 @@ pub(super) fn parse<T: DeserializeOwned>(text: &str) -> Result<T, Error> {
     let text = match text.trim_start().chars().next() {
         None => "{}",
         Some('{') => text,
-        // serde would fill a struct from an array, by position.
+
         Some(_) => return Err(Reason::Invalid.because("the body must be a JSON object")),
     };
     serde_json::from_str(text).map_err(|error| {
@@ -52,4 +55,27 @@ where
     T: Deserialize<'de> + Default,
 {
     Option::deserialize(deserializer).map(Option::unwrap_or_default)
+}
+
+/// A `T` that was written as an object. serde would also fill it from an array, by position.
+pub(super) struct Object<T>(pub(super) T);
+
+impl<'de, T: Deserialize<'de>> Deserialize<'de> for Object<T> {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        deserializer.deserialize_map(ObjectVisitor(PhantomData))
+    }
+}
+
+struct ObjectVisitor<T>(PhantomData<T>);
+
+impl<'de, T: Deserialize<'de>> Visitor<'de> for ObjectVisitor<T> {
+    type Value = Object<T>;
+
+    fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str("an object")
+    }
+
+    fn visit_map<A: MapAccess<'de>>(self, fields: A) -> Result<Object<T>, A::Error> {
+        T::deserialize(MapAccessDeserializer::new(fields)).map(Object)
+    }
 }

@@ -12,7 +12,7 @@ use serde::de::IgnoredAny;
 use serde::de::value::MapDeserializer;
 use serde_json::Value;
 
-use super::decode::{self, one_line, or_empty};
+use super::decode::{self, Object, one_line, or_empty};
 use crate::pipeline::Problem;
 
 type Map = BTreeMap<String, String>;
@@ -36,7 +36,7 @@ fn check_row_count(text: &str) -> Result<(), Error> {
 }
 
 #[derive(Default, Deserialize)]
-#[serde(rename_all = "PascalCase", deny_unknown_fields, default, expecting = "an object")]
+#[serde(rename_all = "PascalCase", deny_unknown_fields, default)]
 struct InstanceBody {
     #[serde(rename = "ID")]
     id: String,
@@ -140,14 +140,14 @@ pub(crate) fn registration(
     let text = decode::text(bytes)?;
     check_row_count(&text)?;
     let mut problems = Vec::new();
-    let rows = match decode::parse::<RegistrationBody<InstanceBody>>(&text) {
-        Ok(body) => body.services,
+    let rows = match decode::parse::<RegistrationBody<Object<InstanceBody>>>(&text) {
+        Ok(body) => body.services.into_iter().map(|Object(row)| row).collect(),
         Err(first_error) => {
             let values = decode::parse::<RegistrationBody<Value>>(&text)?.services.into_iter();
             let rows = values
                 .enumerate()
                 .map(|(row, value)| InstanceBody::salvage(row, value, &mut problems));
-            let rows = rows.collect();
+            let rows: Vec<_> = rows.collect();
             // A repeated key, which the second reading does not see.
             if problems.is_empty() {
                 return Err(first_error);
@@ -166,10 +166,9 @@ pub fn registration_from_file(
 ) -> Result<Vec<Instance>, Error> {
     let (request, undecoded) = registration(bytes, default_namespace)?;
     let mut problems = Problems::default();
-    if !undecoded.is_empty() {
-        undecoded.iter().for_each(|problem| problems.invalid(&problem.field, &problem.cause));
-        request.check(&mut problems);
-    }
+    undecoded.iter().for_each(|problem| problems.invalid(&problem.field, &problem.cause));
+    // Here too, since an error over gRPC has room for fewer problems.
+    request.check(&mut problems);
     problems.into_result().map(|()| request.instances)
 }
 
@@ -233,12 +232,12 @@ impl IdentityBody {
 #[derive(Default, Deserialize)]
 #[serde(rename_all = "PascalCase", deny_unknown_fields, default)]
 pub(crate) struct PoolBody {
-    ranges: Vec<RangeBody>,
+    ranges: Vec<Object<RangeBody>>,
     prefix: Option<String>,
 }
 
 #[derive(Deserialize)]
-#[serde(rename_all = "PascalCase", deny_unknown_fields, expecting = "an object with Low and High")]
+#[serde(rename_all = "PascalCase", deny_unknown_fields)]
 struct RangeBody {
     low: Number<32>,
     high: Number<32>,
@@ -247,7 +246,7 @@ struct RangeBody {
 impl PoolBody {
     pub(crate) fn named(self, name: String) -> PutPoolRequest {
         let ranges =
-            self.ranges.iter().map(|range| Range::new(range.low.0, range.high.0)).collect();
+            self.ranges.iter().map(|Object(range)| Range::new(range.low.0, range.high.0)).collect();
         PutPoolRequest { name, ranges, prefix: self.prefix, extend: false }
     }
 }
