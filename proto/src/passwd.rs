@@ -20,7 +20,9 @@ impl Gathered {
     pub fn add(&mut self, source: &str, bytes: &[u8]) {
         let source: String = source.trim_start().escape_debug().take(SOURCE_CHARS).collect();
         let (text, ..) = encoding_rs::UTF_8.decode(bytes);
-        for (number, line) in (1..).zip(text.lines().map(str::trim)) {
+        for (number, line) in
+            (1..).zip(text.lines().flat_map(|line| line.split('\r')).map(str::trim))
+        {
             // Lines that start with + or - refer to NIS.
             if line.is_empty() || line.starts_with(['#', '+', '-']) {
                 continue;
@@ -76,7 +78,7 @@ mod tests {
 
     #[test]
     fn takes_files_as_hosts_and_editors_leave_them() {
-        let file = b"\xef\xbb\xbfb:x:2:2:Ren\xe9:/:/bin/sh\r\n\n# host two\n+::::::\n a:x:1:1:::\nb:x:2:2:::";
+        let file = b"\xef\xbb\xbfb:x:2:2:Ren\xe9:/:/bin/sh\r\n\n# host two\r+::::::\n a:x:1:1:::\nb:x:2:2:::";
         assert_eq!(
             read(file).unwrap(),
             [("a".into(), 1, "f:5".into()), ("b".into(), 2, "f:1".into())]

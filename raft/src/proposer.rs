@@ -112,3 +112,23 @@ pub(crate) fn classify(error: &RaftError<Types, ClientWriteError<Types>>) -> Wri
         _ => WriteError::Unknown,
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use futures::FutureExt;
+
+    use super::*;
+
+    #[tokio::test]
+    async fn refuses_at_once_past_its_count_or_its_bytes() {
+        for (bytes, fitting) in [(1, MAX_QUEUED_COMMANDS), (MAX_COMMAND_BYTES, 8)] {
+            let (queue, _never_packed) = mpsc::channel(MAX_QUEUED_COMMANDS);
+            let proposer =
+                Proposer { queue, pending_bytes: Semaphore::new(MAX_PENDING_BYTES).into() };
+            let command = Bytes::from(vec![0; bytes]);
+            let attempt = || proposer.propose(command.clone()).now_or_never();
+            assert!((0..fitting).all(|_| attempt().is_none()));
+            assert_eq!(attempt(), Some(Err(WriteError::Busy)));
+        }
+    }
+}

@@ -127,6 +127,8 @@ async fn a_write_error_stops_the_server_and_it_starts_again_afterwards() {
 #[tokio::test]
 async fn the_first_answer_after_a_restart_holds_all_that_the_server_had_shown() {
     let mut cluster = cluster(3).start().await;
+    // With one server down, every write is on the disks of both others.
+    cluster[0].kill();
     let client = cluster.client();
     futures::future::join_all((0..10).map(async |lane| {
         for at in 0..40 {

@@ -169,7 +169,7 @@ impl RaftLogStorage<Types> for Log {
     }
 
     /// Written before the entries are applied, so that a server which is killed replays at least
-    /// what it has shown.
+    /// what it has both shown and synced.
     async fn save_committed(&mut self, committed: Option<LogId>) -> io::Result<()> {
         self.shelves().dir.vital(self.shelves().marks.update(|levels| levels.committed = committed))
     }

@@ -30,7 +30,10 @@ pub(super) fn parse<T: DeserializeOwned>(text: &str) -> Result<T, Error> {
         None => "{}",
         Some('{') => text,
 
-        Some(_) => return Err(Reason::Invalid.because("the body must be a JSON object")),
+        Some(first) => {
+            let message = format!("the body must be a JSON object, and it starts with {first:?}");
+            return Err(Reason::Invalid.because(message));
+        }
     };
     serde_json::from_str(text).map_err(|error| {
         // Tracking the path is slow, so only a failure pays for it.
