@@ -25,6 +25,8 @@ pub fn check_host_port(text: &str) -> Result<(), String> {
 
 #[cfg(test)]
 mod tests {
+    use proptest::prelude::*;
+
     #[test]
     fn takes_names_and_addresses_with_a_port_and_nothing_else() {
         for good in ["a:1", "db_1.example.test.:7647", "10.0.0.1:7647", "[::1]:7647"] {
@@ -34,6 +36,22 @@ mod tests {
             ["", "a", "a:", ":1", "a:65536", "a:+1", "http://a:1", "::1:7647", "10.0.0.256:1"]
         {
             assert!(super::check_host_port(bad).is_err(), "{bad}");
+        }
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig {
+            rng_seed: prop::test_runner::RngSeed::Fixed(1),
+            failure_persistence: None,
+            ..ProptestConfig::default()
+        })]
+
+        #[test]
+        fn an_accepted_address_is_a_whole_authority(text in r"[a1.:\[\]/@_-]{0,8}:[0-9]{0,2}|\PC{0,8}") {
+            if super::check_host_port(&text).is_ok() {
+                let endpoint = tonic::transport::Endpoint::from_shared(format!("http://{text}"));
+                prop_assert_eq!(endpoint.unwrap().uri().authority().unwrap().as_str().to_owned(), text);
+            }
         }
     }
 }

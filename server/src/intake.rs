@@ -184,3 +184,26 @@ fn counted(body: Body) -> Body {
     });
     Body::new(StreamBody::new(frames))
 }
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    proptest! {
+        #![proptest_config(ProptestConfig {
+            cases: 32,
+            rng_seed: prop::test_runner::RngSeed::Fixed(1),
+            failure_persistence: None,
+            ..ProptestConfig::default()
+        })]
+
+        #[test]
+        fn fields_are_counted_whatever_follows_them(noise in any::<Vec<u8>>()) {
+            let body = |fields| [&[0; GRPC_PREFIX_BYTES][..], &[0x0a, 0].repeat(fields), &noise].concat();
+            prop_assert!(has_too_many_fields(&body(GRPC_FIELDS + 1)));
+            prop_assert!(!has_too_many_fields(&body(GRPC_FIELDS - noise.len())));
+        }
+    }
+}

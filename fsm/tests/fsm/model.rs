@@ -280,7 +280,28 @@ proptest! {
         }
     }
 
-    /// A checksum guards the snapshot file; this is for what a faulty writer might put inside it.
+    #[test]
+    fn any_token_and_choice_give_a_part_of_the_service_or_an_error(
+        steps in prop::collection::vec(step(), 20),
+        next_token in r"(default|prod|\PC{0,3})(\.[0-4\x00é]{0,2})?",
+        choose in r"|[-+0-9]{0,21}\|\PC{0,2}",
+        (reverse, per_page) in (any::<bool>(), -1..3),
+    ) {
+        let (mut model, mut state) = (Model::default(), State::default());
+        for step in &steps {
+            model.take(step);
+            let _ = apply(&mut state, &command(model.write_for(step), &Origin::default()));
+        }
+        let (namespace, name) = ("*".into(), "web".into());
+        let request = GetServiceRequest { namespace, name, next_token, choose, reverse, per_page, ..Default::default() };
+        if let Ok(query) = GetService::try_from(request) {
+            let all = get_service("*", "web").answer(&state).instances;
+            prop_assert!(query.answer(&state).instances.iter().all(|row| all.contains(row)));
+        }
+    }
+
+
+/// A checksum guards the snapshot file; this is for what a faulty writer might put inside it.
     #[test]
     fn no_mutation_of_a_command_or_a_snapshot_panics(
         steps in prop::collection::vec(step(), 1..20),
