@@ -25,6 +25,7 @@ mod view;
 pub use bytes::Bytes;
 pub use error::{ChangeError, Error, NoLeader, WriteError};
 pub use machine::{Frozen, Machine};
+pub use peer::is_consensus_route;
 pub use replica::{Config, Duties, Host, Replica};
 pub use salvage::{Salvage, salvage};
 pub use storage::{ChunkReader, ChunkWriter, check_decoders};

@@ -1,7 +1,7 @@
 //! Bounds what callers can make a server hold, and keeps their heavy work off the async workers.
 //!
-//! Heartbeats share those workers, so a burst of large requests would otherwise look to the other
-//! servers like a dead leader. Transport only: this reads bytes and knows no route's meaning.
+//! A burst of large requests would otherwise hold up every small one. Transport only: this reads
+//! bytes and knows no route's meaning.
 
 use std::pin::pin;
 use std::time::Duration;

@@ -4,6 +4,7 @@
 //! consistency and blocking all live in the pipeline, so no route can miss them.
 
 pub mod backup;
+mod callers;
 mod config;
 mod grpc;
 mod http;

@@ -6,13 +6,16 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use axum::Router;
+use hyper::body::Incoming;
 use hyper::server::conn::{http1, http2};
+use hyper::service::{Service, service_fn};
 use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
 use hyper_util::server::graceful::{GracefulShutdown, Watcher};
 use hyper_util::service::TowerToHyperService;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::{TcpListener, TcpSocket, TcpStream};
+use tokio::runtime::Handle;
 use tokio::sync::Semaphore;
 use tokio_util::sync::CancellationToken;
 
@@ -68,6 +71,7 @@ pub(crate) async fn serve(
     listener: TcpListener,
     protocol: Protocol,
     routes: Router,
+    callers: Handle,
     stopping: CancellationToken,
 ) {
     let slots = Arc::new(Semaphore::new(protocol.connection_limit()));
@@ -84,7 +88,8 @@ pub(crate) async fn serve(
             }
         };
         if let Ok(slot) = slots.clone().try_acquire_owned() {
-            let serving = converse(stream, protocol, routes.clone(), connections.watcher());
+            let serving =
+                converse(stream, protocol, routes.clone(), callers.clone(), connections.watcher());
             tokio::spawn(async move { (serving.await, drop(slot)) });
         } else if let (Protocol::Http, Ok(slot)) = (protocol, refusals.clone().try_acquire_owned())
         {
@@ -96,7 +101,13 @@ pub(crate) async fn serve(
     connections.shutdown().await;
 }
 
-async fn converse(stream: TcpStream, protocol: Protocol, routes: Router, watcher: Watcher) {
+async fn converse(
+    stream: TcpStream,
+    protocol: Protocol,
+    routes: Router,
+    callers: Handle,
+    watcher: Watcher,
+) {
     let _ = stream.set_nodelay(true);
     // Drops a caller that takes none of its answer for this long, which frees the answer.
     #[cfg(target_os = "linux")]
@@ -112,8 +123,24 @@ async fn converse(stream: TcpStream, protocol: Protocol, routes: Router, watcher
         Protocol::Grpc => {
             let mut builder = http2::Builder::new(TokioExecutor::new());
             builder.timer(TokioTimer::new()).keep_alive_interval(PING_INTERVAL);
-            builder.max_concurrent_streams(MAX_STREAMS);
-            watcher.watch(builder.serve_connection(io, service)).await
+            // Callers that give up together must not cost the rest their connection.
+            builder
+                .max_concurrent_streams(MAX_STREAMS)
+                .max_pending_accept_reset_streams(MAX_STREAMS as usize);
+            // Raft's calls come on connections of their own, which stay on its runtime. Any other moves.
+            let is_callers = CancellationToken::new();
+            let noticed = is_callers.clone();
+            let service = service_fn(move |request: hyper::Request<Incoming>| {
+                if !muster_raft::is_consensus_route(request.uri().path()) {
+                    noticed.cancel();
+                }
+                service.call(request)
+            });
+            let mut connection = Box::pin(watcher.watch(builder.serve_connection(io, service)));
+            match is_callers.run_until_cancelled(&mut connection).await {
+                Some(ended) => ended,
+                None => callers.spawn(connection).await.unwrap_or(Ok(())),
+            }
         }
     };
     if let Err(error) = ended {

@@ -8,6 +8,7 @@ use tokio::net::TcpListener;
 use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
 
+use crate::callers::Callers;
 use crate::listener::{self, Protocol};
 use crate::pipeline::Pipeline;
 use crate::store::Store;
@@ -22,6 +23,8 @@ pub enum Error {
     Config(String),
     #[error("cannot listen on {address} ({flag}): {cause}")]
     Listen { flag: &'static str, address: String, cause: std::io::Error },
+    #[error("cannot start threads: {0}")]
+    Threads(std::io::Error),
     #[error(transparent)]
     Replica(#[from] muster_raft::Error),
 }
@@ -52,10 +55,16 @@ pub async fn run(
     let stopping = CancellationToken::new();
     let pipeline = Arc::new(Pipeline::new(replica.clone(), store, stopping.clone()));
     let rpc_routes = grpc::add_routes(replica.peer_routes(pipeline.clone()), &pipeline);
+    let callers = Callers::start().map_err(Error::Threads)?;
+    let serve = |socket, protocol, routes| {
+        listener::serve(socket, protocol, routes, callers.handle.clone(), stopping.clone())
+    };
     let mut listeners = JoinSet::new();
-    listeners.spawn(listener::serve(rpc_listener, Protocol::Grpc, rpc_routes, stopping.clone()));
-    let http_routes = http::routes(pipeline.clone());
-    listeners.spawn(listener::serve(http_listener, Protocol::Http, http_routes, stopping.clone()));
+    listeners.spawn(serve(rpc_listener, Protocol::Grpc, rpc_routes));
+    listeners.spawn_on(
+        serve(http_listener, Protocol::Http, http::routes(pipeline.clone())),
+        &callers.handle,
+    );
     let id = replica.view().me;
     tracing::info!(name = config.name, %id, version = %config.version, http = %http_addr, rpc = %rpc_addr, "serving");
 

@@ -131,7 +131,7 @@ async fn answers_that_nobody_reads_fill_a_budget_and_small_reads_go_on() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
-async fn a_burst_of_large_writes_and_reads_causes_no_election() {
+async fn bursts_of_large_and_of_countless_requests_cause_no_election() {
     let cluster = cluster(3).flag("--election-timeout", "1s").start().await;
     let terms = async || {
         futures::future::join_all(
@@ -155,5 +155,18 @@ async fn a_burst_of_large_writes_and_reads_causes_no_election() {
         written.status
     });
     assert!(futures::future::join_all(burst).await.contains(&200));
+
+    // Each is just small enough to be answered in place. Together they are seconds of work.
+    cluster.client().register(crate::rows("web", 250)).await.unwrap();
+    let mut flood = tokio::task::JoinSet::new();
+    for server in &cluster.servers {
+        let client = server.client().stale().with_timeout(Duration::ZERO);
+        for client in vec![client; 1000] {
+            flood.spawn(async move {
+                client.read(query::Service::named("web").choose(1, "k")).await.is_ok()
+            });
+        }
+    }
+    assert!(flood.join_all().await.contains(&true));
     assert_eq!(terms().await, before);
 }

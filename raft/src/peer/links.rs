@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::Mutex;
+use tokio::runtime::Handle;
 use tokio::time::timeout;
 use tonic::Status;
 use tonic::transport::{Channel, Endpoint};
@@ -50,13 +51,20 @@ struct Whereabouts {
 
 pub(crate) struct Links {
     identity: Arc<Identity>,
+    /// Raft's own, where its connections must run whoever dials first.
+    runtime: Handle,
     servers: Mutex<BTreeMap<u64, Whereabouts>>,
     channels: Mutex<BTreeMap<(Lane, String), Channel>>,
 }
 
 impl Links {
     pub(crate) fn new(identity: Arc<Identity>) -> Self {
-        Self { identity, servers: Mutex::default(), channels: Mutex::default() }
+        Self {
+            identity,
+            runtime: Handle::current(),
+            servers: Mutex::default(),
+            channels: Mutex::default(),
+        }
     }
 
     pub(crate) fn note_members(&self, members: &[Member]) {
@@ -138,6 +146,7 @@ impl Links {
 
     /// A host name is resolved again at each reconnection.
     fn dial(&self, address: &str, lane: Lane) -> Result<Channel, tonic::transport::Error> {
+        let _context = (lane != Lane::Forward).then(|| self.runtime.enter());
         Ok(Endpoint::from_shared(format!("http://{address}"))?
             .user_agent(format!("muster-server/{}", self.identity.profile.name))?
             .connect_timeout(CONNECT_TIMEOUT)

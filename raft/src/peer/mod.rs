@@ -11,3 +11,9 @@ pub(crate) use service::PeerService;
 
 /// Room for a full replication request whose last entry holds the largest command.
 const MAX_MESSAGE_BYTES: usize = 2 * crate::MAX_COMMAND_BYTES;
+
+/// Whether a gRPC path is one of Raft's own calls, which must never wait behind callers' requests.
+/// Forwarded requests are not, and come on another connection.
+pub fn is_consensus_route(path: &str) -> bool {
+    path.strip_prefix("/muster.peer.v1.Peer/").is_some_and(|method| method != "Forward")
+}

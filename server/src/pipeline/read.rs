@@ -18,7 +18,7 @@ use super::{Call, Pipeline, stopping};
 /// How long a read waits for an election to end. Shorter than a write's hold, so that the
 /// watchers of a server that is cut off soon move to another.
 const HOLD: Duration = Duration::from_secs(3);
-/// An answer that visits more rows is built off the async workers, which heartbeats need.
+/// An answer that visits more rows is built off the async workers, which small requests need.
 const INLINE_ROWS: usize = 256;
 static LARGE_ANSWERS: Semaphore = Semaphore::const_new(2);
 
