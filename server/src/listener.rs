@@ -9,7 +9,7 @@ use axum::Router;
 use hyper::body::Incoming;
 use hyper::server::conn::{http1, http2};
 use hyper::service::{Service, service_fn};
-use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
+use hyper_util::rt::{TokioIo, TokioTimer};
 use hyper_util::server::graceful::{GracefulShutdown, Watcher};
 use hyper_util::service::TowerToHyperService;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
@@ -121,14 +121,15 @@ async fn converse(
             watcher.watch(builder.serve_connection(io, service)).await
         }
         Protocol::Grpc => {
-            let mut builder = http2::Builder::new(TokioExecutor::new());
+            // Raft's calls come on connections of their own, which stay on its runtime. Any other moves.
+            let is_callers = CancellationToken::new();
+            let executor = Placing { is_callers: is_callers.clone(), callers: callers.clone() };
+            let mut builder = http2::Builder::new(executor);
             builder.timer(TokioTimer::new()).keep_alive_interval(PING_INTERVAL);
             // Callers that give up together must not cost the rest their connection.
             builder
                 .max_concurrent_streams(MAX_STREAMS)
                 .max_pending_accept_reset_streams(MAX_STREAMS as usize);
-            // Raft's calls come on connections of their own, which stay on its runtime. Any other moves.
-            let is_callers = CancellationToken::new();
             let noticed = is_callers.clone();
             let service = service_fn(move |request: hyper::Request<Incoming>| {
                 if !muster_raft::is_consensus_route(request.uri().path()) {
@@ -148,6 +149,23 @@ async fn converse(
     }
 }
 
+/// Starts a connection's requests. One poll can accept thousands, before the connection has moved.
+#[derive(Clone)]
+struct Placing {
+    is_callers: CancellationToken,
+    callers: Handle,
+}
+
+impl<F: Future<Output: Send> + Send + 'static> hyper::rt::Executor<F> for Placing {
+    fn execute(&self, request: F) {
+        if self.is_callers.is_cancelled() {
+            self.callers.spawn(request);
+        } else {
+            tokio::spawn(request);
+        }
+    }
+}
+
 /// A client drops an answer that comes before its request, and closing with the request unread
 /// would discard the answer too.
 async fn refuse(mut stream: TcpStream) -> io::Result<()> {
@@ -155,4 +173,38 @@ async fn refuse(mut stream: TcpStream) -> io::Result<()> {
     stream.write_all(TOO_MANY).await?;
     stream.shutdown().await?;
     tokio::io::copy(&mut stream.take(MAX_HEAD_BYTES as u64), &mut tokio::io::sink()).await.map(drop)
+}
+
+#[cfg(test)]
+mod tests {
+    use futures::future::join_all;
+    use muster_proto::v1::CheckHealthRequest;
+    use muster_proto::v1::cluster_client::ClusterClient;
+
+    use super::*;
+    use crate::callers::Callers;
+
+    #[tokio::test]
+    async fn no_request_of_a_caller_runs_on_rafts_runtime_not_even_a_connections_first() {
+        let (socket, address) = bind("127.0.0.1:0").await.unwrap();
+        let name_the_thread = async || {
+            let name = std::thread::current().name().unwrap_or_default().to_owned();
+            tonic::Status::aborted(name).into_http::<axum::body::Body>()
+        };
+        let (routes, callers) =
+            (Router::new().fallback(name_the_thread), Callers::start().unwrap());
+        tokio::spawn(serve(
+            socket,
+            Protocol::Grpc,
+            routes,
+            callers.handle.clone(),
+            CancellationToken::new(),
+        ));
+        let client = ClusterClient::connect(format!("http://{address}")).await.unwrap();
+        let burst =
+            (0..100).map(async |_| client.clone().check_health(CheckHealthRequest {}).await);
+        for answer in join_all(burst).await {
+            assert_eq!(answer.unwrap_err().message(), "callers");
+        }
+    }
 }
