@@ -1,5 +1,10 @@
 /// The types that `muster-client` hands to its callers, who must survive a new field or variant.
-const EXPOSED: [&str; 14] = [
+const EXPOSED: &[&str] = &[
+    "Event",
+    "Event.subject",
+    "EventFrame",
+    "EventKind",
+    "NodeStatus",
     "ImportIdentitiesResponse",
     "RestoreBackupResponse",
     "AccountFormat",

@@ -1,7 +1,7 @@
 //! `muster dev`: real server processes on loopback, so that one can be killed.
 
 use std::fs::{self, File};
-use std::net::TcpListener;
+use std::net::{TcpListener, UdpSocket};
 use std::path::{Path, PathBuf};
 use std::process::Stdio;
 use std::time::Duration;
@@ -18,6 +18,7 @@ use crate::signals::stop_requested;
 
 const DEFAULT_PORT: u16 = 7646;
 const PORTS_PER_SERVER: u16 = 10;
+const DNS_OFFSET: u16 = 7;
 const START_TIMEOUT: Duration = Duration::from_secs(30);
 const STOP_TIMEOUT: Duration = Duration::from_secs(1);
 
@@ -30,7 +31,7 @@ pub(crate) struct Args {
     /// Keep the data here [default: a temporary directory, deleted at the end]
     #[arg(long, value_name = "DIR")]
     data_dir: Option<PathBuf>,
-    /// The first server's HTTP port. Its rpc port is the next, and each further server's are 10 higher
+    /// The first server's HTTP port. Its rpc port is 1 higher, its DNS port 7, and each further server's are 10 higher
     #[arg(long, default_value_t = DEFAULT_PORT, value_parser = clap::value_parser!(u16).range(1..=65_000))]
     port: u16,
 }
@@ -39,6 +40,7 @@ struct Plan {
     name: String,
     http: String,
     rpc: String,
+    dns: String,
 }
 
 struct Running {
@@ -53,8 +55,9 @@ pub(crate) async fn run(args: Args) -> Result<()> {
     let (stop, mut hangup) = (stop_requested()?, signal(SignalKind::hangup())?);
     let plans: Vec<Plan> = (0..args.servers).map(|at| Plan::new(args.port, at)).collect();
     // Otherwise another cluster's answers could pass for this one's.
-    for address in plans.iter().flat_map(|plan| [&plan.http, &plan.rpc]) {
+    for address in plans.iter().flat_map(|plan| [&plan.http, &plan.rpc, &plan.dns]) {
         TcpListener::bind(address)
+            .and_then(|_| UdpSocket::bind(address))
             .with_context(|| format!("cannot use {address}; stop what has it, or pass --port"))?;
     }
     let (dir, _temporary) = match args.data_dir {
@@ -78,8 +81,9 @@ pub(crate) async fn run(args: Args) -> Result<()> {
 impl Plan {
     fn new(first_port: u16, position: u16) -> Self {
         let port = first_port + position * PORTS_PER_SERVER;
-        let (http, rpc) = (format!("127.0.0.1:{port}"), format!("127.0.0.1:{}", port + 1));
-        Self { name: format!("server-{}", position + 1), http, rpc }
+        let [http, rpc, dns] =
+            [0, 1, DNS_OFFSET].map(|offset| format!("127.0.0.1:{}", port + offset));
+        Self { name: format!("server-{}", position + 1), http, rpc, dns }
     }
 
     fn start(&self, all: &[Plan], dir: &Path) -> Result<Running> {
@@ -93,6 +97,8 @@ impl Plan {
             &self.http,
             "--rpc-addr",
             &self.rpc,
+            "--dns-addr",
+            &self.dns,
             "--advertise-addr",
             &self.rpc,
         ]);
@@ -163,13 +169,15 @@ fn welcome(plans: &[Plan], servers: &[Running], leader: &str, dir: &Path, port: 
             pid(server),
             format!("http://{}", plan.http),
             plan.rpc.clone(),
+            plan.dns.clone(),
             role.into(),
         ]
     });
-    let listing = table(["SERVER", "PID", "HTTP", "RPC", "ROLE"], rows);
+    let listing = table(["SERVER", "PID", "HTTP", "RPC", "DNS", "ROLE"], rows);
     // As it was typed, since a binary that cargo built is not on the PATH.
     let muster = std::env::args_os().next().unwrap_or_default().to_string_lossy().into_owned();
     let (addresses, dir) = (rpc_addresses(plans), dir.display());
+    let dns_port = port + DNS_OFFSET;
     let mut text = format!(
         "muster is ready. Data and logs are in {dir}
 
@@ -180,6 +188,7 @@ Try, in another terminal:
   {muster} identity ensure web
   {muster} service register web --id web-1 --address 127.0.0.1 --port 8080
   curl http://127.0.0.1:{port}/v1/service/web
+  dig @127.0.0.1 -p {dns_port} web.service.muster SRV
 "
     );
     if let Some(leader) = servers.iter().find(|server| server.name == leader && servers.len() > 1) {

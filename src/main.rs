@@ -1,6 +1,9 @@
 //! The `muster` command. Each file is one group of commands, which only parses and prints.
 
+mod agent;
+mod daemon;
 mod dev;
+mod events;
 mod exit;
 mod identity;
 mod namespace;
@@ -10,6 +13,7 @@ mod peer;
 mod pool;
 mod remote;
 mod server;
+mod server_file;
 mod service;
 mod signals;
 mod snapshot;
@@ -17,7 +21,7 @@ mod status;
 
 use std::process::ExitCode;
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 
 use remote::Group;
 
@@ -38,10 +42,14 @@ enum Command {
     Dev(dev::Args),
     /// Run one server of a cluster
     Server(Box<server::Args>),
+    /// Register this host and its services, and check their health
+    Agent(agent::Args),
     /// Show the servers, the leader, versions and lag
     Status(Group<status::Args>),
     /// Register, find and delete service instances
     Service(Group<service::Args>),
+    /// Follow changes to instances, nodes and identities
+    Events(Group<events::Args>),
     /// Give names their uid and gid
     Identity(Group<identity::Args>),
     /// Manage the ranges that uids come from
@@ -57,8 +65,11 @@ enum Command {
 }
 
 fn main() -> ExitCode {
-    let command = Cli::parse().command;
-    exit::report(tokio::runtime::Runtime::new().map_err(Into::into).and_then(|runtime| {
+    exit::report(parse().and_then(|command| {
+        let runtime = match command {
+            Command::Server(_) => tokio::runtime::Runtime::new(),
+            _ => tokio::runtime::Builder::new_current_thread().enable_all().build(),
+        }?;
         let result = runtime.block_on(run(command));
         // A thread that waits for a failed disk must not keep the process alive.
         runtime.shutdown_background();
@@ -66,10 +77,17 @@ fn main() -> ExitCode {
     }))
 }
 
+fn parse() -> anyhow::Result<Command> {
+    let matches = server_file::with_defaults(Cli::command())?.get_matches();
+    Ok(Cli::from_arg_matches(&matches)?.command)
+}
+
 async fn run(command: Command) -> anyhow::Result<()> {
     match command {
         Command::Dev(args) => dev::run(args).await,
         Command::Server(args) => server::run(*args).await,
+        Command::Agent(args) => agent::run(args).await,
+        Command::Events(group) => group.run(events::run).await,
         Command::Status(group) => group.run(status::run).await,
         Command::Service(group) => group.run(service::run).await,
         Command::Identity(group) => group.run(identity::run).await,

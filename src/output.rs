@@ -39,7 +39,7 @@ fn aligned<const N: usize>(rows: impl Iterator<Item = [String; N]>) -> String {
 }
 
 /// A tag may hold anything, and must neither break the table nor drive the terminal.
-fn cell(text: &str) -> String {
+pub(crate) fn cell(text: &str) -> String {
     let escaped =
         |c: char| if c.is_control() { c.escape_debug().to_string() } else { c.to_string() };
     if text.is_empty() { "-".into() } else { text.chars().map(escaped).collect() }

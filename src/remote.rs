@@ -77,6 +77,19 @@ pub(crate) struct ReadFlags {
     stale: bool,
 }
 
+#[derive(clap::Args)]
+pub(crate) struct HealthFlag {
+    /// With any, critical instances count too
+    #[arg(long, default_value = "passing", value_parser = ["passing", "any"])]
+    health: String,
+}
+
+impl HealthFlag {
+    pub(crate) fn widen<Q>(&self, query: Q, including_critical: impl FnOnce(Q) -> Q) -> Q {
+        if self.health == "any" { including_critical(query) } else { query }
+    }
+}
+
 pub(crate) struct Remote {
     pub(crate) client: Client,
     json: bool,
@@ -104,6 +117,10 @@ impl Remote {
         self.show(&WriteResponse { index }, || format!("{what}\n"))
     }
 
+    pub(crate) fn reader(&self, flags: &ReadFlags) -> Client {
+        if flags.stale { self.client.stale() } else { self.client.clone() }
+    }
+
     /// Prints a query's answer once or, with `--watch`, each time that its text changes.
     pub(crate) async fn read<Q: Query>(
         &self,
@@ -111,7 +128,7 @@ impl Remote {
         query: Q,
         render: impl Fn(Q::Value) -> Result<String>,
     ) -> Result<()> {
-        let client = if flags.stale { self.client.stale() } else { self.client.clone() };
+        let client = self.reader(&flags);
         let warn_if_cut_off = |known_leader: bool, last_contact: Duration| {
             if !known_leader {
                 remark(&format!(
@@ -129,13 +146,8 @@ impl Remote {
         loop {
             let answer = match watch.next().await {
                 Ok(answer) => answer,
-                // A watch that once worked is meant to outlast an outage.
-                Err(error)
-                    if shown.is_some()
-                        && matches!(error.reason(), Reason::NotApplied | Reason::OverLimit) =>
-                {
-                    remark(&format!("warning: {error}; still trying"));
-                    tokio::time::sleep(Duration::from_secs(1)).await;
+                Err(error) if shown.is_some() => {
+                    outlast(error).await?;
                     continue;
                 }
                 Err(error) => return Err(error.into()),
@@ -150,6 +162,16 @@ impl Remote {
             }
         }
     }
+}
+
+/// A stream that once worked is meant to outlast an outage. Any other error is returned.
+pub(crate) async fn outlast(error: muster_client::Error) -> Result<()> {
+    if !matches!(error.reason(), Reason::NotApplied | Reason::OverLimit) {
+        return Err(error.into());
+    }
+    remark(&format!("warning: {error}; still trying"));
+    tokio::time::sleep(Duration::from_secs(1)).await;
+    Ok(())
 }
 
 pub(crate) fn found<T>(value: Option<T>, kind: &str, name: &str) -> Result<T> {

@@ -1,17 +1,15 @@
 //! `muster server`
 
-use std::io::{self, IsTerminal};
+use std::ops::RangeInclusive;
 use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::Result;
-use muster_proto::{Version, check_host_port, parse_duration};
+use muster_proto::limits::TTL;
+use muster_proto::{Version, format_duration, parse_duration};
 use muster_server::Config;
-use tokio::sync::oneshot;
-use tracing_subscriber::filter::Targets;
-use tracing_subscriber::prelude::*;
 
-use crate::signals::stop_requested;
+use crate::daemon::{Daemon, address, exit_on_panic};
 
 pub(crate) const RELEASE: &str = env!("CARGO_PKG_VERSION");
 
@@ -22,6 +20,9 @@ pub(crate) const RELEASE: &str = env!("CARGO_PKG_VERSION");
     --bootstrap-expect 3 --join a.lan:7647 --join b.lan:7647 --join c.lan:7647"
 )]
 pub(crate) struct Args {
+    /// TOML that sets any of these flags, such as data_dir = "/var/lib/muster"; flags and variables win
+    #[arg(long, env = "MUSTER_CONFIG", value_name = "FILE")]
+    config: Option<PathBuf>,
     /// Unique in the cluster
     #[arg(long, env = "MUSTER_NAME", value_parser = name)]
     name: String,
@@ -36,6 +37,9 @@ pub(crate) struct Args {
     #[arg(long, env = "MUSTER_RPC_ADDR", value_name = "HOST:PORT", value_parser = address)]
     #[arg(default_value = "127.0.0.1:7647")]
     rpc_addr: String,
+    /// Where to serve DNS, over UDP and TCP [default: nowhere]
+    #[arg(long, env = "MUSTER_DNS_ADDR", value_name = "HOST:PORT", value_parser = address)]
+    dns_addr: Option<String>,
     /// The rpc address that others dial [default: --rpc-addr]
     #[arg(long, env = "MUSTER_ADVERTISE_ADDR", value_name = "HOST:PORT", value_parser = address)]
     advertise_addr: Option<String>,
@@ -59,28 +63,28 @@ pub(crate) struct Args {
     compat_version: Version,
     /// The same on every server, and over four times their round trip; failover takes about twice this
     #[arg(long, env = "MUSTER_ELECTION_TIMEOUT", value_name = "DURATION", default_value = "400ms")]
-    #[arg(value_parser = election_timeout)]
+    #[arg(value_parser = within(Duration::from_millis(100)..=Duration::from_secs(10)))]
     election_timeout: Duration,
+    /// A node that is silent this long goes down; the same on every server
+    #[arg(long, env = "MUSTER_HEARTBEAT_TTL", value_name = "DURATION", default_value = "15s")]
+    #[arg(value_parser = within(TTL))]
+    heartbeat_ttl: Duration,
+    /// A node that stays down this long is deleted, unless it is drained
+    #[arg(long, env = "MUSTER_FORGET_NODES_AFTER", value_name = "DURATION", default_value = "72h")]
+    #[arg(value_parser = within(Duration::from_secs(1)..=Duration::from_secs(100_000 * 3600)))]
+    forget_nodes_after: Duration,
     /// The least log that is worth a snapshot
     #[arg(long, env = "MUSTER_SNAPSHOT_AFTER_BYTES", value_name = "BYTES", default_value_t = 16 << 20)]
     #[arg(value_parser = clap::value_parser!(u64).range(1024..))]
     snapshot_after_bytes: u64,
-    /// A level, or levels by module such as info,openraft=debug
-    #[arg(long, env = "MUSTER_LOG", value_name = "FILTER", default_value = "info")]
-    log: Targets,
-    /// Stop when standard input closes, so that `muster dev` leaves nothing behind even if killed
-    #[arg(long, hide = true)]
-    stop_with_stdin: bool,
+    #[command(flatten)]
+    daemon: Daemon,
 }
 
 fn name(text: &str) -> Result<String, &'static str> {
     let is_plain = text.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_.".contains(&byte));
     let is_valid = is_plain && (1..=128).contains(&text.len());
     is_valid.then(|| text.to_owned()).ok_or("expected 1 to 128 letters, digits and any of -_.")
-}
-
-fn address(text: &str) -> Result<String, String> {
-    check_host_port(text.trim()).map(|()| text.trim().to_owned())
 }
 
 fn version(text: &str) -> Result<Version, String> {
@@ -91,27 +95,23 @@ fn version(text: &str) -> Result<Version, String> {
     }
 }
 
-fn election_timeout(text: &str) -> Result<Duration, String> {
-    let allowed = Duration::from_millis(100)..=Duration::from_secs(10);
-    Some(parse_duration(text)?)
-        .filter(|timeout| allowed.contains(timeout))
-        .ok_or("expected 100ms to 10s".into())
+fn within(allowed: RangeInclusive<Duration>) -> impl Fn(&str) -> Result<Duration, String> + Clone {
+    move |text| {
+        let (least, most) = (format_duration(*allowed.start()), format_duration(*allowed.end()));
+        Some(parse_duration(text)?)
+            .filter(|time| allowed.contains(time))
+            .ok_or(format!("expected {least} to {most}"))
+    }
 }
 
 pub(crate) async fn run(args: Args) -> Result<()> {
-    start_logging(args.log);
-    let signalled = stop_requested()?;
-    let stop = async {
-        tokio::select! {
-            () = signalled => {}
-            () = stdin_closed(), if args.stop_with_stdin => {}
-        }
-    };
+    let stop = args.daemon.start()?;
     let config = Config {
         name: args.name,
         data_dir: args.data_dir,
         http_addr: args.http_addr,
         rpc_addr: args.rpc_addr,
+        dns_addr: args.dns_addr,
         advertise_addr: args.advertise_addr,
         bootstrap_expect: args.bootstrap_expect,
         join: args.join,
@@ -120,36 +120,11 @@ pub(crate) async fn run(args: Args) -> Result<()> {
         datacenter: args.datacenter,
         version: args.compat_version,
         election_timeout: args.election_timeout,
+        heartbeat_ttl: args.heartbeat_ttl,
+        forget_nodes_after: args.forget_nodes_after,
         snapshot_after_bytes: args.snapshot_after_bytes,
     };
     // sled panics on some damage, which is then reported in plain words.
     std::panic::set_hook(Box::new(|panic| tracing::debug!("{panic}")));
     Ok(muster_server::run(config, exit_on_panic, stop).await?)
-}
-
-/// A server with a dead task would keep its place in the cluster and do half its work.
-fn exit_on_panic() {
-    std::panic::set_hook(Box::new(|panic| {
-        tracing::error!("stopping: {panic}");
-        std::process::exit(1);
-    }));
-}
-
-fn start_logging(mut filter: Targets) {
-    // openraft logs an error for every call to a server that is down.
-    for chatty in ["openraft", "sled"] {
-        if !filter.iter().any(|(target, _)| target.starts_with(chatty)) {
-            filter = filter.with_target(chatty, None::<tracing::Level>);
-        }
-    }
-    let format = tracing_subscriber::fmt::layer().with_writer(io::stderr).with_target(false);
-    let format = format.with_ansi(io::stderr().is_terminal()).log_internal_errors(false);
-    tracing_subscriber::registry().with(filter).with(format).init();
-}
-
-async fn stdin_closed() {
-    let (closed, notice) = oneshot::channel();
-    // tokio's own stdin would keep the runtime from shutting down.
-    std::thread::spawn(move || closed.send(io::copy(&mut io::stdin(), &mut io::sink())));
-    let _ = notice.await;
 }

@@ -1,14 +1,16 @@
 //! `muster service`
 
 use std::path::PathBuf;
+use std::time::Duration;
 
 use anyhow::Result;
 use muster_client::{Instance, Registration, query};
 use muster_proto::limits::BODY_BYTES;
+use muster_proto::parse_duration;
 use muster_server::json::{ByNamespace, registration_from_file};
 
-use crate::output::{remark, table};
-use crate::remote::{ReadFlags, Remote, key_value, read_input};
+use crate::output::{fields, remark, table};
+use crate::remote::{HealthFlag, ReadFlags, Remote, key_value, read_input};
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
@@ -38,6 +40,8 @@ enum Command {
         #[arg(long)]
         prefix: Option<String>,
         #[command(flatten)]
+        health: HealthFlag,
+        #[command(flatten)]
         read: ReadFlags,
     },
     /// Show a service's instances
@@ -48,6 +52,21 @@ enum Command {
     Show {
         #[command(flatten)]
         selection: Selection,
+        #[command(flatten)]
+        health: HealthFlag,
+        #[command(flatten)]
+        read: ReadFlags,
+    },
+    /// List the instances of every service
+    Instances {
+        /// Only those of the node with this id or name
+        #[arg(long)]
+        node: Option<String>,
+        /// Only those with this tag; repeat for more
+        #[arg(long = "tag", value_name = "TAG")]
+        tags: Vec<String>,
+        #[command(flatten)]
+        health: HealthFlag,
         #[command(flatten)]
         read: ReadFlags,
     },
@@ -87,6 +106,12 @@ struct Described {
     /// Its datacenter [default: the node's]
     #[arg(long)]
     datacenter: Option<String>,
+    /// Delete it unless it is registered again within this time
+    #[arg(long, value_name = "DURATION", value_parser = parse_duration, conflicts_with = "node")]
+    ttl: Option<Duration>,
+    /// Make it critical, for this reason
+    #[arg(long, value_name = "REASON")]
+    failure: Option<String>,
 }
 
 impl Described {
@@ -98,6 +123,8 @@ impl Described {
                 .port(self.port.unwrap_or(0))
                 .weight(self.weight.unwrap_or(1))
                 .node(self.node.unwrap_or_default())
+                .ttl(self.ttl.unwrap_or_default())
+                .failure(self.failure.unwrap_or_default())
                 .datacenter(self.datacenter.unwrap_or_default());
         let tagged = self.tags.into_iter().fold(registration, Registration::tag);
         self.meta
@@ -167,7 +194,7 @@ pub(crate) async fn run(Args { namespace, command }: Args, remote: Remote) -> Re
             remote.client.deregister(&namespace, &id).await?,
             &format!("deleted instance {id:?}"),
         ),
-        Command::List { prefix, read } => {
+        Command::List { prefix, health, read } => {
             let query = query::Services::in_namespace(namespace).prefix(prefix.unwrap_or_default());
             let render = |services| {
                 let services = ByNamespace(services);
@@ -177,19 +204,44 @@ pub(crate) async fn run(Args { namespace, command }: Args, remote: Remote) -> Re
                     .map(|s| [s.name.clone(), s.namespace.clone(), s.tags.join(",")]);
                 remote.render(&services, || table(["SERVICE", "NAMESPACE", "TAGS"], rows))
             };
-            remote.read(read, query, render).await
+            remote
+                .read(read, health.widen(query, query::Services::including_critical), render)
+                .await
         }
-        Command::Show { selection, read } => {
+        Command::Instances { node, tags, health, read } => {
+            let mut query = tags
+                .into_iter()
+                .fold(query::Instances::in_namespace(namespace), query::Instances::tagged);
+            if let Some(node) = node {
+                query = query.of_node(crate::node::id_of(&remote.reader(&read), &node).await?);
+            }
+            let render =
+                |instances: Vec<Instance>| remote.render(&instances, || listing(&instances));
+            remote
+                .read(read, health.widen(query, query::Instances::including_critical), render)
+                .await
+        }
+        Command::Show { selection, health, read } => {
             let render = |page: query::Page| {
                 if let Some(token) = &page.next_token {
                     remark(&format!("more follow: --next-token {token:?}"));
                 }
-                let heading = ["ID", "NAMESPACE", "ADDRESS", "PORT", "STATUS", "NODE", "TAGS"];
-                remote.render(&page.instances, || table(heading, page.instances.iter().map(row)))
+                remote.render(&page.instances, || listing(&page.instances))
             };
-            remote.read(read, selection.into_query(&namespace), render).await
+            let query =
+                health.widen(selection.into_query(&namespace), query::Service::including_critical);
+            remote.read(read, query, render).await
         }
     }
+}
+
+/// A table, and below it why the failing ones fail.
+fn listing(instances: &[Instance]) -> String {
+    let heading = ["ID", "NAMESPACE", "ADDRESS", "PORT", "STATUS", "NODE", "TAGS"];
+    let failing = instances.iter().filter(|instance| !instance.failure.is_empty());
+    let failures = fields(failing.map(|instance| (&*instance.id, instance.failure.clone())));
+    let gap = if failures.is_empty() { "" } else { "\n" };
+    format!("{}{gap}{failures}", table(heading, instances.iter().map(row)))
 }
 
 fn row(instance: &Instance) -> [String; 7] {

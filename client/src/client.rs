@@ -10,7 +10,7 @@ use muster_proto::v1::{CheckHealthRequest, GetStatusRequest, ReadMeta, ReadOptio
 use tonic::transport::{Channel, Endpoint};
 
 use crate::query::Query;
-use crate::{ClusterStatus, Error, Reason, Watch};
+use crate::{ClusterStatus, Error, EventFilter, Events, Reason, Watch};
 
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(15);
 /// Longer than a server holds a write and then waits for its commit, so that its own verdict comes.
@@ -27,9 +27,10 @@ pub struct Client {
     pub(crate) servers: Arc<Servers>,
     pub(crate) token: Option<Arc<str>>,
     pub(crate) request_id: Option<Arc<str>>,
+    pub(crate) cluster: Option<Arc<str>>,
     pub(crate) timeout: Duration,
     pub(crate) attempt_timeout: Duration,
-    stale: bool,
+    pub(crate) stale: bool,
 }
 
 pub(crate) struct Servers {
@@ -83,6 +84,7 @@ impl Client {
             servers,
             token: None,
             request_id: None,
+            cluster: None,
             timeout: DEFAULT_TIMEOUT,
             attempt_timeout: ATTEMPT_TIMEOUT,
             stale: false,
@@ -100,6 +102,20 @@ impl Client {
     #[must_use]
     pub fn with_timeout(&self, timeout: Duration) -> Self {
         Self { timeout: timeout.min(OUTCOME_RETENTION / 2), ..self.clone() }
+    }
+
+    /// A client that moves to the next server when one has not answered within `timeout`: 12 s
+    /// unless set, and at most that.
+    #[must_use]
+    pub fn with_attempt_timeout(&self, timeout: Duration) -> Self {
+        Self { attempt_timeout: timeout.min(ATTEMPT_TIMEOUT), ..self.clone() }
+    }
+
+    /// A client that only the cluster with this [`ClusterStatus::cluster_id`] serves, or one into
+    /// which that cluster's backup was restored.
+    #[must_use]
+    pub fn with_cluster(&self, id: &str) -> Self {
+        Self { cluster: Some(id.into()), ..self.clone() }
     }
 
     /// A client for one write, which a later process can send again under the same `id` to learn
@@ -124,6 +140,11 @@ impl Client {
     /// Follows a query: its present answer first, then each change.
     pub fn watch<Q: Query>(&self, query: Q) -> Watch<Q> {
         Watch::new(self.clone(), query)
+    }
+
+    /// Follows each change to instances, nodes and identities.
+    pub fn events(&self, filter: EventFilter) -> Events {
+        Events::new(self.clone(), filter)
     }
 
     /// The servers, as the one that answers sees them. Needs no leader.

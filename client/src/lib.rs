@@ -44,6 +44,8 @@
 #![warn(missing_docs)]
 
 mod client;
+mod events;
+mod feed;
 mod operator;
 pub mod query;
 mod requests;
@@ -52,12 +54,15 @@ mod watch;
 mod writes;
 
 pub use client::{Answer, Client};
+pub use events::{EventFilter, Events};
 pub use muster_proto::Error;
+pub use muster_proto::v1::event::Subject;
 pub use muster_proto::v1::{
-    AccountFormat, ClusterStatus, Health, Identity, ImportIdentitiesResponse, Instance, Namespace,
-    Node, Pool, Range, Reason, RestoreBackupResponse, Server, ServiceSummary,
+    AccountFormat, ClusterStatus, Event, EventFrame, EventKind, Health, Identity,
+    ImportIdentitiesResponse, Instance, Namespace, Node, NodeStatus, Pool, Range, Reason,
+    RestoreBackupResponse, Server, ServiceSummary,
 };
 pub use operator::Download;
 pub use requests::{Claim, Import, NamespaceSpec, NodeSpec, PoolSpec, Registration};
 pub use watch::Watch;
-pub use writes::{Ensured, NodeCredentials};
+pub use writes::{Ensured, Heard, NodeCredentials};

@@ -96,6 +96,9 @@ queries! {
     /// One service's instances, in order of id.
     Service = CatalogClient::get_service as GetService(GetServiceRequest) -> GetServiceResponse,
         |answer| -> Page { Page::new(answer.instances, answer.next_token) }
+    /// Instances of any service.
+    Instances = CatalogClient::list_instances as ListInstances(ListInstancesRequest) -> ListInstancesResponse,
+        |answer| -> Vec<v1::Instance> { answer.instances }
     /// The namespaces.
     Namespaces = CatalogClient::list_namespaces as ListNamespaces(ListNamespacesRequest) -> ListNamespacesResponse,
         |answer| -> Vec<v1::Namespace> { answer.namespaces }
@@ -193,6 +196,41 @@ impl Service {
         Self(v1::GetServiceRequest { choose: format!("{count}|{key}"), ..self.0 })
     }
 }
+
+impl Instances {
+    /// `*` means every namespace.
+    pub fn in_namespace(namespace: impl Into<String>) -> Self {
+        Self(v1::ListInstancesRequest { namespace: namespace.into(), ..Default::default() })
+    }
+
+    /// Only those that the node with this id owns.
+    #[must_use]
+    pub fn of_node(self, id: impl Into<String>) -> Self {
+        Self(v1::ListInstancesRequest { node_id: id.into(), ..self.0 })
+    }
+
+    /// Only those that have this tag, and any that were given before.
+    #[must_use]
+    pub fn tagged(mut self, tag: impl Into<String>) -> Self {
+        self.0.tags.push(tag.into());
+        self
+    }
+}
+
+macro_rules! passing_by_default {
+    ($($name:ident),*) => {$(
+        impl $name {
+            /// Counts the critical instances too, which are otherwise left out.
+            #[must_use]
+            pub fn including_critical(mut self) -> Self {
+                self.0.include_critical = true;
+                self
+            }
+        }
+    )*};
+}
+
+passing_by_default!(Services, Service, Instances);
 
 impl Namespace {
     /// The one of this name.

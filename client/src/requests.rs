@@ -1,6 +1,7 @@
 //! Builders for writes, so that a new field breaks no caller.
 
 use std::ops::RangeInclusive;
+use std::time::Duration;
 
 use muster_proto::passwd::Gathered;
 use muster_proto::v1::*;
@@ -52,6 +53,8 @@ impl Registration {
         job: text job_id,
         /// Nomad's `AllocID`.
         allocation: text alloc_id,
+        /// Why it must not be used; it is critical until it is stored again without one.
+        failure: text failure,
         /// Adds one entry of metadata.
         meta: entry meta,
     }
@@ -67,6 +70,14 @@ impl Registration {
     #[must_use]
     pub fn weight(mut self, weight: u16) -> Self {
         self.0.weight = Some(weight.into());
+        self
+    }
+
+    /// It is deleted unless it is stored again within this time, from 1 s to 24 h. Not with a node.
+    #[must_use]
+    pub fn ttl(mut self, ttl: Duration) -> Self {
+        // Rounded up, since zero would mean that it never expires.
+        self.0.ttl_ms = ttl.as_nanos().div_ceil(1_000_000).try_into().unwrap_or(u64::MAX);
         self
     }
 
@@ -120,6 +131,9 @@ impl NodeSpec {
         secret: text secret,
         /// The leader's unless set.
         datacenter: text datacenter,
+        /// Tells apart two holders of one secret: while the node is ready, another session is
+        /// refused. With one, a node that is down stays so until its next heartbeat.
+        session: text session,
         /// Adds one fact about the machine.
         attribute: entry attributes,
         /// Adds its name in another system.

@@ -53,6 +53,7 @@ impl Client {
         let bearer = self.token.as_ref().map(|token| format!("Bearer {token}"));
         let entries = [
             ("authorization", "token", bearer),
+            (header::CLUSTER, "cluster id", self.cluster.as_deref().map(str::to_owned)),
             (header::IDEMPOTENCY_KEY, "request id", request_id.map(str::to_owned)),
             (header::MIN_VERSION, "version", Some(FIRST_VERSION.to_string())),
         ];

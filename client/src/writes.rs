@@ -1,5 +1,7 @@
 //! The writes. Those that return a number return the index from which reads show them.
 
+use std::time::Duration;
+
 use muster_proto::v1::catalog_client::CatalogClient;
 use muster_proto::v1::identities_client::IdentitiesClient;
 use muster_proto::v1::*;
@@ -25,6 +27,18 @@ pub struct NodeCredentials {
     /// For [`Client::with_token`]. The cluster keeps only its hash.
     pub secret: String,
     /// From which reads show the node.
+    pub index: u64,
+    /// The node goes down unless it calls [`Client::heartbeat`] within this time.
+    pub heartbeat_ttl: Duration,
+}
+
+/// The result of [`Client::heartbeat`].
+#[derive(Debug, Clone, PartialEq)]
+#[non_exhaustive]
+pub struct Heard {
+    /// The node goes down unless it is heard from again within this time.
+    pub heartbeat_ttl: Duration,
+    /// Of the last change to the node or to one of its instances.
     pub index: u64,
 }
 
@@ -90,12 +104,40 @@ impl Client {
         if request.secret.is_empty() && !keeps_its_secret {
             request.secret = uuid::Uuid::new_v4().to_string();
         }
-        let RegisterNodeResponse { id, mut secret, index, .. } =
+        let RegisterNodeResponse { id, mut secret, index, heartbeat_ttl_ms, .. } =
             send!(self, CatalogClient::register_node, request)?;
         if secret.is_empty() {
             secret = self.token.as_deref().unwrap_or_default().to_owned();
         }
-        Ok(NodeCredentials { id, secret, index })
+        Ok(NodeCredentials {
+            id,
+            secret,
+            index,
+            heartbeat_ttl: Duration::from_millis(heartbeat_ttl_ms),
+        })
+    }
+
+    /// Keeps a node ready, or makes it ready again. The client must present the node's secret.
+    /// `session` is the node's, or empty for any.
+    pub async fn heartbeat(&self, id: &str, session: &str) -> Result<Heard, Error> {
+        let request = HeartbeatRequest { id: id.into(), session: session.into() };
+        let heard = self.call(request, |channel, request| async {
+            CatalogClient::new(channel).heartbeat(request).await
+        });
+        let HeartbeatResponse { heartbeat_ttl_ms, index, .. } = heard.await?;
+        Ok(Heard { heartbeat_ttl: Duration::from_millis(heartbeat_ttl_ms), index })
+    }
+
+    /// Makes a node's instances critical until [`Client::end_drain`].
+    pub async fn drain_node(&self, id: &str, reason: &str) -> Result<u64, Error> {
+        let request = DrainNodeRequest { id: id.into(), enable: true, reason: reason.into() };
+        Ok(send!(self, CatalogClient::drain_node, request)?.index)
+    }
+
+    /// Returns a drained node to service.
+    pub async fn end_drain(&self, id: &str) -> Result<u64, Error> {
+        let request = DrainNodeRequest { id: id.into(), ..Default::default() };
+        Ok(send!(self, CatalogClient::drain_node, request)?.index)
     }
 
     /// Deletes a node and its instances.

@@ -7,11 +7,11 @@ use muster_proto::{Error, FIRST_VERSION, Version};
 use prost::Message;
 use sha2::{Digest, Sha256};
 
-use crate::State;
 use crate::log::{
-    self, Command, NodeStamp, Outcome, RaiseVersion, Refusal, RestoreStep, Ticket, Write, outcome,
-    write,
+    self, Command, Expiry, NodeStamp, Outcome, RaiseVersion, Refusal, RestoreStep, Ticket, Write,
+    outcome, write,
 };
+use crate::{State, Unreadable};
 
 /// A public request that goes through the log.
 pub trait Request: Into<Write> + Send {
@@ -58,6 +58,8 @@ requests! {
     DeleteNamespace(DeleteNamespaceRequest) -> Written(WriteResponse),
     RegisterNode(RegisterNodeRequest) -> Node(RegisterNodeResponse),
     DeleteNode(DeleteNodeRequest) -> Written(WriteResponse),
+    Heartbeat(HeartbeatRequest) -> Heard(HeartbeatResponse),
+    DrainNode(DrainNodeRequest) -> Written(WriteResponse),
     EnsureIdentity(EnsureIdentityRequest) -> Identity(EnsureIdentityResponse),
     RetireIdentity(RetireIdentityRequest) -> Written(WriteResponse),
     PutPool(PutPoolRequest) -> Pool(PutPoolResponse),
@@ -82,9 +84,15 @@ impl Write {
         use write::Request::*;
         Some(match self.request.as_ref()? {
             RegisterInstances(_) | DeleteInstance(_) | PutNamespace(_) | DeleteNamespace(_)
-            | RegisterNode(_) | DeleteNode(_) | EnsureIdentity(_) | RetireIdentity(_)
-            | PutPool(_) | ResumePool(_) | ImportIdentities(_) | Restore(_) => FIRST_VERSION,
+            | RegisterNode(_) | Heartbeat(_) | DrainNode(_) | DeleteNode(_) | EnsureIdentity(_)
+            | RetireIdentity(_) | PutPool(_) | ResumePool(_) | ImportIdentities(_) | Restore(_) => {
+                FIRST_VERSION
+            }
         })
+    }
+
+    pub fn is_heartbeat(&self) -> bool {
+        matches!(self.request, Some(write::Request::Heartbeat(_)))
     }
 
     /// Refuses a malformed write, starting from the `problems` that decoding found.
@@ -113,7 +121,9 @@ impl Write {
             "" => Vec::new(),
             credential => Sha256::digest(credential).to_vec(),
         };
-        let ticket = (!origin.request_id.is_empty()).then(|| self.ticket(origin));
+        // Each heartbeat speaks of the present, so no earlier outcome may answer it.
+        let ticket =
+            (!origin.request_id.is_empty() && !self.is_heartbeat()).then(|| self.ticket(origin));
         let (mut node_stamp, mut secret) = (None, String::new());
         if let Some(write::Request::RegisterNode(request)) = &mut self.request {
             let secret_is_generated = request.secret.is_empty();
@@ -150,6 +160,32 @@ impl Write {
 }
 
 impl Command {
+    pub fn read(bytes: &[u8]) -> Result<Self, Unreadable> {
+        Self::decode(bytes).map_err(|_| Unreadable::command())
+    }
+
+    pub fn expiry(expiry: Expiry, clock_ms: u64) -> Self {
+        Self { clock_ms, action: Some(log::command::Action::Expiry(expiry)), ..Self::default() }
+    }
+
+    pub(crate) fn request(&self) -> Option<&write::Request> {
+        match &self.action {
+            Some(log::command::Action::Write(write)) => write.request.as_ref(),
+            _ => None,
+        }
+    }
+
+    /// Whether its work may be out of proportion to its size.
+    pub fn is_far_reaching(&self) -> bool {
+        use write::Request::*;
+        self.request().is_none_or(|request| {
+            matches!(
+                request,
+                RegisterNode(_) | Heartbeat(_) | DrainNode(_) | DeleteNode(_) | Restore(_)
+            )
+        })
+    }
+
     pub fn raise_version(to: &Version, await_restore: bool) -> Self {
         let raise = RaiseVersion { version: to.to_string(), await_restore };
         Self { action: Some(log::command::Action::RaiseVersion(raise)), ..Self::default() }

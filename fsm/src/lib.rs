@@ -9,8 +9,10 @@
 //! the root to each row that it touches.
 
 mod command;
+mod event;
 mod filter;
 mod identity;
+mod liveness;
 mod namespace;
 mod node;
 mod query;
@@ -21,14 +23,16 @@ mod snapshot;
 mod state;
 
 pub use command::{Origin, Request};
+pub use event::{Change, Subscription};
 pub use identity::{ExportIdentities, GetIdentity, ListIdentities, ListPools};
+pub use liveness::{Lease, Rehearsal};
 pub use namespace::{GetNamespace, ListNamespaces};
 pub use node::{GetNode, ListNodes};
 pub use query::{Query, Topic};
 pub use restore::{Backup, Census};
-pub use service::{GetService, ListServices, Page};
+pub use service::{GetService, Inventory, ListInstances, ListServices, Lookup, Page};
 pub use snapshot::next_record;
-pub use state::{State, Unreadable};
+pub use state::{Effects, State, Unreadable};
 
 /// The messages of the log and of snapshots.
 #[allow(clippy::large_enum_variant)]

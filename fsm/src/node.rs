@@ -4,21 +4,27 @@
 use std::sync::Arc;
 
 use imbl::OrdMap;
-use muster_proto::v1::{Node, Reason, RegisterNodeRequest, RegisterNodeResponse};
-use muster_proto::{Error, Quoted, message};
+use muster_proto::v1::{
+    DrainNodeRequest, EventKind, Node, NodeStatus, Reason, RegisterNodeRequest,
+    RegisterNodeResponse,
+};
+use muster_proto::{Error, Quoted};
 
 use crate::log::{NodeRecord, NodeStamp};
 use crate::state::{Caller, FIRST_INDEX, Step};
-use crate::{Query, State, Topic};
+use crate::{Change, Query, State, Topic};
 
-struct Stored {
-    node: Node,
+#[derive(Clone, Default, PartialEq)]
+pub(crate) struct Stored {
+    pub(crate) node: Arc<Node>,
     secret_hash: Arc<[u8]>,
+    /// By the log's clock; 0 while the node is ready.
+    down_since_ms: u64,
 }
 
 #[derive(Clone)]
 pub(crate) struct Nodes {
-    by_id: OrdMap<Arc<str>, Arc<Stored>>,
+    pub(crate) by_id: OrdMap<Arc<str>, Stored>,
     id_by_name: OrdMap<Arc<str>, Arc<str>>,
     id_by_secret: OrdMap<Arc<[u8]>, Arc<str>>,
     pub(crate) index: u64,
@@ -31,6 +37,44 @@ impl Default for Nodes {
     }
 }
 
+impl Stored {
+    fn edit(&mut self) -> &mut Node {
+        Arc::make_mut(&mut self.node)
+    }
+
+    pub(crate) fn is_down(&self) -> bool {
+        self.node.status() == NodeStatus::Down
+    }
+
+    /// Whether its instances may be used.
+    pub(crate) fn serves(&self) -> bool {
+        !self.is_down() && !self.node.drained
+    }
+
+    /// A drained node stays, or a long maintenance would end its drain.
+    pub(crate) fn is_forgotten(&self, down_by_ms: u64) -> bool {
+        self.is_down() && !self.node.drained && self.down_since_ms <= down_by_ms
+    }
+
+    pub(crate) fn with_status(mut self, status: NodeStatus, clock_ms: u64) -> Self {
+        if self.node.status() != status {
+            self.edit().set_status(status);
+            self.down_since_ms = if self.is_down() { clock_ms } else { 0 };
+        }
+        self
+    }
+
+    /// Fails if `session` is given and the node runs under another.
+    pub(crate) fn check_session(&self, session: &str) -> Result<(), Error> {
+        if session.is_empty() || self.node.session.is_empty() || self.node.session == session {
+            return Ok(());
+        }
+        let (id, name) = (&self.node.id, Quoted(&self.node.name));
+        Err(Reason::Conflict
+            .because(format!("Session: another agent runs as node {id}, named {name}")))
+    }
+}
+
 impl Nodes {
     pub(crate) fn caller(&self, credential_hash: &[u8]) -> Caller {
         self.id_by_secret
@@ -39,62 +83,24 @@ impl Nodes {
     }
 
     pub(crate) fn get(&self, id: &str) -> Option<&Node> {
-        self.by_id.get(id).map(|stored| &stored.node)
+        self.by_id.get(id).map(|stored| &*stored.node)
     }
 
-    pub(crate) fn register(
-        &mut self,
-        request: RegisterNodeRequest,
-        stamp: NodeStamp,
-        caller: &Caller,
-        step: &mut Step,
-    ) -> Result<RegisterNodeResponse, Error> {
-        let secret_holder = self.id_by_secret.get(&stamp.secret_hash[..]).map(|id| &**id);
-        let id = match (request.id.as_str(), secret_holder) {
-            ("", Some(holder)) => holder.to_owned(),
-            ("", None) => stamp.id,
-            (id, _) => id.to_owned(),
-        };
-        let old = self.by_id.get(&*id).cloned();
-        if old.is_some() && secret_holder != Some(&id) && !caller.is_node(&id) {
-            let message = format!("node {} exists, and changing it needs its secret", Quoted(&id));
-            return Err(Reason::Denied.because(message));
-        }
-        if secret_holder.is_some_and(|holder| holder != id) {
-            return Err(Reason::Conflict.because("SecretID: another node has this secret"));
-        }
-        if let Some(holder) = self.id_by_name.get(&*request.name).filter(|holder| ***holder != *id)
-        {
-            return Err(Reason::Conflict.because(format!(
-                "Name: {} belongs to node {holder}; choose another name, or delete that node",
-                Quoted(&request.name)
-            )));
-        }
+    pub(crate) fn find(&self, id: &str) -> Result<Stored, Error> {
+        self.by_id.get(id).cloned().ok_or_else(|| Reason::NotFound.because("node not found"))
+    }
 
-        let secret_hash = match &old {
-            Some(old) if stamp.secret_is_generated => old.secret_hash.clone(),
-            _ => stamp.secret_hash.into(),
-        };
-        let RegisterNodeRequest { name, mut datacenter, attributes, links, .. } = request;
-        if datacenter.is_empty() {
-            datacenter = old.as_ref().map_or(stamp.datacenter, |old| old.node.datacenter.clone());
+    /// The other node that has `name`, which must be down.
+    fn predecessor(&self, name: &str, id: &str) -> Result<Option<Stored>, Error> {
+        let holder = self.id_by_name.get(name).filter(|holder| ***holder != *id);
+        match holder.and_then(|holder| self.by_id.get(holder)) {
+            Some(holder) if !holder.is_down() => Err(Reason::Conflict.because(format!(
+                "Name: {} belongs to node {} until that is down or deleted",
+                Quoted(name),
+                holder.node.id
+            ))),
+            holder => Ok(holder.cloned()),
         }
-        let mut node = message!(Node { id: id.clone(), name, datacenter, attributes, links });
-        if let Some(old) = &old {
-            (node.create_index, node.modify_index) = (old.node.create_index, old.node.modify_index);
-        }
-        if old.as_ref().is_none_or(|old| old.node != node || old.secret_hash != secret_hash) {
-            node.modify_index = self.note_change(&id, step);
-            node.create_index = old.as_ref().map_or(node.modify_index, |old| old.node.create_index);
-            self.remove(&id);
-            self.insert(node, secret_hash);
-        }
-        Ok(RegisterNodeResponse {
-            id,
-            secret: String::new(),
-            created: old.is_none(),
-            index: step.index(),
-        })
     }
 
     fn note_change(&mut self, id: &str, step: &mut Step) -> u64 {
@@ -103,26 +109,27 @@ impl Nodes {
         self.index
     }
 
-    pub(crate) fn insert(&mut self, node: Node, secret_hash: Arc<[u8]>) {
-        let id: Arc<str> = node.id.as_str().into();
-        self.id_by_name.insert(node.name.as_str().into(), id.clone());
-        self.id_by_secret.insert(secret_hash.clone(), id.clone());
-        self.by_id.insert(id, Arc::new(Stored { node, secret_hash }));
+    fn insert(&mut self, stored: Stored) {
+        let id: Arc<str> = stored.node.id.as_str().into();
+        self.id_by_name.insert(stored.node.name.as_str().into(), id.clone());
+        self.id_by_secret.insert(stored.secret_hash.clone(), id.clone());
+        self.by_id.insert(id, stored);
     }
 
-    fn remove(&mut self, id: &str) {
-        if let Some(stored) = self.by_id.remove(id) {
-            self.id_by_name.remove(&*stored.node.name);
-            self.id_by_secret.remove(&stored.secret_hash);
-        }
+    fn remove(&mut self, id: &str) -> Option<Stored> {
+        let stored = self.by_id.remove(id)?;
+        self.id_by_name.remove(&*stored.node.name);
+        self.id_by_secret.remove(&stored.secret_hash);
+        Some(stored)
     }
 
-    pub(crate) fn stamp(&mut self, index: u64) {
+    /// The nodes come from another cluster's backup, or an older one, whose clock is not this one.
+    pub(crate) fn stamp(&mut self, index: u64, clock_ms: u64) {
         self.index = index;
-        for stored in self.by_id.clone().values() {
-            let mut node = stored.node.clone();
-            node.modify_index = index;
-            self.insert(node, stored.secret_hash.clone());
+        for (_, mut stored) in self.by_id.clone() {
+            stored.edit().modify_index = index;
+            stored.down_since_ms = if stored.is_down() { clock_ms } else { 0 };
+            self.insert(stored);
         }
     }
 
@@ -132,26 +139,130 @@ impl Nodes {
 
     pub(crate) fn records(&self) -> impl Iterator<Item = NodeRecord> {
         self.by_id.values().map(|stored| NodeRecord {
-            node: Some(stored.node.clone()),
+            node: Some(Node::clone(&stored.node)),
             secret_hash: stored.secret_hash.to_vec(),
+            down_since_ms: stored.down_since_ms,
         })
+    }
+
+    pub(crate) fn load(&mut self, NodeRecord { node, secret_hash, down_since_ms }: NodeRecord) {
+        self.insert(Stored {
+            node: node.unwrap_or_default().into(),
+            secret_hash: secret_hash.into(),
+            down_since_ms,
+        });
     }
 }
 
 impl State {
-    /// The node and its instances leave at one index.
+    pub(crate) fn register_node(
+        &mut self,
+        request: RegisterNodeRequest,
+        stamp: NodeStamp,
+        caller: &Caller,
+        step: &mut Step,
+    ) -> Result<RegisterNodeResponse, Error> {
+        let secret_holder = self.nodes.id_by_secret.get(&stamp.secret_hash[..]).map(|id| &**id);
+        let id = match (request.id.as_str(), secret_holder) {
+            ("", Some(holder)) => holder.to_owned(),
+            ("", None) => stamp.id,
+            (id, _) => id.to_owned(),
+        };
+        let old = self.nodes.by_id.get(&*id).cloned();
+        let created = old.is_none();
+        if !created && secret_holder != Some(&id) && !caller.is_node(&id) {
+            let message = format!("node {} exists, and changing it needs its secret", Quoted(&id));
+            return Err(Reason::Denied.because(message));
+        }
+        if secret_holder.is_some_and(|holder| holder != id) {
+            return Err(Reason::Conflict.because("SecretID: another node has this secret"));
+        }
+        if let Some(running) = old.as_ref().filter(|old| !old.is_down()) {
+            running.check_session(&request.session)?;
+        }
+        let predecessor = self.nodes.predecessor(&request.name, &id)?;
+
+        let mut stored = old.unwrap_or_default();
+        if created || !stamp.secret_is_generated {
+            stored.secret_hash = stamp.secret_hash.into();
+        }
+        if request.session.is_empty() {
+            stored = stored.with_status(NodeStatus::Ready, self.clock_ms);
+        } else {
+            stored.edit().session = request.session;
+        }
+        let node = stored.edit();
+        (node.id, node.name, node.attributes, node.links) =
+            (id.clone(), request.name, request.attributes, request.links);
+        if !request.datacenter.is_empty() {
+            node.datacenter = request.datacenter;
+        } else if created {
+            node.datacenter = stamp.datacenter;
+        }
+        if let Some(Stored { node: predecessor, .. }) = predecessor {
+            // A host that is reinstalled during its maintenance must not return to service by that.
+            if predecessor.drained {
+                (node.drained, node.drain_reason) = (true, predecessor.drain_reason.clone());
+            }
+            self.remove_node(&predecessor.id, step);
+        }
+        self.store_node(stored, EventKind::NodeRegistration, step);
+        Ok(RegisterNodeResponse { id, created, index: step.index(), ..Default::default() })
+    }
+
+    pub(crate) fn drain_node(
+        &mut self,
+        request: DrainNodeRequest,
+        caller: &Caller,
+        step: &mut Step,
+    ) -> Result<(), Error> {
+        let mut stored = self.nodes.find(&request.id)?;
+        if *caller != Caller::Operator {
+            return Err(
+                Reason::Denied.because("only an operator may drain a node, or end its drain")
+            );
+        }
+        stored.edit().drained = request.enable;
+        stored.edit().drain_reason = if request.enable { request.reason } else { String::new() };
+        self.store_node(stored, EventKind::NodeDrain, step);
+        Ok(())
+    }
+
     pub(crate) fn delete_node(
         &mut self,
         id: &str,
         caller: &Caller,
         step: &mut Step,
     ) -> Result<(), Error> {
-        self.nodes.get(id).ok_or_else(|| Reason::NotFound.because("node not found"))?;
+        self.nodes.find(id)?;
         caller.check_may_delete(id)?;
-        self.nodes.remove(id);
-        self.nodes.note_change(id, step);
-        self.services.delete_all_of(id, step);
+        self.remove_node(id, step);
         Ok(())
+    }
+
+    /// The node and the health of its instances change at one index, or not at all.
+    pub(crate) fn store_node(&mut self, mut stored: Stored, kind: EventKind, step: &mut Step) {
+        let id = stored.node.id.clone();
+        if self.nodes.by_id.get(&*id) == Some(&stored) {
+            return;
+        }
+        let (index, old, serves) =
+            (self.nodes.note_change(&id, step), self.nodes.remove(&id), stored.serves());
+        stored.edit().modify_index = index;
+        stored.edit().create_index = old.as_ref().map_or(index, |old| old.node.create_index);
+        step.announce(Change::node(kind, stored.node.clone()));
+        self.nodes.insert(stored);
+        if old.is_some_and(|old| old.serves() != serves) {
+            self.judge_instances_of(&id, step);
+        }
+    }
+
+    /// The node and its instances leave at one index.
+    pub(crate) fn remove_node(&mut self, id: &str, step: &mut Step) {
+        let Some(stored) = self.nodes.remove(id) else { return };
+        self.nodes.note_change(id, step);
+        step.announce(Change::node(EventKind::NodeDeregistration, stored.node));
+        self.services.delete_all_of(id, step);
     }
 }
 
@@ -174,7 +285,7 @@ impl Query for ListNodes {
     fn answer(&self, state: &State) -> Vec<Node> {
         let from_prefix = state.nodes.by_id.range::<_, Arc<str>>(Arc::from(&*self.prefix)..);
         let matching = from_prefix.take_while(|(id, _)| id.starts_with(&self.prefix));
-        matching.map(|(_, stored)| stored.node.clone()).collect()
+        matching.map(|(_, stored)| Node::clone(&stored.node)).collect()
     }
 
     fn cost(&self, state: &State) -> usize {

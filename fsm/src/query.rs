@@ -10,10 +10,13 @@ pub enum Topic {
     Service(Arc<str>),
     Namespaces,
     Nodes,
+    /// The node, and its instances.
     Node(Arc<str>),
     /// Identities and pools.
     Identities,
     Identity(Arc<str>),
+    /// Any change that makes an event: to an instance, a node or an identity.
+    Events,
     /// A restore, which wakes every waiter.
     Everything,
 }

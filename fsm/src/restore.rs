@@ -92,7 +92,7 @@ impl State {
         let floor = self.index.max(backup.index).max(end.unix_micros);
         self.identities = self.identities.merged_with(
             &backup.identities,
-            end.is_foreign,
+            end.foreign_cluster_id.is_some(),
             floor.saturating_add(1),
         )?;
         step.skip_past(floor);
@@ -100,7 +100,9 @@ impl State {
         (self.namespaces, self.nodes, self.services) =
             (backup.namespaces, backup.nodes, backup.services);
         self.namespaces.stamp(index);
-        self.nodes.stamp(index);
+        self.nodes.stamp(index, self.clock_ms);
+        Arc::make_mut(&mut self.ancestors)
+            .extend(backup.ancestors.iter().chain(&end.foreign_cluster_id));
         self.services.stamp(index);
         (self.restored_index, self.awaits_restore) = (index, false);
         Ok(message!(RestoreBackupResponse { index, fenced_pools: self.identities.fenced_pools() }))

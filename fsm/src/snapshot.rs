@@ -1,6 +1,7 @@
 //! The state as a stream of records. Equal states give equal bytes.
 
 use std::io::{self, BufRead, Write};
+use std::sync::Arc;
 
 use muster_proto::Version;
 use prost::Message;
@@ -66,6 +67,7 @@ impl State {
             restored_index: self.restored_index,
             awaits_restore: self.awaits_restore,
             fences_new_ranges: self.identities.fences_new_ranges,
+            ancestors: self.ancestors.iter().copied().collect(),
         }
     }
 
@@ -79,6 +81,7 @@ impl State {
         state.services.departure_index = counters.services_departure_index;
         state.identities.index = counters.identities_index;
         state.identities.fences_new_ranges = counters.fences_new_ranges;
+        state.ancestors = Arc::new(counters.ancestors.into_iter().collect());
         (state.restored_index, state.awaits_restore) =
             (counters.restored_index, counters.awaits_restore);
         Ok(state)
@@ -116,9 +119,8 @@ impl Loader {
             match content {
                 Content::Counters(_) => return Err(malformed("two headers")),
                 Content::Namespace(namespace) => state.namespaces.insert(namespace),
-                Content::Node(record) => {
-                    state.nodes.insert(record.node.unwrap_or_default(), record.secret_hash.into())
-                }
+                Content::Node(record) => state.nodes.load(record),
+                Content::Owner(record) => state.services.load_owner(&record),
                 Content::Space(record) => *space = record,
                 Content::Service(record) => *service = record,
                 Content::Instance(record) => state.services.load(space, service, record)?,

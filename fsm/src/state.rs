@@ -1,5 +1,6 @@
 //! The whole state, and the one way in which it changes.
 
+use std::collections::BTreeSet;
 use std::fmt;
 use std::sync::Arc;
 
@@ -7,7 +8,6 @@ use muster_proto::v1::{Reason, WriteResponse};
 use muster_proto::{Error, Quoted, Version};
 use prost::Message;
 
-use crate::Topic;
 use crate::identity::Identities;
 use crate::log::command::Action;
 use crate::log::write::Request;
@@ -17,6 +17,7 @@ use crate::node::Nodes;
 use crate::receipts::Receipts;
 use crate::restore::Staging;
 use crate::service::Services;
+use crate::{Change, Topic};
 
 /// The index of everything that a new cluster starts with. No read reports less.
 pub(crate) const FIRST_INDEX: u64 = 1;
@@ -37,6 +38,8 @@ pub struct State {
     /// Of the last restore, which counts as a change to every key.
     pub(crate) restored_index: u64,
     pub(crate) awaits_restore: bool,
+    /// The ids of the clusters whose backups were restored into this one, or into one of those.
+    pub(crate) ancestors: Arc<BTreeSet<u64>>,
     pub(crate) staging: Option<Arc<Staging>>,
 }
 
@@ -57,6 +60,10 @@ impl From<Unreadable> for std::io::Error {
 }
 
 impl Unreadable {
+    pub(crate) fn command() -> Self {
+        Self::unknown("a command in the log")
+    }
+
     pub(crate) fn unknown(what: &str) -> Self {
         Self(format!("this release cannot read {what}; upgrade this server"))
     }
@@ -73,21 +80,34 @@ impl Unreadable {
     }
 }
 
+/// What commands did, beside changing the state.
+#[derive(Default)]
+pub struct Effects {
+    pub woken: Vec<Topic>,
+    /// Each with its index, in order.
+    pub changes: Vec<(u64, Change)>,
+}
+
 /// One command's effect on the index and on waiting readers.
 pub(crate) struct Step<'a> {
     before: u64,
     changed: bool,
-    woken: &'a mut Vec<Topic>,
+    effects: &'a mut Effects,
 }
 
 impl Step<'_> {
     /// Records that the command changes `topic`, and returns the index of that change.
     pub(crate) fn change(&mut self, topic: Topic) -> u64 {
         self.changed = true;
-        if self.woken.last() != Some(&topic) {
-            self.woken.push(topic);
+        if self.effects.woken.last() != Some(&topic) {
+            self.effects.woken.push(topic);
         }
         self.index()
+    }
+
+    pub(crate) fn announce(&mut self, change: Change) {
+        let index = self.change(Topic::Events);
+        self.effects.changes.push((index, change));
     }
 
     pub(crate) fn index(&self) -> u64 {
@@ -101,11 +121,13 @@ impl Step<'_> {
 
     /// Runs `work`, which must change only a copy, and counts its changes only if it returns true.
     pub(crate) fn tentatively(&mut self, work: impl FnOnce(&mut Self) -> bool) -> bool {
-        let (changed, woken) = (self.changed, self.woken.len());
+        let (changed, woken, changes) =
+            (self.changed, self.effects.woken.len(), self.effects.changes.len());
         let is_kept = work(self);
         if !is_kept {
             self.changed = changed;
-            self.woken.truncate(woken);
+            self.effects.woken.truncate(woken);
+            self.effects.changes.truncate(changes);
         }
         is_kept
     }
@@ -147,6 +169,7 @@ impl Default for State {
             receipts: Receipts::default(),
             restored_index: FIRST_INDEX,
             awaits_restore: false,
+            ancestors: Arc::default(),
             staging: None,
         }
     }
@@ -166,39 +189,43 @@ impl State {
         self.awaits_restore
     }
 
-    /// While this holds, one small command may do work in proportion to the whole state.
-    pub fn is_restoring(&self) -> bool {
-        self.staging.is_some()
-    }
-
     pub fn clock_ms(&self) -> u64 {
         self.clock_ms
     }
 
-    /// Applies an encoded [`Command`], adds the topics that it changed to `woken`, and returns its
-    /// encoded [`Outcome`]. `supported` decides only whether to stop, never what a command does.
+    /// Whether this cluster took over from the one with that id.
+    pub fn descends_from(&self, cluster_id: u64) -> bool {
+        self.ancestors.contains(&cluster_id)
+    }
+
+    /// Applies a command, adds to `effects`, and returns its encoded [`Outcome`]. `supported`
+    /// decides only whether to stop, never what a command does.
     pub fn apply(
         &mut self,
-        command: &[u8],
+        command: Command,
         supported: &Version,
-        woken: &mut Vec<Topic>,
+        effects: &mut Effects,
     ) -> Result<Vec<u8>, Unreadable> {
-        let unknown = || Unreadable::unknown("a command in the log");
-        let command = Command::decode(command).map_err(|_| unknown())?;
+        let unknown = Unreadable::command;
         let generates_secret = command.generates_secret();
+        let mut step = Step { before: self.index, changed: false, effects };
+        self.clock_ms = self.clock_ms.max(command.clock_ms);
         let request = match command.action.ok_or_else(unknown)? {
             Action::Write(write) => write.request.ok_or_else(unknown)?,
+            Action::Expiry(expiry) => {
+                self.expire(&expiry, &mut step);
+                self.index = step.index();
+                return Ok(self.nothing_to_say());
+            }
             Action::RaiseVersion(raise) => {
                 let version = raise.version.parse().map_err(|_| unknown())?;
                 Unreadable::check_version(&version, supported)?;
                 self.awaits_restore |= raise.await_restore && self.version == NO_VERSION;
                 self.version = version.max(self.version.clone());
-                let written = outcome::Result::Written(WriteResponse { index: self.index });
-                return Ok(Outcome::from(Ok(written)).encode_to_vec());
+                return Ok(self.nothing_to_say());
             }
         };
 
-        self.clock_ms = self.clock_ms.max(command.clock_ms);
         self.receipts.expire(self.clock_ms);
         self.drop_abandoned_restore();
         if let Some(ticket) = &command.ticket
@@ -210,7 +237,6 @@ impl State {
             return Ok(settled);
         }
         let caller = self.nodes.caller(&command.credential_hash);
-        let mut step = Step { before: self.index, changed: false, woken };
         let result = self.perform(request, command.node_stamp, &caller, &mut step);
         self.index = step.index();
         // What invites a retry must not answer it.
@@ -220,6 +246,11 @@ impl State {
             self.receipts.record(ticket, self.clock_ms, &outcome);
         }
         Ok(outcome)
+    }
+
+    fn nothing_to_say(&self) -> Vec<u8> {
+        Outcome::from(Ok(outcome::Result::Written(WriteResponse { index: self.index })))
+            .encode_to_vec()
     }
 
     fn perform(
@@ -253,8 +284,12 @@ impl State {
             Request::RetireIdentity(request) => self.identities.retire(&request.name, step)?,
             Request::RegisterNode(request) => {
                 let stamp = node_stamp.unwrap_or_default();
-                return self.nodes.register(request, stamp, caller, step).map(Done::Node);
+                return self.register_node(request, stamp, caller, step).map(Done::Node);
             }
+            Request::Heartbeat(request) => {
+                return self.heartbeat(&request, caller, step).map(Done::Heard);
+            }
+            Request::DrainNode(request) => self.drain_node(request, caller, step)?,
             Request::EnsureIdentity(request) => {
                 return self.identities.ensure(request, step).map(Done::Identity);
             }

@@ -15,6 +15,14 @@ pub fn parse_duration(text: &str) -> Result<Duration, String> {
     }
 }
 
+/// To the millisecond, in a form that [`parse_duration`] and Go read.
+pub fn format_duration(duration: Duration) -> String {
+    match duration.subsec_millis() {
+        0 => format!("{}s", duration.as_secs()),
+        _ => format!("{}ms", duration.as_millis()),
+    }
+}
+
 fn sum_of_terms(mut rest: &str) -> Option<Duration> {
     let is_numeric = |c: char| c.is_ascii_digit() || c == '.';
     let mut nanos = 0.0;

@@ -11,7 +11,7 @@ pub mod limits;
 pub mod passwd;
 
 pub use address::check_host_port;
-pub use duration::parse_duration;
+pub use duration::{format_duration, parse_duration};
 pub use error::{Error, Quoted};
 pub use semver::Version;
 
@@ -21,6 +21,7 @@ pub mod v1 {
 
 /// The names of request and response metadata, which HTTP shares with gRPC.
 pub mod header {
+    pub const CLUSTER: &str = "x-muster-cluster";
     pub const ERROR: &str = "x-muster-error";
     pub const IDEMPOTENCY_KEY: &str = "idempotency-key";
     pub const MIN_VERSION: &str = "x-muster-min-version";
@@ -88,6 +89,17 @@ impl v1::Health {
     pub fn name(self) -> &'static str {
         match self {
             Self::Passing => "passing",
+            Self::Critical => "critical",
+        }
+    }
+}
+
+impl v1::NodeStatus {
+    /// As the HTTP API spells it.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Ready => "ready",
+            Self::Down => "down",
         }
     }
 }

@@ -23,6 +23,12 @@ pub const FILTER_PATTERNS: usize = 16;
 /// An error lists this many problems, then counts the rest.
 pub const PROBLEMS_LISTED: usize = 1000;
 
+pub const FAILURE_BYTES: usize = 1024;
+pub const TOPICS_PER_STREAM: usize = 64;
+/// Of an instance, and of a node's heartbeats.
+pub const TTL: std::ops::RangeInclusive<Duration> =
+    Duration::from_secs(1)..=Duration::from_secs(24 * 3600);
+
 pub const LONGEST_WAIT: Duration = Duration::from_secs(300);
 /// The least time for which a write's outcome answers a retry. A client must give up sooner.
 pub const OUTCOME_RETENTION: Duration = Duration::from_secs(60);

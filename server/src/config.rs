@@ -17,6 +17,7 @@ pub struct Config {
     pub data_dir: PathBuf,
     pub http_addr: String,
     pub rpc_addr: String,
+    pub dns_addr: Option<String>,
     pub advertise_addr: Option<String>,
     pub bootstrap_expect: Option<u32>,
     pub join: Vec<String>,
@@ -26,6 +27,8 @@ pub struct Config {
     /// The release's version, or an older one to hold the cluster at.
     pub version: Version,
     pub election_timeout: Duration,
+    pub heartbeat_ttl: Duration,
+    pub forget_nodes_after: Duration,
     pub snapshot_after_bytes: u64,
 }
 

@@ -1,4 +1,4 @@
-//! A muster server: the request pipeline, and the HTTP and gRPC front ends that call it.
+//! A muster server: the request pipeline, and the HTTP, gRPC and DNS front ends that call it.
 //!
 //! A handler decodes, makes one call into the pipeline and encodes. Forwarding, the version gate,
 //! consistency and blocking all live in the pipeline, so no route can miss them.
@@ -6,6 +6,8 @@
 pub mod backup;
 mod callers;
 mod config;
+mod dns;
+mod events;
 mod grpc;
 mod http;
 mod intake;

@@ -20,6 +20,7 @@ use tokio::sync::Semaphore;
 use tokio_util::sync::CancellationToken;
 
 const MAX_CONNECTIONS: u64 = 65_536;
+const MAX_DNS_CONNECTIONS: u64 = 512;
 /// Kept for the log, snapshots and calls to peers, so that callers cannot starve Raft.
 const RESERVED_FILES: u64 = 192;
 const REFUSALS_AT_ONCE: usize = 32;
@@ -40,16 +41,24 @@ pub(crate) enum Protocol {
     Grpc,
 }
 
-impl Protocol {
+/// Whose part of the process's open files.
+pub(crate) enum FileShare {
+    Of(Protocol),
+    Dns,
+}
+
+impl FileShare {
     /// An HTTP watcher takes a connection of its own, where gRPC calls share one.
-    fn connection_limit(self) -> usize {
+    pub(crate) fn connections(self) -> usize {
         let hard = getrlimit(Resource::Nofile).maximum;
         let _ = setrlimit(Resource::Nofile, Rlimit { current: hard, maximum: hard });
         let files = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX);
         let third = files.saturating_sub(RESERVED_FILES) / 3;
+        let dns = (third / 8).min(MAX_DNS_CONNECTIONS);
         let share = match self {
-            Self::Http => 2 * third,
-            Self::Grpc => third,
+            Self::Of(Protocol::Http) => 2 * third - dns,
+            Self::Of(Protocol::Grpc) => third,
+            Self::Dns => dns,
         };
         share.clamp(16, MAX_CONNECTIONS) as usize
     }
@@ -66,6 +75,16 @@ pub(crate) async fn bind(address: &str) -> io::Result<(TcpListener, SocketAddr)>
     Ok((socket.listen(BACKLOG)?, bound))
 }
 
+pub(crate) async fn accept(listener: &TcpListener) -> TcpStream {
+    loop {
+        match listener.accept().await {
+            Ok((stream, _)) => return stream,
+            Err(error) => tracing::warn!(%error, "cannot accept a connection"),
+        }
+        tokio::time::sleep(Duration::from_millis(100)).await;
+    }
+}
+
 /// Returns once `stopping` has fired and every connection has finished its requests.
 pub(crate) async fn serve(
     listener: TcpListener,
@@ -74,19 +93,11 @@ pub(crate) async fn serve(
     callers: Handle,
     stopping: CancellationToken,
 ) {
-    let slots = Arc::new(Semaphore::new(protocol.connection_limit()));
+    let slots = Arc::new(Semaphore::new(FileShare::Of(protocol).connections()));
     let refusals = Arc::new(Semaphore::new(REFUSALS_AT_ONCE));
     let routes = routes.layer(axum::middleware::from_fn_with_state(protocol, crate::intake::admit));
     let connections = GracefulShutdown::new();
-    while let Some(accepted) = stopping.run_until_cancelled(listener.accept()).await {
-        let stream = match accepted {
-            Ok((stream, _)) => stream,
-            Err(error) => {
-                tracing::warn!(%error, ?protocol, "cannot accept a connection");
-                tokio::time::sleep(Duration::from_millis(100)).await;
-                continue;
-            }
-        };
+    while let Some(stream) = stopping.run_until_cancelled(accept(&listener)).await {
         if let Ok(slot) = slots.clone().try_acquire_owned() {
             let serving =
                 converse(stream, protocol, routes.clone(), callers.clone(), connections.watcher());

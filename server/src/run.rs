@@ -1,10 +1,13 @@
 //! Assembles a server, and takes it down in order.
 
+use std::future::poll_fn;
+use std::io;
+use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
 use muster_raft::Replica;
-use tokio::net::TcpListener;
+use tokio::runtime::Handle;
 use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
 
@@ -12,7 +15,7 @@ use crate::callers::Callers;
 use crate::listener::{self, Protocol};
 use crate::pipeline::Pipeline;
 use crate::store::Store;
-use crate::{Config, grpc, http};
+use crate::{Config, dns, grpc, http};
 
 /// How long requests in progress may take to finish at shutdown.
 const DRAIN_TIMEOUT: Duration = Duration::from_secs(2);
@@ -22,18 +25,22 @@ pub enum Error {
     #[error("{0}")]
     Config(String),
     #[error("cannot listen on {address} ({flag}): {cause}")]
-    Listen { flag: &'static str, address: String, cause: std::io::Error },
+    Listen { flag: &'static str, address: String, cause: io::Error },
     #[error("cannot start threads: {0}")]
-    Threads(std::io::Error),
+    Threads(io::Error),
     #[error(transparent)]
     Replica(#[from] muster_raft::Error),
 }
 
-async fn bind(
+/// The socket belongs to `runtime`, whose threads then wait for it.
+async fn bind<T: Send + 'static>(
     flag: &'static str,
     address: &str,
-) -> Result<(TcpListener, std::net::SocketAddr), Error> {
-    let bound = listener::bind(address).await;
+    runtime: &Handle,
+    bind: impl AsyncFnOnce(&str) -> io::Result<T>,
+) -> Result<T, Error> {
+    let mut binding = pin!(bind(address));
+    let bound = poll_fn(|context| (runtime.enter(), binding.as_mut().poll(context)).1).await;
     bound.map_err(|cause| Error::Listen { flag, address: address.to_owned(), cause })
 }
 
@@ -45,17 +52,25 @@ pub async fn run(
     on_open: impl FnOnce(),
     stop: impl Future<Output = ()>,
 ) -> Result<(), Error> {
-    let (rpc_listener, rpc_addr) = bind("--rpc-addr", &config.rpc_addr).await?;
-    let (http_listener, http_addr) = bind("--http-addr", &config.http_addr).await?;
+    let callers = Callers::start().map_err(Error::Threads)?;
+    let (rpc_listener, rpc_addr) =
+        bind("--rpc-addr", &config.rpc_addr, &Handle::current(), listener::bind).await?;
+    let (http_listener, http_addr) =
+        bind("--http-addr", &config.http_addr, &callers.handle, listener::bind).await?;
+    let dns_sockets = match &config.dns_addr {
+        Some(address) => {
+            Some(bind("--dns-addr", address, &callers.handle, dns::Sockets::bind).await?)
+        }
+        None => None,
+    };
     let replica_config = config.for_replica(rpc_addr).map_err(Error::Config)?;
     let store = Arc::new(Store::new(config.version.clone()));
     let (replica, mut duties) = Replica::open(replica_config, store.clone()).await?;
     on_open();
 
     let stopping = CancellationToken::new();
-    let pipeline = Arc::new(Pipeline::new(replica.clone(), store, stopping.clone()));
+    let pipeline = Arc::new(Pipeline::new(&config, replica.clone(), store, stopping.clone()));
     let rpc_routes = grpc::add_routes(replica.peer_routes(pipeline.clone()), &pipeline);
-    let callers = Callers::start().map_err(Error::Threads)?;
     let serve = |socket, protocol, routes| {
         listener::serve(socket, protocol, routes, callers.handle.clone(), stopping.clone())
     };
@@ -65,8 +80,14 @@ pub async fn run(
         serve(http_listener, Protocol::Http, http::routes(pipeline.clone())),
         &callers.handle,
     );
+    let dns_addr = dns_sockets.as_ref().map(|sockets| tracing::field::display(sockets.address));
+    if let Some(sockets) = dns_sockets {
+        callers.handle.spawn(dns::serve(sockets, pipeline.clone()));
+    }
+    let expiring = pipeline.clone();
+    callers.handle.spawn(async move { expiring.keep_expiring().await });
     let id = replica.view().me;
-    tracing::info!(name = config.name, %id, version = %config.version, http = %http_addr, rpc = %rpc_addr, "serving");
+    tracing::info!(name = config.name, %id, version = %config.version, http = %http_addr, rpc = %rpc_addr, dns = dns_addr, "serving");
 
     tokio::select! {
         error = duties.run(&*pipeline) => return Err(error.into()),

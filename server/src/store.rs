@@ -8,42 +8,62 @@ use std::sync::Arc;
 
 use arc_swap::ArcSwap;
 use bytes::Bytes;
-use muster_fsm::{State, Topic};
+use muster_fsm::log::Command;
+use muster_fsm::{Effects, State, Topic};
 use muster_proto::Version;
 use muster_raft::{Frozen, Machine};
 
+use crate::events::EventLog;
 use crate::waiters::Waiters;
 
 pub(crate) struct Store {
     published: ArcSwap<State>,
     supported: Version,
     pub(crate) waiters: Waiters,
+    pub(crate) events: EventLog,
 }
 
 impl Store {
     pub(crate) fn new(supported: Version) -> Self {
-        Self { published: ArcSwap::default(), supported, waiters: Waiters::default() }
+        Self {
+            published: ArcSwap::default(),
+            supported,
+            waiters: Waiters::default(),
+            events: EventLog::default(),
+        }
     }
 
     pub(crate) fn state(&self) -> Arc<State> {
         self.published.load_full()
     }
 
-    fn apply_and_publish(&self, commands: &[Bytes]) -> io::Result<Vec<Bytes>> {
+    fn apply_and_publish(&self, commands: Vec<Command>) -> io::Result<Vec<Bytes>> {
         let mut state = State::clone(&self.state());
-        let mut woken = Vec::new();
+        let mut effects = Effects::default();
         let applied =
-            commands.iter().map(|command| state.apply(command, &self.supported, &mut woken));
+            commands.into_iter().map(|command| state.apply(command, &self.supported, &mut effects));
         let outcomes = applied.map(|outcome| Ok(outcome?.into())).collect::<io::Result<_>>()?;
-        self.published.store(Arc::new(state));
-        self.waiters.wake(&woken);
+        self.publish(state, effects);
         Ok(outcomes)
+    }
+
+    fn publish(&self, state: State, Effects { woken, changes }: Effects) {
+        let index = state.index();
+        self.published.store(Arc::new(state));
+        if woken.contains(&Topic::Everything) {
+            self.events.restart_after(index);
+        } else {
+            self.events.append(changes);
+        }
+        self.waiters.wake(&woken);
     }
 }
 
 impl Machine for Store {
     fn apply(&self, commands: &[Bytes]) -> io::Result<Vec<Bytes>> {
-        if self.published.load().is_restoring() {
+        let commands =
+            commands.iter().map(|bytes| Command::read(bytes)).collect::<Result<Vec<_>, _>>()?;
+        if commands.iter().any(Command::is_far_reaching) {
             return tokio::task::block_in_place(|| self.apply_and_publish(commands));
         }
         self.apply_and_publish(commands)
@@ -55,8 +75,8 @@ impl Machine for Store {
     }
 
     fn restore(&self, snapshot: &mut dyn BufRead) -> io::Result<()> {
-        self.published.store(Arc::new(State::read_snapshot(snapshot, &self.supported)?));
-        self.waiters.wake(&[Topic::Everything]);
+        let effects = Effects { woken: vec![Topic::Everything], changes: Vec::new() };
+        self.publish(State::read_snapshot(snapshot, &self.supported)?, effects);
         Ok(())
     }
 }

@@ -41,9 +41,10 @@ impl Dev {
 #[tokio::test]
 async fn the_printed_commands_work_as_typed_and_a_signal_leaves_nothing() {
     let mut dev = Dev::start(&[]).await;
-    // The tests may not count on curl.
-    let commands =
-        dev.welcome.iter().filter(|line| line.starts_with("  ") && !line.contains("curl"));
+    // The tests may not count on curl or dig.
+    let commands = dev.welcome.iter().filter(|line| {
+        line.starts_with("  ") && !line.contains("curl") && !line.contains("  dig ")
+    });
     let script = commands.cloned().collect::<Vec<_>>().join("\n");
     let ran = Command::new("sh").args(["-ec", &script]).output().await.unwrap();
     let printed = String::from_utf8_lossy(&ran.stdout);

@@ -17,8 +17,8 @@ use muster_proto::{DEFAULT_POOL, Error, Quoted, message};
 
 pub use queries::{ExportIdentities, GetIdentity, ListIdentities, ListPools};
 
-use crate::Topic;
 use crate::state::{FIRST_INDEX, Step};
+use crate::{Change, Topic};
 
 #[derive(Clone)]
 pub(crate) struct Identities {
@@ -52,10 +52,17 @@ impl Identities {
         self.by_uid.get(self.uid_by_name.get(name)?).map(|identity| &**identity)
     }
 
-    pub(crate) fn insert(&mut self, identity: Identity) {
+    pub(crate) fn insert(&mut self, identity: impl Into<Arc<Identity>>) {
+        let identity = identity.into();
         self.uid_by_name.insert(identity.name.as_str().into(), identity.uid);
         self.uid_by_account.insert(identity.account.as_str().into(), identity.uid);
-        self.by_uid.insert(identity.uid, Arc::new(identity));
+        self.by_uid.insert(identity.uid, identity);
+    }
+
+    fn store(&mut self, identity: &Identity, step: &mut Step) {
+        let identity = Arc::new(identity.clone());
+        step.announce(Change::identity(identity.clone()));
+        self.insert(identity);
     }
 
     pub(crate) fn ensure(
@@ -139,7 +146,7 @@ None => Err(Reason::Conflict.because(format!(
     fn issue(&mut self, mut identity: Identity, step: &mut Step) -> Identity {
         identity.create_index = self.note_change(&identity.name, step);
         identity.modify_index = identity.create_index;
-        self.insert(identity.clone());
+        self.store(&identity, step);
         if let Some(pool) = self.pools.get_mut(&identity.pool) {
             pool.issued = pool.issued.saturating_add(1);
             pool.next = pool.next.and_then(|next| pool::first_unissued(pool, next, &self.by_uid));
@@ -151,7 +158,7 @@ None => Err(Reason::Conflict.because(format!(
         if identity.retired != retired {
             identity.retired = retired;
             identity.modify_index = self.note_change(&identity.name, step);
-            self.insert(identity.clone());
+            self.store(&identity, step);
         }
         identity
     }

@@ -1,14 +1,18 @@
 //! Service instances: the table, the commands that change it and the queries on it.
 
+mod across;
 mod choose;
 mod queries;
+mod space;
 mod table;
 
 use muster_proto::check::Problems;
-use muster_proto::v1::{DeleteInstanceRequest, Instance, Reason, RegisterInstancesRequest};
+use muster_proto::v1::{DeleteInstanceRequest, Health, Instance, Reason, RegisterInstancesRequest};
 use muster_proto::{Error, Quoted, namespace_or_default};
 
+pub use across::{Inventory, ListInstances, Lookup};
 pub use queries::{GetService, ListServices, Page};
+pub(crate) use space::Encoded;
 pub(crate) use table::Services;
 
 use crate::State;
@@ -79,13 +83,29 @@ impl State {
     fn with_defaults(&self, mut instance: Instance) -> Instance {
         instance.namespace = namespace_or_default(&instance.namespace).to_owned();
         instance.weight.get_or_insert(1);
-        instance.status = 0;
         if let Some(node) =
             self.nodes.get(&instance.node_id).filter(|_| instance.datacenter.is_empty())
         {
             instance.datacenter.clone_from(&node.datacenter);
         }
+        self.judged(instance)
+    }
+
+    /// A row stores the health that reads show, so that they need not look up its node.
+    fn judged(&self, mut instance: Instance) -> Instance {
+        let node_serves = self.nodes.by_id.get(&*instance.node_id).is_none_or(|node| node.serves());
+        instance.set_status(if node_serves && instance.failure.is_empty() {
+            Health::Passing
+        } else {
+            Health::Critical
+        });
         instance
+    }
+
+    pub(crate) fn judge_instances_of(&mut self, node_id: &str, step: &mut Step) {
+        for instance in self.services.owned_by(node_id) {
+            self.services.upsert(self.judged(instance), step);
+        }
     }
 }
 

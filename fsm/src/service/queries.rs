@@ -1,27 +1,34 @@
 use std::ops::Bound;
 
-use muster_proto::v1::{GetServiceRequest, Instance, ServiceSummary};
+use muster_proto::v1::{GetServiceRequest, Health, Instance, ServiceSummary};
 use muster_proto::{Error, message, namespace_or_default};
 
 use super::choose::Choice;
-use super::table::{Space, Text, decode, start_of};
+use super::space::{Space, Text, decode, start_of};
 use crate::filter::Filter;
 use crate::{Query, State, Topic};
 
 const ALL_NAMESPACES: &str = "*";
 
 /// The namespaces that `pattern` names and that hold instances, in order.
-fn spaces<'a>(state: &'a State, pattern: &str) -> Vec<(&'a Text, &'a Space)> {
+pub(super) fn spaces<'a>(state: &'a State, pattern: &str) -> Vec<(&'a Text, &'a Space)> {
     match namespace_or_default(pattern) {
         ALL_NAMESPACES => state.services.spaces.iter().collect(),
         name => state.services.spaces.get_key_value(name).into_iter().collect(),
     }
 }
 
+/// `row` as a read shows it; `None` if the read leaves it out.
+pub(super) fn shown(mut row: Instance, state: &State, include_critical: bool) -> Option<Instance> {
+    row.modify_index = row.modify_index.max(state.restored_index);
+    (include_critical || row.status() == Health::Passing).then_some(row)
+}
+
 /// Its index moves with any instance of the namespace, as Nomad's clients expect.
 pub struct ListServices {
     pub namespace: String,
     pub prefix: String,
+    pub include_critical: bool,
 }
 
 impl Query for ListServices {
@@ -42,16 +49,16 @@ impl Query for ListServices {
     fn answer(&self, state: &State) -> Vec<ServiceSummary> {
         let mut summaries = Vec::new();
         for (namespace, space) in spaces(state, &self.namespace) {
-            let mut all_tags =
-                space.tags.range(start_of(&self.prefix)..).map(|(key, _)| key).peekable();
-            let names = space.services.range(Text::from(&*self.prefix)..).map(|(name, _)| name);
-            for name in names.take_while(|name| name.starts_with(&self.prefix)) {
-                let tags = std::iter::from_fn(|| all_tags.next_if(|(of, _)| of == name));
-                summaries.push(message!(ServiceSummary {
-                    namespace: String::from(&**namespace),
-                    name: String::from(&**name),
-                    tags: tags.map(|(_, tag)| String::from(&**tag)).collect(),
-                }));
+            let mut all_tags = space.tags.range(start_of(&self.prefix)..).peekable();
+            let services = space.services.range(Text::from(&*self.prefix)..);
+            for (name, service) in services.take_while(|(name, _)| name.starts_with(&self.prefix)) {
+                let tags = std::iter::from_fn(|| all_tags.next_if(|((of, _), _)| of == name));
+                let tags = tags.filter(|(_, count)| count.any(self.include_critical));
+                let tags = tags.map(|((_, tag), _)| String::from(&**tag)).collect();
+                if service.instances.any(self.include_critical) {
+                    let (namespace, name) = (String::from(&**namespace), String::from(&**name));
+                    summaries.push(message!(ServiceSummary { namespace, name, tags }));
+                }
             }
         }
         summaries
@@ -72,6 +79,7 @@ pub struct GetService {
     reverse: bool,
     page_size: usize,
     choice: Option<Choice>,
+    include_critical: bool,
 }
 
 #[derive(Debug)]
@@ -99,6 +107,7 @@ impl TryFrom<GetServiceRequest> for GetService {
                 .transpose()?,
             start: Some(request.next_token).filter(given).map(split_token),
             reverse: request.reverse,
+            include_critical: request.include_critical,
             // As in Nomad, a negative size gives an empty page.
             page_size: match request.per_page {
                 0 => usize::MAX,
@@ -162,10 +171,7 @@ impl Query for GetService {
         }
         let all =
             spaces.into_iter().flat_map(|(namespace, space)| self.instances_in(namespace, space));
-        let all = all.map(|mut row| {
-            row.modify_index = row.modify_index.max(state.restored_index);
-            row
-        });
+        let all = all.filter_map(|row| shown(row, state, self.include_critical));
         let mut matching = all.filter(|row| self.filter.as_ref().is_none_or(|f| f.matches(row)));
         let mut instances: Vec<Instance> = matching.by_ref().take(self.page_size).collect();
         let next = matching.next().map(|next| format!("{}.{}", next.namespace, next.id));
@@ -177,7 +183,8 @@ impl Query for GetService {
 
     fn cost(&self, state: &State) -> usize {
         let spaces = spaces(state, &self.namespace).into_iter();
-        let rows = spaces.filter_map(|(_, space)| Some(space.services.get(&self.name)?.instances));
+        let rows =
+            spaces.filter_map(|(_, space)| Some(space.services.get(&self.name)?.instances.all()));
         rows.sum::<usize>().saturating_mul(self.filter.as_ref().map_or(1, Filter::cost))
     }
 }

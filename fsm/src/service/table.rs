@@ -1,25 +1,17 @@
-//! The instances and what is derived from them, kept in step so that no read scans the table.
-//!
-//! Maps are flat within a namespace: a map for each service would cost a tree node for each,
-//! which is more than a small service's rows.
+//! All instances, and the indexes and events that their changes make.
 
 use std::io;
-use std::sync::Arc;
+use std::time::Duration;
 
-use imbl::{OrdMap, OrdSet};
-use muster_proto::v1::Instance;
+use imbl::OrdMap;
+use muster_proto::v1::{Health, Instance};
 use prost::Message;
 
-use crate::Topic;
+use super::space::{Encoded, Row, Service, Space, Text, start_of};
 use crate::log::record::Content;
 use crate::log::{IndexRecord, InstanceRecord};
 use crate::state::{FIRST_INDEX, Step};
-
-pub(super) type Text = Arc<str>;
-
-/// An instance, encoded without the three fields that its key holds. A decoded one takes about
-/// three times the memory.
-type Row = Arc<[u8]>;
+use crate::{Change, Lease, Topic};
 
 #[derive(Clone)]
 pub(crate) struct Services {
@@ -30,44 +22,15 @@ pub(crate) struct Services {
     /// Of the last time that an instance left a service. An absent service reports it, so its
     /// index cannot fall, and no tombstone is needed.
     pub(crate) departure_index: u64,
-}
-
-#[derive(Clone, Default)]
-pub(super) struct Space {
-    pub(super) index: u64,
-    pub(super) services: OrdMap<Text, Service>,
-    /// By service name and id.
-    pub(super) rows: OrdMap<(Text, Text), Row>,
-    /// How often each tag occurs, by service name and tag.
-    pub(super) tags: OrdMap<(Text, Text), u32>,
-    name_by_id: OrdMap<Text, Text>,
-    /// Node id and instance id.
-    owned: OrdSet<(Text, Text)>,
-}
-
-#[derive(Clone, Copy, Default)]
-pub(super) struct Service {
-    pub(super) index: u64,
-    pub(super) instances: usize,
+    /// By node id, of the last change to one of its instances.
+    owner_indexes: OrdMap<Text, u64>,
 }
 
 impl Default for Services {
     fn default() -> Self {
-        Self { spaces: OrdMap::new(), index: FIRST_INDEX, departure_index: FIRST_INDEX }
+        let (spaces, owner_indexes) = Default::default();
+        Self { spaces, index: FIRST_INDEX, departure_index: FIRST_INDEX, owner_indexes }
     }
-}
-
-/// The least key that starts with `first`.
-pub(super) fn start_of(first: &str) -> (Text, Text) {
-    (first.into(), Text::default())
-}
-
-pub(super) fn decode(namespace: &str, (name, id): &(Text, Text), row: &Row) -> Instance {
-    // Every row was encoded here, or decoded once when it was loaded.
-    let mut instance = Instance::decode(&row[..]).unwrap_or_default();
-    instance.namespace = namespace.to_owned();
-    (instance.service_name, instance.id) = (String::from(&**name), String::from(&**id));
-    instance
 }
 
 /// The order of tags is no difference.
@@ -86,11 +49,29 @@ impl Services {
         self.spaces.get(namespace).map_or(0, |space| space.rows.len())
     }
 
-    pub(super) fn get(&self, namespace: &str, id: &str) -> Option<Instance> {
-        let space = self.spaces.get(namespace)?;
-        let (id, name) = space.name_by_id.get_key_value(id)?;
-        let key = (name.clone(), id.clone());
-        Some(decode(namespace, &key, space.rows.get(&key)?))
+    pub(crate) fn get(&self, namespace: &str, id: &str) -> Option<Instance> {
+        self.spaces.get(namespace)?.get(namespace, id)
+    }
+
+    pub(super) fn owned_by(&self, node_id: &str) -> Vec<Instance> {
+        let spaces = self.spaces.iter();
+        spaces
+            .flat_map(|(namespace, space)| {
+                space.ids_of(node_id).filter_map(|id| space.get(namespace, id))
+            })
+            .collect()
+    }
+
+    pub(crate) fn index_of_owner(&self, node_id: &str) -> u64 {
+        self.owner_indexes.get(node_id).copied().unwrap_or(0)
+    }
+
+    pub(crate) fn leases(&self) -> impl Iterator<Item = (Lease, Duration)> {
+        self.spaces.iter().flat_map(|(namespace, space)| {
+            space.ttl_ms_by_id.iter().map(|(id, &ms)| {
+                (Lease::Instance(namespace.clone(), id.clone()), Duration::from_millis(ms))
+            })
+        })
     }
 
     pub(super) fn upsert(&mut self, mut instance: Instance, step: &mut Step) {
@@ -99,57 +80,72 @@ impl Services {
             if says_the_same(old, &instance) {
                 return;
             }
-            let departure_index = self.departure_index;
-            self.remove(old, step);
             if old.service_name == instance.service_name {
-                self.departure_index = departure_index;
+                self.take_out(old, step);
+            } else {
+                self.remove(old, step);
             }
         }
-        self.index = step.change(Topic::Services);
+        self.note_change(&instance, step);
         instance.modify_index = self.index;
-        instance.create_index = old.map_or(self.index, |old| old.create_index);
+        instance.create_index = old.as_ref().map_or(self.index, |old| old.create_index);
 
-        let namespace = std::mem::take(&mut instance.namespace);
+        let namespace = Text::from(std::mem::take(&mut instance.namespace));
         let (name, id) =
             (std::mem::take(&mut instance.service_name), std::mem::take(&mut instance.id));
-        let space = self.spaces.entry(namespace.into()).or_default();
+        let (space, row) = (
+            self.spaces.entry(namespace.clone()).or_default(),
+            Row::from(instance.encode_to_vec()),
+        );
         space.index = self.index;
-        let name =
-            space.insert(&name, id.into(), &instance, instance.encode_to_vec().into(), self.index);
-        step.change(Topic::Service(name));
+        let key = space.insert(&name, id.into(), &instance, row.clone(), self.index);
+        step.change(Topic::Service(key.0.clone()));
+        let was_passing =
+            old.is_some_and(|old| old.status() == Health::Passing && old.service_name == name);
+        step.announce(Change::stored(Encoded { namespace, key, row }, was_passing));
     }
 
     /// `instance` is as [`Self::get`] returned it.
-    pub(super) fn remove(&mut self, instance: &Instance, step: &mut Step) {
-        let Some(space) = self.spaces.get_mut(&*instance.namespace) else { return };
-        self.index = step.change(Topic::Services);
-        self.departure_index = step.change(Topic::Service(instance.service_name.as_str().into()));
-        space.remove(instance, self.index);
+    pub(crate) fn remove(&mut self, instance: &Instance, step: &mut Step) {
+        let Some(row) = self.take_out(instance, step) else { return };
+        self.departure_index = step.change(Topic::Service(row.key.0.clone()));
+        step.announce(Change::removed(row));
+    }
+
+    fn take_out(&mut self, instance: &Instance, step: &mut Step) -> Option<Encoded> {
+        self.note_change(instance, step);
+        let space = self.spaces.get_mut(&*instance.namespace)?;
+        let (key, row) = space.remove(instance, self.index)?;
         if space.rows.is_empty() {
             self.spaces.remove(&*instance.namespace);
+        }
+        Some(Encoded { namespace: instance.namespace.as_str().into(), key, row })
+    }
+
+    fn note_change(&mut self, instance: &Instance, step: &mut Step) {
+        self.index = step.change(Topic::Services);
+        if !instance.node_id.is_empty() {
+            let owner = Text::from(&*instance.node_id);
+            self.owner_indexes.insert(owner.clone(), step.change(Topic::Node(owner)));
         }
     }
 
     pub(crate) fn delete_all_of(&mut self, node_id: &str, step: &mut Step) {
-        for (namespace, space) in &self.spaces.clone() {
-            for (_, id) in
-                space.owned.range(start_of(node_id)..).take_while(|(node, _)| **node == *node_id)
-            {
-                if let Some(instance) = self.get(namespace, id) {
-                    self.remove(&instance, step);
-                }
-            }
-        }
+        self.owned_by(node_id).iter().for_each(|instance| self.remove(instance, step));
+        self.owner_indexes.remove(node_id);
     }
 
     /// Raises every index but the rows' own, which a read raises as it decodes them.
     pub(crate) fn stamp(&mut self, index: u64) {
         (self.index, self.departure_index) = (index, index);
+        // Each node has the new index itself.
+        self.owner_indexes.clear();
         let stamped = |(namespace, mut space): (Text, Space)| {
             let services = space.services.into_iter();
             space.services =
                 services.map(|(name, service)| (name, Service { index, ..service })).collect();
-            (namespace, Space { index, ..space })
+            space.index = index;
+            (namespace, space)
         };
         self.spaces = std::mem::take(&mut self.spaces).into_iter().map(stamped).collect();
     }
@@ -163,9 +159,13 @@ impl Services {
 
     pub(crate) fn records(&self) -> impl Iterator<Item = Content> {
         let index_record = |name: &Text, index| IndexRecord { name: String::from(&**name), index };
-        self.spaces.iter().flat_map(move |(namespace, space)| {
+        let owners = self
+            .owner_indexes
+            .iter()
+            .map(move |(id, &index)| Content::Owner(index_record(id, index)));
+        owners.chain(self.spaces.iter().flat_map(move |(namespace, space)| {
             let services = space.services.iter().flat_map(move |(name, service)| {
-                let rows = space.rows.range(start_of(name)..).take(service.instances);
+                let rows = space.rows.range(start_of(name)..).take(service.instances.all());
                 let rows = rows.map(|((_, id), row)| InstanceRecord {
                     id: String::from(&**id),
                     rest: row.to_vec(),
@@ -174,7 +174,11 @@ impl Services {
                 std::iter::once(header).chain(rows.map(Content::Instance))
             });
             std::iter::once(Content::Space(index_record(namespace, space.index))).chain(services)
-        })
+        }))
+    }
+
+    pub(crate) fn load_owner(&mut self, record: &IndexRecord) {
+        self.owner_indexes.insert(record.name.as_str().into(), record.index);
     }
 
     pub(crate) fn load(
@@ -191,43 +195,5 @@ impl Services {
         stored.index = space.index;
         stored.insert(&service.name, row.id.into(), &instance, row.rest.into(), service.index);
         Ok(())
-    }
-}
-
-impl Space {
-    /// Returns the one copy of `name` that the service's keys share.
-    fn insert(&mut self, name: &str, id: Text, instance: &Instance, row: Row, index: u64) -> Text {
-        let (name, instances) = match self.services.get_key_value(name) {
-            Some((name, service)) => (name.clone(), service.instances + 1),
-            None => (name.into(), 1),
-        };
-        self.services.insert(name.clone(), Service { index, instances });
-        for tag in &instance.tags {
-            *self.tags.entry((name.clone(), tag.as_str().into())).or_default() += 1;
-        }
-        if !instance.node_id.is_empty() {
-            self.owned.insert((instance.node_id.as_str().into(), id.clone()));
-        }
-        self.name_by_id.insert(id.clone(), name.clone());
-        self.rows.insert((name.clone(), id), row);
-        name
-    }
-
-    fn remove(&mut self, instance: &Instance, index: u64) {
-        let Some((id, name)) = self.name_by_id.remove_with_key(&*instance.id) else { return };
-        self.index = index;
-        match self.services.get_mut(&name).filter(|service| service.instances > 1) {
-            Some(service) => *service = Service { index, instances: service.instances - 1 },
-            None => drop(self.services.remove(&name)),
-        }
-        for tag in &instance.tags {
-            let key = (name.clone(), tag.as_str().into());
-            match self.tags.get_mut(&key).filter(|count| **count > 1) {
-                Some(count) => *count -= 1,
-                None => drop(self.tags.remove(&key)),
-            }
-        }
-        self.owned.remove(&(instance.node_id.as_str().into(), id.clone()));
-        self.rows.remove(&(name, id));
     }
 }

@@ -5,9 +5,9 @@ use std::error::Error;
 
 use muster_fsm::log::{Command, RestoreEnd, RestoreStep, Write, outcome};
 use muster_fsm::*;
-use muster_proto::message;
 use muster_proto::passwd::Gathered;
 use muster_proto::v1::*;
+use muster_proto::{FIRST_VERSION, message};
 
 #[test]
 fn services() {
@@ -17,6 +17,16 @@ fn services() {
 #[test]
 fn nodes() {
     run("nodes");
+}
+
+#[test]
+fn liveness() {
+    run("liveness");
+}
+
+#[test]
+fn events() {
+    run("events");
 }
 
 #[test]
@@ -52,6 +62,8 @@ fn run(script: &str) {
 struct Runner {
     state: State,
     backups: BTreeMap<String, Vec<u8>>,
+    /// Once a script has subscribed, each write shows this reader's events and not what it woke.
+    reader: Option<Subscription>,
 }
 
 struct Args {
@@ -83,6 +95,8 @@ impl Args {
                 node_id: self.text("node"),
                 address: self.text("address"),
                 port: self.number("port").unwrap_or(0),
+                failure: self.text("failure"),
+                ttl_ms: self.number("ttl").unwrap_or(0).into(),
                 tags: self.text("tags").split_whitespace().map(Into::into).collect(),
             })
         };
@@ -115,8 +129,24 @@ impl Args {
             "delete_namespace" => DeleteNamespaceRequest { name: self.word(0) }.into(),
             "register_node" => {
                 let (name, id, secret) = (self.word(0), self.text("id"), self.text("secret"));
-                RegisterNodeRequest { name, id, secret, ..Default::default() }.into()
+                RegisterNodeRequest {
+                    name,
+                    id,
+                    secret,
+                    session: self.text("session"),
+                    ..Default::default()
+                }
+                .into()
             }
+            "heartbeat" => {
+                HeartbeatRequest { id: self.word(0), session: self.text("session") }.into()
+            }
+            "drain" | "end_drain" => DrainNodeRequest {
+                id: self.word(0),
+                enable: verb == "drain",
+                reason: self.text("reason"),
+            }
+            .into(),
             "delete_node" => DeleteNodeRequest { id: self.word(0) }.into(),
             "ensure" => EnsureIdentityRequest {
                 name: self.word(0),
@@ -175,9 +205,27 @@ fn show_instance(i: &Instance) -> String {
     let Instance {
         namespace, id, port, tags, node_id, datacenter, create_index, modify_index, ..
     } = i;
+    let health = if i.status() == Health::Passing { "" } else { " critical" };
     format!(
-        "{namespace}/{id} port={port} tags={tags:?} node={node_id:?} dc={datacenter:?} @{create_index},{modify_index}"
+        "{namespace}/{id} port={port} tags={tags:?} node={node_id:?} dc={datacenter:?} @{create_index},{modify_index}{health}"
     )
+}
+
+fn show_node(n: &Node) -> String {
+    let drain = if n.drained { format!(" drained={:?}", n.drain_reason) } else { String::new() };
+    format!("{} name={} {}{drain} @{}", n.id, n.name, n.status().name(), n.modify_index)
+}
+
+fn show_event(event: &Event) -> String {
+    let subject = match event.subject.as_ref().unwrap() {
+        event::Subject::Instance(row) => {
+            format!("{}/{} of {} {}", row.namespace, row.id, row.service_name, row.status().name())
+        }
+        event::Subject::Node(node) => show_node(node),
+        event::Subject::Identity(identity) => show_identity(identity),
+        other => format!("{other:?}"),
+    };
+    format!("{:?} {subject}", event.kind())
 }
 
 impl Runner {
@@ -191,7 +239,38 @@ impl Runner {
             datacenter: "dc1",
             unix_micros: 9000,
         };
-        let (result, woken) = crate::submit(&mut self.state, write, &origin);
+        if args.named.contains_key("rehearse") {
+            let Rehearsal { renewed, needs_no_log, .. } =
+                self.state.rehearse(&write.into_command(&origin, String::new).0);
+            return format!("renews {renewed:?} logged={}", !needs_no_log);
+        }
+        let applied = crate::submit(&mut self.state, write, &origin);
+        self.show(applied)
+    }
+
+    /// Each word is a node's id, or `NAMESPACE/ID`. Nodes that were down by second `forget` go.
+    fn expire(&mut self, args: &Args) -> String {
+        let lease = |word: &String| match word.split_once('/') {
+            Some((namespace, id)) => Lease::Instance(namespace.into(), id.into()),
+            None => Lease::Node(word.as_str().into()),
+        };
+        let ms = |name| args.number(name).map(|second| u64::from(second) * 1000);
+        let judged = self
+            .backups
+            .get(&args.text("judged_at"))
+            .map(|bytes| State::read_snapshot(&mut &bytes[..], &FIRST_VERSION).unwrap());
+        let expiry = judged.as_ref().unwrap_or(&self.state).expiry(
+            &args.words.iter().map(lease).collect::<Vec<_>>(),
+            ms("forget"),
+            10,
+        );
+        let command = Command::expiry(expiry, ms("second").unwrap_or(0));
+        let applied = crate::apply(&mut self.state, &prost::Message::encode_to_vec(&command));
+        self.state = crate::reloaded(&self.state);
+        self.show(applied)
+    }
+
+    fn show(&self, (result, Effects { mut woken, changes }): crate::Applied) -> String {
         let shown = match result {
             Err(error) => format!("{}: {error}", error.reason().name()),
             Ok(outcome::Result::Written(written)) => format!("ok index={}", written.index),
@@ -222,8 +301,16 @@ impl Runner {
             Ok(outcome::Result::Restored(r)) => {
                 format!("ok index={} fenced={:?}", r.index, r.fenced_pools)
             }
+            Ok(outcome::Result::Heard(heard)) => format!("ok index={}", heard.index),
             Ok(other) => format!("{other:?}"),
         };
+        if let Some(reader) = &self.reader {
+            let line = |(index, change): &(u64, Change)| {
+                Some(format!("\n  {index} {}", show_event(&reader.event(change)?)))
+            };
+            return shown + &changes.iter().filter_map(line).collect::<String>();
+        }
+        woken.retain(|topic| *topic != Topic::Events);
         if woken.is_empty() { shown } else { format!("{shown}\n  woke {woken:?}") }
     }
 
@@ -240,7 +327,7 @@ impl Runner {
             return "staged".into();
         }
         step.end = Some(RestoreEnd {
-            is_foreign: args.named.contains_key("foreign"),
+            foreign_cluster_id: args.named.contains_key("foreign").then_some(7),
             digest: backup,
             unix_micros: 0,
         });
@@ -263,18 +350,32 @@ impl goldenscript::Runner for Runner {
         if let Some(write) = args.write(&command.name) {
             return Ok(self.write(write, &args));
         }
+        let include_critical = args.named.contains_key("any");
         Ok(match &*command.name {
             "backup" => {
                 self.backups.insert(args.word(0), crate::snapshot(&Backup.answer(&self.state)));
                 "saved".into()
             }
             "restore" => self.restore(&args),
+            "expire" => self.expire(&args),
+            "subscribe" => {
+                let request = StreamEventsRequest {
+                    topics: args.words.clone(),
+                    namespace: args.text("ns"),
+                    include_critical,
+                    ..Default::default()
+                };
+                Subscription::try_from(&request)
+                    .map(|reader| self.reader = Some(reader))
+                    .map_or_else(|error| error.to_string(), |()| "subscribed".into())
+            }
+            "nodes" => self.read(ListNodes { prefix: String::new() }, |all| {
+                all.iter().map(show_node).collect()
+            }),
             "new_cluster" => {
                 self.state = State::default();
-                let raise = Command::raise_version(
-                    &muster_proto::FIRST_VERSION,
-                    args.named.contains_key("await"),
-                );
+                let raise =
+                    Command::raise_version(&FIRST_VERSION, args.named.contains_key("await"));
                 crate::apply(&mut self.state, &prost::Message::encode_to_vec(&raise)).0?;
                 "formed".into()
             }
@@ -285,6 +386,7 @@ impl goldenscript::Runner for Runner {
                     per_page: args.number("page").unwrap_or(0) as i32,
                     next_token: args.text("from"),
                     reverse: args.named.contains_key("reverse"),
+                    include_critical,
                     ..Default::default()
                 };
                 self.read(GetService::try_from(request)?, |page| {
@@ -294,7 +396,11 @@ impl goldenscript::Runner for Runner {
                 })
             }
             "list" => self.read(
-                ListServices { namespace: args.text("ns"), prefix: args.text("prefix") },
+                ListServices {
+                    namespace: args.text("ns"),
+                    prefix: args.text("prefix"),
+                    include_critical,
+                },
                 |all| {
                     all.iter().map(|s| format!("{}/{} {:?}", s.namespace, s.name, s.tags)).collect()
                 },

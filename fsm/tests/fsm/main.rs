@@ -4,9 +4,10 @@ mod golden;
 mod model;
 mod receipts;
 
-use muster_fsm::log::{Outcome, Write, outcome};
-use muster_fsm::{Origin, State, Topic};
+use muster_fsm::log::{Command, Outcome, Write, outcome};
+use muster_fsm::{Effects, Origin, State, Subscription, Unreadable};
 use muster_proto::check::Problems;
+use muster_proto::v1::{Event, StreamEventsRequest};
 use muster_proto::{Error, FIRST_VERSION};
 use prost::Message;
 
@@ -15,24 +16,34 @@ fn command(write: Write, origin: &Origin) -> Vec<u8> {
     write.into_command(origin, || "generated".into()).0.encode_to_vec()
 }
 
-fn apply(state: &mut State, command: &[u8]) -> (Result<outcome::Result, Error>, Vec<Topic>) {
-    let mut woken = Vec::new();
-    let outcome = state.apply(command, &FIRST_VERSION, &mut woken).unwrap();
-    woken.sort();
-    woken.dedup();
-    (Outcome::decode(&outcome[..]).unwrap().into_result(), woken)
+type Applied = (Result<outcome::Result, Error>, Effects);
+
+fn try_apply(state: &mut State, command: &[u8]) -> Result<Applied, Unreadable> {
+    let mut effects = Effects::default();
+    let outcome = state.apply(Command::read(command)?, &FIRST_VERSION, &mut effects)?;
+    effects.woken.sort();
+    effects.woken.dedup();
+    Ok((Outcome::decode(&outcome[..]).unwrap().into_result(), effects))
+}
+
+fn apply(state: &mut State, command: &[u8]) -> Applied {
+    try_apply(state, command).unwrap()
 }
 
 /// Checks and applies, as the leader does.
-fn submit(
-    state: &mut State,
-    write: Write,
-    origin: &Origin,
-) -> (Result<outcome::Result, Error>, Vec<Topic>) {
+fn submit(state: &mut State, write: Write, origin: &Origin) -> Applied {
     match write.check(Problems::default(), state) {
         Ok(()) => apply(state, &command(write, origin)),
-        Err(refusal) => (Err(refusal), Vec::new()),
+        Err(refusal) => (Err(refusal), Effects::default()),
     }
+}
+
+/// What a reader of every topic and namespace is sent.
+fn events(effects: &Effects, include_critical: bool) -> Vec<Event> {
+    let request =
+        StreamEventsRequest { namespace: "*".into(), include_critical, ..Default::default() };
+    let reader = Subscription::try_from(&request).unwrap();
+    effects.changes.iter().filter_map(|(_, change)| reader.event(change)).collect()
 }
 
 fn snapshot(state: &State) -> Vec<u8> {

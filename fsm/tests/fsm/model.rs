@@ -2,14 +2,14 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use muster_fsm::log::{Write, outcome};
+use muster_fsm::log::{Command, Expiry, Write, outcome};
 use muster_fsm::*;
 use muster_proto::v1::*;
 use muster_proto::{FIRST_VERSION, message};
 use proptest::prelude::*;
 use proptest::sample::select;
 
-use crate::{apply, command, reloaded, snapshot};
+use crate::{apply, command, events, reloaded, snapshot, try_apply};
 
 const NAMESPACES: [&str; 2] = ["default", "prod"];
 const SERVICES: [&str; 3] = ["db", "web", "web-a"];
@@ -21,6 +21,7 @@ struct Row {
     service: &'static str,
     node: &'static str,
     tags: BTreeSet<&'static str>,
+    fails: bool,
 }
 
 type Key = (&'static str, &'static str);
@@ -34,6 +35,9 @@ enum Step {
     DeleteProd,
     RegisterNode(&'static str),
     DeleteNode(&'static str),
+    Expire(&'static str),
+    Heartbeat(&'static str),
+    Drain(&'static str, bool),
     Ensure(&'static str, Option<u32>),
     Retire(&'static str),
     AddToPool(u32),
@@ -43,11 +47,8 @@ fn step() -> impl Strategy<Value = Step> {
     let key = || (select(&NAMESPACES[..]), select(&["1", "2", "3"][..]));
     let owner = || select(&["", "", "n1", "n2"][..]);
     let tags = prop::collection::btree_set(select(&["x", "y"][..]), 0..=2);
-    let row = (select(&SERVICES[..]), owner(), tags).prop_map(|(service, node, tags)| Row {
-        service,
-        node,
-        tags,
-    });
+    let row = (select(&SERVICES[..]), owner(), tags, prop::bool::weighted(0.2))
+        .prop_map(|(service, node, tags, fails)| Row { service, node, tags, fails });
     let rows = prop::collection::btree_map(key(), row, 1..3);
     prop_oneof![
         8 => (rows, owner()).prop_map(|(rows, caller)| Step::Register { rows, caller }),
@@ -56,6 +57,9 @@ fn step() -> impl Strategy<Value = Step> {
         1 => Just(Step::DeleteProd),
         2 => select(&NODES[..]).prop_map(Step::RegisterNode),
         1 => select(&NODES[..]).prop_map(Step::DeleteNode),
+        2 => select(&NODES[..]).prop_map(Step::Expire),
+        2 => select(&NODES[..]).prop_map(Step::Heartbeat),
+        1 => (select(&NODES[..]), any::<bool>()).prop_map(|(node, enable)| Step::Drain(node, enable)),
         3 => (select(&NAMES[..]), prop::option::weighted(0.3, 1000..1006u32)).prop_map(|(n, uid)| Step::Ensure(n, uid)),
         1 => select(&NAMES[..]).prop_map(Step::Retire),
         2 => (1000..1006u32).prop_map(Step::AddToPool),
@@ -67,6 +71,8 @@ struct Model {
     rows: BTreeMap<Key, Row>,
     has_prod: bool,
     nodes: BTreeSet<&'static str>,
+    down: BTreeSet<&'static str>,
+    drained: BTreeSet<&'static str>,
     pool: BTreeSet<u32>,
     identities: BTreeMap<u32, (&'static str, bool)>,
 }
@@ -97,11 +103,26 @@ impl Model {
             }
             Step::RegisterNode(node) => {
                 self.nodes.insert(node);
+                self.down.remove(node);
                 true
             }
             Step::DeleteNode(node) => {
                 self.rows.retain(|_, row| row.node != node);
+                self.drained.remove(node);
                 self.nodes.remove(node)
+            }
+            Step::Expire(node) => {
+                self.down.insert(node);
+                true
+            }
+            Step::Heartbeat(node) => {
+                self.down.remove(node);
+                self.nodes.contains(node)
+            }
+            Step::Drain(node, enable) => {
+                self.drained.remove(node);
+                self.drained.extend(self.nodes.get(node).filter(|_| enable));
+                self.nodes.contains(node)
             }
             Step::Ensure(name, asked) => {
                 let free =
@@ -127,15 +148,29 @@ impl Model {
     }
 
     /// `self` has taken the step.
-    fn write_for(&self, step: &Step) -> Write {
-        match *step {
-            Step::Register { ref rows, .. } => {
+    fn command_for(&self, step: &Step, request_id: &str) -> Vec<u8> {
+        let mut origin = Origin { request_id, ..Origin::default() };
+        let write: Write = match *step {
+            Step::Expire(node) => {
+                let expiry = Expiry { silent_nodes: vec![node.into()], ..Default::default() };
+                return prost::Message::encode_to_vec(&Command::expiry(expiry, 0));
+            }
+            Step::Heartbeat(id) => {
+                origin.credential = id;
+                HeartbeatRequest { id: id.into(), ..Default::default() }.into()
+            }
+            Step::Drain(id, enable) => {
+                DrainNodeRequest { id: id.into(), enable, ..Default::default() }.into()
+            }
+            Step::Register { ref rows, caller } => {
+                origin.credential = caller;
                 let instance = |(key, row): (&Key, &Row)| {
                     message!(Instance {
                         namespace: key.0.into(),
                         id: key.1.into(),
                         service_name: row.service.into(),
                         node_id: row.node.into(),
+                        failure: if row.fails { "refused".into() } else { String::new() },
                         tags: row.tags.iter().map(|&tag| tag.into()).collect(),
                     })
                 };
@@ -165,29 +200,49 @@ impl Model {
                 let ranges = self.pool.iter().map(|&uid| Range::new(uid, uid)).collect();
                 PutPoolRequest { name: "p".into(), ranges, ..Default::default() }.into()
             }
-        }
+        };
+        command(write, &origin)
     }
 
-    fn assert_matches(&self, state: &State) {
+    fn visible(&self, include_critical: bool) -> impl Iterator<Item = (&Key, &Row)> {
+        let passes = |row: &Row| {
+            !row.fails && !self.down.contains(row.node) && !self.drained.contains(row.node)
+        };
+        self.rows.iter().filter(move |(_, row)| include_critical || passes(row))
+    }
+
+    fn assert_matches(&self, state: &State, include_critical: bool) {
         let mut summaries = BTreeMap::<_, BTreeSet<_>>::new();
-        for (key, row) in &self.rows {
+        for (key, row) in self.visible(include_critical) {
             summaries.entry((key.0, row.service)).or_default().extend(&row.tags);
         }
-        let listed = ListServices { namespace: "*".into(), prefix: String::new() }.answer(state);
+        let listed =
+            ListServices { namespace: "*".into(), prefix: String::new(), include_critical }
+                .answer(state);
         let listed = listed
             .iter()
             .map(|s| ((&*s.namespace, &*s.name), s.tags.iter().map(|t| &**t).collect()));
         assert_eq!(listed.collect::<BTreeMap<_, BTreeSet<&str>>>(), summaries);
 
         for name in SERVICES {
-            let page = get_service("*", name).answer(state);
+            let page = get_service("*", name, include_critical).answer(state);
             let found = page.instances.iter().map(|i| ((&*i.namespace, &*i.id), &*i.node_id));
             let expected = self
-                .rows
-                .iter()
+                .visible(include_critical)
                 .filter(|(_, row)| row.service == name)
                 .map(|(&key, row)| (key, row.node));
             assert_eq!(found.collect::<Vec<_>>(), expected.collect::<Vec<_>>());
+        }
+        for node in NODES {
+            let owned = of_node(node, include_critical).answer(state).instances;
+            let expected = self
+                .visible(include_critical)
+                .filter(|(_, row)| row.node == node)
+                .map(|(&key, _)| key);
+            assert_eq!(
+                owned.iter().map(|i| (&*i.namespace, &*i.id)).collect::<BTreeSet<_>>(),
+                expected.collect()
+            );
         }
         let identities = ListIdentities.answer(state);
         let identities = identities.iter().map(|i| (i.uid, (&*i.name, i.retired)));
@@ -195,10 +250,24 @@ impl Model {
     }
 }
 
-fn get_service(namespace: &str, name: &str) -> GetService {
-    GetServiceRequest { namespace: namespace.into(), name: name.into(), ..Default::default() }
-        .try_into()
-        .unwrap()
+fn of_node(node: &str, include_critical: bool) -> ListInstances {
+    ListInstances {
+        namespace: "*".into(),
+        node_id: node.into(),
+        tags: Vec::new(),
+        include_critical,
+    }
+}
+
+fn get_service(namespace: &str, name: &str, include_critical: bool) -> GetService {
+    GetServiceRequest {
+        namespace: namespace.into(),
+        name: name.into(),
+        include_critical,
+        ..Default::default()
+    }
+    .try_into()
+    .unwrap()
 }
 
 struct Change<'a> {
@@ -222,14 +291,43 @@ impl Change<'_> {
         is_same && new > old
     }
 
-    fn check_every_query(&self) {
+    /// A reader that applies the events to the old answer holds the new one.
+    fn check_events(&self, events: Vec<Event>, include_critical: bool) {
+        let keyed = |row: Instance| ((row.namespace.clone(), row.id.clone()), row);
+        let rows = |state| {
+            of_node("", include_critical).answer(state).instances.into_iter().map(keyed).collect()
+        };
+        let mut mirror: BTreeMap<_, _> = rows(self.before);
+        for event in events {
+            let kind = event.kind();
+            if let Some(event::Subject::Instance(row)) = event.subject {
+                let (key, row) = keyed(row);
+                _ = if kind == EventKind::ServiceRegistration {
+                    mirror.insert(key, row)
+                } else {
+                    mirror.remove(&key)
+                };
+            }
+        }
+        assert_eq!(mirror, rows(self.after));
+    }
+
+    fn check_every_query(&self, include_critical: bool) {
         for namespace in ["default", "prod", "*"] {
-            self.check(ListServices { namespace: namespace.into(), prefix: String::new() });
+            self.check(ListServices {
+                namespace: namespace.into(),
+                prefix: String::new(),
+                include_critical,
+            });
             self.check(GetNamespace { name: namespace.into() });
             for name in SERVICES {
-                let exists = namespace != "*"
-                    && !get_service(namespace, name).answer(self.before).instances.is_empty();
-                let is_early = self.check(get_service(namespace, name));
+                // A change to a critical instance may wake a watcher that is not shown it.
+let exists = include_critical && namespace != "*"
+                    && !get_service(namespace, name, include_critical)
+                        .answer(self.before)
+                        .instances
+                        .is_empty();
+                let is_early = self.check(get_service(namespace, name, include_critical));
                 assert!(
                     !(exists && is_early),
                     "a watcher of {namespace}/{name} returned for nothing"
@@ -237,6 +335,7 @@ impl Change<'_> {
             }
         }
         NODES.iter().for_each(|&id| _ = self.check(GetNode { id: id.into() }));
+        ["", "n1", "n2"].iter().for_each(|id| _ = self.check(of_node(id, include_critical)));
         NAMES.iter().for_each(|&name| _ = self.check(GetIdentity { name: name.into() }));
         self.check(ListNamespaces { prefix: String::new() });
         self.check(ListNodes { prefix: String::new() });
@@ -258,25 +357,30 @@ proptest! {
         let (mut model, mut state, mut restarted) = (Model::default(), State::default(), State::default());
         for (at, step) in steps.iter().enumerate() {
             let is_accepted = model.take(step);
-            let credential = if let Step::Register { caller, .. } = step { caller } else { "" };
             let request_id = if is_accepted { &at.to_string() } else { "" };
-            let command = command(model.write_for(step), &Origin { credential, request_id, ..Origin::default() });
+            let command = model.command_for(step, request_id);
 
             let before = state.clone();
-            let (result, woken) = apply(&mut state, &command);
+            let (result, effects) = apply(&mut state, &command);
+            let woken = &effects.woken;
             prop_assert_eq!(result.is_ok(), is_accepted, "{:?}", result);
             prop_assert!(is_accepted || snapshot(&state) == snapshot(&before), "a refusal changed the state");
             prop_assert_eq!(state.index(), before.index() + u64::from(!woken.is_empty()));
             if let Ok(outcome::Result::Written(written)) = result {
                 prop_assert_eq!(written.index, state.index());
             }
-            model.assert_matches(&state);
-            Change { before: &before, after: &state, woken: &woken }.check_every_query();
-
             restarted = reloaded(&restarted);
-            prop_assert_eq!(apply(&mut restarted, &command), (result, woken));
+            let (replayed, again) = apply(&mut restarted, &command);
+            prop_assert_eq!((replayed, &again.woken, events(&again, true)), (result, woken, events(&effects, true)));
             prop_assert!(snapshot(&restarted) == snapshot(&state), "snapshot plus replay differs from replay");
-            model.assert_matches(&restarted);
+
+            for include_critical in [false, true] {
+                model.assert_matches(&state, include_critical);
+                model.assert_matches(&restarted, include_critical);
+                let change = Change { before: &before, after: &state, woken };
+                change.check_every_query(include_critical);
+                change.check_events(events(&effects, include_critical), include_critical);
+            }
         }
     }
 
@@ -290,18 +394,18 @@ proptest! {
         let (mut model, mut state) = (Model::default(), State::default());
         for step in &steps {
             model.take(step);
-            let _ = apply(&mut state, &command(model.write_for(step), &Origin::default()));
+            let _ = apply(&mut state, &model.command_for(step, ""));
         }
         let (namespace, name) = ("*".into(), "web".into());
         let request = GetServiceRequest { namespace, name, next_token, choose, reverse, per_page, ..Default::default() };
         if let Ok(query) = GetService::try_from(request) {
-            let all = get_service("*", "web").answer(&state).instances;
+            let all = get_service("*", "web", false).answer(&state).instances;
             prop_assert!(query.answer(&state).instances.iter().all(|row| all.contains(row)));
         }
     }
 
 
-/// A checksum guards the snapshot file; this is for what a faulty writer might put inside it.
+    /// A checksum guards the snapshot file; this is for what a faulty writer might put inside it.
     #[test]
     fn no_mutation_of_a_command_or_a_snapshot_panics(
         steps in prop::collection::vec(step(), 1..20),
@@ -315,9 +419,9 @@ proptest! {
         });
         for step in &steps {
             model.take(step);
-            let command = command(model.write_for(step), &Origin::default());
+            let command = model.command_for(step, "");
             for mutant in mutants(command.clone()).chain([command]) {
-                let _ = state.apply(&mutant, &FIRST_VERSION, &mut Vec::new());
+                let _ = try_apply(&mut state, &mutant);
             }
         }
         prop_assert!(snapshot(&reloaded(&state)) == snapshot(&state));

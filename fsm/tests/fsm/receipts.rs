@@ -69,7 +69,7 @@ fn a_server_stops_at_what_it_cannot_follow_and_the_version_never_falls() {
 
     let unknown_write = command(Write::default(), &Origin::default());
     for unreadable in [raise("0.2.0"), unknown_write, vec![], vec![0xff]] {
-        assert!(state.apply(&unreadable, &FIRST_VERSION, &mut Vec::new()).is_err());
+        assert!(crate::try_apply(&mut state, &unreadable).is_err());
     }
     let error =
         State::read_snapshot(&mut &snapshot(&state)[..], &Version::new(0, 0, 9)).err().unwrap();

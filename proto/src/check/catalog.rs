@@ -1,10 +1,13 @@
 use std::collections::BTreeMap;
 use std::fmt::{self, Display};
 use std::net::IpAddr;
+use std::time::Duration;
 
 use super::{Check, Problems};
 use crate::address::is_host_name;
-use crate::limits::{DESCRIPTION_BYTES, ID_BYTES, INSTANCES_PER_REQUEST, NAME_BYTES};
+use crate::limits::{
+    DESCRIPTION_BYTES, FAILURE_BYTES, ID_BYTES, INSTANCES_PER_REQUEST, NAME_BYTES, TTL,
+};
 use crate::v1::*;
 use crate::{Quoted, namespace_or_default};
 
@@ -67,10 +70,19 @@ fn check_instance(row: usize, instance: &Instance, problems: &mut Problems) {
             problems.invalid(field(name), format_args!("{number} is above 65535"));
         }
     }
+    problems.plain_text(field("Failure"), &instance.failure, FAILURE_BYTES);
+    if instance.ttl_ms > 0 && !instance.node_id.is_empty() {
+        problems.invalid(
+            field("TTL"),
+            "cannot go with NodeID; the node's heartbeats keep its instances",
+        );
+    } else if instance.ttl_ms > 0 && !TTL.contains(&Duration::from_millis(instance.ttl_ms)) {
+        problems.invalid(field("TTL"), "must be from 1s to 24h");
+    }
     problems.row_size(format_args!("Services[{row}]"), instance);
 }
 
-fn check_address(field: impl Display, address: &str, problems: &mut Problems) {
+pub fn check_address(field: impl Display, address: &str, problems: &mut Problems) {
     let cause = match address.parse::<IpAddr>() {
         Ok(ip) if ip.to_canonical().is_unspecified() => "is a wildcard, which nobody can dial",
         Err(_) if !address.is_empty() && !is_host_name(address) => {
@@ -110,6 +122,7 @@ impl Check for RegisterNodeRequest {
         problems.required("Name", &self.name);
         problems.plain_text("Name", &self.name, ID_BYTES);
         problems.plain_text("Datacenter", &self.datacenter, NAME_BYTES);
+        problems.plain_text("Session", &self.session, NAME_BYTES);
         let is_path_safe = |byte: u8| byte.is_ascii_alphanumeric() || b"-_.:".contains(&byte);
         if self.id.len() > NAME_BYTES || !self.id.bytes().all(is_path_safe) {
             let cause = format!("must be at most {NAME_BYTES} letters, digits and any of -_.:");
@@ -128,5 +141,19 @@ impl Check for RegisterNodeRequest {
 impl Check for DeleteNodeRequest {
     fn check(&self, problems: &mut Problems) {
         problems.required("ID", &self.id);
+    }
+}
+
+impl Check for HeartbeatRequest {
+    fn check(&self, problems: &mut Problems) {
+        problems.required("ID", &self.id);
+        problems.plain_text("Session", &self.session, NAME_BYTES);
+    }
+}
+
+impl Check for DrainNodeRequest {
+    fn check(&self, problems: &mut Problems) {
+        problems.required("ID", &self.id);
+        problems.plain_text("Reason", &self.reason, DESCRIPTION_BYTES);
     }
 }

@@ -9,6 +9,7 @@ mod identity;
 use std::collections::BTreeSet;
 use std::fmt::Display;
 
+pub use catalog::check_address;
 pub use identity::is_account_name;
 
 use crate::v1::Reason;
@@ -21,7 +22,8 @@ pub trait Check {
 /// Everything that is wrong with one request, one line for each field.
 #[derive(Debug, Default)]
 pub struct Problems {
-    lines: Vec<String>,
+    /// Each field and its cause.
+    listed: Vec<(String, String)>,
     fields: BTreeSet<String>,
     unlisted: usize,
     gravest: Option<Reason>,
@@ -38,10 +40,10 @@ impl Problems {
         if self.gravest.is_none_or(|gravest| gravest == Reason::Invalid) {
             self.gravest = Some(reason);
         }
-        if self.lines.len() == limits::PROBLEMS_LISTED {
+        if self.listed.len() == limits::PROBLEMS_LISTED {
             self.unlisted += 1;
         } else if self.fields.insert(field.to_string()) {
-            self.lines.push(format!("{field}: {cause}"));
+            self.listed.push((field.to_string(), cause.to_string()));
         }
     }
 
@@ -49,12 +51,19 @@ impl Problems {
         self.gravest.is_none()
     }
 
-    pub fn into_result(mut self) -> Result<(), Error> {
+    /// Each field and its cause, for a caller that has its own names for the fields.
+    pub fn into_listed(self) -> Vec<(String, String)> {
+        self.listed
+    }
+
+    pub fn into_result(self) -> Result<(), Error> {
         let Some(reason) = self.gravest else { return Ok(()) };
+        let mut lines: Vec<_> =
+            self.listed.iter().map(|(field, cause)| format!("{field}: {cause}")).collect();
         if self.unlisted > 0 {
-            self.lines.push(format!("and {} more problems", self.unlisted));
+            lines.push(format!("and {} more problems", self.unlisted));
         }
-        Err(reason.because(self.lines.join("\n")))
+        Err(reason.because(lines.join("\n")))
     }
 
     /// Text that may stand in a header, a table or a log line as it is.

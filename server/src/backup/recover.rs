@@ -3,7 +3,8 @@
 use std::io::{self, Write};
 use std::path::Path;
 
-use muster_fsm::{Backup, GetIdentity, ListIdentities, Query, State};
+use muster_fsm::log::Command;
+use muster_fsm::{Backup, Effects, GetIdentity, ListIdentities, Query, State};
 use muster_proto::Version;
 use muster_proto::v1::Identity;
 use muster_raft::{Error, salvage};
@@ -25,8 +26,8 @@ pub fn recover(data_dir: &Path, supported: &Version) -> Result<Recovered, Error>
     let state = store.state();
     let mut supposed = State::clone(&state);
     for command in &salvaged.unconfirmed {
-        supposed
-            .apply(command, supported, &mut Vec::new())
+        Command::read(command)
+            .and_then(|command| supposed.apply(command, supported, &mut Effects::default()))
             .map_err(|e| Error::Refused(e.to_string()))?;
     }
     let mut unconfirmed = ListIdentities.answer(&supposed);

@@ -50,10 +50,16 @@ macro_rules! reads {
 }
 
 reads! {
-    ListServices: |r: ListServicesRequest| ListServices { namespace: r.namespace, prefix: r.prefix },
+    ListServices: |r: ListServicesRequest| ListServices {
+            namespace: r.namespace, prefix: r.prefix, include_critical: r.include_critical,
+        },
         |services| ListServicesResponse { services };
     GetService: |r: GetServiceRequest| r.try_into()?,
         |Page { instances, next_token }| GetServiceResponse { instances, next_token };
+    ListInstances: |r: ListInstancesRequest| ListInstances {
+            namespace: r.namespace, node_id: r.node_id, tags: r.tags, include_critical: r.include_critical,
+        },
+        |Inventory { instances, node_names }| ListInstancesResponse { instances, node_names };
     ListNamespaces: |r: ListNamespacesRequest| ListNamespaces { prefix: r.prefix },
         |namespaces| ListNamespacesResponse { namespaces };
     GetNamespace: |r: GetNamespaceRequest| GetNamespace { name: r.name },

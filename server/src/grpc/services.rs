@@ -7,7 +7,7 @@ use muster_proto::v1::*;
 use tonic::{Request, Status, Streaming};
 
 use super::{Answer, Grpc, Updates, answer};
-use crate::pipeline::Wait;
+use crate::pipeline::{Tidings, Wait};
 
 /// Implements a service whose every method is one `read` or `write`.
 macro_rules! service {
@@ -26,11 +26,14 @@ service!(catalog_server::Catalog {
     delete_instance: write(DeleteInstanceRequest) -> WriteResponse,
     list_services: read(ListServicesRequest) -> ListServicesResponse,
     get_service: read(GetServiceRequest) -> GetServiceResponse,
+    list_instances: read(ListInstancesRequest) -> ListInstancesResponse,
     put_namespace: write(PutNamespaceRequest) -> WriteResponse,
     delete_namespace: write(DeleteNamespaceRequest) -> WriteResponse,
     list_namespaces: read(ListNamespacesRequest) -> ListNamespacesResponse,
     get_namespace: read(GetNamespaceRequest) -> GetNamespaceResponse,
     register_node: write(RegisterNodeRequest) -> RegisterNodeResponse,
+    heartbeat: write(HeartbeatRequest) -> HeartbeatResponse,
+    drain_node: write(DrainNodeRequest) -> WriteResponse,
     delete_node: write(DeleteNodeRequest) -> WriteResponse,
     list_nodes: read(ListNodesRequest) -> ListNodesResponse,
     get_node: read(GetNodeRequest) -> GetNodeResponse,
@@ -51,9 +54,25 @@ service!(identities_server::Identities {
 #[tonic::async_trait]
 impl watches_server::Watches for Grpc {
     type WatchStream = Updates;
+    type StreamEventsStream = BoxStream<'static, Result<EventFrame, Status>>;
 
     async fn watch(&self, request: Request<WatchRequest>) -> Answer<Updates> {
         answer(request, |call, request| self.watch_any(call, request)).await
+    }
+
+    async fn stream_events(
+        &self,
+        request: Request<StreamEventsRequest>,
+    ) -> Answer<Self::StreamEventsStream> {
+        let frame = |tidings| match tidings {
+            Ok(Tidings::Frame(frame)) => Ok(frame),
+            // The caller can resume on another server.
+            Ok(Tidings::CutOff { error, .. }) | Err(error) => Err(Error::into_status(error)),
+        };
+        answer(request, async |call, request| {
+            Ok(self.0.clone().events(call, request).await?.map(frame).boxed())
+        })
+        .await
     }
 }
 

@@ -76,6 +76,19 @@ impl Ask {
         self.param(name).unwrap_or_default().to_owned()
     }
 
+    /// The values of a parameter that may repeat.
+    pub(super) fn all(&self, name: &str) -> Vec<String> {
+        self.params.iter().filter(|(key, _)| key == name).map(|(_, value)| value.clone()).collect()
+    }
+
+    pub(super) fn includes_critical(&self) -> Result<bool, Error> {
+        self.parsed("health", |text| match text {
+            "any" => Ok(true),
+            "passing" => Ok(false),
+            _ => Err(format!("{} is neither any nor passing", Quoted(text))),
+        })
+    }
+
     /// Set by its bare name, or by one of Go's spellings of a boolean.
     pub(super) fn flag(&self, name: &str) -> Result<bool, Error> {
         match self.param(name) {

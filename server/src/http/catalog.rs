@@ -1,11 +1,11 @@
-//! Services, namespaces and nodes.
+//! Services and namespaces.
 
-use muster_fsm::{GetNamespace, GetNode, GetService, ListNamespaces, ListNodes, ListServices};
+use muster_fsm::{GetNamespace, GetService, ListInstances, ListNamespaces, ListServices};
 use muster_proto::v1::*;
 
 use super::ask::{Ask, Named, Payload};
 use super::reply::Reply;
-use crate::json::{self, ByNamespace, NamespaceBody, NodeBody};
+use crate::json::{self, ByNamespace, NamespaceBody, Targets};
 
 pub(super) async fn register_instances(mut ask: Ask, Payload(body): Payload) -> Reply {
     let (request, problems) = json::registration(&body, &ask.text("namespace"))?;
@@ -22,7 +22,11 @@ pub(super) async fn delete_instance(ask: Ask, Named((_, id)): Named<(String, Str
 /// Ignores `filter`, since Nomad's CLI sends here the ones that are meant for instances.
 pub(super) async fn list_services(ask: Ask) -> Reply {
     ask.number::<i32>("per_page")?;
-    let query = ListServices { namespace: ask.text("namespace"), prefix: ask.text("prefix") };
+    let query = ListServices {
+        namespace: ask.text("namespace"),
+        prefix: ask.text("prefix"),
+        include_critical: ask.includes_critical()?,
+    };
     ask.read(query, |style, services| style.json(&ByNamespace(services))).await
 }
 
@@ -36,6 +40,7 @@ pub(super) async fn get_service(ask: Ask, Named(name): Named<String>) -> Reply {
         next_token: ask.text("next_token"),
         reverse: ask.flag("reverse")?,
         choose: ask.text("choose"),
+        include_critical: ask.includes_critical()?,
     })?;
     ask.read(query, |style, page| style.json(&page.instances).with_next_token(&page.next_token))
         .await
@@ -71,19 +76,10 @@ pub(super) async fn get_namespace(ask: Ask, Named(name): Named<String>) -> Reply
         .await
 }
 
-pub(super) async fn register_node(ask: Ask, Payload(body): Payload) -> Reply {
-    ask.write(RegisterNodeRequest::from(json::decode::<NodeBody>(&body)?)).await
-}
-
-pub(super) async fn delete_node(ask: Ask, Named(id): Named<String>) -> Reply {
-    ask.write(DeleteNodeRequest { id }).await
-}
-
-pub(super) async fn list_nodes(ask: Ask) -> Reply {
-    let query = ListNodes { prefix: ask.text("prefix") };
-    ask.read(query, |style, nodes| style.json(&nodes)).await
-}
-
-pub(super) async fn get_node(ask: Ask, Named(id): Named<String>) -> Reply {
-    ask.read(GetNode { id }, |style, found| style.json_or(found, "node not found")).await
+/// Critical instances stay in, or no alert on `up == 0` could fire.
+pub(super) async fn prometheus_targets(ask: Ask) -> Reply {
+    let (namespace, mut tags) = (ask.text("namespace"), ask.all("tag"));
+    tags.retain(|tag| !tag.is_empty());
+    let query = ListInstances { namespace, node_id: String::new(), tags, include_critical: true };
+    ask.read(query, |style, inventory| style.json(&Targets(inventory))).await
 }

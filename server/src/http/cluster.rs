@@ -13,7 +13,7 @@ const RAFT_PROTOCOL: &str = "3";
 /// For what this server knows without asking anyone.
 fn local(ask: &Ask, value: &Value) -> Reply {
     let pipeline = &ask.api.pipeline;
-    pipeline.check_region(&ask.call)?;
+    pipeline.check_addressee(&ask.call)?;
     let meta = pipeline.meta(pipeline.view().membership_index.max(1), true);
     Ok(ask.style.json(value).into_read_response(meta))
 }

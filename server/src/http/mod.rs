@@ -4,7 +4,9 @@ mod ask;
 mod cache;
 mod catalog;
 mod cluster;
+mod events;
 mod identities;
+mod nodes;
 mod operator;
 mod reply;
 
@@ -43,8 +45,14 @@ pub(crate) fn routes(pipeline: Arc<Pipeline>) -> Router {
             "/v1/namespace/{name}",
             write(put_named_namespace).get(get_namespace).delete(delete_namespace),
         )
-        .route("/v1/nodes", write(register_node).get(list_nodes))
-        .route("/v1/node/{id}", get(get_node).delete(delete_node))
+        .route("/v1/nodes", write(nodes::register_node).get(nodes::list_nodes))
+        .route("/v1/node/{id}", get(nodes::get_node).delete(nodes::delete_node))
+        .route("/v1/node/{id}/heartbeat", write(nodes::heartbeat))
+        .route("/v1/node/{id}/drain", write(nodes::drain))
+        .route("/v1/node/{id}/services", get(nodes::list_instances))
+        .route("/v1/node/{id}/allocations", get(nodes::list_allocations))
+        .route("/v1/event/stream", get(events::stream))
+        .route("/v1/sd/prometheus", get(prometheus_targets))
         .route("/v1/identities", get(list_identities))
         .route("/v1/identities/import", write(import_identities))
         .route(

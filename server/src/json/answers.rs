@@ -1,7 +1,9 @@
 //! The bodies of answers.
 
 use std::collections::BTreeMap;
+use std::time::Duration;
 
+use muster_proto::format_duration;
 use muster_proto::v1::*;
 use serde::Serialize;
 use serde_json::{Value, json};
@@ -42,6 +44,11 @@ macro_rules! object {
 
 type Map = BTreeMap<String, String>;
 
+/// Empty for none.
+fn duration(ms: u64) -> String {
+    if ms == 0 { String::new() } else { format_duration(Duration::from_millis(ms)) }
+}
+
 object!(Instance, |row| {
     ID: &'a str = &row.id,
     ServiceName: &'a str = &row.service_name,
@@ -55,7 +62,9 @@ object!(Instance, |row| {
     Port: u32 = row.port,
     Meta: &'a Map = &row.meta,
     Weight: u32 = row.weight(),
+    TTL: String = duration(row.ttl_ms),
     Status: &'a str = row.status().name(),
+    Failure: &'a str = &row.failure,
     CreateIndex: u64 = row.create_index,
     ModifyIndex: u64 = row.modify_index,
 });
@@ -77,7 +86,11 @@ object!(Node, |node| {
     ID: &'a str = &node.id,
     Name: &'a str = &node.name,
     Datacenter: &'a str = &node.datacenter,
-    Status: &'a str = "ready",
+    Status: &'a str = node.status().name(),
+    Drain: bool = node.drained,
+    DrainReason: &'a str = &node.drain_reason,
+    SchedulingEligibility: &'a str = if node.drained { "ineligible" } else { "eligible" },
+    Session: &'a str = &node.session,
     Attributes: &'a Map = &node.attributes,
     Links: &'a Map = &node.links,
     CreateIndex: u64 = node.create_index,
@@ -87,6 +100,7 @@ object!(Node, |node| {
 object!(RegisterNodeResponse, |node| {
     ID: &'a str = &node.id,
     SecretID: &'a str = &node.secret,
+    HeartbeatTTL: String = duration(node.heartbeat_ttl_ms),
     Index: u64 = node.index,
 });
 
@@ -156,8 +170,16 @@ impl ToJson for ClusterStatus {
             "AnsweredBy": self.answered_by,
             "Obstacle": self.obstacle,
             "AwaitingRestore": self.awaiting_restore,
+            "LogEntries": self.log_entries,
+            "HeartbeatTTL": duration(self.heartbeat_ttl_ms),
             "Servers": self.servers.to_json(),
         })
+    }
+}
+
+impl ToJson for HeartbeatResponse {
+    fn to_json(&self) -> impl Serialize {
+        json!({"HeartbeatTTL": duration(self.heartbeat_ttl_ms), "Index": self.index})
     }
 }
 

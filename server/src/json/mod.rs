@@ -2,11 +2,17 @@
 
 mod answers;
 mod decode;
+mod events;
 mod requests;
+mod targets;
 
 pub use answers::*;
 pub(crate) use decode::decode;
+pub use events::Heading;
+pub(crate) use events::LeaderLost;
 pub use requests::registration_from_file;
 pub(crate) use requests::{
-    IdentityBody, NamespaceBody, NodeBody, PoolBody, ResumeBody, registration,
+    DrainBody, HeartbeatBody, IdentityBody, NamespaceBody, NodeBody, PoolBody, ResumeBody,
+    registration,
 };
+pub(crate) use targets::Targets;

@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 use muster_proto::check::{Check, Problems};
 use muster_proto::limits::{INSTANCES_PER_REQUEST, PROBLEMS_LISTED};
 use muster_proto::v1::*;
-use muster_proto::{Error, message};
+use muster_proto::{Error, message, parse_duration};
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 use serde::de::value::MapDeserializer;
@@ -56,9 +56,11 @@ struct InstanceBody {
     #[serde(deserialize_with = "or_empty")]
     meta: Map,
     weight: Option<Number<16>>,
-    // Accepted so that a row which was read can be sent back.
-    #[serde(rename = "Status")]
-    _status: Option<Status>,
+    #[serde(rename = "TTL")]
+    ttl: Option<Millis>,
+    /// Counts only without `Failure`, so that a row which was read can be sent back.
+    status: Option<Status>,
+    failure: Option<String>,
     #[serde(rename = "CreateIndex")]
     _create_index: IgnoredAny,
     #[serde(rename = "ModifyIndex")]
@@ -69,6 +71,25 @@ struct InstanceBody {
 #[serde(rename_all = "lowercase")]
 enum Status {
     Passing,
+    Critical,
+}
+
+#[derive(Deserialize)]
+#[serde(try_from = "Value")]
+struct Millis(u64);
+
+impl TryFrom<Value> for Millis {
+    type Error = String;
+
+    fn try_from(value: Value) -> Result<Self, String> {
+        match value.as_str() {
+            Some("") => Ok(Self(0)),
+            Some(text) if text.starts_with('-') => Err("must not be negative".into()),
+            // Rounded up, since zero would mean for ever.
+            Some(text) => Ok(Self(parse_duration(text)?.as_nanos().div_ceil(1_000_000) as u64)),
+            None => Err(format!("must be a duration in quotes, such as \"30s\", not {value}")),
+        }
+    }
 }
 
 /// A whole number of `BITS` bits, whose errors speak of its range and not of a Rust type.
@@ -107,6 +128,11 @@ impl InstanceBody {
             port: self.port.0,
             meta: self.meta,
             weight: self.weight.map(|weight| weight.0),
+            ttl_ms: self.ttl.map_or(0, |ttl| ttl.0),
+            failure: match (self.failure, self.status) {
+                (None, Some(Status::Critical)) => "reported as critical".into(),
+                (failure, _) => failure.unwrap_or_default(),
+            },
         })
     }
 
@@ -200,12 +226,30 @@ pub(crate) struct NodeBody {
     attributes: Map,
     #[serde(deserialize_with = "or_empty")]
     links: Map,
+    session: String,
 }
 
 impl From<NodeBody> for RegisterNodeRequest {
-    fn from(NodeBody { name, id, secret, datacenter, attributes, links }: NodeBody) -> Self {
-        Self { name, id, secret, datacenter, attributes, links }
+    fn from(
+        NodeBody { name, id, secret, datacenter, attributes, links, session }: NodeBody,
+    ) -> Self {
+        Self { name, id, secret, datacenter, attributes, links, session }
     }
+}
+
+#[derive(Default, Deserialize)]
+#[serde(rename_all = "PascalCase", deny_unknown_fields, default)]
+pub(crate) struct HeartbeatBody {
+    pub(crate) session: String,
+}
+
+/// `Enable` is required, or an empty body would end a drain.
+#[derive(Deserialize)]
+#[serde(rename_all = "PascalCase", deny_unknown_fields)]
+pub(crate) struct DrainBody {
+    pub(crate) enable: bool,
+    #[serde(default)]
+    pub(crate) reason: String,
 }
 
 #[derive(Default, Deserialize)]
@@ -291,7 +335,7 @@ mod tests {
 
         #[test]
         fn any_body_decodes_or_is_invalid(
-            fields in r#"("(ID|Port|Tags|Meta|Status|\\n|\PC)":(1|-1|1e99|null|"a"|\[1\]|\{\}),){0,5}"#,
+            fields in r#"("(ID|Port|Tags|Meta|Status|TTL|\\n|\PC)":(1|-1|1e99|null|"a"|\[1\]|\{\}),){0,5}"#,
             noise in any::<Vec<u8>>(),
         ) {
             let row = format!(r#"{{"Services":[{{{fields}"Address":""}}]}}"#);

@@ -90,8 +90,13 @@ impl Pipeline {
             })?;
             step.sequence += 1;
         }
-        let is_foreign = self.replica.cluster_id() != Some(summary.cluster_id);
-        step.end = Some(RestoreEnd { is_foreign, digest: summary.digest.to_vec(), unix_micros: 0 });
+        let foreign_cluster_id =
+            Some(summary.cluster_id).filter(|&id| self.replica.cluster_id() != Some(id));
+        step.end = Some(RestoreEnd {
+            foreign_cluster_id,
+            digest: summary.digest.to_vec(),
+            unix_micros: 0,
+        });
         let restored = self.write(last_call, step).await?;
         tracing::info!(restored.index, ?restored.fenced_pools, "restored a backup");
         Ok(restored)

@@ -11,6 +11,7 @@ pub(crate) struct Call {
     pub(crate) credential: String,
     pub(crate) request_id: String,
     pub(crate) region: String,
+    pub(crate) cluster_id: Option<u64>,
     pub(crate) min_version: Option<Version>,
     /// What the front end found wrong while it decoded a write.
     pub(crate) problems: Vec<Problem>,
@@ -41,6 +42,11 @@ impl Call {
                 let invalid = |_| format!("{}: {} is not X.Y.Z", header::MIN_VERSION, Quoted(text));
                 text.parse().map_err(|error| Reason::Invalid.because(invalid(error)))
             });
+        let cluster_id = Some(text(header::CLUSTER)?).filter(|text| !text.is_empty()).map(|text| {
+            let invalid =
+                |_| format!("{}: {} is not a cluster's id", header::CLUSTER, Quoted(text));
+            u64::from_str_radix(text, 16).map_err(|error| Reason::Invalid.because(invalid(error)))
+        });
         Ok(Self {
             credential: tokens
                 .into_iter()
@@ -50,6 +56,7 @@ impl Call {
             request_id: request_id.to_owned(),
             region: text(header::REGION)?.to_owned(),
             min_version: min_version.transpose()?,
+            cluster_id: cluster_id.transpose()?,
             problems: Vec::new(),
         })
     }

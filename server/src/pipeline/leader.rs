@@ -4,7 +4,7 @@ use std::time::Instant;
 
 use bytes::Bytes;
 use muster_fsm::Origin;
-use muster_fsm::log::{Outcome, Write, outcome};
+use muster_fsm::log::{Command, Outcome, Write, outcome};
 use muster_proto::Version;
 use muster_proto::check::Problems;
 use muster_proto::v1::Reason;
@@ -80,28 +80,41 @@ impl Pipeline {
         let origin = Origin {
             credential: &errand.credential,
             request_id: &errand.request_id,
-            clock_ms: self.clock.read_ms(
-                self.replica.view().term,
-                state.clock_ms(),
-                Instant::now(),
-            ),
+            clock_ms: self.clock_ms(),
             unix_micros: unix_time().as_micros() as u64,
             datacenter: self.replica.profile().datacenter(),
         };
         drop(state);
         let (command, secret) = write.into_command(&origin, || uuid::Uuid::new_v4().to_string());
-        let applied = self.replica.propose(command.encode_to_vec().into()).await;
-        match applied.and_then(|bytes| Outcome::decode(bytes).map_err(|_| WriteError::Unknown)) {
-            Ok(mut outcome) => {
+        let mut outcome = if command.may_renew() {
+            self.renew(&command).await?
+        } else {
+            self.log(&command).await?
+        };
+        match &mut outcome.result {
+            Some(outcome::Result::Node(node)) => {
+                node.heartbeat_ttl_ms = self.liveness.heartbeat_ttl_ms();
                 // A node that exists keeps its secret, and a generated one goes unused.
-                if let Some(outcome::Result::Node(node)) = &mut outcome.result
-                    && (node.created || !command.generates_secret())
-                {
+                if node.created || !command.generates_secret() {
                     node.secret = secret;
                 }
-                Some(outcome)
             }
-            Err(error) => failure(error),
+            Some(outcome::Result::Heard(heard)) => {
+                heard.heartbeat_ttl_ms = self.liveness.heartbeat_ttl_ms()
+            }
+            _ => {}
         }
+        Some(outcome)
+    }
+
+    pub(super) async fn log(&self, command: &Command) -> Option<Outcome> {
+        let applied = self.replica.propose(command.encode_to_vec().into()).await;
+        applied
+            .and_then(|bytes| Outcome::decode(bytes).map_err(|_| WriteError::Unknown))
+            .map_or_else(failure, Some)
+    }
+
+    pub(super) fn clock_ms(&self) -> u64 {
+        self.clock.read_ms(self.replica.view().term, self.store.state().clock_ms(), Instant::now())
     }
 }

@@ -1,17 +1,20 @@
 //! The one path that every request takes, whichever front end it came through.
 //!
 //! - [`Pipeline::write`]: forward one hop to the leader, gate on the cluster version, check the
-//!   shape, propose, apply.
+//!   shape, propose, apply. A heartbeat or a renewal that changes nothing stops short of the log.
 //! - `on_leader`: the same hop, for changes of members, which log no command.
 //! - [`Pipeline::read`]: catch up with the leader, wait if asked to, answer from local state.
-//! - [`Pipeline::stream`]: the same, again after each change.
+//! - [`Pipeline::stream`]: the same, again after each change. [`Pipeline::events`]: the changes.
 //! - [`Pipeline::status`] and [`Pipeline::check_health`]: this server's own view of the cluster.
 
 mod backup;
 mod call;
 mod clock;
+mod events;
 mod gate;
 mod leader;
+mod leases;
+mod liveness;
 mod members;
 mod read;
 mod status;
@@ -28,8 +31,10 @@ use tokio_util::task::TaskTracker;
 
 pub(crate) use call::Call;
 pub(crate) use errand::Problem;
+pub(crate) use events::{Tidings, events_lost};
 pub(crate) use read::{Reading, Wait};
 
+use crate::Config;
 use crate::config::Labels;
 use crate::store::Store;
 
@@ -45,12 +50,14 @@ pub(crate) struct Pipeline {
     replica: Arc<Replica>,
     store: Arc<Store>,
     clock: clock::LogClock,
+    liveness: liveness::Liveness,
     stopping: CancellationToken,
     writes: TaskTracker,
 }
 
 impl Pipeline {
     pub(crate) fn new(
+        config: &Config,
         replica: Arc<Replica>,
         store: Arc<Store>,
         stopping: CancellationToken,
@@ -59,19 +66,30 @@ impl Pipeline {
             replica,
             store,
             clock: clock::LogClock::default(),
+            liveness: liveness::Liveness::new(config),
             stopping,
             writes: TaskTracker::new(),
         }
     }
 
-    pub(crate) fn check_region(&self, call: &Call) -> Result<(), Error> {
+    /// Whether the call is meant for this region and this cluster.
+    pub(crate) fn check_addressee(&self, call: &Call) -> Result<(), Error> {
         let own = self.replica.profile().region();
-        if call.region.is_empty() || call.region == own {
-            return Ok(());
+        if !call.region.is_empty() && call.region != own {
+            let asked = Quoted(&call.region);
+            return Err(Reason::UnknownRegion
+                .because(format!("No path to region {asked}; this is region {own:?}")));
         }
-        let asked = Quoted(&call.region);
-        Err(Reason::UnknownRegion
-            .because(format!("No path to region {asked}; this is region {own:?}")))
+        match call.cluster_id {
+            // Not applied, so that the caller tries its other servers.
+            Some(id)
+                if self.replica.cluster_id() != Some(id)
+                    && !self.store.state().descends_from(id) =>
+            {
+                Err(Reason::NotApplied.because(format!("this server is not of cluster {id:016x}")))
+            }
+            _ => Ok(()),
+        }
     }
 
     /// Repeats `attempt` while it finds no leader, for up to `patience`.

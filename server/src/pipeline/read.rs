@@ -18,6 +18,8 @@ use super::{Call, Pipeline, stopping};
 /// How long a read waits for an election to end. Shorter than a write's hold, so that the
 /// watchers of a server that is cut off soon move to another.
 const HOLD: Duration = Duration::from_secs(3);
+/// Well below the second after which resolvers ask again.
+const BRIEF_HOLD: Duration = Duration::from_millis(300);
 /// An answer that visits more rows is built off the async workers, which small requests need.
 const INLINE_ROWS: usize = 256;
 static LARGE_ANSWERS: Semaphore = Semaphore::const_new(2);
@@ -125,6 +127,22 @@ impl Pipeline {
         Ok(stream::iter(first).chain(rest))
     }
 
+    /// For callers to whom an old answer beats none: current if the leader answers promptly, and
+    /// otherwise from local state. `query` may depend on the state that is to answer it.
+    pub(crate) async fn read_at_best<Q: Query>(
+        &self,
+        query: impl FnOnce(&State) -> Q,
+    ) -> Result<Reading<Q>, Error> {
+        let is_current = self.replica.view().leader.is_some()
+            && timeout(BRIEF_HOLD, self.replica.catch_up()).await == Ok(Ok(()));
+        if !is_current && !self.replica.has_caught_up() {
+            return Err(self.no_leader());
+        }
+        let state = self.store.state();
+        let query = Arc::new(query(&state));
+        Ok(Reading { meta: self.meta(query.index(&state), !is_current), query, state })
+    }
+
     /// The members, which Raft keeps outside the state. Their index is a position in the log.
     pub(crate) async fn read_members(
         &self,
@@ -158,8 +176,8 @@ impl Pipeline {
     }
 
     /// Makes local state fresh enough for the read. Returns whether it is served as stale.
-    async fn prepare_read(&self, call: &Call, wait: Wait) -> Result<bool, Error> {
-        self.check_region(call)?;
+    pub(super) async fn prepare_read(&self, call: &Call, wait: Wait) -> Result<bool, Error> {
+        self.check_addressee(call)?;
         self.check_understands(call.min_version.as_ref())?;
         // A caller that has seen a newer state elsewhere must not be taken back in time.
         let stale =
@@ -187,7 +205,7 @@ impl Pipeline {
     }
 
     /// Resolves when the leader is lost and no election replaces it.
-    async fn cut_off(&self, stale: bool) -> Error {
+    pub(super) async fn cut_off(&self, stale: bool) -> Error {
         let mut views = self.replica.watch_view();
         // A stale read that began without a leader has nothing to lose, and would return in a loop.
         if stale && views.wait_for(|view| view.leader.is_some()).await.is_err() {

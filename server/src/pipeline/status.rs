@@ -25,7 +25,7 @@ impl Pipeline {
 
     /// Asks every member how far it has got, and waits up to a second for the silent ones.
     pub(crate) async fn status(&self, call: &Call) -> Result<ClusterStatus, Error> {
-        self.check_region(call)?;
+        self.check_addressee(call)?;
         let view = self.replica.view();
         let progress = async |member: &Member| match member.id == view.me {
             true => Some(self.replica.applied_entries()),
@@ -60,6 +60,8 @@ impl Pipeline {
             servers: servers.collect(),
             obstacle: self.replica.obstacle().unwrap_or_default(),
             awaiting_restore: state.awaits_restore(),
+            log_entries: self.replica.applied_entries(),
+            heartbeat_ttl_ms: self.liveness.heartbeat_ttl_ms(),
         }))
     }
 

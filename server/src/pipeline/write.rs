@@ -29,12 +29,14 @@ impl Pipeline {
 
     /// Has the leader perform `task`. It is sent again only while it is certain to have reached none.
     pub(super) async fn on_leader(&self, call: Call, task: Task) -> Result<Outcome, Error> {
-        self.check_region(&call)?;
+        self.check_addressee(&call)?;
         let _in_progress = self.writes.token();
         if self.stopping.is_cancelled() {
             return Err(stopping());
         }
-        if self.writes.len() > MAX_WRITES {
+        // A flood of writes must not take nodes down.
+        let is_heartbeat = matches!(&task, Task::Write(write) if write.is_heartbeat());
+        if self.writes.len() > MAX_WRITES && !is_heartbeat {
             return Err(too_many());
         }
         let errand = Errand {

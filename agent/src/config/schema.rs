@@ -1,0 +1,132 @@
+//! The configuration as it is written.
+
+use std::collections::BTreeMap;
+use std::num::NonZeroU8;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use muster_proto::parse_duration;
+use serde::Deserialize;
+use toml::Spanned;
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct Document {
+    #[serde(default)]
+    pub(super) service: Tables<ServiceTable>,
+    #[serde(default)]
+    pub(super) consul: Tables<ConsulTable>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct ServiceTable {
+    pub(super) name: Spanned<String>,
+    pub(super) id: Option<Spanned<String>>,
+    pub(super) namespace: Option<Spanned<String>>,
+    pub(super) address: Option<Spanned<String>>,
+    #[serde(default)]
+    pub(super) port: Number,
+    pub(super) weight: Option<Number>,
+    #[serde(default)]
+    pub(super) tags: Vec<String>,
+    #[serde(default)]
+    pub(super) meta: BTreeMap<String, String>,
+    #[serde(default)]
+    pub(super) check: Tables<CheckTable>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct CheckTable {
+    pub(super) tcp: Option<Spanned<String>>,
+    pub(super) http: Option<Spanned<String>>,
+    pub(super) interval: Option<Period>,
+    pub(super) timeout: Option<Period>,
+    pub(super) failures: Option<Threshold>,
+    pub(super) successes: Option<Threshold>,
+    pub(super) ca_file: Option<Spanned<PathBuf>>,
+    #[serde(default)]
+    pub(super) tls_skip_verify: bool,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct ConsulTable {
+    pub(super) name: Option<Spanned<String>>,
+    pub(super) address: Spanned<String>,
+    pub(super) token: Option<Spanned<String>>,
+    pub(super) token_file: Option<Spanned<PathBuf>>,
+    pub(super) ca_file: Option<Spanned<PathBuf>>,
+}
+
+/// An array of tables, whose error says so in TOML's words.
+pub(super) struct Tables<T>(pub(super) Vec<Spanned<T>>);
+
+impl<T> Default for Tables<T> {
+    fn default() -> Self {
+        Self(Vec::new())
+    }
+}
+
+impl<'de, T: Deserialize<'de>> Deserialize<'de> for Tables<T> {
+    fn deserialize<D: serde::Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        deserializer.deserialize_seq(Self::default())
+    }
+}
+
+impl<'de, T: Deserialize<'de>> serde::de::Visitor<'de> for Tables<T> {
+    type Value = Self;
+
+    fn expecting(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str("a heading in double brackets, such as [[service]] or [[service.check]]")
+    }
+
+    fn visit_seq<A: serde::de::SeqAccess<'de>>(self, tables: A) -> Result<Self, A::Error> {
+        Vec::deserialize(serde::de::value::SeqAccessDeserializer::new(tables)).map(Self)
+    }
+}
+
+#[derive(Deserialize, Default, Clone, Copy)]
+#[serde(try_from = "toml::Value")]
+pub(super) struct Number(pub(super) u16);
+
+impl TryFrom<toml::Value> for Number {
+    type Error = &'static str;
+
+    fn try_from(value: toml::Value) -> Result<Self, Self::Error> {
+        let number = value.as_integer().and_then(|number| number.try_into().ok());
+        number.map(Self).ok_or("expected a whole number from 0 to 65535, without quotes")
+    }
+}
+
+#[derive(Deserialize, Clone, Copy)]
+#[serde(try_from = "toml::Value")]
+pub(super) struct Threshold(pub(super) u8);
+
+impl TryFrom<toml::Value> for Threshold {
+    type Error = &'static str;
+
+    fn try_from(value: toml::Value) -> Result<Self, Self::Error> {
+        let count = value.as_integer().and_then(|count| NonZeroU8::new(count.try_into().ok()?));
+        count
+            .map(|count| Self(count.get()))
+            .ok_or("expected a whole number from 1 to 255, without quotes")
+    }
+}
+
+#[derive(Deserialize, Clone, Copy)]
+#[serde(try_from = "toml::Value")]
+pub(super) struct Period(pub(super) Duration);
+
+impl TryFrom<toml::Value> for Period {
+    type Error = String;
+
+    fn try_from(value: toml::Value) -> Result<Self, String> {
+        let text =
+            value.as_str().ok_or("expected a duration with its unit in quotes, such as \"5s\"")?;
+        let allowed = Duration::from_millis(100)..=Duration::from_secs(3600);
+        let period = Some(parse_duration(text.trim())?).filter(|period| allowed.contains(period));
+        period.map(Self).ok_or("expected a duration from 100ms to 1h".into())
+    }
+}

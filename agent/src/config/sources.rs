@@ -1,0 +1,118 @@
+//! Finding the configuration's files, and noticing that they have changed.
+
+use std::convert::Infallible;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+use std::{fs, io};
+
+use muster_client::{Error, Reason};
+use tokio::task::spawn_blocking;
+use tokio::time::sleep;
+
+use super::toml_file::CONFIG_BYTES;
+use super::{Config, TomlFile};
+use crate::local_failure;
+
+const MAX_FILES: usize = 1000;
+/// Comparing contents sees every way of replacing a file, a symlink or a directory, on any mount.
+const POLL_INTERVAL: Duration = Duration::from_secs(1);
+/// A change counts once it has stood this long, so that a half-saved file removes no service.
+const SETTLING: Duration = Duration::from_millis(250);
+
+/// The files' contents at one moment.
+#[derive(Debug, Clone, PartialEq)]
+pub(crate) struct Sources(Vec<TomlFile>);
+
+impl Sources {
+    /// `path` is one file, or a directory of `*.toml` files.
+    pub(crate) fn read(path: Option<&Path>) -> Result<Self, Error> {
+        let Some(path) = path else { return Ok(Self(Vec::new())) };
+        let invalid = |cause: String| {
+            Reason::Invalid.because(format!("cannot read {}: {cause}", path.display()))
+        };
+        let paths = if path.is_dir() {
+            list(path).map_err(|e| invalid(e.to_string()))?
+        } else {
+            vec![path.into()]
+        };
+        let (mut files, mut bytes) = (Vec::new(), 0);
+        for path in paths {
+            let file = TomlFile::read(&path)?;
+            bytes += file.text.len();
+            if bytes > CONFIG_BYTES {
+                return Err(invalid(format!("its files hold more than {CONFIG_BYTES} bytes")));
+            }
+            files.push(file);
+        }
+        Ok(Self(files))
+    }
+
+    pub(crate) fn parse(&self) -> Result<Config, Error> {
+        Config::parse(&self.0)
+    }
+
+    /// Calls `apply` with each good configuration that follows this one, and logs each bad one once.
+    pub(crate) async fn follow(
+        self,
+        path: Option<PathBuf>,
+        mut reload: impl AsyncFnMut(),
+        mut apply: impl FnMut(Config),
+    ) -> Infallible {
+        let read = async || {
+            let path = path.clone();
+            off_thread(move || Self::read(path.as_deref())).await
+        };
+        let mut last = Ok(self);
+        loop {
+            let is_asked = tokio::select! {
+                () = reload() => true,
+                () = sleep(POLL_INTERVAL) => false,
+            };
+            let found = read().await;
+            if !is_asked {
+                if found == last {
+                    continue;
+                }
+                sleep(SETTLING).await;
+                if found != read().await {
+                    continue;
+                }
+            }
+            last = found.clone();
+            match off_thread(|| found?.parse()).await {
+                Ok(config) => {
+                    tracing::info!(services = config.services.len(), "reloaded the configuration");
+                    apply(config);
+                }
+                Err(error) => {
+                    error.message().lines().for_each(|line| tracing::error!("{line}"));
+                    tracing::warn!("the previous configuration stays in force");
+                }
+            }
+        }
+    }
+}
+
+/// A slow disk must not hold up heartbeats.
+async fn off_thread<T: Send + 'static>(
+    work: impl FnOnce() -> Result<T, Error> + Send + 'static,
+) -> Result<T, Error> {
+    spawn_blocking(work).await.map_err(|error| local_failure(error.to_string()))?
+}
+
+/// In order of name, without the hidden files and backups that editors leave.
+fn list(dir: &Path) -> io::Result<Vec<PathBuf>> {
+    let mut paths = Vec::new();
+    for entry in fs::read_dir(dir)? {
+        let entry = entry?;
+        let name = entry.file_name().to_string_lossy().to_ascii_lowercase();
+        if name.ends_with(".toml") && !name.starts_with('.') {
+            paths.push(entry.path());
+        }
+        if paths.len() > MAX_FILES {
+            return Err(io::Error::other(format!("it holds more than {MAX_FILES} .toml files")));
+        }
+    }
+    paths.sort();
+    Ok(paths)
+}

@@ -1,0 +1,81 @@
+//! Fingerprints of the Consul agents on this host.
+
+mod facts;
+
+use std::time::Duration;
+
+use reqwest::Url;
+use reqwest::header::HeaderValue;
+use serde_json::Value;
+
+pub(crate) use facts::Facts;
+
+use crate::address;
+use crate::web::{Web, public, root_cause};
+
+pub(crate) const DEFAULT_CLUSTER: &str = "default";
+
+const PROBE_INTERVAL: Duration = Duration::from_secs(15);
+const PROBE_TIMEOUT: Duration = Duration::from_secs(5);
+const ANSWER_BYTES: usize = 1 << 20;
+
+pub(crate) struct Consul {
+    pub(crate) name: String,
+    pub(crate) url: Url,
+    pub(crate) token: Option<HeaderValue>,
+    pub(crate) web: Web,
+}
+
+impl Consul {
+    /// It ends at the first answer, so that an outage of Consul causes no storm of node updates.
+    pub(crate) async fn probe_until_answered(&self, report: impl Fn(Facts)) {
+        let (name, mut is_reported) = (&self.name, false);
+        let answer = loop {
+            match self.ask().await {
+                Ok(answer) => break answer,
+                Err(cause) if !std::mem::replace(&mut is_reported, true) => {
+                    let address = public(&self.url);
+                    tracing::warn!(
+                        name,
+                        address,
+                        cause,
+                        "cannot read Consul; trying every {PROBE_INTERVAL:?}"
+                    );
+                    report(Facts::default());
+                }
+                Err(_) => {}
+            }
+            tokio::time::sleep(PROBE_INTERVAL).await;
+        };
+        let own_address = address::private_else_public(&address::of_interfaces());
+        let (facts, warnings) =
+            Facts::read(name, &answer, self.url.scheme() == "https", own_address);
+        warnings.iter().for_each(|warning| tracing::warn!(name, "in Consul's answer, {warning}"));
+        tracing::info!(name, "found Consul");
+        report(facts);
+    }
+
+    async fn ask(&self) -> Result<Value, String> {
+        let mut url = self.url.clone();
+        url.set_path(&format!("{}/v1/agent/self", self.url.path().trim_end_matches('/')));
+        let mut request = self.web.client.get(url).timeout(PROBE_TIMEOUT);
+        if let Some(token) = &self.token {
+            request = request.header("x-consul-token", token);
+        }
+        let failed = |error: reqwest::Error| root_cause(&error.without_url());
+        let (mut response, mut body) = (request.send().await.map_err(failed)?, Vec::new());
+        if !response.status().is_success() {
+            return Err(format!("it answered {}", response.status()));
+        }
+        while let Some(chunk) = response.chunk().await.map_err(failed)? {
+            body.extend_from_slice(&chunk);
+            if body.len() > ANSWER_BYTES {
+                return Err(format!("its answer is larger than {ANSWER_BYTES} bytes"));
+            }
+        }
+        serde_json::from_slice(&body)
+            .ok()
+            .filter(Value::is_object)
+            .ok_or("its answer is no JSON object".into())
+    }
+}

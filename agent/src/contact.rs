@@ -1,0 +1,153 @@
+//! The agent's line to its cluster, and how it waits while that is down.
+
+use std::cell::{Cell, RefCell};
+use std::time::Duration;
+
+use muster_client::{Client, ClusterStatus, Error};
+use muster_proto::limits::TTL;
+use tokio::time::{Instant, sleep};
+
+use crate::data_dir::{DataDir, NodeIdentity};
+
+const FIRST_PAUSE: Duration = Duration::from_millis(200);
+/// Before the cluster has told its own.
+const USUAL_TTL: Duration = Duration::from_secs(15);
+const REMINDER_INTERVAL: Duration = Duration::from_secs(60);
+/// Short, so that a stop during an outage is soon over.
+const CALL_TIMEOUT: Duration = Duration::from_secs(5);
+
+pub(crate) struct Contact<'a> {
+    dir: &'a DataDir,
+    /// Takes any cluster.
+    unpinned: Client,
+    cluster_id: RefCell<Option<String>>,
+    heartbeat_ttl: Cell<Duration>,
+}
+
+impl<'a> Contact<'a> {
+    pub(crate) fn new(client: &Client, dir: &'a DataDir) -> Result<Self, Error> {
+        let unpinned = client.with_token(&dir.node.secret).with_timeout(CALL_TIMEOUT);
+        Ok(Self {
+            dir,
+            unpinned,
+            cluster_id: dir.cluster_id()?.into(),
+            heartbeat_ttl: USUAL_TTL.into(),
+        })
+    }
+
+    pub(crate) fn node(&self) -> &NodeIdentity {
+        &self.dir.node
+    }
+
+    /// Servers that were wiped and have formed anew must not pass for the cluster.
+    pub(crate) fn client(&self) -> Client {
+        self.cluster_id
+            .borrow()
+            .as_ref()
+            .map_or_else(|| self.unpinned.clone(), |id| self.unpinned.with_cluster(id))
+    }
+
+    /// Gives up on a silent server soon enough to try two more within the TTL.
+    pub(crate) fn hasty_client(&self) -> Client {
+        self.client().with_attempt_timeout(self.heartbeat_ttl() / 5)
+    }
+
+    pub(crate) fn heartbeat_ttl(&self) -> Duration {
+        self.heartbeat_ttl.get()
+    }
+
+    pub(crate) fn note_heartbeat_ttl(&self, ttl: Duration) {
+        self.heartbeat_ttl.set(ttl.clamp(*TTL.start(), *TTL.end()));
+    }
+
+    /// Waits for a cluster, and keeps to the first that it ever meets. Returns its servers' addresses.
+    pub(crate) async fn meet(&self) -> Result<Vec<String>, Error> {
+        let mut retry = Retry::new("cannot reach the cluster");
+        let status = loop {
+            match survey(&self.hasty_client()).await {
+                Ok(status) => break status,
+                Err(error) => {
+                    sleep(retry.after(&self.explain(error).await, self.heartbeat_ttl() / 3)).await
+                }
+            }
+        };
+        if self.cluster_id.borrow().is_none() {
+            self.dir.pin_cluster(&status.cluster_id)?;
+            self.cluster_id.replace(Some(status.cluster_id));
+        }
+        self.note_heartbeat_ttl(Duration::from_millis(status.heartbeat_ttl_ms));
+        Ok(status.servers.into_iter().map(|server| server.rpc_address).collect())
+    }
+
+    /// Adds the way out, if the servers belong to another cluster.
+    pub(crate) async fn explain(&self, error: Error) -> Error {
+        let found = self
+            .unpinned
+            .with_timeout(Duration::ZERO)
+            .with_attempt_timeout(self.heartbeat_ttl() / 10)
+            .status()
+            .await;
+        match (&*self.cluster_id.borrow(), found) {
+            (Some(own), Ok(found)) if !found.cluster_id.is_empty() && found.cluster_id != *own => {
+                let file = self.dir.cluster_file();
+                error.reason().because(format!(
+                    "{error}; to move this node to cluster {}, delete {} and restart the agent",
+                    found.cluster_id,
+                    file.display()
+                ))
+            }
+            _ => error,
+        }
+    }
+}
+
+/// The status as a healthy server has it.
+pub(crate) async fn survey(client: &Client) -> Result<ClusterStatus, Error> {
+    client.check_health().await?;
+    let status = client.with_attempt_timeout(CALL_TIMEOUT).status().await?;
+    match status.cluster_id.is_empty() {
+        true => Err(muster_client::Reason::NotApplied.because("the server has joined no cluster")),
+        false => Ok(status),
+    }
+}
+
+/// Pauses that grow, with jitter, and a log that does not repeat itself.
+pub(crate) struct Retry {
+    what: &'static str,
+    pause: Duration,
+    /// The last failure that was logged.
+    logged: Option<(Instant, Error)>,
+}
+
+impl Retry {
+    pub(crate) fn new(what: &'static str) -> Self {
+        Self { what, pause: FIRST_PAUSE, logged: None }
+    }
+
+    /// Logs `error` if it is news, and returns how long to wait.
+    pub(crate) fn after(&mut self, error: &Error, longest: Duration) -> Duration {
+        // An outage's messages differ by server and request, and say the same.
+        let is_known = |(at, old): &(Instant, Error)| {
+            at.elapsed() < REMINDER_INTERVAL && (old == error || is_outage(old) && is_outage(error))
+        };
+        if !self.logged.as_ref().is_some_and(is_known) {
+            error.message().lines().for_each(|line| tracing::warn!("{}: {line}", self.what));
+            self.logged = Some((Instant::now(), error.clone()));
+        }
+        let pause = self.pause.min(longest);
+        self.pause = pause * 2;
+        pause.mul_f64(rand::random_range(0.5..=1.0))
+    }
+
+    /// Returns whether the attempt before had failed.
+    pub(crate) fn succeeded(&mut self) -> bool {
+        self.pause = FIRST_PAUSE;
+        self.logged.take().is_some()
+    }
+}
+
+/// Whether the request found no cluster to judge it.
+pub(crate) fn is_outage(error: &Error) -> bool {
+    use muster_client::Reason::{NotApplied, OutcomeUnknown, OverLimit};
+    matches!(error.reason(), NotApplied | OutcomeUnknown | OverLimit)
+}

@@ -1,0 +1,173 @@
+//! What an agent keeps on disk: who its node is, and which cluster it belongs to.
+
+use std::fs::{self, DirBuilder, File, TryLockError};
+use std::io::{self, Write};
+use std::os::unix::fs::{DirBuilderExt, MetadataExt};
+use std::path::{Path, PathBuf};
+use std::time::UNIX_EPOCH;
+
+use muster_client::Error;
+use uuid::Uuid;
+
+use crate::local_failure;
+
+/// Unlike a server's, so that neither takes the other's directory.
+const THIS_FORMAT: &str = "agent 1";
+
+const FORMAT: &str = "FORMAT";
+const LOCK: &str = "lock";
+/// The id and the secret, a line each.
+const NODE: &str = "node";
+const CLUSTER: &str = "cluster-id";
+
+pub(crate) struct NodeIdentity {
+    pub(crate) id: String,
+    pub(crate) secret: String,
+    /// The same after a restart of the agent. Another in a copy of the directory or of the machine.
+    pub(crate) session: String,
+}
+
+/// Locked until it is dropped.
+pub(crate) struct DataDir {
+    path: PathBuf,
+    pub(crate) node: NodeIdentity,
+    _lock: File,
+}
+
+impl DataDir {
+    /// Makes it if it is new. The identity is on disk before any server hears of it.
+    pub(crate) fn open(path: &Path) -> Result<Self, Error> {
+        Self::try_open(path).map_err(|error| unusable(path, &error))
+    }
+
+    fn try_open(path: &Path) -> io::Result<Self> {
+        let format = read(&path.join(FORMAT))?;
+        if let Some(found) = format.as_ref().filter(|found| *found != THIS_FORMAT) {
+            return Err(io::Error::other(format!(
+                "its format is {found:?} and not {THIS_FORMAT:?}, so it is a server's or a newer release's"
+            )));
+        }
+        DirBuilder::new().recursive(true).mode(0o700).create(path)?;
+        let lock = File::options().create(true).append(true).open(path.join(LOCK))?;
+        lock.try_lock().map_err(|error| match error {
+            TryLockError::WouldBlock => io::Error::other("another process is using it"),
+            TryLockError::Error(cause) => cause,
+        })?;
+        if format.is_none() {
+            File::open(path.join(".."))?.sync_all()?;
+            write(path, FORMAT, THIS_FORMAT)?;
+        }
+        let text = match read(&path.join(NODE))? {
+            Some(text) => text,
+            None => {
+                let text = format!("{}\n{}", Uuid::new_v4(), Uuid::new_v4());
+                write(path, NODE, &text).map(|()| text)?
+            }
+        };
+        let node = match text.split_whitespace().collect::<Vec<_>>()[..] {
+            [id, secret] if Uuid::try_parse(id).and(Uuid::try_parse(secret)).is_ok() => {
+                NodeIdentity { id: id.into(), secret: secret.into(), session: session(&lock)? }
+            }
+            _ => {
+                return Err(io::Error::other(format!(
+                    "its file {NODE:?} is damaged; delete that to start as a new node"
+                )));
+            }
+        };
+        Ok(Self { path: path.to_owned(), node, _lock: lock })
+    }
+
+    pub(crate) fn cluster_file(&self) -> PathBuf {
+        self.path.join(CLUSTER)
+    }
+
+    pub(crate) fn cluster_id(&self) -> Result<Option<String>, Error> {
+        let id = read(&self.cluster_file()).map_err(|error| unusable(&self.path, &error))?;
+        match id {
+            Some(id) if u64::from_str_radix(&id, 16).is_err() => {
+                let cause =
+                    format!("its file {CLUSTER:?} is damaged; delete that to accept any cluster");
+                Err(unusable(&self.path, &io::Error::other(cause)))
+            }
+            id => Ok(id),
+        }
+    }
+
+    pub(crate) fn pin_cluster(&self, id: &str) -> Result<(), Error> {
+        write(&self.path, CLUSTER, id).map_err(|error| unusable(&self.path, &error))
+    }
+}
+
+fn unusable(path: &Path, error: &io::Error) -> Error {
+    local_failure(format!("cannot use the data directory {}: {error}", path.display()))
+}
+
+/// A copied file has another inode or birth time, and a cloned machine another boot id.
+fn session(lock: &File) -> io::Result<String> {
+    let file = lock.metadata()?;
+    let born = file.created().ok().and_then(|time| time.duration_since(UNIX_EPOCH).ok());
+    let boot = fs::read_to_string("/proc/sys/kernel/random/boot_id").unwrap_or_default();
+    Ok(format!("{}.{:x}.{:x}", boot.trim(), file.ino(), born.unwrap_or_default().as_nanos()))
+}
+
+fn read(path: &Path) -> io::Result<Option<String>> {
+    match fs::read(path) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
+        bytes => Ok(Some(String::from_utf8_lossy(&bytes?).trim().to_owned())),
+    }
+}
+
+/// Whole or not at all, durably, and readable only by the owner.
+fn write(dir: &Path, name: &str, text: &str) -> io::Result<()> {
+    let mut draft = tempfile::NamedTempFile::new_in(dir)?;
+    writeln!(draft, "{text}")?;
+    draft.as_file().sync_all()?;
+    draft.persist(dir.join(name))?;
+    File::open(dir)?.sync_all()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn refusal(path: &Path) -> String {
+        DataDir::open(path).err().unwrap().to_string()
+    }
+
+    #[test]
+    fn the_identity_lasts_and_only_the_session_tells_a_copy_from_it() {
+        let root = tempfile::TempDir::new().unwrap();
+        let (path, copy) = (root.path().join("a/b"), root.path().join("copy"));
+        let first = DataDir::open(&path).unwrap();
+        assert!(refusal(&path).ends_with("another process is using it"));
+        assert_eq!(fs::metadata(path.join(NODE)).unwrap().mode() & 0o777, 0o600);
+        let DataDir { node: first, .. } = { first };
+
+        fs::create_dir(&copy).unwrap();
+        for name in [FORMAT, LOCK, NODE] {
+            fs::copy(path.join(name), copy.join(name)).unwrap();
+        }
+        let (again, copied) =
+            (DataDir::open(&path).unwrap().node, DataDir::open(&copy).unwrap().node);
+        assert_eq!(
+            [&again.id, &again.secret, &again.session],
+            [&first.id, &first.secret, &first.session]
+        );
+        assert_eq!((copied.id, copied.secret), (first.id, first.secret));
+        assert_ne!(copied.session, first.session);
+    }
+
+    #[test]
+    fn a_foreign_or_damaged_directory_is_named_and_left_as_it_is() {
+        let dir = tempfile::TempDir::new().unwrap();
+        for format in ["1\n", "agent 2\n"] {
+            fs::write(dir.path().join(FORMAT), format).unwrap();
+            assert!(refusal(dir.path()).contains("a server's or a newer release's"));
+            assert_eq!(fs::read_dir(dir.path()).unwrap().count(), 1);
+        }
+        fs::write(dir.path().join(FORMAT), "agent 1\n").unwrap();
+        fs::write(dir.path().join(NODE), "half").unwrap();
+        assert!(refusal(dir.path()).contains("\"node\" is damaged"));
+        assert_eq!(fs::read(dir.path().join(NODE)).unwrap(), b"half");
+    }
+}

@@ -1,0 +1,51 @@
+//! What the node says about its machine.
+
+use std::collections::BTreeMap;
+use std::env::consts::{ARCH, OS};
+use std::ffi::CStr;
+
+use muster_client::{Error, Reason};
+use muster_proto::check::{Check, Problems, check_address};
+use muster_proto::message;
+use muster_proto::v1::RegisterNodeRequest;
+
+use crate::Options;
+
+/// Keys and the architecture are spelt as in Nomad.
+pub(crate) fn attributes(address: &str) -> BTreeMap<String, String> {
+    let (system, text) =
+        (rustix::system::uname(), |name: &CStr| name.to_string_lossy().into_owned());
+    let architecture = match ARCH {
+        "x86_64" => "amd64",
+        "aarch64" => "arm64",
+        other => other,
+    };
+    let attributes = [
+        ("unique.hostname", text(system.nodename())),
+        ("unique.network.ip-address", address.into()),
+        ("os.name", OS.into()),
+        ("kernel.name", text(system.sysname()).to_lowercase()),
+        ("kernel.version", text(system.release())),
+        ("cpu.arch", architecture.into()),
+        ("muster.version", env!("CARGO_PKG_VERSION").into()),
+    ];
+    attributes
+        .into_iter()
+        .filter(|(_, value)| !value.is_empty())
+        .map(|(key, value)| (key.into(), value))
+        .collect()
+}
+
+/// Refuses at the start what the cluster would refuse for ever.
+pub(crate) fn check_options(options: &Options) -> Result<(), Error> {
+    let (mut problems, datacenter) =
+        (Problems::default(), options.datacenter.clone().unwrap_or_default());
+    message!(RegisterNodeRequest { name: options.name.clone(), datacenter }).check(&mut problems);
+    check_address("Address", options.address.as_deref().unwrap_or_default(), &mut problems);
+    match problems.into_listed().first() {
+        Some((field, cause)) => {
+            Err(Reason::Invalid.because(format!("--{}: {cause}", field.to_lowercase())))
+        }
+        None => Ok(()),
+    }
+}

@@ -1,0 +1,102 @@
+//! The node agent: keeps the cluster's picture of one host equal to that host's configuration.
+//!
+//! The configuration, the checks and the fingerprints each write their part of one value,
+//! [`Wanted`](wanted::Wanted). The reporter compares that with what the cluster has and sends the
+//! difference, so a lost write, a deleted row and a changed file are all repaired in one way.
+//! Heartbeats run beside it, and tell it when the cluster's side has changed.
+//!
+//! The agent remembers nothing but its identity. After a restart, the cluster's rows stand until
+//! its checks say otherwise.
+
+mod address;
+mod checks;
+mod config;
+mod consul;
+mod contact;
+mod data_dir;
+mod heartbeat;
+mod host;
+mod monitors;
+mod reporter;
+mod wanted;
+mod web;
+
+use std::convert::Infallible;
+use std::path::PathBuf;
+
+use muster_client::{Client, Error, Reason};
+use tokio::sync::watch;
+
+pub use config::TomlFile;
+
+use config::Sources;
+use contact::Contact;
+use data_dir::DataDir;
+use monitors::Monitors;
+use reporter::Reporter;
+use wanted::Wanted;
+
+/// An agent's settings. `docs/agent.md` explains each.
+#[derive(Debug, Clone)]
+pub struct Options {
+    pub name: String,
+    pub data_dir: PathBuf,
+    pub servers: Vec<String>,
+    pub config: Option<PathBuf>,
+    pub address: Option<String>,
+    pub datacenter: Option<String>,
+    pub leave_on_stop: bool,
+}
+
+/// Runs until `stop`. Each time that `reload` resolves, the configuration is read again.
+pub async fn run(
+    options: Options,
+    reload: impl AsyncFnMut(),
+    stop: impl Future<Output = ()>,
+) -> Result<(), Error> {
+    host::check_options(&options)?;
+    let client = Client::new(&options.servers)?;
+    let sources = Sources::read(options.config.as_deref())?;
+    let config = sources.parse()?;
+    let dir = DataDir::open(&options.data_dir)?;
+    tracing::info!(name = options.name, id = dir.node.id, "starting");
+
+    let wanted = watch::Sender::new(Wanted::default());
+    let mut monitors = Monitors::new(wanted.clone());
+    monitors.apply(config);
+    let contact = Contact::new(&client, &dir)?;
+    let follow_files =
+        sources.follow(options.config.clone(), reload, |config| monitors.apply(config));
+    tokio::select! {
+        never = follow_files => match never {},
+        Err(failure) = serve(&options, &contact, &wanted) => return Err(failure),
+        () = stop => {}
+    }
+    if options.leave_on_stop {
+        let failed =
+            |error: Error| error.reason().because(format!("cannot leave the cluster: {error}"));
+        reporter::leave(&contact).await.map_err(failed)?;
+    }
+    Ok(())
+}
+
+async fn serve(
+    options: &Options,
+    contact: &Contact<'_>,
+    wanted: &watch::Sender<Wanted>,
+) -> Result<Infallible, Error> {
+    let advertised = contact.meet().await?;
+    let mut address = address::Own::new(options, advertised, wanted.clone());
+    address.refresh().await;
+    let reporter = Reporter::new(options, contact, wanted.subscribe());
+    tokio::select! {
+        never = address.keep_fresh() => match never {},
+        never = heartbeat::keep_beating(contact, &reporter) => match never {},
+        duplicate = reporter.keep_reporting() => Err(duplicate),
+    }
+}
+
+/// For a failure of this host, which no request caused.
+fn local_failure(message: String) -> Error {
+    Reason::Internal.because(message)
+}

@@ -1,0 +1,215 @@
+//! Compares the cluster with what is wanted, and sends the difference.
+
+use std::time::Duration;
+
+use muster_client::{Client, Error, Instance, Node, NodeSpec, NodeStatus, Reason, query};
+use muster_proto::Quoted;
+use tokio::sync::{Notify, watch};
+use tokio::time::{Instant, sleep};
+
+use crate::contact::{Contact, Retry, is_outage, survey};
+use crate::wanted::{Difference, Wanted};
+use crate::{Options, host};
+
+/// Heartbeats report each change on the cluster's side. This finds a new host name.
+const ROUTINE_INTERVAL: Duration = Duration::from_secs(300);
+/// Between attempts at what the cluster has refused.
+const LONGEST_PAUSE: Duration = Duration::from_secs(30);
+/// Gathers the verdicts that come together, and bounds the rate of writes.
+const GATHERING: Duration = Duration::from_millis(50);
+
+pub(crate) struct Reporter<'a> {
+    options: &'a Options,
+    contact: &'a Contact<'a>,
+    wanted: watch::Receiver<Wanted>,
+    /// The last revision that the cluster has, but for instances that it refuses.
+    reported: watch::Sender<u64>,
+    doubt: Notify,
+}
+
+enum Failure {
+    /// Another agent keeps this node ready.
+    Rival,
+    /// The node is as wanted, but some of its instances are not.
+    Refused(Error),
+    Other(Error),
+}
+
+impl From<Error> for Failure {
+    fn from(error: Error) -> Self {
+        Self::Other(error)
+    }
+}
+
+impl<'a> Reporter<'a> {
+    pub(crate) fn new(
+        options: &'a Options,
+        contact: &'a Contact<'a>,
+        wanted: watch::Receiver<Wanted>,
+    ) -> Self {
+        Self { options, contact, wanted, reported: watch::Sender::new(0), doubt: Notify::new() }
+    }
+
+    pub(crate) fn look_again(&self) {
+        self.doubt.notify_one();
+    }
+
+    /// Resolves once the cluster has been told all that is wanted now.
+    pub(crate) async fn caught_up(&self) {
+        let revision = self.wanted.borrow().revision;
+        let _ = self.reported.subscribe().wait_for(|&reported| reported >= revision).await;
+    }
+
+    /// Ends only if this agent turns out to be a duplicate.
+    pub(crate) async fn keep_reporting(&self) -> Error {
+        let (mut wanted, mut retry) = (self.wanted.clone(), Retry::new("cannot register"));
+        let mut rivalry = None;
+        loop {
+            sleep(GATHERING).await;
+            let revision = wanted.borrow_and_update().revision;
+            let result = self.report().await;
+            if let Ok(()) | Err(Failure::Refused(_)) = result {
+                self.reported.send_replace(revision);
+                rivalry = None;
+            }
+            let soon = self.contact.heartbeat_ttl() / 5;
+            let pause = match result {
+                Ok(()) => {
+                    retry.succeeded();
+                    ROUTINE_INTERVAL.mul_f64(rand::random_range(0.5..=1.0))
+                }
+                Err(Failure::Refused(error)) => retry.after(&error, LONGEST_PAUSE),
+                Err(Failure::Other(error)) => retry.after(&error, soon),
+                Err(Failure::Rival) if self.is_duplicate(&mut rivalry).await => return self.rival(
+                    "this data directory is a copy; empty it, and start the agent under a name of its own",
+                ),
+                Err(Failure::Rival) => {
+                    retry.after(&self.rival("if this host has just rebooted, that ends when the node goes down"), soon)
+                }
+            };
+            tokio::select! {
+                _ = wanted.changed() => {}
+                () = self.doubt.notified() => {}
+                () = sleep(pause) => {}
+            }
+        }
+    }
+
+    fn rival(&self, outlook: &str) -> Error {
+        Reason::Conflict
+            .because(format!("another agent runs as node {}: {outlook}", self.contact.node().id))
+    }
+
+    /// The agent from before a reboot is silent, so its node goes down within one TTL of one
+    /// leader. A rival that lasts is alive, and this agent must not stay to take over from it.
+    async fn is_duplicate(&self, rivalry: &mut Option<(u64, Instant)>) -> bool {
+        let Ok(status) = survey(&self.contact.client()).await else { return false };
+        self.contact.note_heartbeat_ttl(Duration::from_millis(status.heartbeat_ttl_ms));
+        rivalry.take_if(|(term, _)| *term != status.term);
+        rivalry.get_or_insert((status.term, Instant::now())).1.elapsed()
+            > 2 * self.contact.heartbeat_ttl()
+    }
+
+    async fn report(&self) -> Result<(), Failure> {
+        let client = self.contact.client();
+        let node = self.report_node(&client).await?;
+        let stored = instances(&client, &node.id).await?;
+        let Difference { to_store, to_delete } = self.wanted.borrow().difference(&node, stored);
+        let refusals = store(&client, to_store).await?;
+        delete(&client, to_delete).await?;
+        match refusals.is_empty() {
+            true => Ok(()),
+            false => Err(Failure::Refused(Reason::Invalid.because(refusals.join("\n")))),
+        }
+    }
+
+    /// Returns the node as it is afterwards.
+    async fn report_node(&self, client: &Client) -> Result<Node, Failure> {
+        let (own, name) = (self.contact.node(), &self.options.name);
+        let read = async || Ok::<_, Error>(client.read(query::Node::with_id(&own.id)).await?.value);
+        let stored = read().await?;
+        if stored.as_ref().is_some_and(|node| {
+            node.status() == NodeStatus::Ready && has_other_session(node, &own.session)
+        }) {
+            return Err(Failure::Rival);
+        }
+        let mut facts = self.wanted.borrow().consul_facts(stored.as_ref());
+        facts.attributes.extend(host::attributes(&self.wanted.borrow().address));
+        let datacenter = self.options.datacenter.as_ref();
+        if let Some(node) = stored
+            && (&node.name, &node.session) == (name, &own.session)
+            && (&node.attributes, &node.links) == (&facts.attributes, &facts.links)
+            && datacenter.is_none_or(|datacenter| *datacenter == node.datacenter)
+        {
+            return Ok(node);
+        }
+        let spec = NodeSpec::new(name).id(&own.id).secret(&own.secret).session(&own.session);
+        let spec = spec.datacenter(datacenter.cloned().unwrap_or_default());
+        let spec = facts
+            .attributes
+            .into_iter()
+            .fold(spec, |spec, (key, value)| spec.attribute(key, value));
+        client
+            .register_node(
+                facts.links.into_iter().fold(spec, |spec, (key, value)| spec.link(key, value)),
+            )
+            .await?;
+        tracing::info!(name, id = own.id, "registered the node");
+        Ok(read().await?.ok_or_else(|| Reason::NotFound.because("the node was deleted at once"))?)
+    }
+}
+
+fn has_other_session(node: &Node, session: &str) -> bool {
+    !node.session.is_empty() && node.session != session
+}
+
+async fn instances(client: &Client, node_id: &str) -> Result<Vec<Instance>, Error> {
+    Ok(client
+        .read(query::Instances::in_namespace("*").of_node(node_id).including_critical())
+        .await?
+        .value)
+}
+
+/// Returns a line for each instance that is refused. One of those holds up no other.
+async fn store(client: &Client, rows: Vec<Instance>) -> Result<Vec<String>, Error> {
+    let (mut batches, mut refusals) = (vec![&rows[..]], Vec::new());
+    while let Some(batch) = batches.pop().filter(|batch| !batch.is_empty()) {
+        match (client.register(batch.iter().cloned().map(Into::into)).await, batch) {
+            (Ok(_), _) => tracing::info!(count = batch.len(), "registered instances"),
+            (Err(error), _) if is_outage(&error) => return Err(error),
+            (Err(error), [row]) => {
+                let cause = error.message().replace("Services[0].", "").replace('\n', "; ");
+                refusals.push(format!("service {}: {cause}", Quoted(&row.service_name)));
+            }
+            (Err(_), _) => batches.extend(batch.chunks(batch.len().div_ceil(2))),
+        }
+    }
+    Ok(refusals)
+}
+
+async fn delete(client: &Client, rows: Vec<Instance>) -> Result<(), Error> {
+    for row in rows {
+        gone(client.deregister(&row.namespace, &row.id).await)?;
+        tracing::info!(service = row.service_name, id = row.id, "deregistered an instance");
+    }
+    Ok(())
+}
+
+fn gone(deleted: Result<u64, Error>) -> Result<(), Error> {
+    deleted
+        .map(drop)
+        .or_else(|error| if error.reason() == Reason::NotFound { Ok(()) } else { Err(error) })
+}
+
+/// Deletes the node, unless another agent runs it. A drained one only loses its instances, so
+/// that its drain lasts.
+pub(crate) async fn leave(contact: &Contact<'_>) -> Result<(), Error> {
+    let (client, own) = (contact.client(), contact.node());
+    match client.read(query::Node::with_id(&own.id)).await?.value {
+        Some(node) if has_other_session(&node, &own.session) => return Ok(()),
+        Some(node) if node.drained => delete(&client, instances(&client, &own.id).await?).await?,
+        _ => gone(client.delete_node(&own.id).await)?,
+    }
+    tracing::info!("left the cluster");
+    Ok(())
+}

@@ -1,0 +1,128 @@
+//! Changes as events, and who wants which.
+//!
+//! A change shares its row with the state, and is decoded only for a reader.
+
+use std::sync::Arc;
+
+use muster_proto::limits::TOPICS_PER_STREAM;
+use muster_proto::v1::event::Subject;
+use muster_proto::v1::{Event, EventKind, Health, Identity, Node, Reason, StreamEventsRequest};
+use muster_proto::{Error, Quoted, message, namespace_or_default};
+use prost::Message;
+
+use crate::service::Encoded;
+
+const ANY: &str = "*";
+const OVERHEAD_BYTES: usize = 192;
+
+/// What one command did to one thing.
+pub struct Change(What);
+
+enum What {
+    Instance { row: Encoded, is_removed: bool, was_passing: bool },
+    Node(EventKind, Arc<Node>),
+    Identity(Arc<Identity>),
+}
+
+impl Change {
+    pub(crate) fn stored(row: Encoded, was_passing: bool) -> Self {
+        Self(What::Instance { row, is_removed: false, was_passing })
+    }
+
+    pub(crate) fn removed(row: Encoded) -> Self {
+        Self(What::Instance { row, is_removed: true, was_passing: false })
+    }
+
+    pub(crate) fn node(kind: EventKind, node: Arc<Node>) -> Self {
+        Self(What::Node(kind, node))
+    }
+
+    pub(crate) fn identity(identity: Arc<Identity>) -> Self {
+        Self(What::Identity(identity))
+    }
+
+    /// About how much memory it keeps from being freed.
+    pub fn bytes(&self) -> usize {
+        OVERHEAD_BYTES
+            + match &self.0 {
+                What::Instance { row, .. } => row.bytes(),
+                What::Node(_, node) => node.encoded_len(),
+                What::Identity(identity) => identity.encoded_len(),
+            }
+    }
+}
+
+/// The events that one stream is for.
+pub struct Subscription {
+    /// A topic and a key; either may be [`ANY`].
+    topics: Vec<(String, String)>,
+    namespace: String,
+    include_critical: bool,
+}
+
+impl TryFrom<&StreamEventsRequest> for Subscription {
+    type Error = Error;
+
+    /// As in Nomad, a topic that does not exist is no error, and has no events.
+    fn try_from(request: &StreamEventsRequest) -> Result<Self, Error> {
+        if request.topics.len() > TOPICS_PER_STREAM {
+            return Err(Reason::Invalid.because(format!("topic: the limit is {TOPICS_PER_STREAM}")));
+        }
+        let parse = |text: &String| match text.split_once(':').unwrap_or((text, ANY)) {
+            (topic, key) if !topic.is_empty() && !key.is_empty() && !key.contains(':') => {
+                Ok((topic.to_owned(), key.to_owned()))
+            }
+            _ => Err(Reason::Invalid.because(format!(
+                "topic: {} is neither TOPIC nor TOPIC:KEY, such as Service:web",
+                Quoted(text)
+            ))),
+        };
+        Ok(Self {
+            topics: request.topics.iter().map(parse).collect::<Result<_, _>>()?,
+            namespace: namespace_or_default(&request.namespace).to_owned(),
+            include_critical: request.include_critical,
+        })
+    }
+}
+
+impl Subscription {
+    fn wants(&self, topic: &str, keys: &[&str]) -> bool {
+        let matches = |(of, key): &(String, String)| {
+            (of == ANY || of == topic) && (key == ANY || keys.contains(&&**key))
+        };
+        self.topics.is_empty() || self.topics.iter().any(matches)
+    }
+
+    /// The event that `change` is to this reader, if it is one.
+    pub fn event(&self, Change(what): &Change) -> Option<Event> {
+        let (kind, subject) = match what {
+            What::Instance { row, is_removed, was_passing } => {
+                let row = row.decode();
+                let is_wanted = (self.namespace == ANY || self.namespace == row.namespace)
+                    && self.wants("Service", &[&row.id, &row.job_id, &row.service_name]);
+                let is_shown =
+                    !is_removed && (self.include_critical || row.status() == Health::Passing);
+                let kind = if is_shown {
+                    EventKind::ServiceRegistration
+                } else {
+                    EventKind::ServiceDeregistration
+                };
+                (is_wanted && (is_shown || *is_removed || *was_passing))
+                    .then_some((kind, Subject::Instance(row)))?
+            }
+            What::Node(kind, node) => self
+                .wants("Node", &[&node.id, &node.name])
+                .then(|| (*kind, Subject::Node(Node::clone(node))))?,
+            What::Identity(identity) => {
+                let kind = if identity.retired {
+                    EventKind::IdentityRetirement
+                } else {
+                    EventKind::IdentityRegistration
+                };
+                self.wants("Identity", &[&identity.name, &identity.pool])
+                    .then(|| (kind, Subject::Identity(Identity::clone(identity))))?
+            }
+        };
+        Some(message!(Event { kind: kind.into(), subject: Some(subject) }))
+    }
+}

@@ -1,0 +1,127 @@
+//! Reads that span services.
+
+use std::collections::BTreeMap;
+
+use muster_proto::v1::Instance;
+
+use super::queries::{shown, spaces};
+use super::space::{Service, Space, Text, decode, start_of};
+use crate::{Query, State, Topic};
+
+pub struct ListInstances {
+    pub namespace: String,
+    /// Empty for those of any node or none.
+    pub node_id: String,
+    pub tags: Vec<String>,
+    pub include_critical: bool,
+}
+
+#[derive(Debug)]
+pub struct Inventory {
+    pub instances: Vec<Instance>,
+    /// By id.
+    pub node_names: BTreeMap<String, String>,
+}
+
+impl Query for ListInstances {
+    type Answer = Inventory;
+
+    fn topic(&self) -> Topic {
+        if self.node_id.is_empty() {
+            Topic::Events
+        } else {
+            Topic::Node(self.node_id.as_str().into())
+        }
+    }
+
+    fn index(&self, state: &State) -> u64 {
+        match &*self.node_id {
+            "" => state.services.index.max(state.nodes.index),
+            id => state.index_of_node_and_instances(id),
+        }
+    }
+
+    fn answer(&self, state: &State) -> Inventory {
+        let mut instances = Vec::new();
+        let mut keep = |row: Instance| {
+            if self.tags.iter().all(|tag| row.tags.contains(tag)) {
+                instances.extend(shown(row, state, self.include_critical));
+            }
+        };
+        for (namespace, space) in spaces(state, &self.namespace) {
+            match &*self.node_id {
+                "" => space.rows.iter().for_each(|(key, row)| keep(decode(namespace, key, row))),
+                id => {
+                    space.ids_of(id).filter_map(|id| space.get(namespace, id)).for_each(&mut keep)
+                }
+            }
+        }
+        let owners = instances.iter().filter_map(|row| state.nodes.get(&row.node_id));
+        let node_names = owners.map(|node| (node.id.clone(), node.name.clone())).collect();
+        Inventory { instances, node_names }
+    }
+
+    fn cost(&self, state: &State) -> usize {
+        let rows = |(_, space): (_, &Space)| match &*self.node_id {
+            "" => space.rows.len(),
+            id => space.ids_of(id).count(),
+        };
+        spaces(state, &self.namespace).into_iter().map(rows).sum()
+    }
+}
+
+/// A service's instances, critical ones too, as DNS asks for them: both names are in lower case,
+/// and stand for any case.
+pub struct Lookup {
+    pub namespace: String,
+    pub name: String,
+}
+
+impl State {
+    /// Whether a namespace of this name, in any case, holds an instance.
+    pub fn has_instances_in(&self, namespace: &str) -> bool {
+        self.services.spaces.keys().any(|name| name.eq_ignore_ascii_case(namespace))
+    }
+}
+
+impl Lookup {
+    fn services<'a>(
+        &'a self,
+        state: &'a State,
+    ) -> impl Iterator<Item = (&'a Text, &'a Space, &'a Text, &'a Service)> {
+        let spaces = state
+            .services
+            .spaces
+            .iter()
+            .filter(|(name, _)| name.eq_ignore_ascii_case(&self.namespace));
+        spaces.flat_map(|(namespace, space)| {
+            space
+                .spelt_like(&self.name)
+                .map(move |(name, service)| (namespace, space, name, service))
+        })
+    }
+}
+
+impl Query for Lookup {
+    type Answer = Vec<Instance>;
+
+    fn topic(&self) -> Topic {
+        Topic::Services
+    }
+
+    fn index(&self, state: &State) -> u64 {
+        state.services.index
+    }
+
+    fn answer(&self, state: &State) -> Vec<Instance> {
+        let rows = self.services(state).flat_map(|(namespace, space, name, service)| {
+            let rows = space.rows.range(start_of(name)..).take(service.instances.all());
+            rows.map(|(key, row)| decode(namespace, key, row))
+        });
+        rows.filter_map(|row| shown(row, state, true)).collect()
+    }
+
+    fn cost(&self, state: &State) -> usize {
+        self.services(state).map(|(.., service)| service.instances.all()).sum()
+    }
+}

@@ -1,0 +1,188 @@
+//! One namespace's instances and what is derived from them, kept in step so that no read scans.
+//!
+//! Maps are flat: a map for each service would cost a tree node for each, which is more than a
+//! small service's rows.
+
+use std::sync::Arc;
+
+use imbl::{OrdMap, OrdSet};
+use muster_proto::v1::{Health, Instance};
+use prost::Message;
+
+pub(super) type Text = Arc<str>;
+
+/// An instance, encoded without the three fields that its key holds. A decoded one takes about
+/// three times the memory.
+pub(super) type Row = Arc<[u8]>;
+
+#[derive(Clone, Default)]
+pub(super) struct Space {
+    pub(super) index: u64,
+    pub(super) services: OrdMap<Text, Service>,
+    /// By service name and id.
+    pub(super) rows: OrdMap<(Text, Text), Row>,
+    /// How often each tag occurs, by service name and tag.
+    pub(super) tags: OrdMap<(Text, Text), Count>,
+    pub(super) name_by_id: OrdMap<Text, Text>,
+    /// Node id and instance id.
+    owned: OrdSet<(Text, Text)>,
+    pub(super) ttl_ms_by_id: OrdMap<Text, u64>,
+    /// The service names that have a capital, each after its lower-case form.
+    capitalized: OrdSet<(Text, Text)>,
+}
+
+#[derive(Clone, Copy, Default)]
+pub(super) struct Service {
+    pub(super) index: u64,
+    pub(super) instances: Count,
+}
+
+#[derive(Clone, Copy, Default)]
+pub(super) struct Count {
+    all: u32,
+    passing: u32,
+}
+
+impl Count {
+    pub(super) fn all(self) -> usize {
+        self.all as usize
+    }
+
+    pub(super) fn any(self, include_critical: bool) -> bool {
+        include_critical || self.passing > 0
+    }
+
+    fn add(&mut self, instance: &Instance, sign: i32) {
+        self.all = self.all.saturating_add_signed(sign);
+        if instance.status() == Health::Passing {
+            self.passing = self.passing.saturating_add_signed(sign);
+        }
+    }
+}
+
+/// A whole instance that shares its memory with the table.
+pub(crate) struct Encoded {
+    pub(super) namespace: Text,
+    pub(super) key: (Text, Text),
+    pub(super) row: Row,
+}
+
+impl Encoded {
+    pub(crate) fn decode(&self) -> Instance {
+        decode(&self.namespace, &self.key, &self.row)
+    }
+
+    pub(crate) fn bytes(&self) -> usize {
+        self.key.1.len() + self.row.len()
+    }
+}
+
+/// The least key that starts with `first`.
+pub(super) fn start_of(first: &str) -> (Text, Text) {
+    (first.into(), Text::default())
+}
+
+pub(super) fn decode(namespace: &str, (name, id): &(Text, Text), row: &Row) -> Instance {
+    // Every row was encoded here, or decoded once when it was loaded.
+    let mut instance = Instance::decode(&row[..]).unwrap_or_default();
+    instance.namespace = namespace.to_owned();
+    (instance.service_name, instance.id) = (String::from(&**name), String::from(&**id));
+    instance
+}
+
+/// The second parts of the pairs that start with `first`.
+fn paired_with<'a>(
+    pairs: &'a OrdSet<(Text, Text)>,
+    first: &'a str,
+) -> impl Iterator<Item = &'a Text> {
+    pairs.range(start_of(first)..).take_while(move |pair| *pair.0 == *first).map(|pair| &pair.1)
+}
+
+fn capitalized(name: &Text) -> Option<(Text, Text)> {
+    name.bytes()
+        .any(|byte| byte.is_ascii_uppercase())
+        .then(|| (name.to_ascii_lowercase().into(), name.clone()))
+}
+
+impl Space {
+    pub(super) fn get(&self, namespace: &str, id: &str) -> Option<Instance> {
+        let (id, name) = self.name_by_id.get_key_value(id)?;
+        let key = (name.clone(), id.clone());
+        Some(decode(namespace, &key, self.rows.get(&key)?))
+    }
+
+    pub(super) fn ids_of<'a>(&'a self, node_id: &'a str) -> impl Iterator<Item = &'a Text> {
+        paired_with(&self.owned, node_id)
+    }
+
+    /// The services that are named `lower_case` in any mix of cases.
+    pub(super) fn spelt_like<'a>(
+        &'a self,
+        lower_case: &'a str,
+    ) -> impl Iterator<Item = (&'a Text, &'a Service)> {
+        let others = paired_with(&self.capitalized, lower_case).map(|name| &**name);
+        others.chain([lower_case]).filter_map(|name| self.services.get_key_value(name))
+    }
+
+    /// Returns the row's key, whose name is the one copy that the service's keys share.
+    pub(super) fn insert(
+        &mut self,
+        name: &str,
+        id: Text,
+        instance: &Instance,
+        row: Row,
+        index: u64,
+    ) -> (Text, Text) {
+        let (name, mut instances) = match self.services.get_key_value(name) {
+            Some((name, service)) => (name.clone(), service.instances),
+            None => {
+                let name = name.into();
+                self.capitalized.extend(capitalized(&name));
+                (name, Count::default())
+            }
+        };
+        instances.add(instance, 1);
+        self.services.insert(name.clone(), Service { index, instances });
+        for tag in &instance.tags {
+            self.tags.entry((name.clone(), tag.as_str().into())).or_default().add(instance, 1);
+        }
+        if !instance.node_id.is_empty() {
+            self.owned.insert((instance.node_id.as_str().into(), id.clone()));
+        }
+        if instance.ttl_ms > 0 {
+            self.ttl_ms_by_id.insert(id.clone(), instance.ttl_ms);
+        }
+        self.name_by_id.insert(id.clone(), name.clone());
+        self.rows.insert((name.clone(), id.clone()), row);
+        (name, id)
+    }
+
+    /// `instance` is as [`Self::get`] returned it.
+    pub(super) fn remove(
+        &mut self,
+        instance: &Instance,
+        index: u64,
+    ) -> Option<((Text, Text), Row)> {
+        let (id, name) = self.name_by_id.remove_with_key(&*instance.id)?;
+        self.index = index;
+        if let Some(service) =
+            self.services.get_mut(&name).filter(|service| service.instances.all > 1)
+        {
+            service.index = index;
+            service.instances.add(instance, -1);
+        } else {
+            self.services.remove(&name);
+            capitalized(&name).and_then(|pair| self.capitalized.remove(&pair));
+        }
+        for tag in &instance.tags {
+            let key = (name.clone(), tag.as_str().into());
+            match self.tags.get_mut(&key).filter(|count| count.all > 1) {
+                Some(count) => count.add(instance, -1),
+                None => drop(self.tags.remove(&key)),
+            }
+        }
+        self.owned.remove(&(instance.node_id.as_str().into(), id.clone()));
+        self.ttl_ms_by_id.remove(&id);
+        self.rows.remove_with_key(&(name, id))
+    }
+}

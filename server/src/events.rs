@@ -1,0 +1,85 @@
+//! The newest changes, by index. Every server keeps its own, from the same log.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+
+use muster_fsm::Change;
+use parking_lot::Mutex;
+
+const MAX_FRAMES: usize = 16_384;
+const MAX_BYTES: usize = 16 << 20;
+/// What a reader that names no index is sent. Traefik reloads everything for each frame.
+const REPLAYED_FRAMES: usize = 256;
+
+/// The changes of one index.
+pub(crate) struct Frame {
+    pub(crate) index: u64,
+    pub(crate) changes: Vec<Change>,
+    pub(crate) bytes: usize,
+}
+
+pub(crate) enum Next {
+    Frame(Arc<Frame>),
+    /// Changes up to this index are gone.
+    Lost(u64),
+}
+
+#[derive(Default)]
+pub(crate) struct EventLog(Mutex<Buffer>);
+
+#[derive(Default)]
+struct Buffer {
+    frames: VecDeque<Arc<Frame>>,
+    bytes: usize,
+    /// Every later change is in `frames`.
+    lost_through: u64,
+}
+
+impl EventLog {
+    /// The newest frame is kept whatever its size.
+    pub(crate) fn append(&self, changes: Vec<(u64, Change)>) {
+        let (mut buffer, mut changes) = (self.0.lock(), changes.into_iter().peekable());
+        while let Some(&(index, _)) = changes.peek() {
+            let same_index =
+                std::iter::from_fn(|| Some(changes.next_if(|(at, _)| *at == index)?.1));
+            let mut changes: Vec<Change> = same_index.collect();
+            changes.shrink_to_fit();
+            let bytes = changes.iter().map(Change::bytes).sum();
+            while (buffer.frames.len() >= MAX_FRAMES || buffer.bytes + bytes > MAX_BYTES)
+                && let Some(oldest) = buffer.frames.pop_front()
+            {
+                buffer.bytes -= oldest.bytes;
+                buffer.lost_through = oldest.index;
+            }
+            buffer.bytes += bytes;
+            buffer.frames.push_back(Arc::new(Frame { index, changes, bytes }));
+        }
+    }
+
+    /// For a state that was replaced whole.
+    pub(crate) fn restart_after(&self, index: u64) {
+        *self.0.lock() = Buffer { lost_through: index, ..Buffer::default() };
+    }
+
+    /// The index after which a reader that names none starts.
+    pub(crate) fn before_replay(&self) -> u64 {
+        let buffer = self.0.lock();
+        buffer
+            .frames
+            .iter()
+            .nth_back(REPLAYED_FRAMES)
+            .map_or(buffer.lost_through, |frame| frame.index)
+    }
+
+    pub(crate) fn after(&self, index: u64) -> Option<Next> {
+        let buffer = self.0.lock();
+        if index < buffer.lost_through {
+            // The reader must read the state again, and would fall behind anew from the oldest frame.
+            return Some(Next::Lost(
+                buffer.frames.back().map_or(buffer.lost_through, |newest| newest.index),
+            ));
+        }
+        let at = buffer.frames.partition_point(|frame| frame.index <= index);
+        buffer.frames.get(at).cloned().map(Next::Frame)
+    }
+}

@@ -1,0 +1,65 @@
+//! The event stream, one JSON value to a line.
+//!
+//! Nomad's Go client spins when a stream ends, so whatever can be said within the stream is.
+
+use std::convert::Infallible;
+use std::time::Duration;
+
+use axum::body::Body;
+use axum::http::header::CONTENT_TYPE;
+use axum::response::IntoResponse;
+use bytes::Bytes;
+use futures::StreamExt;
+use muster_proto::v1::StreamEventsRequest;
+use prost::Message;
+
+use super::ask::Ask;
+use super::reply::Reply;
+use crate::intake::{by_weight, hold};
+use crate::json::{LeaderLost, ToJson};
+use crate::pipeline::{Tidings, events_lost};
+
+const KEEP_ALIVE: Bytes = Bytes::from_static(b"{}\n");
+const KEEP_ALIVE_INTERVAL: Duration = Duration::from_secs(10);
+
+pub(super) async fn stream(ask: Ask) -> Reply {
+    let request = StreamEventsRequest {
+        index: ask.number("index")?,
+        topics: ask.all("topic"),
+        namespace: ask.text("namespace"),
+        include_critical: ask.includes_critical()?,
+        stale: ask.flag("stale")?,
+    };
+    let tidings = ask.api.pipeline.clone().events(ask.call, request).await?;
+    let lines = tokio_stream::StreamExt::map_while(tidings, Result::ok).then(encode);
+    let lines = tokio_stream::StreamExt::timeout_repeating(lines, keep_alive_ticks());
+    let lines = lines.map(|line| Ok::<_, Infallible>(line.unwrap_or(KEEP_ALIVE)));
+    Ok(([(CONTENT_TYPE, "application/json")], Body::from_stream(lines)).into_response())
+}
+
+fn keep_alive_ticks() -> tokio::time::Interval {
+    let mut ticks = tokio::time::interval_at(
+        tokio::time::Instant::now() + KEEP_ALIVE_INTERVAL,
+        KEEP_ALIVE_INTERVAL,
+    );
+    ticks.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);
+    ticks
+}
+
+async fn encode(tidings: Tidings) -> Bytes {
+    match tidings {
+        Tidings::Frame(frame) if frame.events.is_empty() => KEEP_ALIVE,
+        Tidings::Frame(frame) => {
+            let encoded = by_weight(frame.encoded_len(), async { line(&frame) }).await;
+            hold(encoded).unwrap_or_else(|_| line(&events_lost(frame.index)))
+        }
+        Tidings::CutOff { index, .. } => line(&LeaderLost(index)),
+    }
+}
+
+fn line(value: &impl ToJson) -> Bytes {
+    // Only a map whose keys are not text can fail.
+    let mut line = serde_json::to_vec(&value.to_json()).unwrap_or_default();
+    line.push(b'\n');
+    line.into()
+}

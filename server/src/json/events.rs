@@ -1,0 +1,101 @@
+//! Events, in Nomad's shape.
+
+use muster_proto::v1::event::Subject;
+use muster_proto::v1::{Event, EventFrame, EventKind};
+use serde::Serialize;
+use serde_json::{Value, json};
+
+use super::ToJson;
+
+/// The topic of what is said about the stream itself, which every reader gets.
+const STREAM: &str = "Stream";
+
+/// How one event is named.
+pub struct Heading<'a> {
+    pub topic: &'static str,
+    pub kind: &'static str,
+    pub key: &'a str,
+    namespace: &'a str,
+    filter_keys: Vec<&'a str>,
+}
+
+impl<'a> From<&'a Event> for Heading<'a> {
+    fn from(event: &'a Event) -> Self {
+        let kind = match event.kind() {
+            EventKind::ServiceRegistration => "ServiceRegistration",
+            EventKind::ServiceDeregistration => "ServiceDeregistration",
+            EventKind::NodeRegistration => "NodeRegistration",
+            EventKind::NodeDeregistration => "NodeDeregistration",
+            EventKind::NodeDrain => "NodeDrain",
+            EventKind::IdentityRegistration => "IdentityRegistration",
+            EventKind::IdentityRetirement => "IdentityRetirement",
+            _ => "EventsLost",
+        };
+        let (topic, key, namespace, filter_keys) = match &event.subject {
+            Some(Subject::Instance(row)) => {
+                ("Service", &*row.id, &*row.namespace, vec![&*row.job_id, &*row.service_name])
+            }
+            Some(Subject::Node(node)) => ("Node", &*node.id, "", vec![&*node.name]),
+            Some(Subject::Identity(identity)) => {
+                ("Identity", &*identity.name, "", vec![&*identity.pool])
+            }
+            _ => (STREAM, "", "", Vec::new()),
+        };
+        Self { topic, kind, key, namespace, filter_keys }
+    }
+}
+
+impl Heading<'_> {
+    fn with(self, index: u64, payload: Value) -> Value {
+        json!({
+            "Topic": self.topic,
+            "Type": self.kind,
+            "Key": self.key,
+            "Namespace": self.namespace,
+            "FilterKeys": self.filter_keys,
+            "Index": index,
+            "Payload": payload,
+        })
+    }
+}
+
+impl ToJson for EventFrame {
+    fn to_json(&self) -> impl Serialize {
+        let event = |event: &Event| {
+            let payload = match &event.subject {
+                Some(Subject::Instance(row)) => json!({"Service": row.to_json()}),
+                Some(Subject::Node(node)) => json!({"Node": node.to_json()}),
+                Some(Subject::Identity(identity)) => json!({"Identity": identity.to_json()}),
+                _ => json!({}),
+            };
+            Heading::from(event).with(self.index, payload)
+        };
+        frame(self.index, self.events.iter().map(event).collect())
+    }
+}
+
+fn frame(index: u64, events: Vec<Value>) -> impl Serialize {
+    #[derive(Serialize)]
+    #[serde(rename_all = "PascalCase")]
+    struct Frame {
+        index: u64,
+        events: Vec<Value>,
+    }
+    Frame { index, events }
+}
+
+/// Says that the server has no leader, and has sent all that it has up to this index.
+pub(crate) struct LeaderLost(pub(crate) u64);
+
+impl ToJson for LeaderLost {
+    fn to_json(&self) -> impl Serialize {
+        let heading = Heading {
+            topic: STREAM,
+            kind: "LeaderLost",
+            key: "",
+            namespace: "",
+            filter_keys: Vec::new(),
+        };
+        frame(self.0, vec![heading.with(self.0, json!({}))])
+    }
+}

@@ -1,0 +1,133 @@
+//! Heartbeats, renewals and expiry, on the leader.
+//!
+//! A renewal that changes nothing is answered without the log. That is safe because a majority
+//! has just confirmed this leader, and because no expiry of that lease can be on its way.
+
+use std::convert::Infallible;
+use std::time::{Duration, Instant};
+
+use muster_fsm::Rehearsal;
+use muster_fsm::log::{Command, Expiry, Outcome, outcome};
+use muster_proto::FIRST_VERSION;
+use parking_lot::Mutex;
+use prost::Message;
+use tokio::task::block_in_place;
+
+use super::Pipeline;
+use super::leases::{TICK, Timers};
+use crate::Config;
+use crate::intake::by_weight;
+
+/// Of leases, and of forgotten nodes, in one command. A node takes its instances with it.
+const EXPIRIES_AT_ONCE: usize = 256;
+
+pub(super) struct Liveness {
+    heartbeat_ttl: Duration,
+    forget_after: Duration,
+    timers: Mutex<Timers>,
+    /// Held from before leases are condemned until their expiry has its place in the log.
+    expiring: tokio::sync::Mutex<()>,
+}
+
+impl Liveness {
+    pub(super) fn new(config: &Config) -> Self {
+        Self {
+            heartbeat_ttl: config.heartbeat_ttl,
+            forget_after: config.forget_nodes_after,
+            timers: Mutex::new(Timers::new(Instant::now())),
+            expiring: tokio::sync::Mutex::new(()),
+        }
+    }
+
+    pub(super) fn heartbeat_ttl_ms(&self) -> u64 {
+        self.heartbeat_ttl.as_millis() as u64
+    }
+}
+
+impl Pipeline {
+    fn leading_term(&self) -> Option<u64> {
+        let view = self.replica.view();
+        view.is_leader().then_some(view.term)
+    }
+
+    /// Returns the term, once a majority has confirmed that this server leads in it.
+    async fn confirm_lead(&self) -> Option<u64> {
+        let term = self.leading_term()?;
+        self.replica.catch_up().await.ok()?;
+        self.leading_term().filter(|&now| now == term)
+    }
+
+    /// Commits a command that may renew leases. `None` if this server does not lead.
+    pub(super) async fn renew(&self, command: &Command) -> Option<Outcome> {
+        self.confirm_lead().await?;
+        let rehearse = async || {
+            by_weight(command.encoded_len(), async {
+                let state = self.store.state();
+                (state.index(), state.rehearse(command))
+            })
+            .await
+        };
+        let (index, Rehearsal { outcome, renewed, needs_no_log }) = rehearse().await;
+        let condemned = self.liveness.timers.lock().renew(renewed, Instant::now());
+        if needs_no_log && condemned.is_empty() {
+            if self.store.state().index() == index {
+                return Some(outcome);
+            }
+            // An expiry may have been applied, and its timer dropped, since the first look.
+            if let (_, Rehearsal { outcome, needs_no_log: true, .. }) = rehearse().await {
+                return Some(outcome);
+            }
+        }
+        if !condemned.is_empty() {
+            drop(self.liveness.expiring.lock().await);
+        }
+        let outcome = self.log(command).await?;
+        if !matches!(outcome.result, Some(outcome::Result::Refusal(_))) {
+            self.liveness.timers.lock().pardon(condemned);
+        }
+        Some(outcome)
+    }
+
+    /// Run it where heartbeats are served, so that whatever delays them stops its clock too.
+    pub(crate) async fn keep_expiring(&self) -> Infallible {
+        loop {
+            tokio::time::sleep(TICK).await;
+            while self.tick() && self.expire_some().await.is_some() {}
+        }
+    }
+
+    fn tick(&self) -> bool {
+        let is_open = *self.store.state().version() >= FIRST_VERSION;
+        self.liveness.timers.lock().tick(self.leading_term().filter(|_| is_open), Instant::now())
+    }
+
+    /// `None` unless it has expired something.
+    async fn expire_some(&self) -> Option<()> {
+        let Liveness { heartbeat_ttl, forget_after, timers, expiring } = &self.liveness;
+        self.confirm_lead().await?;
+        let _turn = expiring.lock().await;
+        self.tick().then_some(())?;
+        let clock_ms = self.clock_ms();
+        let expiry = block_in_place(|| {
+            let state = self.store.state();
+            let lapsed = timers.lock().condemn(state.leases(*heartbeat_ttl), EXPIRIES_AT_ONCE);
+            state.expiry(
+                &lapsed,
+                clock_ms.checked_sub(forget_after.as_millis() as u64),
+                EXPIRIES_AT_ONCE,
+            )
+        });
+        let Expiry { silent_nodes, instances, forgotten_nodes, .. } = &expiry;
+        if silent_nodes.is_empty() && instances.is_empty() && forgotten_nodes.is_empty() {
+            return None;
+        }
+        self.log(&Command::expiry(expiry.clone(), clock_ms)).await?.into_result().ok()?;
+        silent_nodes
+            .iter()
+            .for_each(|id| tracing::warn!(id, "a node missed its heartbeats and is down"));
+        forgotten_nodes
+            .iter()
+            .for_each(|id| tracing::info!(id, "deleting a node that stayed down"));
+        Some(())
+    }
+}

@@ -1,0 +1,64 @@
+//! `muster agent`
+
+use std::path::PathBuf;
+
+use anyhow::Result;
+use muster_agent::Options;
+use tokio::signal::unix::{SignalKind, signal};
+
+use crate::daemon::{Daemon, address, exit_on_panic};
+
+#[derive(clap::Args)]
+#[command(after_help = r#"Example:
+  muster agent --name host-7 --data-dir /var/lib/muster-agent --config /etc/muster/agent.d \
+    --server a.lan:7647 --server b.lan:7647 --server c.lan:7647
+
+with, in /etc/muster/agent.d/web.toml:
+  [[service]]
+  name = "web"
+  port = 8080
+
+  [[service.check]]
+  http = "http://127.0.0.1:8080/health""#)]
+pub(crate) struct Args {
+    /// The node's name, unique among nodes
+    #[arg(long, env = "MUSTER_NAME")]
+    name: String,
+    /// Where the node's identity is kept; made if it is missing
+    #[arg(long, env = "MUSTER_DATA_DIR", value_name = "DIR")]
+    data_dir: PathBuf,
+    /// A server's rpc address; repeat for each
+    #[arg(long, env = "MUSTER_ADDR", value_name = "HOST:PORT", value_delimiter = ',', value_parser = address)]
+    #[arg(default_value = "127.0.0.1:7647")]
+    server: Vec<String>,
+    /// The services: a TOML file, or a directory of them. Read again on a change and on SIGHUP
+    #[arg(long, env = "MUSTER_AGENT_CONFIG", value_name = "FILE_OR_DIR")]
+    config: Option<PathBuf>,
+    /// Of the services that name none [default: the one from which this host reaches the servers]
+    #[arg(long, env = "MUSTER_NODE_ADDRESS", value_name = "IP_OR_NAME")]
+    address: Option<String>,
+    /// Where this host is [default: where the leader is when the node first registers]
+    #[arg(long, env = "MUSTER_DATACENTER")]
+    datacenter: Option<String>,
+    /// Delete the node and its instances on SIGINT or SIGTERM
+    #[arg(long, env = "MUSTER_LEAVE_ON_STOP", value_parser = clap::builder::BoolishValueParser::new())]
+    leave_on_stop: bool,
+    #[command(flatten)]
+    daemon: Daemon,
+}
+
+pub(crate) async fn run(args: Args) -> Result<()> {
+    let (stop, mut hangup) = (args.daemon.start()?, signal(SignalKind::hangup())?);
+    exit_on_panic();
+    let filled = |text: Option<String>| text.filter(|text| !text.is_empty());
+    let options = Options {
+        name: args.name,
+        data_dir: args.data_dir,
+        servers: args.server,
+        config: args.config,
+        address: filled(args.address),
+        datacenter: filled(args.datacenter),
+        leave_on_stop: args.leave_on_stop,
+    };
+    Ok(muster_agent::run(options, async || _ = hangup.recv().await, stop).await?)
+}
