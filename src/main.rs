@@ -43,7 +43,7 @@ enum Command {
     /// Run one server of a cluster
     Server(Box<server::Args>),
     /// Register this host and its services, and check their health
-    Agent(agent::Args),
+    Agent(Box<agent::Args>),
     /// Show the servers, the leader, versions and lag
     Status(Group<status::Args>),
     /// Register, find and delete service instances
@@ -86,7 +86,7 @@ async fn run(command: Command) -> anyhow::Result<()> {
     match command {
         Command::Dev(args) => dev::run(args).await,
         Command::Server(args) => server::run(*args).await,
-        Command::Agent(args) => agent::run(args).await,
+        Command::Agent(args) => agent::run(*args).await,
         Command::Events(group) => group.run(events::run).await,
         Command::Status(group) => group.run(status::run).await,
         Command::Service(group) => group.run(service::run).await,

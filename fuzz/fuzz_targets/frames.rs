@@ -7,5 +7,7 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     assert!(muster_raft::check_decoders(bytes));
     // What the frames carry: a snapshot's records, and commands.
     let _ = State::read_snapshot(&mut &*bytes, &FIRST_VERSION);
-    let _ = State::default().apply(bytes, &FIRST_VERSION, &mut Vec::new());
+    if let Ok(command) = muster_fsm::log::Command::read(bytes) {
+        let _ = State::default().apply(command, &FIRST_VERSION, &mut Default::default());
+    }
 });

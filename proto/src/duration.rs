@@ -17,10 +17,15 @@ pub fn parse_duration(text: &str) -> Result<Duration, String> {
 
 /// To the millisecond, in a form that [`parse_duration`] and Go read.
 pub fn format_duration(duration: Duration) -> String {
-    match duration.subsec_millis() {
-        0 => format!("{}s", duration.as_secs()),
-        _ => format!("{}ms", duration.as_millis()),
-    }
+    let ms = duration.as_millis();
+    let terms =
+        [(ms / 3_600_000, "h"), (ms / 60_000 % 60, "m"), (ms / 1000 % 60, "s"), (ms % 1000, "ms")];
+    let text: String = terms
+        .iter()
+        .filter(|(count, _)| *count > 0)
+        .map(|(count, unit)| format!("{count}{unit}"))
+        .collect();
+    if text.is_empty() { "0s".into() } else { text }
 }
 
 fn sum_of_terms(mut rest: &str) -> Option<Duration> {
@@ -70,6 +75,12 @@ mod tests {
             failure_persistence: None,
             ..ProptestConfig::default()
         })]
+
+        #[test]
+        fn what_is_written_is_read_back(ms in prop_oneof![0..3u64, 0..100_000_000u64]) {
+            let duration = Duration::from_millis(ms);
+            prop_assert_eq!(parse_duration(&format_duration(duration)), Ok(duration));
+        }
 
         #[test]
         fn any_text_parses_or_is_named(text in "[-+0-9.a-zµ ]{0,24}|\\PC{0,8}") {

@@ -86,7 +86,7 @@ async fn services_namespaces_and_nodes() {
         run(&cluster, "service list -n *").await,
         "SERVICE  NAMESPACE  TAGS\nweb      prod       a\\u{1b}[2J\\n\n"
     );
-    assert!(run(&cluster, "node show n1").await.contains("os=linux"));
+    assert!(run(&cluster, "node show n1").await.contains("os  linux"));
     assert_fails(&cluster, "namespace delete prod", 4, "holds 1").await;
     run(&cluster, "node delete n1").await;
     run(&cluster, "namespace delete prod").await;
@@ -161,4 +161,37 @@ async fn status_shows_who_is_down_and_fails_without_a_leader() {
     assert_fails(&cluster, "identity ensure web --timeout 100ms", 6, "no answer from 127.0.0.1")
         .await;
     assert_fails(&cluster, "status --addr http://127.0.0.1:1", 2, "is not HOST:PORT").await;
+}
+
+#[tokio::test]
+async fn a_server_takes_its_flags_from_a_file_and_flags_and_variables_win() {
+    let mut cluster = crate::cluster(1).plan();
+    let file = cluster.dir().join("server.toml");
+    std::fs::write(&file, "region = 'file'\ndatacenter = 'file'\nheartbeat_ttl = '1s'\nbootstrap_expect = 1\njoin = []").unwrap();
+    cluster[0].set_flag("--bootstrap-expect", None);
+    cluster[0].set_flag("--config", file.to_str());
+    cluster[0].env.push(("MUSTER_DATACENTER", "variable".into()));
+    cluster.start_all().await;
+    let status = cluster.client().status().await.unwrap();
+    assert_eq!(
+        (&*status.region, &*status.servers[0].datacenter, status.heartbeat_ttl_ms),
+        ("file", "variable", 3_600_000)
+    );
+
+    std::fs::write(
+        &file,
+        "name = 'a'\ndata_dir = 'a'\nheartbeat_ttl = '1ms'\njoin = ['a']\nhttp-addr = 'a:1'",
+    )
+    .unwrap();
+    let refused = cluster.cli(&["server", "--config", "server.toml"]).await;
+    let said = String::from_utf8_lossy(&refused.stderr);
+    let starts = [
+        "3: heartbeat_ttl: expected 1s to 24h",
+        "4: join: \"a\" is not HOST:PORT",
+        "5: http-addr: is no setting",
+    ];
+    assert_eq!((refused.status.code(), said.lines().count()), (Some(2), 3), "{said}");
+    for (line, start) in said.lines().zip(starts) {
+        assert!(line.starts_with(&format!("error: server.toml:{start}")), "{line}");
+    }
 }

@@ -2,30 +2,36 @@
 
 #![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic)]
 
+mod agent;
 mod backups;
 mod cli;
 mod crashes;
 mod dev;
 mod disks;
+mod dns;
 mod errors;
+mod events;
 mod formation;
 mod forwarding;
 mod limits;
+mod liveness;
 mod membership;
+mod nodes;
 mod nomad;
 mod recovery;
 mod snapshots;
 mod versions;
 mod watching;
 
-use muster_client::{Client, Registration};
-use muster_harness::{Builder, Cluster, numbers};
+use muster_client::{Client, Node, NodeStatus, Registration, query};
+use muster_harness::{Builder, Cluster, eventually, numbers, require};
 use serde_json::{Value, json};
 
 const MUSTER: &str = env!("CARGO_BIN_EXE_muster");
 
+/// Nodes stay ready unless a test sets a TTL of its own.
 fn cluster(size: usize) -> Builder {
-    Builder::new(MUSTER, size)
+    Builder::new(MUSTER, size).flag("--heartbeat-ttl", "1h")
 }
 
 /// For a test that kills no leader: on a loaded machine, a stalled process must not look like one.
@@ -52,4 +58,29 @@ async fn uid(client: &Client, name: &str) -> u32 {
 /// The values of `field` in an array of objects.
 fn column<'a>(array: &'a Value, field: &str) -> Vec<&'a Value> {
     array.as_array().unwrap().iter().map(|row| &row[field]).collect()
+}
+
+/// Agent configuration for services without checks.
+fn services(names: &[&str]) -> String {
+    names.iter().map(|name| format!("[[service]]\nname = '{name}'\nport = 80\n")).collect()
+}
+
+/// Waits until default reads show exactly these services.
+async fn shows(client: &Client, names: &[&str]) {
+    eventually(&format!("the services {names:?}"), async || {
+        let listed = client.read(query::Services::in_namespace("*")).await.unwrap().value;
+        require(listed.into_iter().map(|service| service.name).collect::<Vec<_>>(), |seen| {
+            seen == names
+        })
+    })
+    .await;
+}
+
+/// Waits until the node of this name has this status.
+async fn node_is(client: &Client, name: &str, status: NodeStatus) -> Node {
+    eventually(&format!("{name} {status:?}"), async || {
+        let nodes = client.read(query::Nodes::all()).await.unwrap().value;
+        nodes.iter().find(|node| node.name == name && node.status() == status).cloned().ok_or(nodes)
+    })
+    .await
 }

@@ -322,7 +322,8 @@ impl Change<'_> {
             self.check(GetNamespace { name: namespace.into() });
             for name in SERVICES {
                 // A change to a critical instance may wake a watcher that is not shown it.
-let exists = include_critical && namespace != "*"
+                let exists = include_critical
+                    && namespace != "*"
                     && !get_service(namespace, name, include_critical)
                         .answer(self.before)
                         .instances

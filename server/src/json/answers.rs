@@ -93,6 +93,9 @@ object!(Node, |node| {
     Session: &'a str = &node.session,
     Attributes: &'a Map = &node.attributes,
     Links: &'a Map = &node.links,
+    // `nomad node status ID` crashes without these two.
+    NodeResources: Map = Map::new(),
+    ReservedResources: Map = Map::new(),
     CreateIndex: u64 = node.create_index,
     ModifyIndex: u64 = node.modify_index,
 });

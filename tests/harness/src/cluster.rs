@@ -13,15 +13,17 @@ pub struct Builder {
     size: usize,
     flags: Vec<String>,
     relayed: bool,
+    dns: bool,
 }
 
 impl Builder {
     /// `binary` is the `muster` to run.
     pub fn new(binary: impl Into<PathBuf>, size: usize) -> Self {
-        Self { binary: binary.into(), size, flags: Vec::new(), relayed: false }
+        Self { binary: binary.into(), size, flags: Vec::new(), relayed: false, dns: false }
     }
 
     pub fn flag(mut self, flag: &str, value: &str) -> Self {
+        self.flags.retain(|given| !given.starts_with(&format!("{flag}=")));
         self.flags.push(format!("{flag}={value}"));
         self
     }
@@ -29,6 +31,11 @@ impl Builder {
     /// Sends calls between servers through [`Cluster::network`].
     pub fn relayed(self) -> Self {
         Self { relayed: true, ..self }
+    }
+
+    /// Has each server answer DNS at [`Server::dns`].
+    pub fn with_dns(self) -> Self {
+        Self { dns: true, ..self }
     }
 
     /// Servers with the flags to found a cluster, not yet started.
@@ -76,6 +83,7 @@ impl Cluster {
             log: self.dir.path().join(format!("{name}.log")),
             name,
             http: self.ports.take(),
+            dns: self.builder.dns.then(|| self.ports.take()),
             rpc: String::new(),
             advertised: String::new(),
             flags: self.builder.flags.clone(),

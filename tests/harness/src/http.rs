@@ -5,6 +5,7 @@ use std::io;
 use bytes::Bytes;
 use http_body_util::{BodyExt, Full};
 use hyper::HeaderMap;
+use hyper::body::Incoming;
 use hyper::client::conn::http1::{SendRequest, handshake};
 use hyper_util::rt::TokioIo;
 use serde_json::Value;
@@ -48,6 +49,13 @@ impl Request {
         self.try_send().await.unwrap_or_else(|error| panic!("{what}: {error}"))
     }
 
+    /// Returns once a 200 has begun.
+    pub async fn lines(self) -> Lines {
+        let response = Connection::open(&self.address).await.unwrap().begin(self).await.unwrap();
+        assert_eq!(response.status(), 200);
+        Lines { body: response.into_body(), unread: Vec::new() }
+    }
+
     /// Sends it as a careful script would: with an idempotency key, and again after a 503 or 504.
     pub async fn settle(mut self) -> Reply {
         if !self.headers.iter().any(|(name, _)| name.eq_ignore_ascii_case("idempotency-key")) {
@@ -75,6 +83,12 @@ impl Connection {
     }
 
     pub async fn send(&mut self, request: Request) -> io::Result<Reply> {
+        let (head, body) = self.begin(request).await?.into_parts();
+        let body = body.collect().await.map_err(io::Error::other)?.to_bytes();
+        Ok(Reply { status: head.status.as_u16(), headers: head.headers, body })
+    }
+
+    async fn begin(&mut self, request: Request) -> io::Result<hyper::Response<Incoming>> {
         let head = hyper::Request::builder()
             .method(&*request.method)
             .uri(request.path)
@@ -83,10 +97,32 @@ impl Connection {
             request.headers.into_iter().fold(head, |head, (name, value)| head.header(name, value));
         let request = head.body(Full::new(request.body)).unwrap();
         self.0.ready().await.map_err(io::Error::other)?;
-        let (head, body) =
-            self.0.send_request(request).await.map_err(io::Error::other)?.into_parts();
-        let body = body.collect().await.map_err(io::Error::other)?.to_bytes();
-        Ok(Reply { status: head.status.as_u16(), headers: head.headers, body })
+        self.0.send_request(request).await.map_err(io::Error::other)
+    }
+}
+
+/// An answer that goes on, with one JSON value to a line.
+pub struct Lines {
+    body: Incoming,
+    unread: Vec<u8>,
+}
+
+impl Lines {
+    /// Skips keep-alives. Panics if the stream ends, or stays quiet for [`crate::PATIENCE`].
+    pub async fn next(&mut self) -> Value {
+        let deadline = tokio::time::Instant::now() + crate::PATIENCE;
+        loop {
+            while let Some(end) = self.unread.iter().position(|&byte| byte == b'\n') {
+                let line: Vec<u8> = self.unread.drain(..=end).collect();
+                if line != b"{}\n" {
+                    return serde_json::from_slice(&line).unwrap();
+                }
+            }
+            let frame = tokio::time::timeout_at(deadline, self.body.frame())
+                .await
+                .expect("the stream is quiet");
+            self.unread.extend(frame.expect("the stream ended").unwrap().into_data().unwrap());
+        }
     }
 }
 

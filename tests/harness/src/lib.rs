@@ -3,21 +3,27 @@
 //! Anything unexpected panics. Dropping a cluster kills its servers, and prints the ends of their
 //! logs if the thread is panicking.
 
+mod agent;
 mod allocators;
+mod backend;
 mod cluster;
 mod http;
 mod network;
 mod ports;
+mod program;
 mod server;
 
 use std::fmt::Debug;
 use std::time::Duration;
 
+pub use agent::Host;
 pub use allocators::{Allocators, check_gapless, numbers, widen_default_pool};
+pub use backend::Backend;
 pub use cluster::{Builder, Cluster};
-pub use http::{Connection, Reply, Request};
+pub use http::{Connection, Lines, Reply, Request};
 pub use network::{Link, Network};
 pub use ports::Ports;
+pub use program::Program;
 pub use rustix::process::Signal;
 pub use server::{Server, signal};
 

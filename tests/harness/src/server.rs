@@ -14,6 +14,7 @@ pub struct Server {
     pub name: String,
     pub data_dir: PathBuf,
     pub http: String,
+    pub dns: Option<String>,
     pub rpc: String,
     /// What other servers dial: `rpc`, or a relay to it.
     pub advertised: String,
@@ -49,6 +50,7 @@ impl Server {
             "--advertise-addr",
             &self.advertised,
         ]);
+        command.args(self.dns.iter().flat_map(|address| ["--dns-addr", address]));
         command
             .args(&self.flags)
             .envs(self.env.clone())
@@ -163,10 +165,6 @@ impl Server {
 impl Drop for Server {
     fn drop(&mut self) {
         self.kill();
-        if std::thread::panicking() {
-            let log = self.log();
-            let lines: Vec<&str> = log.lines().collect();
-            eprintln!("--- {}\n{}", self.name, lines[lines.len().saturating_sub(25)..].join("\n"));
-        }
+        crate::program::show_if_panicking(&self.log);
     }
 }

@@ -1,0 +1,142 @@
+//! A fleet's heartbeats through the loss of the leader, and the memory of an idle agent.
+//!
+//! `cargo bench --bench fleet` fails if a target is missed. With `--smoke` it runs a small fleet,
+//! and judges only what does not depend on the machine or the build.
+
+#![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic)]
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures::{StreamExt, stream};
+use muster_client::{Client, NodeCredentials, NodeSpec, NodeStatus, Registration, query};
+use muster_harness::{Backend, Builder, Cluster, Host, eventually, require, resident_mib};
+use tokio::sync::Mutex;
+use tokio::task::JoinSet;
+use tokio::time::{Instant, sleep, sleep_until};
+
+const AGENT_SERVICES: usize = 50;
+const AGENT_MIB: f64 = 20.0;
+
+struct Scale {
+    nodes: usize,
+    /// Nodes share connections, so that the bench fits in one process's files.
+    connections: usize,
+    ttl: Duration,
+}
+
+#[tokio::main]
+async fn main() {
+    let is_smoke = std::env::args().any(|arg| arg == "--smoke");
+    let scale = match is_smoke {
+        true => Scale { nodes: 100, connections: 10, ttl: Duration::from_secs(6) },
+        false => Scale { nodes: 10_000, connections: 500, ttl: Duration::from_secs(15) },
+    };
+    let builder = Builder::new(env!("CARGO_BIN_EXE_muster"), 3);
+    let mut cluster =
+        builder.flag("--heartbeat-ttl", &format!("{}s", scale.ttl.as_secs())).start().await;
+    let agent_mib = idle_agent(&mut cluster, scale.ttl).await;
+    println!("idle agent with {AGENT_SERVICES} checked services: {agent_mib:.1} MiB resident");
+    assert!(is_smoke || agent_mib < AGENT_MIB);
+    fleet(&mut cluster, &scale).await;
+}
+
+/// The most that it holds over two TTLs, with each service checked every second.
+async fn idle_agent(cluster: &mut Cluster, ttl: Duration) -> f64 {
+    let address = cluster.ports.take();
+    let (_backend, host) = (Backend::start(&address, "").await, Host::new(cluster, "host"));
+    let service = |at| {
+        format!(
+            "[[service]]\nname = 's{at}'\n[[service.check]]\nhttp = 'http://{address}/{at}'\ninterval = '1s'\n"
+        )
+    };
+    host.configure(&(0..AGENT_SERVICES).map(service).collect::<String>());
+    let (agent, client) = (host.start_agent(cluster, &["--leave-on-stop"]), cluster.client());
+    eventually("the agent's services", async || {
+        require(client.read(query::Services::in_namespace("*")).await.unwrap().value.len(), |&n| {
+            n == AGENT_SERVICES
+        })
+    })
+    .await;
+    let mut most = 0.0_f64;
+    for _ in 0..10 {
+        sleep(ttl / 5).await;
+        most = most.max(resident_mib(agent.pid()));
+    }
+    agent.stop().await;
+    most
+}
+
+async fn fleet(cluster: &mut Cluster, &Scale { nodes, connections, ttl }: &Scale) {
+    let clients: Vec<Client> = (0..connections).map(|at| cluster.client_from(at % 3)).collect();
+    let (latencies, mut beating) = (Arc::new(Mutex::new(Vec::new())), JoinSet::new());
+    let mut joining =
+        stream::iter(0..nodes).map(|at| join(&clients[at % connections], at)).buffer_unordered(64);
+    while let Some((client, node)) = joining.next().await {
+        beating.spawn(keep_beating(client, node, latencies.clone()));
+    }
+    let status =
+        async |cluster: &Cluster| cluster[cluster.leader().await].client().status().await.unwrap();
+
+    let start = status(cluster).await;
+    sleep(ttl).await;
+    let (steady, leader) = (status(cluster).await, cluster.leader().await);
+    report("steady", ttl, std::mem::take(&mut *latencies.lock().await));
+    cluster[leader].kill();
+    sleep(2 * ttl).await;
+    let end = status(cluster).await;
+    report("after SIGKILL of the leader", 2 * ttl, std::mem::take(&mut *latencies.lock().await));
+    let (before, after) =
+        (steady.log_entries - start.log_entries, end.log_entries - steady.log_entries);
+    println!(
+        "{nodes} nodes: {before} log entries before the kill and {after} after, {} changes",
+        end.index - start.index
+    );
+    // Each leader starts its term with one empty entry.
+    assert!(end.index == start.index && before + after <= end.term - start.term);
+    assert!(beating.try_join_next().is_none());
+
+    beating.shutdown().await;
+    let silenced = Instant::now();
+    let mut services = cluster.client().watch(query::Services::in_namespace("*"));
+    while !services.next().await.unwrap().value.is_empty() {}
+    println!(
+        "all fall silent: the last instance leaves after {:.1?}, with a TTL of {ttl:?}",
+        silenced.elapsed()
+    );
+    let all = cluster.client().read(query::Nodes::all()).await.unwrap().value;
+    assert_eq!(all.iter().filter(|node| node.status() == NodeStatus::Down).count(), nodes);
+}
+
+async fn join(client: &Client, at: usize) -> (Client, NodeCredentials) {
+    let node = client.register_node(NodeSpec::new(format!("node-{at}"))).await.unwrap();
+    let client = client.with_token(&node.secret);
+    client
+        .register([Registration::new(format!("s{}", at % 100), &node.id).node(&node.id)])
+        .await
+        .unwrap();
+    (client, node)
+}
+
+/// At an agent's pace and with its patience.
+async fn keep_beating(client: Client, node: NodeCredentials, latencies: Arc<Mutex<Vec<Duration>>>) {
+    let (client, interval) =
+        (client.with_attempt_timeout(node.heartbeat_ttl / 5), node.heartbeat_ttl / 3);
+    sleep(interval.mul_f64(rand::random())).await;
+    loop {
+        let sent = Instant::now();
+        client.heartbeat(&node.id, "").await.unwrap();
+        latencies.lock().await.push(sent.elapsed());
+        sleep_until(sent + interval.mul_f64(rand::random_range(0.8..=1.0))).await;
+    }
+}
+
+fn report(phase: &str, time: Duration, mut latencies: Vec<Duration>) {
+    latencies.sort();
+    let [median, p99, most] =
+        [50, 99, 100].map(|percent| latencies[(latencies.len() - 1) * percent / 100]);
+    let rate = latencies.len() as f64 / time.as_secs_f64();
+    println!(
+        "{phase}: {rate:.0} heartbeats/s, p50 {median:.1?}, p99 {p99:.1?}, slowest {most:.1?}"
+    );
+}

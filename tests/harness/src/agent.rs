@@ -1,0 +1,34 @@
+//! The files of a machine that runs an agent.
+
+use std::fs;
+use std::path::PathBuf;
+
+use crate::{Cluster, Program};
+
+pub struct Host {
+    pub name: String,
+    pub data_dir: PathBuf,
+    /// A directory.
+    pub config: PathBuf,
+}
+
+impl Host {
+    /// Its directories are named after `name`, inside the cluster's.
+    pub fn new(cluster: &Cluster, name: &str) -> Self {
+        let root = cluster.dir().join(name);
+        fs::create_dir_all(root.join("config")).unwrap();
+        Self { name: name.into(), data_dir: root.join("data"), config: root.join("config") }
+    }
+
+    /// Replaces the file `agent.toml` in one step.
+    pub fn configure(&self, toml: &str) {
+        fs::write(self.config.join("draft"), toml).unwrap();
+        fs::rename(self.config.join("draft"), self.config.join("agent.toml")).unwrap();
+    }
+
+    pub fn start_agent(&self, cluster: &Cluster, flags: &[&str]) -> Program {
+        let mut command = cluster.command(&["agent", "--stop-with-stdin", "--name", &self.name]);
+        command.arg("--data-dir").arg(&self.data_dir).arg("--config").arg(&self.config).args(flags);
+        Program::start(&mut command, self.data_dir.with_file_name("agent.log"))
+    }
+}
