@@ -3,7 +3,6 @@
 
 use std::fs::File;
 use std::os::unix::fs::FileExt;
-use std::process::Command;
 
 use muster_harness::{Builder, Cluster};
 
@@ -12,14 +11,9 @@ pub(crate) struct Clocks(Vec<File>);
 impl Clocks {
     /// Takes effect when the servers next start.
     pub(crate) fn install(cluster: &mut Cluster) -> Self {
-        let (dir, source) =
-            (cluster.dir().to_owned(), concat!(env!("CARGO_MANIFEST_DIR"), "/tests/chaos/clock.c"));
-        let library = dir.join("clock.so");
-        let mut compile = Command::new("cc");
-        compile
-            .args(["-shared", "-fPIC", "-Wall", "-Wextra", "-Werror", source, "-ldl", "-o"])
-            .arg(&library);
-        assert!(compile.status().unwrap().success());
+        let library =
+            cluster.preloadable(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/chaos/clock.c"));
+        let dir = cluster.dir().to_owned();
         let files = cluster.servers.iter_mut().map(|server| {
             let path = dir.join(format!("{}.clock", server.name));
             let file = File::create(&path).unwrap();

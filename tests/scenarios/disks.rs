@@ -146,3 +146,25 @@ async fn the_first_answer_after_a_restart_holds_all_that_the_server_had_shown() 
     .await;
     assert_eq!(first.json(), shown);
 }
+
+#[tokio::test]
+async fn slow_disks_of_followers_hold_up_writes_but_no_read_and_depose_no_leader() {
+    let mut cluster = cluster(3).flag("--election-timeout", "3s").plan();
+    let library =
+        cluster.preloadable(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/scenarios/slow_sync.c"));
+    let stall_files = [0, 1, 2].map(|at| cluster.dir().join(format!("stall-{at}")));
+    for (server, file) in cluster.servers.iter_mut().zip(&stall_files) {
+        server.env = vec![("LD_PRELOAD", library.clone()), ("STALL_FILE", file.clone())];
+    }
+    cluster.start_all().await;
+    let at = cluster.leader().await;
+    let (leader, term) = (&cluster[at], cluster[at].client().status().await.unwrap().term);
+    let stalls = || stall_files.iter().filter(|file| **file != stall_files[at]);
+
+    stalls().for_each(|file| fs::write(file, "").unwrap());
+    leader.put("/v1/identity/web").send().await.assert_error(504, "outcome_unknown", "");
+    assert_eq!(leader.get("/v1/identity/web").send().await.status, 404);
+    stalls().for_each(|file| fs::remove_file(file).unwrap());
+    assert_eq!(uid(&cluster.client(), "db").await, 50_001);
+    assert_eq!(leader.client().status().await.unwrap().term, term);
+}

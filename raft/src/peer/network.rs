@@ -146,11 +146,12 @@ impl NetStreamAppend<Types> for Connection {
             // returned here. tonic, which can outlive that, gets a channel in its place.
             let (outbox, sent) = mpsc::channel(2);
             let tally = Arc::new(Tally::default());
+            let is_heartbeat = self.lane == Lane::Control;
             let (sending, answering) = (tally.clone(), tally.clone());
             let pump = async move {
                 let mut requests = stream::iter([first]).chain(requests);
                 while let Some(request) = requests.next().await {
-                    let request = AppendRequest::encode_for(to, request)?;
+                    let request = AppendRequest::encode_for(to, request, is_heartbeat)?;
                     sending.sent.fetch_add(1, Ordering::Relaxed);
                     if outbox.send(request).await.is_err() {
                         break;

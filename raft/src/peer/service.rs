@@ -5,7 +5,10 @@ use std::sync::Arc;
 
 use futures::stream::{self, BoxStream};
 use futures::{StreamExt, TryStreamExt};
-use openraft::raft::{AppendEntriesRequest, TransferLeaderRequest, VoteRequest};
+use openraft::raft::{
+    AppendEntriesRequest, AppendEntriesResponse, StreamAppendError, StreamAppendResult,
+    TransferLeaderRequest, VoteRequest,
+};
 use tokio::io::AsyncWriteExt;
 use tonic::{Request, Response, Status, Streaming};
 
@@ -49,6 +52,32 @@ fn accept_append(
     Ok(request)
 }
 
+/// openraft answers only once every earlier entry is synced. A slow disk would then cost the
+/// leader its lease, and hold up reads. But a heartbeat asks only whether this server has voted
+/// for anyone since, which its memory knows.
+async fn answer_heartbeat(
+    replica: &Replica,
+    heartbeat: AppendEntriesRequest<Types>,
+) -> Result<StreamAppendResult<Types>, Status> {
+    let (vote, matched) = (heartbeat.vote, heartbeat.prev_log_id);
+    let from_memory = async {
+        // The wait bounds how many unanswered heartbeats gather in openraft.
+        tokio::time::sleep(replica.config.election_timeout / 16).await;
+        replica.raft.with_raft_state(move |state| *state.vote_ref() == vote).await
+    };
+    tokio::select! {
+        biased;
+        answer = replica.raft.append_entries(heartbeat) => match answer.map_err(stopped)? {
+            AppendEntriesResponse::HigherVote(higher) => Ok(Err(StreamAppendError::HigherVote(higher))),
+            AppendEntriesResponse::Conflict => {
+                Ok(Err(StreamAppendError::Conflict(matched.ok_or_else(|| stopped("a conflict with no entry"))?)))
+            }
+            _ => Ok(Ok(matched)),
+        },
+        Ok(true) = from_memory => Ok(Ok(matched)),
+    }
+}
+
 fn stopped(error: impl ToString) -> Status {
     Status::unavailable(error.to_string())
 }
@@ -63,7 +92,11 @@ impl<H: Host> Peer for PeerService<H> {
     ) -> Answer<Self::AppendStream> {
         let mut incoming = call.into_inner();
         let first = incoming.message().await?.ok_or_else(|| Status::invalid_argument("empty"))?;
-        let first = accept_append(&self.replica, first)?;
+        let (is_heartbeat, first) = (first.is_heartbeat, accept_append(&self.replica, first)?);
+        if is_heartbeat && first.entries.is_empty() {
+            let answer = answer_heartbeat(&self.replica, first).await?;
+            return Ok(Response::new(stream::iter([Ok(answer.into())]).boxed()));
+        }
         let replica = self.replica.clone();
         let rest = incoming.and_then(move |request| ready(accept_append(&replica, request)));
         let requests =

@@ -58,6 +58,7 @@ impl AppendRequest {
     pub(super) fn encode_for(
         to: Addressee,
         request: AppendEntriesRequest<Types>,
+        is_heartbeat: bool,
     ) -> io::Result<Self> {
         let records = request.entries.iter().map(|entry| encode_entry(entry).map(Into::into));
         Ok(Self {
@@ -66,6 +67,7 @@ impl AppendRequest {
             previous: request.prev_log_id.map(LogId::from),
             committed: request.leader_commit.map(LogId::from),
             records: records.collect::<io::Result<_>>()?,
+            is_heartbeat,
         })
     }
 }

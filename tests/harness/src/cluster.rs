@@ -201,6 +201,17 @@ impl Cluster {
         self.dir.path()
     }
 
+    /// Compiles a C file into a library for `LD_PRELOAD`.
+    pub fn preloadable(&self, source: &str) -> PathBuf {
+        let library = self.dir().join(Path::new(source).with_extension("so").file_name().unwrap());
+        let mut compile = Command::new("cc");
+        compile
+            .args(["-shared", "-fPIC", "-Wall", "-Wextra", "-Werror", source, "-ldl", "-o"])
+            .arg(&library);
+        assert!(compile.status().unwrap().success());
+        library
+    }
+
     /// Whether to leave the directory behind.
     pub fn keep_dir(&mut self, keep: bool) {
         self.dir.disable_cleanup(keep);
