@@ -67,8 +67,8 @@ enum Command {
 fn main() -> ExitCode {
     exit::report(parse().and_then(|command| {
         let runtime = match command {
-            Command::Server(_) => tokio::runtime::Runtime::new(),
-            _ => tokio::runtime::Builder::new_current_thread().enable_all().build(),
+            Command::Agent(_) => tokio::runtime::Builder::new_current_thread().enable_all().build(),
+            _ => tokio::runtime::Runtime::new(),
         }?;
         let result = runtime.block_on(run(command));
         // A thread that waits for a failed disk must not keep the process alive.

@@ -50,7 +50,6 @@ impl Compactor {
                 if self.raft.trigger().purge_log(index).await.is_err() {
                     return;
                 }
-                tracing::info!(through = index, "purging the log");
             }
             let threshold = self.min_log_bytes.max(self.snapshots.stored_bytes() / 2);
             let is_due = self.progress.borrow().bytes_since_snapshot >= threshold;

@@ -131,8 +131,8 @@ impl RaftStateMachine<Types> for Applier {
         let (machine, snapshots) = (self.machine.clone(), self.snapshots.clone());
         blocking(move || snapshots.dir.vital(snapshots.install(file, &*machine))).await?;
         self.applied = meta.clone();
-        self.note_snapshot();
         tracing::info!(entries = entries_through(meta.last_log_id), "installed a snapshot");
+        self.note_snapshot();
         Ok(())
     }
 

@@ -57,6 +57,15 @@ fn what_is_left_out_gets_its_default() {
 }
 
 #[test]
+fn the_example_is_sound() {
+    let config = parse(&[&include_str!("../../../deploy/agent.toml")
+        .replace("\n# [[", "\n[[")
+        .replace("# address", "address")])
+    .unwrap();
+    assert_eq!((config.services.len(), config.consuls.len()), (2, 1));
+}
+
+#[test]
 fn a_mistake_is_named_with_its_file_and_line() {
     for (right, wrong, message) in [
         (

@@ -197,6 +197,8 @@ impl RaftLogStorage<Types> for Log {
     }
 
     async fn purge(&mut self, last: LogId) -> io::Result<()> {
+        // Here and not where it is asked for, since openraft puts it off while entries are on their way.
+        tracing::info!(through = last.index, "purging the log");
         self.last = later(self.last, Some(last));
         self.change(Change::PurgeThrough(last)).await
     }
