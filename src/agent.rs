@@ -7,6 +7,7 @@ use muster_agent::Options;
 use tokio::signal::unix::{SignalKind, signal};
 
 use crate::daemon::{Daemon, address, exit_on_panic};
+use crate::tls::TlsFlags;
 
 #[derive(clap::Args)]
 #[command(after_help = r#"Example:
@@ -43,6 +44,11 @@ pub(crate) struct Args {
     /// Delete the node and its instances on SIGINT or SIGTERM
     #[arg(long, env = "MUSTER_LEAVE_ON_STOP", value_parser = clap::builder::BoolishValueParser::new())]
     leave_on_stop: bool,
+    /// Holds a token that may register nodes. Afterwards the node uses a secret of its own
+    #[arg(long, env = "MUSTER_TOKEN_FILE", value_name = "FILE")]
+    token_file: Option<PathBuf>,
+    #[command(flatten)]
+    tls: TlsFlags,
     #[command(flatten)]
     daemon: Daemon,
 }
@@ -59,6 +65,8 @@ pub(crate) async fn run(args: Args) -> Result<()> {
         address: filled(args.address),
         datacenter: filled(args.datacenter),
         leave_on_stop: args.leave_on_stop,
+        token_file: args.token_file,
+        tls: args.tls.for_client()?,
     };
     Ok(muster_agent::run(options, async || _ = hangup.recv().await, stop).await?)
 }

@@ -4,7 +4,7 @@ use std::io::{self, IsTerminal};
 
 use muster_proto::check_host_port;
 use tokio::sync::oneshot;
-use tracing_subscriber::filter::Targets;
+use tracing_subscriber::filter::{LevelFilter, Targets};
 use tracing_subscriber::prelude::*;
 
 use crate::signals::stop_requested;
@@ -12,7 +12,7 @@ use crate::signals::stop_requested;
 #[derive(clap::Args)]
 pub(crate) struct Daemon {
     /// A level, or levels by module such as info,openraft=debug
-    #[arg(long, env = "MUSTER_LOG", value_name = "FILTER", default_value = "info")]
+    #[arg(long, env = "MUSTER_LOG", value_name = "FILTER", default_value = "info", value_parser = log_filter)]
     log: Targets,
     /// Stop when standard input closes, so that a parent leaves nothing behind even if it is killed
     #[arg(long, hide = true)]
@@ -31,6 +31,13 @@ impl Daemon {
             }
         })
     }
+}
+
+/// A bare word that is no level would count as a module, and silence all the others.
+fn log_filter(text: &str) -> Result<Targets, &'static str> {
+    let is_sound = |part: &str| part.contains('=') || part.parse::<LevelFilter>().is_ok();
+    let filter = text.parse().ok().filter(|_| text.split(',').all(is_sound));
+    filter.ok_or("expected error, warn, info, debug or trace, and after it any MODULE=LEVEL")
 }
 
 pub(crate) fn address(text: &str) -> Result<String, String> {

@@ -103,6 +103,10 @@ impl Plan {
             &self.rpc,
         ]);
         command.args(["--bootstrap-expect", &all.len().to_string(), "--join", &rpc_addresses(all)]);
+        // What a shell has set for the command line must not change these servers.
+        for name in ["MUSTER_TLS_CA", "MUSTER_TLS_CERT", "MUSTER_TLS_KEY", "MUSTER_CONFIG"] {
+            command.env_remove(name);
+        }
         command.stdin(Stdio::piped()).stdout(Stdio::null()).stderr(File::create(&log)?);
         // In its own group, Ctrl-C reaches a server only through this process.
         let mut process = command.process_group(0).kill_on_drop(true).spawn()?;

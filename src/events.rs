@@ -11,7 +11,7 @@ use crate::remote::{HealthFlag, Remote, outlast};
 #[command(after_help = "Example: muster events --topic Service:web --topic Node")]
 pub(crate) struct Args {
     /// Service, Node or Identity, with an optional :KEY; repeat for more [default: all]
-    #[arg(long = "topic", value_name = "TOPIC")]
+    #[arg(long = "topic", value_name = "TOPIC", value_parser = topic)]
     topics: Vec<String>,
     /// Of the instances; * means all
     #[arg(long, short, env = "MUSTER_NAMESPACE", default_value = "default")]
@@ -26,6 +26,14 @@ pub(crate) struct Args {
     stale: bool,
 }
 
+/// The servers take any topic, as Nomad does, and a misspelt one would stay silent for ever.
+fn topic(text: &str) -> Result<String, &'static str> {
+    let is_known = matches!(text.split(':').next(), Some("Service" | "Node" | "Identity" | "*"));
+    is_known
+        .then(|| text.to_owned())
+        .ok_or("expected Service, Node, Identity or *, with an optional :KEY")
+}
+
 pub(crate) async fn run(args: Args, remote: Remote) -> Result<()> {
     let filter =
         args.topics.into_iter().fold(EventFilter::in_namespace(args.namespace), EventFilter::topic);
@@ -33,7 +41,9 @@ pub(crate) async fn run(args: Args, remote: Remote) -> Result<()> {
     let client = if args.stale { remote.client.stale() } else { remote.client.clone() };
     let mut events = client.events(args.health.widen(filter, EventFilter::including_critical));
     // A quiet stream shows nothing, so this tells a wrong address from a later outage.
-    client.status().await?;
+    if !args.stale {
+        client.check_health().await?;
+    }
     loop {
         match events.next().await {
             Ok(frame) => remote.show(&frame, || {

@@ -11,16 +11,42 @@ Exit codes:
   1 other error   4 conflict     7 outcome unknown
   2 invalid       5 denied";
 
+/// A failure that the command has already reported.
+#[derive(Debug)]
+pub(crate) struct Quietly(pub(crate) Reason);
+
+impl std::fmt::Display for Quietly {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str(&self.0.name())
+    }
+}
+
+impl std::error::Error for Quietly {}
+
 pub(crate) fn report(result: anyhow::Result<()>) -> ExitCode {
     let Err(error) = result else { return ExitCode::SUCCESS };
     // A reader such as `head` has seen enough.
     if error.downcast_ref::<io::Error>().is_some_and(|e| e.kind() == io::ErrorKind::BrokenPipe) {
         return ExitCode::SUCCESS;
     }
+    if let Some(&Quietly(reason)) = error.downcast_ref() {
+        return code(Some(reason));
+    }
     for line in format!("{error:#}").lines() {
         let _ = writeln!(io::stderr(), "error: {line}");
     }
-    ExitCode::from(match error.downcast_ref::<Error>().map(Error::reason) {
+    let reason = error.downcast_ref::<Error>().map(Error::reason);
+    if reason == Some(Reason::Denied) {
+        let _ = writeln!(
+            io::stderr(),
+            "a secret goes in --token or MUSTER_TOKEN, and `muster acl explain` says what it may do"
+        );
+    }
+    code(reason)
+}
+
+fn code(reason: Option<Reason>) -> ExitCode {
+    ExitCode::from(match reason {
         Some(Reason::Invalid | Reason::TooLarge | Reason::UnknownRegion) => 2,
         Some(Reason::NotFound) => 3,
         Some(

@@ -1,5 +1,6 @@
 //! The `muster` command. Each file is one group of commands, which only parses and prints.
 
+mod acl;
 mod agent;
 mod daemon;
 mod dev;
@@ -18,6 +19,7 @@ mod service;
 mod signals;
 mod snapshot;
 mod status;
+mod tls;
 
 use std::process::ExitCode;
 
@@ -62,6 +64,11 @@ enum Command {
     Peer(Group<peer::Args>),
     /// Save, check and restore backups
     Snapshot(Group<snapshot::Args>),
+    /// Manage tokens, roles and policies
+    Acl(Group<acl::Args>),
+    /// Make certificates
+    #[command(subcommand)]
+    Tls(tls::Command),
 }
 
 fn main() -> ExitCode {
@@ -88,6 +95,8 @@ async fn run(command: Command) -> anyhow::Result<()> {
         Command::Server(args) => server::run(*args).await,
         Command::Agent(args) => agent::run(*args).await,
         Command::Events(group) => group.run(events::run).await,
+        Command::Acl(group) => group.run(acl::run).await,
+        Command::Tls(command) => tls::run(command),
         Command::Status(group) => group.run(status::run).await,
         Command::Service(group) => group.run(service::run).await,
         Command::Identity(group) => group.run(identity::run).await,

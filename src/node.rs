@@ -1,7 +1,7 @@
 //! `muster node`
 
 use anyhow::Result;
-use muster_client::{Client, Node, NodeCredentials, NodeSpec, query};
+use muster_client::{Client, Error, Node, NodeCredentials, NodeSpec, Reason, query};
 use muster_proto::format_duration;
 use muster_proto::v1::{HeartbeatResponse, RegisterNodeResponse};
 
@@ -145,16 +145,22 @@ pub(crate) async fn run(Args { command }: Args, remote: Remote) -> Result<()> {
 
 /// The id of the node that has this name, unless it is some node's id already or nobody's name.
 pub(crate) async fn id_of(client: &Client, id_or_name: &str) -> Result<String> {
-    let node = match client.read(query::Node::with_id(id_or_name)).await?.value {
-        None => client
-            .read(query::Nodes::all())
-            .await?
-            .value
-            .into_iter()
-            .find(|node| node.name == id_or_name),
-        node => node,
+    let found = async {
+        Ok::<_, Error>(match client.read(query::Node::with_id(id_or_name)).await?.value {
+            None => client
+                .read(query::Nodes::all())
+                .await?
+                .value
+                .into_iter()
+                .find(|node| node.name == id_or_name),
+            node => node,
+        })
     };
-    Ok(node.map_or(id_or_name.into(), |node| node.id))
+    match found.await {
+        // Whoever may not read nodes may still have a use for an id.
+        Err(error) if error.reason() == Reason::Denied => Ok(id_or_name.into()),
+        found => Ok(found?.map_or(id_or_name.into(), |node| node.id)),
+    }
 }
 
 pub(crate) fn state(node: &Node) -> String {

@@ -12,6 +12,7 @@ use muster_proto::v1::WriteResponse;
 use muster_server::json::ToJson;
 
 use crate::output::{print, remark};
+use crate::tls::TlsFlags;
 
 /// A group of commands, and the flags that all of them take.
 #[derive(clap::Args)]
@@ -35,9 +36,12 @@ struct Flags {
     )]
     #[arg(default_value = "127.0.0.1:7647")]
     addr: Vec<String>,
-    /// A node's secret
+    /// The secret of a token or a node
+
     #[arg(long, global = true, env = "MUSTER_TOKEN", hide_env_values = true)]
     token: Option<String>,
+    #[command(flatten)]
+    tls: TlsFlags,
     /// Stop retrying after this long, at most 30s
     #[arg(long, global = true, value_name = "DURATION", default_value = "10s", value_parser = parse_duration)]
     timeout: Duration,
@@ -54,9 +58,13 @@ impl<A: clap::Args> Group<A> {
         self,
         command: impl AsyncFnOnce(A, Remote) -> Result<()>,
     ) -> Result<()> {
-        let Flags { addr, token, timeout, request_id, json } = self.flags;
+        let Flags { addr, token, tls, timeout, request_id, json } = self.flags;
         let addresses = addr.iter().filter(|address| !address.trim().is_empty());
-        let mut client = Client::new(addresses)?.with_timeout(timeout);
+        let mut client = match tls.for_client()? {
+            Some(tls) => Client::secure(addresses, &tls),
+            None => Client::new(addresses),
+        }?
+        .with_timeout(timeout);
         if let Some(token) = token.filter(|token| !token.is_empty()) {
             client = client.with_token(&token);
         }

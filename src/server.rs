@@ -5,11 +5,15 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::Result;
+use clap::builder::BoolishValueParser;
+use muster_client::Reason;
 use muster_proto::limits::TTL;
-use muster_proto::{Version, format_duration, parse_duration};
+use muster_proto::{Version, format_duration, is_plain_name, parse_duration};
 use muster_server::Config;
+use tokio::signal::unix::{SignalKind, signal};
 
 use crate::daemon::{Daemon, address, exit_on_panic};
+use crate::tls::TlsFlags;
 
 pub(crate) const RELEASE: &str = env!("CARGO_PKG_VERSION");
 
@@ -17,6 +21,7 @@ pub(crate) const RELEASE: &str = env!("CARGO_PKG_VERSION");
 #[command(
     after_help = "Example, the same on each of three hosts but for the name and its own address:
   muster server --name a --data-dir /var/lib/muster --rpc-addr a.lan:7647 \\
+    --acl --tls-ca ca.pem --tls-cert server.pem --tls-key server-key.pem \\
     --bootstrap-expect 3 --join a.lan:7647 --join b.lan:7647 --join c.lan:7647"
 )]
 pub(crate) struct Args {
@@ -50,7 +55,7 @@ pub(crate) struct Args {
     #[arg(long, env = "MUSTER_JOIN", value_name = "HOST:PORT", value_delimiter = ',', value_parser = address)]
     join: Vec<String>,
     /// A cluster that is founded with this refuses other writes until a backup is restored
-    #[arg(long, env = "MUSTER_AWAIT_RESTORE", value_parser = clap::builder::BoolishValueParser::new())]
+    #[arg(long, env = "MUSTER_AWAIT_RESTORE", value_parser = BoolishValueParser::new())]
     await_restore: bool,
     /// The same on every server of the cluster
     #[arg(long, env = "MUSTER_REGION", default_value = "global", value_parser = name)]
@@ -78,13 +83,27 @@ pub(crate) struct Args {
     #[arg(value_parser = clap::value_parser!(u64).range(1024..))]
     snapshot_after_bytes: u64,
     #[command(flatten)]
+    tls: TlsFlags,
+    /// Require a certificate of every caller, and a client's of a node
+    #[arg(long, env = "MUSTER_TLS_VERIFY_CLIENT", value_parser = BoolishValueParser::new())]
+    tls_verify_client: bool,
+    /// Check each caller's token; the same on every server
+    #[arg(long, env = "MUSTER_ACL", value_parser = BoolishValueParser::new())]
+    acl: bool,
+    /// Answer DNS queries as the token in this file [default: as anonymous]
+    #[arg(long, env = "MUSTER_DNS_TOKEN_FILE", value_name = "FILE")]
+    dns_token_file: Option<PathBuf>,
+    /// Listen beyond loopback even without TLS and --acl
+    #[arg(long, env = "MUSTER_INSECURE", value_parser = BoolishValueParser::new())]
+    insecure: bool,
+    #[command(flatten)]
     daemon: Daemon,
 }
 
-fn name(text: &str) -> Result<String, &'static str> {
-    let is_plain = text.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_.".contains(&byte));
-    let is_valid = is_plain && (1..=128).contains(&text.len());
-    is_valid.then(|| text.to_owned()).ok_or("expected 1 to 128 letters, digits and any of -_.")
+pub(crate) fn name(text: &str) -> Result<String, &'static str> {
+    is_plain_name(text)
+        .then(|| text.to_owned())
+        .ok_or("expected 1 to 128 letters, digits and any of -_.")
 }
 
 fn version(text: &str) -> Result<Version, String> {
@@ -95,7 +114,9 @@ fn version(text: &str) -> Result<Version, String> {
     }
 }
 
-fn within(allowed: RangeInclusive<Duration>) -> impl Fn(&str) -> Result<Duration, String> + Clone {
+pub(crate) fn within(
+    allowed: RangeInclusive<Duration>,
+) -> impl Fn(&str) -> Result<Duration, String> + Clone {
     move |text| {
         let (least, most) = (format_duration(*allowed.start()), format_duration(*allowed.end()));
         Some(parse_duration(text)?)
@@ -105,7 +126,13 @@ fn within(allowed: RangeInclusive<Duration>) -> impl Fn(&str) -> Result<Duration
 }
 
 pub(crate) async fn run(args: Args) -> Result<()> {
-    let stop = args.daemon.start()?;
+    let (stop, mut hangup, tls) =
+        (args.daemon.start()?, signal(SignalKind::hangup())?, args.tls.files()?);
+    if tls.as_ref().map_or(args.tls_verify_client, |files| files.identity.is_none()) {
+        return Err(Reason::Invalid
+            .because("TLS on a server needs all of --tls-ca, --tls-cert and --tls-key")
+            .into());
+    }
     let config = Config {
         name: args.name,
         data_dir: args.data_dir,
@@ -123,8 +150,13 @@ pub(crate) async fn run(args: Args) -> Result<()> {
         heartbeat_ttl: args.heartbeat_ttl,
         forget_nodes_after: args.forget_nodes_after,
         snapshot_after_bytes: args.snapshot_after_bytes,
+        tls,
+        tls_verify_client: args.tls_verify_client,
+        acl: args.acl,
+        dns_token_file: args.dns_token_file,
+        insecure: args.insecure,
     };
     // sled panics on some damage, which is then reported in plain words.
     std::panic::set_hook(Box::new(|panic| tracing::debug!("{panic}")));
-    Ok(muster_server::run(config, exit_on_panic, stop).await?)
+    Ok(muster_server::run(config, exit_on_panic, async || _ = hangup.recv().await, stop).await?)
 }

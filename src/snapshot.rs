@@ -156,6 +156,9 @@ fn report(remote: &Remote, summary: &Summary, unconfirmed: Option<&Vec<Identity>
         ("Instances", json!(census.instances)),
         ("Pools", json!(census.pools)),
         ("Identities", json!(census.identities)),
+        ("Tokens", json!(census.tokens)),
+        ("Roles", json!(census.roles)),
+        ("Policies", json!(census.policies)),
         (
             "Digest",
             summary.digest.iter().map(|byte| format!("{byte:02x}")).collect::<String>().into(),

@@ -20,7 +20,7 @@ pub(crate) struct Args {
 
 pub(crate) async fn run(args: Args, remote: Remote) -> Result<()> {
     if args.check {
-        return Ok(remote.client.check_health().await?);
+        return Ok(remote.client.check_health().await.map(drop)?);
     }
     let mut shown = String::new();
     loop {

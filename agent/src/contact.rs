@@ -3,7 +3,7 @@
 use std::cell::{Cell, RefCell};
 use std::time::Duration;
 
-use muster_client::{Client, ClusterStatus, Error};
+use muster_client::{Client, Error};
 use muster_proto::limits::TTL;
 use tokio::time::{Instant, sleep};
 
@@ -64,7 +64,7 @@ impl<'a> Contact<'a> {
     pub(crate) async fn meet(&self) -> Result<Vec<String>, Error> {
         let mut retry = Retry::new("cannot reach the cluster");
         let status = loop {
-            match survey(&self.hasty_client()).await {
+            match self.client().with_attempt_timeout(CALL_TIMEOUT).check_health().await {
                 Ok(status) => break status,
                 Err(error) => {
                     sleep(retry.after(&self.explain(error).await, self.heartbeat_ttl() / 3)).await
@@ -76,7 +76,7 @@ impl<'a> Contact<'a> {
             self.cluster_id.replace(Some(status.cluster_id));
         }
         self.note_heartbeat_ttl(Duration::from_millis(status.heartbeat_ttl_ms));
-        Ok(status.servers.into_iter().map(|server| server.rpc_address).collect())
+        Ok(status.rpc_addresses)
     }
 
     /// Adds the way out, if the servers belong to another cluster.
@@ -85,10 +85,10 @@ impl<'a> Contact<'a> {
             .unpinned
             .with_timeout(Duration::ZERO)
             .with_attempt_timeout(self.heartbeat_ttl() / 10)
-            .status()
+            .check_health()
             .await;
         match (&*self.cluster_id.borrow(), found) {
-            (Some(own), Ok(found)) if !found.cluster_id.is_empty() && found.cluster_id != *own => {
+            (Some(own), Ok(found)) if found.cluster_id != *own => {
                 let file = self.dir.cluster_file();
                 error.reason().because(format!(
                     "{error}; to move this node to cluster {}, delete {} and restart the agent",
@@ -98,16 +98,6 @@ impl<'a> Contact<'a> {
             }
             _ => error,
         }
-    }
-}
-
-/// The status as a healthy server has it.
-pub(crate) async fn survey(client: &Client) -> Result<ClusterStatus, Error> {
-    client.check_health().await?;
-    let status = client.with_attempt_timeout(CALL_TIMEOUT).status().await?;
-    match status.cluster_id.is_empty() {
-        true => Err(muster_client::Reason::NotApplied.because("the server has joined no cluster")),
-        false => Ok(status),
     }
 }
 

@@ -24,7 +24,7 @@ mod web;
 use std::convert::Infallible;
 use std::path::PathBuf;
 
-use muster_client::{Client, Error, Reason};
+use muster_client::{Client, Error, Reason, Tls};
 use tokio::sync::watch;
 
 pub use config::TomlFile;
@@ -46,19 +46,43 @@ pub struct Options {
     pub address: Option<String>,
     pub datacenter: Option<String>,
     pub leave_on_stop: bool,
+    pub token_file: Option<PathBuf>,
+    pub tls: Option<Tls>,
 }
 
-/// Runs until `stop`. Each time that `reload` resolves, the configuration is read again.
+impl Options {
+    /// Read each time, so that a new one takes effect. Empty without a file.
+    fn token(&self) -> Result<String, Error> {
+        let token = self.token_file.as_deref().map(muster_tls::read_secret).transpose();
+        token.map(Option::unwrap_or_default).map_err(|cause| Reason::Invalid.because(cause))
+    }
+}
+
+/// Runs until `stop`. Each time that `reload` resolves, the configuration and the certificates are read
+/// again.
 pub async fn run(
     options: Options,
-    reload: impl AsyncFnMut(),
+    mut reload: impl AsyncFnMut(),
     stop: impl Future<Output = ()>,
 ) -> Result<(), Error> {
     host::check_options(&options)?;
-    let client = Client::new(&options.servers)?;
+    let client = match &options.tls {
+        Some(tls) => Client::secure(&options.servers, tls),
+        None => Client::new(&options.servers),
+    }?;
+    let reload = async || {
+        reload().await;
+        if let Some(Err(error)) = options.tls.as_ref().map(Tls::reload) {
+            tracing::error!("cannot reload {error}; the previous one stays in use");
+        }
+    };
     let sources = Sources::read(options.config.as_deref())?;
     let config = sources.parse()?;
     let dir = DataDir::open(&options.data_dir)?;
+    // A node that has registered needs no token, so the file may be gone by now.
+    if dir.cluster_id()?.is_none() {
+        options.token()?;
+    }
     tracing::info!(name = options.name, id = dir.node.id, "starting");
 
     let wanted = watch::Sender::new(Wanted::default());

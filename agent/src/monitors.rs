@@ -24,6 +24,12 @@ impl Monitors {
 
     /// A check that is unchanged runs on. Every Consul is probed anew.
     pub(crate) fn apply(&mut self, Config { services, consuls }: Config) {
+        match services.len() {
+            0 => tracing::warn!(
+                "the configuration names no service, so this node is to have no instance"
+            ),
+            count => tracing::info!(services = count, "the configuration is in force"),
+        }
         let checks: Vec<Check> =
             services.iter().flat_map(|service| service.checks.clone()).collect();
         self.probes.clear();

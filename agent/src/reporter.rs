@@ -7,7 +7,7 @@ use muster_proto::Quoted;
 use tokio::sync::{Notify, watch};
 use tokio::time::{Instant, sleep};
 
-use crate::contact::{Contact, Retry, is_outage, survey};
+use crate::contact::{Contact, Retry, is_outage};
 use crate::wanted::{Difference, Wanted};
 use crate::{Options, host};
 
@@ -17,6 +17,7 @@ const ROUTINE_INTERVAL: Duration = Duration::from_secs(300);
 const LONGEST_PAUSE: Duration = Duration::from_secs(30);
 /// Gathers the verdicts that come together, and bounds the rate of writes.
 const GATHERING: Duration = Duration::from_millis(50);
+const BRISK: Duration = Duration::from_secs(1);
 
 pub(crate) struct Reporter<'a> {
     options: &'a Options,
@@ -67,9 +68,12 @@ impl<'a> Reporter<'a> {
         loop {
             sleep(GATHERING).await;
             let revision = wanted.borrow_and_update().revision;
-            let result = self.report().await;
+            let (began, result) = (Instant::now(), self.report().await);
             if let Ok(()) | Err(Failure::Refused(_)) = result {
                 self.reported.send_replace(revision);
+            }
+            // Slowness or a failure may be a leader's pause, after which every node has a full TTL again.
+            if !matches!(result, Err(Failure::Rival)) || began.elapsed() > BRISK {
                 rivalry = None;
             }
             let soon = self.contact.heartbeat_ttl() / 5;
@@ -81,7 +85,7 @@ impl<'a> Reporter<'a> {
                 Err(Failure::Refused(error)) => retry.after(&error, LONGEST_PAUSE),
                 Err(Failure::Other(error)) => retry.after(&error, soon),
                 Err(Failure::Rival) if self.is_duplicate(&mut rivalry).await => return self.rival(
-                    "this data directory is a copy; empty it, and start the agent under a name of its own",
+                    "this data directory is a copy of a running agent's; give this one an empty directory and a name of its own",
                 ),
                 Err(Failure::Rival) => {
                     retry.after(&self.rival("if this host has just rebooted, that ends when the node goes down"), soon)
@@ -103,7 +107,11 @@ impl<'a> Reporter<'a> {
     /// The agent from before a reboot is silent, so its node goes down within one TTL of one
     /// leader. A rival that lasts is alive, and this agent must not stay to take over from it.
     async fn is_duplicate(&self, rivalry: &mut Option<(u64, Instant)>) -> bool {
-        let Ok(status) = survey(&self.contact.client()).await else { return false };
+        let client = self.contact.client().with_timeout(Duration::ZERO).with_attempt_timeout(BRISK);
+        let Ok(status) = client.check_health().await else {
+            *rivalry = None;
+            return false;
+        };
         self.contact.note_heartbeat_ttl(Duration::from_millis(status.heartbeat_ttl_ms));
         rivalry.take_if(|(term, _)| *term != status.term);
         rivalry.get_or_insert((status.term, Instant::now())).1.elapsed()
@@ -123,11 +131,22 @@ impl<'a> Reporter<'a> {
         }
     }
 
+    /// A node's own secret can neither make it nor give it another's name.
+    async fn register_with_token(&self, client: &Client, spec: NodeSpec) -> Result<(), Error> {
+        client.with_token(&self.options.token()?).register_node(spec).await.map(drop).map_err(
+            |error| match error.reason() {
+                Reason::Denied => Reason::Denied.because(format!(
+                    "{error}; --token-file must hold a token that may register nodes"
+                )),
+                _ => error,
+            },
+        )
+    }
+
     /// Returns the node as it is afterwards.
     async fn report_node(&self, client: &Client) -> Result<Node, Failure> {
         let (own, name) = (self.contact.node(), &self.options.name);
-        let read = async || Ok::<_, Error>(client.read(query::Node::with_id(&own.id)).await?.value);
-        let stored = read().await?;
+        let stored = stored_node(client, &own.id).await?;
         if stored.as_ref().is_some_and(|node| {
             node.status() == NodeStatus::Ready && has_other_session(node, &own.session)
         }) {
@@ -136,12 +155,12 @@ impl<'a> Reporter<'a> {
         let mut facts = self.wanted.borrow().consul_facts(stored.as_ref());
         facts.attributes.extend(host::attributes(&self.wanted.borrow().address));
         let datacenter = self.options.datacenter.as_ref();
-        if let Some(node) = stored
+        if let Some(node) = &stored
             && (&node.name, &node.session) == (name, &own.session)
             && (&node.attributes, &node.links) == (&facts.attributes, &facts.links)
             && datacenter.is_none_or(|datacenter| *datacenter == node.datacenter)
         {
-            return Ok(node);
+            return Ok(node.clone());
         }
         let spec = NodeSpec::new(name).id(&own.id).secret(&own.secret).session(&own.session);
         let spec = spec.datacenter(datacenter.cloned().unwrap_or_default());
@@ -149,13 +168,26 @@ impl<'a> Reporter<'a> {
             .attributes
             .into_iter()
             .fold(spec, |spec, (key, value)| spec.attribute(key, value));
-        client
-            .register_node(
-                facts.links.into_iter().fold(spec, |spec, (key, value)| spec.link(key, value)),
-            )
-            .await?;
+        let spec = facts.links.into_iter().fold(spec, |spec, (key, value)| spec.link(key, value));
+        let by_itself =
+            if stored.is_some() { Some(client.register_node(spec.clone()).await) } else { None };
+        match by_itself {
+            Some(Err(error)) if error.reason() != Reason::Denied => return Err(error.into()),
+            Some(Ok(_)) => {}
+            _ => self.register_with_token(client, spec).await?,
+        }
         tracing::info!(name, id = own.id, "registered the node");
-        Ok(read().await?.ok_or_else(|| Reason::NotFound.because("the node was deleted at once"))?)
+        Ok(stored_node(client, &own.id)
+            .await?
+            .ok_or_else(|| Reason::NotFound.because("the node was deleted at once"))?)
+    }
+}
+
+/// With access control on, the secret of a node that does not exist is denied.
+async fn stored_node(client: &Client, id: &str) -> Result<Option<Node>, Error> {
+    match client.read(query::Node::with_id(id)).await {
+        Err(error) if error.reason() == Reason::Denied => Ok(None),
+        read => Ok(read?.value),
     }
 }
 
@@ -205,7 +237,8 @@ fn gone(deleted: Result<u64, Error>) -> Result<(), Error> {
 /// that its drain lasts.
 pub(crate) async fn leave(contact: &Contact<'_>) -> Result<(), Error> {
     let (client, own) = (contact.client(), contact.node());
-    match client.read(query::Node::with_id(&own.id)).await?.value {
+    match stored_node(&client, &own.id).await? {
+        None => {}
         Some(node) if has_other_session(&node, &own.session) => return Ok(()),
         Some(node) if node.drained => delete(&client, instances(&client, &own.id).await?).await?,
         _ => gone(client.delete_node(&own.id).await)?,

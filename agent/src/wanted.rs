@@ -53,6 +53,10 @@ impl Wanted {
                 (row.status, row.create_index, row.modify_index) =
                     (old.status, old.create_index, old.modify_index);
             }
+            // The cluster takes another order for no change.
+            if let Some(old) = old.as_ref().filter(|old| sorted(&old.tags) == sorted(&row.tags)) {
+                row.tags.clone_from(&old.tags);
+            }
             if old.as_ref() != Some(&row) {
                 to_store.push(row);
             }
@@ -72,4 +76,10 @@ impl Wanted {
         }
         failure
     }
+}
+
+fn sorted(tags: &[String]) -> Vec<&String> {
+    let mut tags: Vec<_> = tags.iter().collect();
+    tags.sort();
+    tags
 }

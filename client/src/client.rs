@@ -10,7 +10,7 @@ use muster_proto::v1::{CheckHealthRequest, GetStatusRequest, ReadMeta, ReadOptio
 use tonic::transport::{Channel, Endpoint};
 
 use crate::query::Query;
-use crate::{ClusterStatus, Error, EventFilter, Events, Reason, Watch};
+use crate::{CheckHealthResponse, ClusterStatus, Error, EventFilter, Events, Reason, Tls, Watch};
 
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(15);
 /// Longer than a server holds a write and then waits for its commit, so that its own verdict comes.
@@ -70,10 +70,25 @@ impl fmt::Debug for Client {
 impl Client {
     /// Takes rpc addresses as `host:port`, and tries them in that order. Connects on first use.
     pub fn new(addresses: impl IntoIterator<Item = impl AsRef<str>>) -> Result<Self, Error> {
+        Self::dialling(addresses, None)
+    }
+
+    /// As [`Client::new`], over TLS.
+    pub fn secure(
+        addresses: impl IntoIterator<Item = impl AsRef<str>>,
+        tls: &Tls,
+    ) -> Result<Self, Error> {
+        Self::dialling(addresses, Some(tls))
+    }
+
+    fn dialling(
+        addresses: impl IntoIterator<Item = impl AsRef<str>>,
+        tls: Option<&Tls>,
+    ) -> Result<Self, Error> {
         if tokio::runtime::Handle::try_current().is_err() {
             return Err(Reason::Invalid.because("a muster client needs a tokio runtime"));
         }
-        let channels = addresses.into_iter().map(|address| dial(address.as_ref().trim()));
+        let channels = addresses.into_iter().map(|address| dial(address.as_ref().trim(), tls));
         let channels =
             channels.collect::<Result<Vec<_>, _>>().map_err(|e| Reason::Invalid.because(e))?;
         if channels.is_empty() {
@@ -91,7 +106,7 @@ impl Client {
         })
     }
 
-    /// A client that presents `token`, such as a node's secret.
+    /// A client that presents the secret of a token or a node.
     #[must_use]
     pub fn with_token(&self, token: &str) -> Self {
         Self { token: Some(token.trim().into()), ..self.clone() }
@@ -155,12 +170,12 @@ impl Client {
         .await
     }
 
-    /// Succeeds once a server is a voter, has a leader and has caught up.
-    pub async fn check_health(&self) -> Result<(), Error> {
+    /// Succeeds once a server is a voter, has a leader and has caught up. Needs no token.
+    pub async fn check_health(&self) -> Result<CheckHealthResponse, Error> {
         let checked = self.call(CheckHealthRequest {}, |channel, request| async {
             ClusterClient::new(channel).check_health(request).await
         });
-        checked.await.map(drop)
+        checked.await
     }
 
     pub(crate) fn for_long_calls(&self) -> Self {
@@ -172,12 +187,15 @@ impl Client {
     }
 }
 
-fn dial(address: &str) -> Result<(String, Channel), String> {
+fn dial(address: &str, tls: Option<&Tls>) -> Result<(String, Channel), String> {
     check_host_port(address)?;
     let endpoint = Endpoint::from_shared(format!("http://{address}")).map_err(|e| e.to_string())?;
     let endpoint = endpoint
         .connect_timeout(CONNECT_TIMEOUT)
         .http2_keep_alive_interval(PING_INTERVAL)
         .keep_alive_timeout(PING_TIMEOUT);
-    Ok((address.to_owned(), endpoint.connect_lazy()))
+    Ok((
+        address.to_owned(),
+        tls.map_or_else(|| endpoint.connect_lazy(), |tls| tls.0.channel(endpoint.clone())),
+    ))
 }

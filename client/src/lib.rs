@@ -43,6 +43,7 @@
 
 #![warn(missing_docs)]
 
+mod access;
 mod client;
 mod events;
 mod feed;
@@ -50,19 +51,23 @@ mod operator;
 pub mod query;
 mod requests;
 mod retry;
+mod tls;
 mod watch;
 mod writes;
 
+pub use access::{IssuedToken, PolicySpec, RoleSpec, TokenSpec};
 pub use client::{Answer, Client};
 pub use events::{EventFilter, Events};
 pub use muster_proto::Error;
 pub use muster_proto::v1::event::Subject;
 pub use muster_proto::v1::{
-    AccountFormat, ClusterStatus, Event, EventFrame, EventKind, Health, Identity,
-    ImportIdentitiesResponse, Instance, Namespace, Node, NodeStatus, Pool, Range, Reason,
-    RestoreBackupResponse, Server, ServiceSummary,
+    AccountFormat, CheckHealthResponse, ClusterStatus, Event, EventFrame, EventKind, Explanation,
+    Health, Identity, ImportIdentitiesResponse, Instance, Namespace, Node, NodeStatus, Policy,
+    Pool, Range, Reason, RestoreBackupResponse, Role, RoleLink, Server, ServiceIdentity,
+    ServiceSummary, Token,
 };
 pub use operator::Download;
 pub use requests::{Claim, Import, NamespaceSpec, NodeSpec, PoolSpec, Registration};
+pub use tls::Tls;
 pub use watch::Watch;
 pub use writes::{Ensured, Heard, NodeCredentials};

@@ -10,6 +10,8 @@
 //! # }
 //! ```
 
+use muster_proto::message;
+use muster_proto::v1::access_client::AccessClient;
 use muster_proto::v1::catalog_client::CatalogClient;
 use muster_proto::v1::identities_client::IdentitiesClient;
 use muster_proto::v1::{
@@ -123,6 +125,27 @@ queries! {
     /// The pools.
     Pools = IdentitiesClient::list_pools as ListPools(ListPoolsRequest) -> ListPoolsResponse,
         |answer| -> Vec<v1::Pool> { answer.pools }
+    /// The tokens, without their secrets.
+    Tokens = AccessClient::list_tokens as ListTokens(ListTokensRequest) -> ListTokensResponse,
+        |answer| -> Vec<v1::Token> { answer.tokens }
+    /// One token, if it exists.
+    Token = AccessClient::get_token as GetToken(GetTokenRequest) -> GetTokenResponse,
+        |answer| -> Option<v1::Token> { answer.token }
+    /// The policies that the caller may see, without their rules.
+    Policies = AccessClient::list_policies as ListPolicies(ListPoliciesRequest) -> ListPoliciesResponse,
+        |answer| -> Vec<v1::Policy> { answer.policies }
+    /// One policy, if it exists.
+    Policy = AccessClient::get_policy as GetPolicy(GetPolicyRequest) -> GetPolicyResponse,
+        |answer| -> Option<v1::Policy> { answer.policy }
+    /// The roles that the caller may see.
+    Roles = AccessClient::list_roles as ListRoles(ListRolesRequest) -> ListRolesResponse,
+        |answer| -> Vec<v1::Role> { answer.roles }
+    /// One role, if it exists.
+    Role = AccessClient::get_role as GetRole(GetRoleRequest) -> GetRoleResponse,
+        |answer| -> Option<v1::Role> { answer.role }
+    /// Whether a token may do a thing, and why; `None` if there is no such token.
+    Explanation = AccessClient::explain_access as ExplainAccess(ExplainAccessRequest) -> ExplainAccessResponse,
+        |answer| -> Option<v1::Explanation> { answer.explanation }
 }
 
 /// Some or all of a service's instances.
@@ -260,6 +283,67 @@ impl Accounts {
     }
 }
 
+impl Token {
+    /// The one that the client presents.
+    pub fn own() -> Self {
+        Self(Default::default())
+    }
+
+    /// The one with this accessor.
+    pub fn with_accessor(accessor_id: impl Into<String>) -> Self {
+        Self(v1::GetTokenRequest { accessor_id: accessor_id.into(), options: None })
+    }
+}
+
+impl Policy {
+    /// The one of this name.
+    pub fn named(name: impl Into<String>) -> Self {
+        Self(v1::GetPolicyRequest { name: name.into(), options: None })
+    }
+}
+
+impl Role {
+    /// The one of this name.
+    pub fn named(name: impl Into<String>) -> Self {
+        Self(v1::GetRoleRequest {
+            role: Some(message!(v1::RoleLink { name: name.into() })),
+            options: None,
+        })
+    }
+
+    /// The one with this id.
+    pub fn with_id(id: impl Into<String>) -> Self {
+        Self(v1::GetRoleRequest {
+            role: Some(message!(v1::RoleLink { id: id.into() })),
+            options: None,
+        })
+    }
+}
+
+impl Explanation {
+    /// For the caller. `action` is such as `service:write`, and `name` is the service's or the
+    /// identity's, or else empty.
+    pub fn of(action: impl Into<String>, name: impl Into<String>) -> Self {
+        Self(v1::ExplainAccessRequest {
+            action: action.into(),
+            name: name.into(),
+            ..Default::default()
+        })
+    }
+
+    /// The service's; `default` unless set.
+    #[must_use]
+    pub fn namespace(self, namespace: impl Into<String>) -> Self {
+        Self(v1::ExplainAccessRequest { namespace: namespace.into(), ..self.0 })
+    }
+
+    /// For the token with this accessor.
+    #[must_use]
+    pub fn for_token(self, accessor_id: impl Into<String>) -> Self {
+        Self(v1::ExplainAccessRequest { accessor_id: accessor_id.into(), ..self.0 })
+    }
+}
+
 macro_rules! listed_whole {
     ($($name:ident),*) => {$(
         impl $name {
@@ -271,4 +355,4 @@ macro_rules! listed_whole {
     )*};
 }
 
-listed_whole!(Namespaces, Nodes, Identities, Pools);
+listed_whole!(Namespaces, Nodes, Identities, Pools, Tokens, Policies, Roles);

@@ -7,7 +7,7 @@ use muster_proto::passwd::Gathered;
 use muster_proto::v1::*;
 use muster_proto::{Error, message};
 
-/// Adds builder methods that each set one text field, or add one entry to a map.
+/// Adds builder methods that each set one text field, or add one entry to a list or a map.
 macro_rules! setters {
     ($($(#[$doc:meta])* $method:ident: $kind:ident $field:ident,)*) => {
         $(setters!(@$kind $(#[$doc])* $method $field);)*
@@ -20,6 +20,23 @@ macro_rules! setters {
             self
         }
     };
+    (@item $(#[$doc:meta])* $method:ident $field:ident) => {
+        $(#[$doc])*
+        #[must_use]
+        pub fn $method(mut self, $method: impl Into<String>) -> Self {
+            self.0.$field.push($method.into());
+            self
+        }
+    };
+    (@condition $(#[$doc:meta])* $method:ident $field:ident) => {
+        /// Makes the write a conflict unless the record's `modify_index` is this. 0 means that
+        /// there must be no such record.
+        #[must_use]
+        pub fn $method(mut self, modify_index: u64) -> Self {
+            self.0.$field = Some(modify_index);
+            self
+        }
+    };
     (@entry $(#[$doc:meta])* $method:ident $field:ident) => {
         $(#[$doc])*
         #[must_use]
@@ -28,6 +45,13 @@ macro_rules! setters {
             self
         }
     };
+}
+
+pub(crate) use setters;
+
+/// Rounded up, since zero would mean for ever.
+pub(crate) fn whole_ms(ttl: Duration) -> u64 {
+    ttl.as_nanos().div_ceil(1_000_000).try_into().unwrap_or(u64::MAX)
 }
 
 /// An instance to store. It replaces the one with the same namespace and id.
@@ -76,8 +100,7 @@ impl Registration {
     /// It is deleted unless it is stored again within this time, from 1 s to 24 h. Not with a node.
     #[must_use]
     pub fn ttl(mut self, ttl: Duration) -> Self {
-        // Rounded up, since zero would mean that it never expires.
-        self.0.ttl_ms = ttl.as_nanos().div_ceil(1_000_000).try_into().unwrap_or(u64::MAX);
+        self.0.ttl_ms = whole_ms(ttl);
         self
     }
 

@@ -158,8 +158,12 @@ impl History<'_> {
             Code::OutOfRange => Reason::TooLarge,
             _ => {
                 self.may_have_applied |= !causes().any(|cause| cause.is::<tonic::ConnectError>());
-                let message =
-                    format!("no answer from {address}: {cause}; is that a server's rpc address?");
+                let hint = if status.code() == Code::DeadlineExceeded {
+                    ""
+                } else {
+                    "; is that a server's rpc address, and do both ends use TLS or neither?"
+                };
+                let message = format!("no answer from {address}: {cause}{hint}");
                 return Ok(Reason::NotApplied.because(message));
             }
         };

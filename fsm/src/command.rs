@@ -1,17 +1,17 @@
 //! From a client's request to a command, and from its outcome back to a response.
 
 use muster_proto::check::{Check, Problems};
-use muster_proto::limits::INSTANCES_PER_REQUEST;
+use muster_proto::limits::{INSTANCES_PER_REQUEST, POLICY_BYTES};
 use muster_proto::v1::*;
 use muster_proto::{Error, FIRST_VERSION, Version};
 use prost::Message;
 use sha2::{Digest, Sha256};
 
 use crate::log::{
-    self, Command, Expiry, NodeStamp, Outcome, RaiseVersion, Refusal, RestoreStep, Ticket, Write,
-    outcome, write,
+    self, Command, Expiry, Outcome, RaiseVersion, Refusal, RestoreStep, Stamp, Ticket, Warrant,
+    Write, outcome, write,
 };
-use crate::{State, Unreadable};
+use crate::{State, Unreadable, access};
 
 /// A public request that goes through the log.
 pub trait Request: Into<Write> + Send {
@@ -41,6 +41,16 @@ macro_rules! requests {
             }
         )*
 
+        impl Write {
+            /// The name of its gRPC method.
+            pub fn operation(&self) -> &'static str {
+                match self.request {
+                    $(Some(write::Request::$variant(_)) => stringify!($variant),)*
+                    None => "unknown",
+                }
+            }
+        }
+
         impl write::Request {
             fn check_shape(&self, problems: &mut Problems) {
                 match self {
@@ -66,6 +76,13 @@ requests! {
     ResumePool(ResumePoolRequest) -> Pool(PutPoolResponse),
     ImportIdentities(ImportIdentitiesRequest) -> Imported(ImportIdentitiesResponse),
     Restore(RestoreStep) -> Restored(RestoreBackupResponse),
+    Bootstrap(BootstrapRequest) -> Token(PutTokenResponse),
+    PutToken(PutTokenRequest) -> Token(PutTokenResponse),
+    DeleteToken(DeleteTokenRequest) -> Written(WriteResponse),
+    PutPolicy(PutPolicyRequest) -> Policy(PutPolicyResponse),
+    DeletePolicy(DeletePolicyRequest) -> Written(WriteResponse),
+    PutRole(PutRoleRequest) -> Role(PutRoleResponse),
+    DeleteRole(DeleteRoleRequest) -> Written(WriteResponse),
 }
 
 /// What the leader knows about a write, beside the request itself.
@@ -76,6 +93,8 @@ pub struct Origin<'a> {
     pub clock_ms: u64,
     pub unix_micros: u64,
     pub datacenter: &'a str,
+    /// `None` if access control is off.
+    pub warrant: Option<Warrant>,
 }
 
 impl Write {
@@ -85,14 +104,35 @@ impl Write {
         Some(match self.request.as_ref()? {
             RegisterInstances(_) | DeleteInstance(_) | PutNamespace(_) | DeleteNamespace(_)
             | RegisterNode(_) | Heartbeat(_) | DrainNode(_) | DeleteNode(_) | EnsureIdentity(_)
-            | RetireIdentity(_) | PutPool(_) | ResumePool(_) | ImportIdentities(_) | Restore(_) => {
-                FIRST_VERSION
-            }
+            | RetireIdentity(_) | PutPool(_) | ResumePool(_) | ImportIdentities(_) | Restore(_)
+            | Bootstrap(_) | PutToken(_) | DeleteToken(_) | PutPolicy(_) | DeletePolicy(_)
+            | PutRole(_) | DeleteRole(_) => FIRST_VERSION,
         })
     }
 
     pub fn is_heartbeat(&self) -> bool {
         matches!(self.request, Some(write::Request::Heartbeat(_)))
+    }
+
+    /// For the audit log: what it changes, if that is a token, a role, a policy or a pool.
+    pub fn audited_subject(&self) -> Option<&str> {
+        use write::Request::*;
+        Some(match self.request.as_ref()? {
+            PutToken(request) => &request.name,
+            DeleteToken(request) => &request.accessor_id,
+            PutPolicy(PutPolicyRequest { name, .. })
+            | DeletePolicy(DeletePolicyRequest { name }) => name,
+            PutRole(PutRoleRequest { name, .. }) | DeleteRole(DeleteRoleRequest { id: name }) => {
+                name
+            }
+            PutPool(PutPoolRequest { name, .. }) | ResumePool(ResumePoolRequest { name, .. }) => {
+                name
+            }
+            ImportIdentities(ImportIdentitiesRequest { dry_run: false, .. })
+            | Bootstrap(_)
+            | Restore(RestoreStep { end: Some(_), .. }) => "",
+            _ => return None,
+        })
     }
 
     /// Refuses a malformed write, starting from the `problems` that decoding found.
@@ -101,6 +141,13 @@ impl Write {
     pub fn check(&self, mut problems: Problems, state: &State) -> Result<(), Error> {
         if let Some(request) = &self.request {
             request.check_shape(&mut problems);
+            if let write::Request::PutPolicy(request) = request
+                && request.rules.len() <= POLICY_BYTES
+            {
+                for (line, cause) in access::compile(&request.rules).err().unwrap_or_default() {
+                    problems.invalid(format_args!("Rules, line {line}"), cause);
+                }
+            }
             if let write::Request::RegisterInstances(request) = request
                 && !problems.is_empty()
                 && request.instances.len() <= INSTANCES_PER_REQUEST
@@ -111,37 +158,58 @@ impl Write {
         problems.into_result()
     }
 
-    /// Returns the command, and a node's secret, which must stay out of the log.
+    /// Returns the command, and the secret of a node or a token, which must stay out of the log.
     pub fn into_command(
         mut self,
         origin: &Origin,
         new_uuid: impl Fn() -> String,
     ) -> (Command, String) {
-        let credential_hash = match origin.credential {
-            "" => Vec::new(),
-            credential => Sha256::digest(credential).to_vec(),
-        };
         // Each heartbeat speaks of the present, so no earlier outcome may answer it.
         let ticket =
             (!origin.request_id.is_empty() && !self.is_heartbeat()).then(|| self.ticket(origin));
-        let (mut node_stamp, mut secret) = (None, String::new());
-        if let Some(write::Request::RegisterNode(request)) = &mut self.request {
-            let secret_is_generated = request.secret.is_empty();
-            secret =
-                if secret_is_generated { new_uuid() } else { std::mem::take(&mut request.secret) };
-            node_stamp = Some(NodeStamp {
-                secret_hash: Sha256::digest(&secret).to_vec(),
+        let mut secret = String::new();
+        let mut without_secret = |given: &mut String| {
+            let secret_is_generated = given.is_empty();
+            secret = if secret_is_generated { new_uuid() } else { std::mem::take(given) };
+            Stamp {
+                secret_hash: hash(&secret),
                 secret_is_generated,
                 id: new_uuid(),
+                ..Stamp::default()
+            }
+        };
+        let stamp = match &mut self.request {
+            Some(write::Request::RegisterNode(request)) => Some(Stamp {
                 datacenter: origin.datacenter.to_owned(),
-            });
-        }
+                ..without_secret(&mut request.secret)
+            }),
+            Some(
+                write::Request::Bootstrap(BootstrapRequest { secret })
+                | write::Request::PutToken(PutTokenRequest { secret, .. }),
+            ) => Some(without_secret(secret)),
+            Some(write::Request::PutRole(_)) => Some(Stamp { id: new_uuid(), ..Stamp::default() }),
+            Some(write::Request::PutPolicy(request)) if request.rules.len() <= POLICY_BYTES => {
+                Some(Stamp {
+                    rules: access::compile(&request.rules).unwrap_or_default(),
+                    ..Stamp::default()
+                })
+            }
+            _ => None,
+        };
         if let Some(write::Request::Restore(RestoreStep { end: Some(end), .. })) = &mut self.request
         {
             end.unix_micros = origin.unix_micros;
         }
+        if matches!(&self.request, Some(write::Request::PutToken(token)) if !token.accessor_id.is_empty())
+        {
+            secret.clear();
+        }
         let action = Some(log::command::Action::Write(self));
-        (Command { clock_ms: origin.clock_ms, credential_hash, ticket, node_stamp, action }, secret)
+        let (credential_hash, warrant) = (hash(origin.credential), origin.warrant.clone());
+        (
+            Command { clock_ms: origin.clock_ms, credential_hash, ticket, stamp, warrant, action },
+            secret,
+        )
     }
 
     fn ticket(&self, origin: &Origin) -> Ticket {
@@ -157,6 +225,11 @@ impl Write {
         let fingerprint = digest.iter().take(8).fold(0, |sum, &byte| sum << 8 | u64::from(byte));
         Ticket { key: key[..16].to_vec(), fingerprint }
     }
+}
+
+/// Empty for no secret.
+pub(crate) fn hash(secret: &str) -> Vec<u8> {
+    if secret.is_empty() { Vec::new() } else { Sha256::digest(secret).to_vec() }
 }
 
 impl Command {
@@ -191,8 +264,22 @@ impl Command {
         Self { action: Some(log::command::Action::RaiseVersion(raise)), ..Self::default() }
     }
 
+    /// Of the token or role that it makes or changes.
+    pub fn id_of_subject(&self) -> Option<&str> {
+        match self.request()? {
+            write::Request::PutToken(PutTokenRequest { accessor_id: id, .. })
+            | write::Request::PutRole(PutRoleRequest { id, .. })
+                if !id.is_empty() =>
+            {
+                Some(id)
+            }
+            _ => self.stamp.as_ref().map(|stamp| &*stamp.id).filter(|id| !id.is_empty()),
+        }
+    }
+
     pub fn generates_secret(&self) -> bool {
-        self.node_stamp.as_ref().is_some_and(|stamp| stamp.secret_is_generated)
+        let is_update = matches!(self.request(), Some(write::Request::PutToken(token)) if !token.accessor_id.is_empty());
+        !is_update && self.stamp.as_ref().is_some_and(|stamp| stamp.secret_is_generated)
     }
 }
 

@@ -11,6 +11,7 @@ use muster_proto::{Error, Quoted, message, namespace_or_default};
 use prost::Message;
 
 use crate::service::Encoded;
+use crate::{Rights, Verb};
 
 const ANY: &str = "*";
 const OVERHEAD_BYTES: usize = 192;
@@ -93,13 +94,32 @@ impl Subscription {
         self.topics.is_empty() || self.topics.iter().any(matches)
     }
 
+    /// Refuses a reader that could be sent nothing.
+    pub fn authorize(&self, rights: &Rights) -> Result<(), Error> {
+        let asks_for = |topic: &str| {
+            self.topics.is_empty() || self.topics.iter().any(|(of, _)| of == ANY || of == topic)
+        };
+        let reads_services = || match &*self.namespace {
+            ANY => rights.may_read_in_some_namespace(),
+            namespace => rights.may_list(namespace),
+        };
+        rights.require(
+            rights.manages()
+                || asks_for("Service") && reads_services()
+                || asks_for("Node")
+                    && (rights.node().is_some() || rights.may(Verb::Read, crate::Subject::Nodes))
+                || asks_for("Identity") && rights.may_read_some_identity(),
+        )
+    }
+
     /// The event that `change` is to this reader, if it is one.
-    pub fn event(&self, Change(what): &Change) -> Option<Event> {
+    pub fn event(&self, Change(what): &Change, rights: &Rights) -> Option<Event> {
         let (kind, subject) = match what {
             What::Instance { row, is_removed, was_passing } => {
                 let row = row.decode();
                 let is_wanted = (self.namespace == ANY || self.namespace == row.namespace)
-                    && self.wants("Service", &[&row.id, &row.job_id, &row.service_name]);
+                    && self.wants("Service", &[&row.id, &row.job_id, &row.service_name])
+                    && rights.may_read_service(&row.namespace, &row.service_name);
                 let is_shown =
                     !is_removed && (self.include_critical || row.status() == Health::Passing);
                 let kind = if is_shown {
@@ -110,16 +130,17 @@ impl Subscription {
                 (is_wanted && (is_shown || *is_removed || *was_passing))
                     .then_some((kind, Subject::Instance(row)))?
             }
-            What::Node(kind, node) => self
-                .wants("Node", &[&node.id, &node.name])
-                .then(|| (*kind, Subject::Node(Node::clone(node))))?,
+            What::Node(kind, node) => (self.wants("Node", &[&node.id, &node.name])
+                && rights.may_read_node(&node.id))
+            .then(|| (*kind, Subject::Node(Node::clone(node))))?,
             What::Identity(identity) => {
                 let kind = if identity.retired {
                     EventKind::IdentityRetirement
                 } else {
                     EventKind::IdentityRegistration
                 };
-                self.wants("Identity", &[&identity.name, &identity.pool])
+                let is_readable = rights.may(Verb::Read, crate::Subject::Identity(&identity.name));
+                (is_readable && self.wants("Identity", &[&identity.name, &identity.pool]))
                     .then(|| (kind, Subject::Identity(Identity::clone(identity))))?
             }
         };

@@ -8,6 +8,7 @@
 //! snapshots get a fixed view while writes go on. The cost is that a write copies the path from
 //! the root to each row that it touches.
 
+mod access;
 mod command;
 mod event;
 mod filter;
@@ -22,6 +23,10 @@ mod service;
 mod snapshot;
 mod state;
 
+pub use access::{
+    ExplainAccess, GetPolicy, GetRole, GetToken, ListPolicies, ListRoles, ListTokens, Rights,
+    Subject, Verb,
+};
 pub use command::{Origin, Request};
 pub use event::{Change, Subscription};
 pub use identity::{ExportIdentities, GetIdentity, ListIdentities, ListPools};

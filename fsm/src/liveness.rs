@@ -112,6 +112,7 @@ impl State {
     }
 
     pub(crate) fn expire(&mut self, expiry: &Expiry, step: &mut Step) {
+        self.access.delete_expired(&expiry.expired_tokens, step);
         for id in &expiry.silent_nodes {
             if let Ok(stored) = self.nodes.find(id) {
                 self.store_node(

@@ -7,7 +7,7 @@ use muster_proto::v1::{Namespace, PutNamespaceRequest, Reason};
 use muster_proto::{DEFAULT_NAMESPACE, Error, Quoted, message};
 
 use crate::state::{FIRST_INDEX, Step};
-use crate::{Query, State, Topic};
+use crate::{Query, Rights, State, Topic};
 
 #[derive(Clone)]
 pub(crate) struct Namespaces {
@@ -81,6 +81,14 @@ pub struct ListNamespaces {
 impl Query for ListNamespaces {
     type Answer = Vec<Namespace>;
 
+    fn authorize(&self, _: &State, rights: &Rights) -> Result<(), Error> {
+        rights.require(true)
+    }
+
+    fn is_filtered(&self) -> bool {
+        true
+    }
+
     fn topic(&self) -> Topic {
         Topic::Namespaces
     }
@@ -89,9 +97,11 @@ impl Query for ListNamespaces {
         state.namespaces.index
     }
 
-    fn answer(&self, state: &State) -> Vec<Namespace> {
+    fn answer(&self, state: &State, rights: &Rights) -> Vec<Namespace> {
         let all = state.namespaces.by_name.values();
-        all.filter(|n| n.name.starts_with(&self.prefix)).map(|n| Namespace::clone(n)).collect()
+        all.filter(|n| n.name.starts_with(&self.prefix) && rights.may_see_namespace(&n.name))
+            .map(|n| Namespace::clone(n))
+            .collect()
     }
 
     fn cost(&self, state: &State) -> usize {
@@ -106,6 +116,10 @@ pub struct GetNamespace {
 impl Query for GetNamespace {
     type Answer = Option<Namespace>;
 
+    fn authorize(&self, _: &State, rights: &Rights) -> Result<(), Error> {
+        rights.require(rights.may_see_namespace(&self.name))
+    }
+
     fn topic(&self) -> Topic {
         Topic::Namespaces
     }
@@ -114,7 +128,7 @@ impl Query for GetNamespace {
         state.namespaces.by_name.get(&self.name).map_or(state.namespaces.index, |n| n.modify_index)
     }
 
-    fn answer(&self, state: &State) -> Option<Namespace> {
+    fn answer(&self, state: &State, _: &Rights) -> Option<Namespace> {
         state.namespaces.by_name.get(&self.name).map(|found| Namespace::clone(found))
     }
 }

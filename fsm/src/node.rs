@@ -10,9 +10,9 @@ use muster_proto::v1::{
 };
 use muster_proto::{Error, Quoted};
 
-use crate::log::{NodeRecord, NodeStamp};
+use crate::log::{NodeRecord, Stamp};
 use crate::state::{Caller, FIRST_INDEX, Step};
-use crate::{Change, Query, State, Topic};
+use crate::{Change, Query, Rights, State, Subject, Topic, Verb};
 
 #[derive(Clone, Default, PartialEq)]
 pub(crate) struct Stored {
@@ -77,9 +77,15 @@ impl Stored {
 
 impl Nodes {
     pub(crate) fn caller(&self, credential_hash: &[u8]) -> Caller {
-        self.id_by_secret
-            .get(credential_hash)
-            .map_or(Caller::Operator, |id| Caller::Node(id.clone()))
+        self.with_secret(credential_hash).map_or(Caller::Operator, |id| Caller::Node(id.clone()))
+    }
+
+    pub(crate) fn with_secret(&self, secret_hash: &[u8]) -> Option<&Arc<str>> {
+        self.id_by_secret.get(secret_hash)
+    }
+
+    pub(crate) fn is_anothers_name(&self, name: &str, id: &str) -> bool {
+        self.id_by_name.get(name).is_some_and(|holder| **holder != *id)
     }
 
     pub(crate) fn get(&self, id: &str) -> Option<&Node> {
@@ -158,7 +164,7 @@ impl State {
     pub(crate) fn register_node(
         &mut self,
         request: RegisterNodeRequest,
-        stamp: NodeStamp,
+        stamp: Stamp,
         caller: &Caller,
         step: &mut Step,
     ) -> Result<RegisterNodeResponse, Error> {
@@ -174,8 +180,12 @@ impl State {
             let message = format!("node {} exists, and changing it needs its secret", Quoted(&id));
             return Err(Reason::Denied.because(message));
         }
-        if secret_holder.is_some_and(|holder| holder != id) {
-            return Err(Reason::Conflict.because("SecretID: another node has this secret"));
+        if secret_holder.is_some_and(|holder| holder != id)
+            || self.access.has_secret(&stamp.secret_hash)
+        {
+            return Err(
+                Reason::Conflict.because("SecretID: another node or a token has this secret")
+            );
         }
         if let Some(running) = old.as_ref().filter(|old| !old.is_down()) {
             running.check_session(&request.session)?;
@@ -274,6 +284,10 @@ pub struct ListNodes {
 impl Query for ListNodes {
     type Answer = Vec<Node>;
 
+    fn authorize(&self, _: &State, rights: &Rights) -> Result<(), Error> {
+        rights.require(rights.may(Verb::Read, Subject::Nodes))
+    }
+
     fn topic(&self) -> Topic {
         Topic::Nodes
     }
@@ -282,7 +296,7 @@ impl Query for ListNodes {
         state.nodes.index
     }
 
-    fn answer(&self, state: &State) -> Vec<Node> {
+    fn answer(&self, state: &State, _: &Rights) -> Vec<Node> {
         let from_prefix = state.nodes.by_id.range::<_, Arc<str>>(Arc::from(&*self.prefix)..);
         let matching = from_prefix.take_while(|(id, _)| id.starts_with(&self.prefix));
         matching.map(|(_, stored)| Node::clone(&stored.node)).collect()
@@ -300,6 +314,10 @@ pub struct GetNode {
 impl Query for GetNode {
     type Answer = Option<Node>;
 
+    fn authorize(&self, _: &State, rights: &Rights) -> Result<(), Error> {
+        rights.require(rights.may_read_node(&self.id))
+    }
+
     fn topic(&self) -> Topic {
         Topic::Node(self.id.as_str().into())
     }
@@ -308,7 +326,7 @@ impl Query for GetNode {
         state.nodes.get(&self.id).map_or(state.nodes.index, |node| node.modify_index)
     }
 
-    fn answer(&self, state: &State) -> Option<Node> {
+    fn answer(&self, state: &State, _: &Rights) -> Option<Node> {
         state.nodes.get(&self.id).cloned()
     }
 }

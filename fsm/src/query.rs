@@ -1,6 +1,8 @@
 use std::sync::Arc;
 
-use crate::State;
+use muster_proto::Error;
+
+use crate::{Rights, State};
 
 /// What a waiting reader subscribes to, and a command wakes.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -15,6 +17,10 @@ pub enum Topic {
     /// Identities and pools.
     Identities,
     Identity(Arc<str>),
+    /// Tokens, roles and policies.
+    Access,
+    /// A change to those that may alter what some caller may do.
+    Rights,
     /// Any change that makes an event: to an instance, a node or an identity.
     Events,
     /// A restore, which wakes every waiter.
@@ -24,16 +30,31 @@ pub enum Topic {
 /// A read of the state.
 ///
 /// Any command that changes the answer raises the index and wakes the topic. The index is at
-/// least 1 and never falls. Two states that give the same index give the same answer.
+/// least 1 and never falls. Two states that give one caller the same index give it the same
+/// answer.
 pub trait Query: Send + Sync + 'static {
     type Answer: Send + 'static;
+
+    /// Whether the caller may ask at all. A refusal must not depend on what exists.
+    fn authorize(&self, state: &State, rights: &Rights) -> Result<(), Error>;
+
+    /// Whether the answer leaves out what the caller may not read.
+    fn is_filtered(&self) -> bool {
+        false
+    }
 
     fn topic(&self) -> Topic;
 
     /// Cheap: a waiter asks on every wake-up.
     fn index(&self, state: &State) -> u64;
 
-    fn answer(&self, state: &State) -> Self::Answer;
+    /// The index that a caller is told. A filtered answer changes with its rights too.
+    fn index_for(&self, state: &State, rights: &Rights) -> u64 {
+        let follows_rights = rights.is_checked() && self.is_filtered();
+        self.index(state).max(if follows_rights { state.access.rights_index } else { 0 })
+    }
+
+    fn answer(&self, state: &State, rights: &Rights) -> Self::Answer;
 
     /// About how many rows the answer must visit, so that a large one can be built where it
     /// delays nobody.

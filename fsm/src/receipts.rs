@@ -104,6 +104,11 @@ fn lost_secret(first: &[u8]) -> Option<Error> {
              delete that node, and register again with a SecretID of your own",
             node.id
         ))),
-        _ => None,
+        outcome::Result::Token(made) => Some(Reason::Conflict.because(format!(
+    "an earlier attempt made the token with accessor {}, and its generated secret is shown only \
+     once; delete that token, and send a secret of your own",
+    made.token?.accessor_id
+))),
+_ => None,
     }
 }

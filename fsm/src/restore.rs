@@ -13,7 +13,7 @@ use muster_proto::{Error, message};
 use crate::log::{RestoreEnd, RestoreStep, StagingRecord};
 use crate::snapshot::Loader;
 use crate::state::Step;
-use crate::{Query, State, Topic};
+use crate::{Query, Rights, State, Subject, Topic, Verb};
 
 const ABANDONED_AFTER_MS: u64 = 5 * 60 * 1000;
 
@@ -57,6 +57,7 @@ impl State {
     pub(crate) fn restore(
         &mut self,
         request: RestoreStep,
+        rights: &Rights,
         step: &mut Step,
     ) -> Result<RestoreBackupResponse, Error> {
         let RestoreStep { attempt, sequence, records, end } = request;
@@ -77,7 +78,7 @@ impl State {
             self.staging = Some(Arc::new(Staging { attempt, next_sequence, clock_ms, loader }));
             return Ok(RestoreBackupResponse::default());
         };
-        self.take_over(loader.state, &end, step)
+        self.take_over(loader.state, &end, rights, step)
     }
 
     /// The version, the clock and the stored outcomes stay the cluster's own.
@@ -85,6 +86,7 @@ impl State {
         &mut self,
         backup: State,
         end: &RestoreEnd,
+        rights: &Rights,
         step: &mut Step,
     ) -> Result<RestoreBackupResponse, Error> {
         // A watcher may hold an index that the lost cluster reached after its backup. No cluster
@@ -104,13 +106,18 @@ impl State {
         Arc::make_mut(&mut self.ancestors)
             .extend(backup.ancestors.iter().chain(&end.foreign_cluster_id));
         self.services.stamp(index);
+        self.access.restore(backup.access, rights, index);
         (self.restored_index, self.awaits_restore) = (index, false);
         Ok(message!(RestoreBackupResponse { index, fenced_pools: self.identities.fenced_pools() }))
     }
 
     pub fn census(&self) -> Census {
         let (services, instances) = self.services.counts();
+        let [tokens, roles, policies] = self.access.counts();
         Census {
+            tokens,
+            roles,
+            policies,
             namespaces: self.namespaces.by_name.len(),
             nodes: self.nodes.count(),
             services,
@@ -130,6 +137,9 @@ pub struct Census {
     pub instances: usize,
     pub pools: usize,
     pub identities: usize,
+    pub tokens: usize,
+    pub roles: usize,
+    pub policies: usize,
 }
 
 /// The state as a backup holds it. Its snapshot is the same on every server at the same index.
@@ -137,6 +147,10 @@ pub struct Backup;
 
 impl Query for Backup {
     type Answer = State;
+
+    fn authorize(&self, _: &State, rights: &Rights) -> Result<(), Error> {
+        rights.require(rights.may(Verb::Save, Subject::Operator))
+    }
 
     fn topic(&self) -> Topic {
         Topic::Everything
@@ -146,7 +160,7 @@ impl Query for Backup {
         state.index
     }
 
-    fn answer(&self, state: &State) -> State {
+    fn answer(&self, state: &State, _: &Rights) -> State {
         State { clock_ms: 0, receipts: Default::default(), staging: None, ..state.clone() }
     }
 }

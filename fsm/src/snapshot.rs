@@ -51,6 +51,7 @@ impl State {
             .chain(self.services.records())
             .chain(self.identities.pools.values().cloned().map(Content::Pool))
             .chain(self.identities.by_uid.values().map(|i| Content::Identity((**i).clone())))
+            .chain(self.access.records())
             .chain(self.receipts.records().map(Content::Receipt))
     }
 
@@ -68,6 +69,9 @@ impl State {
             awaits_restore: self.awaits_restore,
             fences_new_ranges: self.identities.fences_new_ranges,
             ancestors: self.ancestors.iter().copied().collect(),
+            access_index: self.access.index,
+            rights_index: self.access.rights_index,
+            bootstrap_index: self.access.bootstrap_index,
         }
     }
 
@@ -81,6 +85,9 @@ impl State {
         state.services.departure_index = counters.services_departure_index;
         state.identities.index = counters.identities_index;
         state.identities.fences_new_ranges = counters.fences_new_ranges;
+        state.access.index = counters.access_index;
+        state.access.rights_index = counters.rights_index;
+        state.access.bootstrap_index = counters.bootstrap_index;
         state.ancestors = Arc::new(counters.ancestors.into_iter().collect());
         (state.restored_index, state.awaits_restore) =
             (counters.restored_index, counters.awaits_restore);
@@ -126,6 +133,9 @@ impl Loader {
                 Content::Instance(record) => state.services.load(space, service, record)?,
                 Content::Pool(pool) => drop(state.identities.pools.insert(pool.name.clone(), pool)),
                 Content::Identity(identity) => state.identities.insert(identity),
+                Content::Policy(record) => state.access.load_policy(record),
+                Content::Role(role) => state.access.load_role(role),
+                Content::Token(record) => state.access.load_token(record),
                 Content::Receipt(record) => state.receipts.load(record),
                 Content::Staging(record) => return Ok(Some(record)),
             }

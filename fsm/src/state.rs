@@ -8,16 +8,17 @@ use muster_proto::v1::{Reason, WriteResponse};
 use muster_proto::{Error, Quoted, Version};
 use prost::Message;
 
+use crate::access::Access;
 use crate::identity::Identities;
 use crate::log::command::Action;
 use crate::log::write::Request;
-use crate::log::{Command, NodeStamp, Outcome, outcome};
+use crate::log::{Command, Outcome, Stamp, outcome};
 use crate::namespace::Namespaces;
 use crate::node::Nodes;
 use crate::receipts::Receipts;
 use crate::restore::Staging;
 use crate::service::Services;
-use crate::{Change, Topic};
+use crate::{Change, Rights, Topic};
 
 /// The index of everything that a new cluster starts with. No read reports less.
 pub(crate) const FIRST_INDEX: u64 = 1;
@@ -34,6 +35,7 @@ pub struct State {
     pub(crate) nodes: Nodes,
     pub(crate) services: Services,
     pub(crate) identities: Identities,
+    pub(crate) access: Access,
     pub(crate) receipts: Receipts,
     /// Of the last restore, which counts as a change to every key.
     pub(crate) restored_index: u64,
@@ -156,6 +158,14 @@ impl Caller {
     }
 }
 
+/// What a write is performed with, beside its request.
+struct Circumstances {
+    caller: Caller,
+    rights: Rights,
+    stamp: Stamp,
+    unix_ms: u64,
+}
+
 impl Default for State {
     fn default() -> Self {
         Self {
@@ -166,6 +176,7 @@ impl Default for State {
             nodes: Nodes::default(),
             services: Services::default(),
             identities: Identities::default(),
+            access: Access::default(),
             receipts: Receipts::default(),
             restored_index: FIRST_INDEX,
             awaits_restore: false,
@@ -236,8 +247,18 @@ impl State {
             }
             return Ok(settled);
         }
-        let caller = self.nodes.caller(&command.credential_hash);
-        let result = self.perform(request, command.node_stamp, &caller, &mut step);
+        let warrant = command.warrant.as_ref();
+        let circumstances = Circumstances {
+            caller: self.nodes.caller(&command.credential_hash),
+            rights: warrant.map_or(Rights::UNCHECKED, |warrant| {
+                self.rights_by_hash(&command.credential_hash, warrant)
+            }),
+            stamp: command.stamp.unwrap_or_default(),
+            unix_ms: warrant.map_or(0, |warrant| warrant.unix_ms),
+        };
+        let result = self
+            .authorize_request(&request, &circumstances.rights, warrant)
+            .and_then(|()| self.perform(request, circumstances, &mut step));
         self.index = step.index();
         // What invites a retry must not answer it.
         let is_final = !result.as_ref().is_err_and(|error| error.reason() == Reason::NotApplied);
@@ -256,18 +277,20 @@ impl State {
     fn perform(
         &mut self,
         request: Request,
-        node_stamp: Option<NodeStamp>,
-        caller: &Caller,
+        Circumstances { ref caller, rights, stamp, unix_ms }: Circumstances,
         step: &mut Step,
     ) -> Result<outcome::Result, Error> {
         use outcome::Result as Done;
-        if self.awaits_restore && !matches!(request, Request::Restore(_)) {
+        // A restore may need a token.
+        if self.awaits_restore && !matches!(request, Request::Restore(_) | Request::Bootstrap(_)) {
             let message =
                 "the cluster was formed with --await-restore; run `muster snapshot restore` first";
             return Err(Reason::NotApplied.because(message));
         }
         match request {
-            Request::Restore(request) => return self.restore(request, step).map(Done::Restored),
+            Request::Restore(request) => {
+                return self.restore(request, &rights, step).map(Done::Restored);
+            }
             Request::ResumePool(request) => {
                 return self.identities.resume_pool(&request, step).map(Done::Pool);
             }
@@ -283,13 +306,27 @@ impl State {
             Request::DeleteNode(request) => self.delete_node(&request.id, caller, step)?,
             Request::RetireIdentity(request) => self.identities.retire(&request.name, step)?,
             Request::RegisterNode(request) => {
-                let stamp = node_stamp.unwrap_or_default();
                 return self.register_node(request, stamp, caller, step).map(Done::Node);
             }
             Request::Heartbeat(request) => {
                 return self.heartbeat(&request, caller, step).map(Done::Heard);
             }
             Request::DrainNode(request) => self.drain_node(request, caller, step)?,
+            Request::Bootstrap(_) => return self.bootstrap(stamp, unix_ms, step).map(Done::Token),
+            Request::PutToken(request) => {
+                return self.put_token(request, stamp, unix_ms, step).map(Done::Token);
+            }
+            Request::DeleteToken(request) => {
+                self.access.delete_token(&request.accessor_id, step)?
+            }
+            Request::PutPolicy(request) => {
+                return self.access.put_policy(request, stamp, step).map(Done::Policy);
+            }
+            Request::DeletePolicy(request) => self.access.delete_policy(&request.name, step)?,
+            Request::PutRole(request) => {
+                return self.access.put_role(request, stamp, step).map(Done::Role);
+            }
+            Request::DeleteRole(request) => self.access.delete_role(&request.id, step)?,
             Request::EnsureIdentity(request) => {
                 return self.identities.ensure(request, step).map(Done::Identity);
             }

@@ -39,6 +39,12 @@ pub fn namespace_or_default(name: &str) -> &str {
     if name.is_empty() { DEFAULT_NAMESPACE } else { name }
 }
 
+/// Whether `text` may name a server, a datacenter or a region.
+pub fn is_plain_name(text: &str) -> bool {
+    let is_plain = text.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_.".contains(&byte));
+    is_plain && (1..=limits::NAME_BYTES).contains(&text.len())
+}
+
 /// A struct literal for a `#[non_exhaustive]` message. Fields left out get their defaults.
 #[macro_export]
 macro_rules! message {
@@ -81,6 +87,26 @@ impl v1::Pool {
     /// Its ranges as people write them: `50000-59999, 70000-79999`.
     pub fn ranges_text(&self) -> String {
         self.ranges.iter().map(ToString::to_string).collect::<Vec<_>>().join(", ")
+    }
+}
+
+impl v1::ServiceIdentity {
+    /// For `service` in the namespace `default`, in every region.
+    pub fn new(service: impl Into<String>) -> Self {
+        Self { service_name: service.into(), ..Self::default() }
+    }
+
+    /// For the service of that name in this namespace.
+    #[must_use]
+    pub fn in_namespace(self, namespace: impl Into<String>) -> Self {
+        Self { namespace: namespace.into(), ..self }
+    }
+
+    /// Limits it to the regions that are added.
+    #[must_use]
+    pub fn in_region(mut self, region: impl Into<String>) -> Self {
+        self.regions.push(region.into());
+        self
     }
 }
 

@@ -32,3 +32,9 @@ pub const TTL: std::ops::RangeInclusive<Duration> =
 pub const LONGEST_WAIT: Duration = Duration::from_secs(300);
 /// The least time for which a write's outcome answers a retry. A client must give up sooner.
 pub const OUTCOME_RETENTION: Duration = Duration::from_secs(60);
+
+pub const POLICY_BYTES: usize = 64 << 10;
+pub const POLICIES: usize = 4096;
+pub const ROLES: usize = 4096;
+/// Of each list in a token, a role or a policy.
+pub const LINKS: usize = 32;

@@ -26,7 +26,7 @@ pub use bytes::Bytes;
 pub use error::{ChangeError, Error, NoLeader, WriteError};
 pub use machine::{Frozen, Machine};
 pub use peer::is_consensus_route;
-pub use replica::{Config, Duties, Host, Replica};
+pub use replica::{Config, Dialer, Duties, Host, Replica};
 pub use salvage::{Salvage, salvage};
 pub use storage::{ChunkReader, ChunkWriter, check_decoders};
 pub use types::{MAX_COMMAND_BYTES, Profile, ServerId};

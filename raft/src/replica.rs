@@ -11,6 +11,7 @@ use openraft::async_runtime::WatchReceiver;
 use tokio::sync::{Mutex, watch};
 use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
+use tonic::transport::{Channel, Endpoint};
 
 use crate::cluster::formation::Seekers;
 use crate::cluster::{Identity, announcer, changes};
@@ -26,7 +27,10 @@ use crate::types::Raft;
 use crate::view::{Contact, Lookout, Views, deposed};
 use crate::{ChangeError, Error, Machine, Member, NoLeader, Profile, ServerId, View, WriteError};
 
-#[derive(Debug, Clone)]
+/// Makes a lazy connection to another server, secured as the application sees fit.
+pub type Dialer = Arc<dyn Fn(Endpoint) -> Channel + Send + Sync>;
+
+#[derive(Clone)]
 pub struct Config {
     pub data_dir: PathBuf,
     pub profile: Profile,
@@ -38,6 +42,7 @@ pub struct Config {
     pub election_timeout: Duration,
     /// The least log that is worth a snapshot.
     pub snapshot_after_bytes: u64,
+    pub dialer: Dialer,
 }
 
 impl Config {
@@ -114,8 +119,10 @@ impl Replica {
         let (identity, snapshots, log, applier) =
             opening.await.map_err(|error| Error::Stopped(error.to_string()))??;
 
-        let (progress, links) =
-            (applier.progress.subscribe(), Arc::new(Links::new(identity.clone())));
+        let (progress, links) = (
+            applier.progress.subscribe(),
+            Arc::new(Links::new(identity.clone(), config.dialer.clone())),
+        );
         let started = Raft::new(identity.id, timers, Network(links.clone()), log, applier).await;
         let raft = started.map_err(|fatal| stopped(&snapshots.dir.fault, &fatal))?;
 
@@ -292,9 +299,9 @@ fn stopped(fault: &Fault, fatal: &impl ToString) -> Error {
     fault.reason().map_or_else(|| Error::Stopped(fatal.to_string()), Error::Refused)
 }
 
-/// Whether a call failed for want of a connection, or reached a server that it was not meant for.
+/// Whether a call failed for want of a connection, or was turned away unread.
 fn was_never_heard(status: &tonic::Status) -> bool {
     let mut causes = std::iter::successors(status.source(), |&cause| cause.source());
-    status.code() == tonic::Code::FailedPrecondition
+    matches!(status.code(), tonic::Code::FailedPrecondition | tonic::Code::PermissionDenied)
         || causes.any(|c| c.is::<tonic::ConnectError>())
 }

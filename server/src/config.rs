@@ -1,9 +1,11 @@
 use std::net::SocketAddr;
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::time::Duration;
 
 use muster_proto::Version;
 use muster_raft::Profile;
+use muster_tls::Tls;
 
 const VERSION: &str = "version";
 const DATACENTER: &str = "datacenter";
@@ -30,11 +32,36 @@ pub struct Config {
     pub heartbeat_ttl: Duration,
     pub forget_nodes_after: Duration,
     pub snapshot_after_bytes: u64,
+    pub tls: Option<muster_tls::Files>,
+    pub tls_verify_client: bool,
+    pub acl: bool,
+    pub dns_token_file: Option<PathBuf>,
+    pub insecure: bool,
 }
 
 impl Config {
+    /// Refuses to let `flag` listen at `bound` if that would open the cluster to the network.
+    pub(crate) fn check_exposure(&self, flag: &str, bound: SocketAddr) -> Result<(), String> {
+        let lacking = match (&self.tls, self.acl) {
+            _ if self.insecure || bound.ip().to_canonical().is_loopback() => return Ok(()),
+            (Some(_), true) => return Ok(()),
+            (Some(_), false) => "--acl",
+            (None, true) => "TLS",
+            (None, false) => "TLS and --acl",
+        };
+        Err(format!(
+            "{flag} {bound} is beyond loopback, and this server lacks {lacking}\n\
+         make certificates with `muster tls init --dir DIR`, and pass --tls-ca, --tls-cert, --tls-key and --acl\n\
+         or pass --insecure, if everyone who can reach it may read and change everything"
+        ))
+    }
+
     /// `bound` is where the rpc listener listens.
-    pub(crate) fn for_replica(&self, bound: SocketAddr) -> Result<muster_raft::Config, String> {
+    pub(crate) fn for_replica(
+        &self,
+        bound: SocketAddr,
+        tls: Option<Tls>,
+    ) -> Result<muster_raft::Config, String> {
         let own_host = self.rpc_addr.rsplit_once(':').map_or("", |(host, _)| host);
         let address = self.advertise_addr.clone().unwrap_or(format!("{own_host}:{}", bound.port()));
         if address.parse::<SocketAddr>().is_ok_and(|parsed| parsed.ip().is_unspecified()) {
@@ -59,6 +86,10 @@ impl Config {
             join: self.join.clone(),
             election_timeout: self.election_timeout,
             snapshot_after_bytes: self.snapshot_after_bytes,
+            dialer: Arc::new(move |endpoint| match &tls {
+                Some(tls) => tls.channel(endpoint),
+                None => endpoint.connect_lazy(),
+            }),
         })
     }
 }

@@ -6,17 +6,24 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use axum::Router;
+use axum::extract::{Request, State};
+use axum::middleware::Next;
+use axum::response::Response;
 use hyper::body::Incoming;
 use hyper::server::conn::{http1, http2};
 use hyper::service::{Service, service_fn};
 use hyper_util::rt::{TokioIo, TokioTimer};
 use hyper_util::server::graceful::{GracefulShutdown, Watcher};
 use hyper_util::service::TowerToHyperService;
+use muster_proto::v1::Reason;
+use muster_tls::{Accepted, Bearer, Role, Tls};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::{TcpListener, TcpSocket, TcpStream};
 use tokio::runtime::Handle;
 use tokio::sync::Semaphore;
+use tokio::time::timeout;
+use tokio_util::either::Either;
 use tokio_util::sync::CancellationToken;
 
 const MAX_CONNECTIONS: u64 = 65_536;
@@ -25,6 +32,7 @@ const MAX_DNS_CONNECTIONS: u64 = 512;
 const RESERVED_FILES: u64 = 192;
 const REFUSALS_AT_ONCE: usize = 32;
 const BACKLOG: u32 = 4096;
+const GREETING_TIMEOUT: Duration = Duration::from_secs(10);
 /// Longer than Go's clients keep an idle connection, so that they close it first.
 const IDLE_TIMEOUT: Duration = Duration::from_secs(120);
 const MAX_HEAD_BYTES: usize = 64 << 10;
@@ -34,6 +42,10 @@ const MAX_STREAMS: u32 = 16_384;
 const TOO_MANY: &[u8] = b"HTTP/1.1 429 Too Many Requests\r\nConnection: close\r\n\
     X-Muster-Error: over_limit\r\nContent-Type: text/plain\r\nContent-Length: 36\r\n\r\n\
     this server has too many connections";
+
+const NOT_TLS: &[u8] = b"HTTP/1.1 400 Bad Request\r\nConnection: close\r\n\
+    X-Muster-Error: invalid\r\nContent-Type: text/plain\r\nContent-Length: 29\r\n\r\n\
+    this server speaks only HTTPS";
 
 #[derive(Debug, Clone, Copy)]
 pub(crate) enum Protocol {
@@ -90,6 +102,7 @@ pub(crate) async fn serve(
     listener: TcpListener,
     protocol: Protocol,
     routes: Router,
+    tls: Option<Tls>,
     callers: Handle,
     stopping: CancellationToken,
 ) {
@@ -99,12 +112,19 @@ pub(crate) async fn serve(
     let connections = GracefulShutdown::new();
     while let Some(stream) = stopping.run_until_cancelled(accept(&listener)).await {
         if let Ok(slot) = slots.clone().try_acquire_owned() {
-            let serving =
-                converse(stream, protocol, routes.clone(), callers.clone(), connections.watcher());
+            let serving = converse(
+                stream,
+                protocol,
+                routes.clone(),
+                tls.clone(),
+                callers.clone(),
+                connections.watcher(),
+            );
             tokio::spawn(async move { (serving.await, drop(slot)) });
-        } else if let (Protocol::Http, Ok(slot)) = (protocol, refusals.clone().try_acquire_owned())
+        } else if let (Protocol::Http, None, Ok(slot)) =
+            (protocol, &tls, refusals.clone().try_acquire_owned())
         {
-            let refusing = tokio::time::timeout(Duration::from_secs(1), refuse(stream));
+            let refusing = refuse(stream, TOO_MANY);
             tokio::spawn(async move { (refusing.await, drop(slot)) });
         }
     }
@@ -116,6 +136,7 @@ async fn converse(
     stream: TcpStream,
     protocol: Protocol,
     routes: Router,
+    tls: Option<Tls>,
     callers: Handle,
     watcher: Watcher,
 ) {
@@ -123,7 +144,22 @@ async fn converse(
     // Drops a caller that takes none of its answer for this long, which frees the answer.
     #[cfg(target_os = "linux")]
     let _ = rustix::net::sockopt::set_tcp_user_timeout(&stream, 30_000);
-    let (io, service) = (TokioIo::new(stream), TowerToHyperService::new(routes));
+    let (stream, bearer) = match tls {
+        None => (Either::Left(stream), None),
+        // A fleet's handshakes are too much work for Raft's runtime.
+        Some(tls) => match callers.spawn(shake_hands(stream, protocol, tls)).await {
+            Ok(Ok(Accepted { stream, bearer })) => (Either::Right(stream), bearer),
+            _ => return,
+        },
+    };
+    let may_be_server = matches!(stream, Either::Left(_)) || bearer.is_some();
+    let (io, routes) = (TokioIo::new(stream), TowerToHyperService::new(routes));
+    let service = service_fn(move |mut request: hyper::Request<Incoming>| {
+        if let Some(bearer) = &bearer {
+            request.extensions_mut().insert(bearer.clone());
+        }
+        routes.call(request)
+    });
     let ended = match protocol {
         Protocol::Http => {
             let mut builder = http1::Builder::new();
@@ -143,7 +179,7 @@ async fn converse(
                 .max_pending_accept_reset_streams(MAX_STREAMS as usize);
             let noticed = is_callers.clone();
             let service = service_fn(move |request: hyper::Request<Incoming>| {
-                if !muster_raft::is_consensus_route(request.uri().path()) {
+                if !may_be_server || !muster_raft::is_consensus_route(request.uri().path()) {
                     noticed.cancel();
                 }
                 service.call(request)
@@ -179,11 +215,38 @@ impl<F: Future<Output: Send> + Send + 'static> hyper::rt::Executor<F> for Placin
 
 /// A client drops an answer that comes before its request, and closing with the request unread
 /// would discard the answer too.
-async fn refuse(mut stream: TcpStream) -> io::Result<()> {
-    stream.peek(&mut [0]).await?;
-    stream.write_all(TOO_MANY).await?;
-    stream.shutdown().await?;
-    tokio::io::copy(&mut stream.take(MAX_HEAD_BYTES as u64), &mut tokio::io::sink()).await.map(drop)
+async fn refuse(mut stream: TcpStream, answer: &[u8]) -> io::Result<u64> {
+    let refusing = async {
+        stream.peek(&mut [0]).await?;
+        stream.write_all(answer).await?;
+        stream.shutdown().await?;
+        tokio::io::copy(&mut stream.take(MAX_HEAD_BYTES as u64), &mut tokio::io::sink()).await
+    };
+    timeout(Duration::from_secs(1), refusing).await?
+}
+
+async fn shake_hands(stream: TcpStream, protocol: Protocol, tls: Tls) -> io::Result<Accepted> {
+    let mut first = [0];
+    timeout(GREETING_TIMEOUT, stream.peek(&mut first)).await??;
+    if matches!(protocol, Protocol::Http) && first[0].is_ascii_uppercase() {
+        return refuse(stream, NOT_TLS).await.and(Err(io::ErrorKind::InvalidData.into()));
+    }
+    tls.accept(stream, matches!(protocol, Protocol::Grpc)).await
+}
+
+/// Keeps callers that are not servers of `region` from the routes that servers use.
+pub(crate) async fn only_servers(
+    State(region): State<Arc<str>>,
+    request: Request,
+    next: Next,
+) -> Response {
+    if request.extensions().get::<Bearer>().is_some_and(|bearer| bearer.is(Role::Server, &region)) {
+        return next.run(request).await;
+    }
+    let message =
+        format!("Permission denied: this call needs a server's certificate for region {region:?}");
+    tracing::warn!(accessor = "none", operation = "Peer", "denied: {message}");
+    Reason::Denied.because(message).into_status().into_http()
 }
 
 #[cfg(test)]
@@ -208,6 +271,7 @@ mod tests {
             socket,
             Protocol::Grpc,
             routes,
+            None,
             callers.handle.clone(),
             CancellationToken::new(),
         ));

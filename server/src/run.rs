@@ -7,6 +7,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use muster_raft::Replica;
+use muster_tls::Tls;
 use tokio::runtime::Handle;
 use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
@@ -44,14 +45,27 @@ async fn bind<T: Send + 'static>(
     bound.map_err(|cause| Error::Listen { flag, address: address.to_owned(), cause })
 }
 
+fn read_dns_token(config: &Config) -> Result<String, String> {
+    config.dns_token_file.as_deref().map_or(Ok(String::new()), muster_tls::read_secret)
+}
+
 /// Serves until `stop` resolves, or until the server cannot go on.
 ///
-/// `on_open` is called once the data directory has been checked and replayed.
+/// `on_open` is called once the data directory has been checked and replayed. Each time that
+/// `reload` resolves, the certificates and the DNS token are read again.
 pub async fn run(
     config: Config,
     on_open: impl FnOnce(),
+    mut reload: impl AsyncFnMut(),
     stop: impl Future<Output = ()>,
 ) -> Result<(), Error> {
+    let tls = config
+        .tls
+        .clone()
+        .map(|files| Tls::for_server(files, &config.region))
+        .transpose()
+        .map_err(Error::Config)?;
+    let dns_token = read_dns_token(&config).map_err(Error::Config)?;
     let callers = Callers::start().map_err(Error::Threads)?;
     let (rpc_listener, rpc_addr) =
         bind("--rpc-addr", &config.rpc_addr, &Handle::current(), listener::bind).await?;
@@ -63,16 +77,40 @@ pub async fn run(
         }
         None => None,
     };
-    let replica_config = config.for_replica(rpc_addr).map_err(Error::Config)?;
+    let dns_addr = dns_sockets.as_ref().map(|sockets| sockets.address);
+    for (flag, bound) in
+        [("--rpc-addr", Some(rpc_addr)), ("--http-addr", Some(http_addr)), ("--dns-addr", dns_addr)]
+    {
+        bound.map_or(Ok(()), |bound| config.check_exposure(flag, bound)).map_err(Error::Config)?;
+    }
+    let replica_config = config.for_replica(rpc_addr, tls.clone()).map_err(Error::Config)?;
     let store = Arc::new(Store::new(config.version.clone()));
     let (replica, mut duties) = Replica::open(replica_config, store.clone()).await?;
     on_open();
+    if store.state().is_bootstrapped() && !config.acl {
+        tracing::warn!("this cluster has tokens, but without --acl this server asks for none");
+    }
 
     let stopping = CancellationToken::new();
     let pipeline = Arc::new(Pipeline::new(&config, replica.clone(), store, stopping.clone()));
-    let rpc_routes = grpc::add_routes(replica.peer_routes(pipeline.clone()), &pipeline);
+    pipeline.set_dns_token(dns_token);
+    let mut peer_routes = replica.peer_routes(pipeline.clone()).into_axum_router();
+    if tls.is_some() {
+        peer_routes = peer_routes.route_layer(axum::middleware::from_fn_with_state(
+            Arc::from(&*config.region),
+            listener::only_servers,
+        ));
+    }
+    let rpc_routes = grpc::add_routes(peer_routes.into(), &pipeline);
     let serve = |socket, protocol, routes| {
-        listener::serve(socket, protocol, routes, callers.handle.clone(), stopping.clone())
+        listener::serve(
+            socket,
+            protocol,
+            routes,
+            tls.clone(),
+            callers.handle.clone(),
+            stopping.clone(),
+        )
     };
     let mut listeners = JoinSet::new();
     listeners.spawn(serve(rpc_listener, Protocol::Grpc, rpc_routes));
@@ -80,16 +118,31 @@ pub async fn run(
         serve(http_listener, Protocol::Http, http::routes(pipeline.clone())),
         &callers.handle,
     );
-    let dns_addr = dns_sockets.as_ref().map(|sockets| tracing::field::display(sockets.address));
+
     if let Some(sockets) = dns_sockets {
         callers.handle.spawn(dns::serve(sockets, pipeline.clone()));
     }
     let expiring = pipeline.clone();
     callers.handle.spawn(async move { expiring.keep_expiring().await });
     let id = replica.view().me;
-    tracing::info!(name = config.name, %id, version = %config.version, http = %http_addr, rpc = %rpc_addr, dns = dns_addr, "serving");
+    tracing::info!(name = config.name, %id, version = %config.version, http = %http_addr, rpc = %rpc_addr, dns = dns_addr.map(tracing::field::display), tls = tls.is_some(), acl = config.acl, "serving");
 
+    let keep_reloading = async {
+        loop {
+            reload().await;
+            let certificates = tls.as_ref().map_or(Ok(()), Tls::reload);
+            match certificates
+                .and(read_dns_token(&config).map(|token| pipeline.set_dns_token(token)))
+            {
+                Ok(()) => tracing::info!("reloaded"),
+                Err(cause) => {
+                    tracing::error!("cannot reload {cause}; the previous one stays in use")
+                }
+            }
+        }
+    };
     tokio::select! {
+        () = keep_reloading => {}
         error = duties.run(&*pipeline) => return Err(error.into()),
         never = pipeline.keep_version_raised() => match never {},
         () = stop => tracing::info!("stopping"),

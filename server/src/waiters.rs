@@ -23,21 +23,28 @@ struct Table {
 /// Subscribe before reading the state, and no change can fall between the read and the wait.
 pub(crate) struct Subscription<'a> {
     waiters: &'a Waiters,
-    topic: Topic,
-    changes: watch::Receiver<()>,
+    main: (Topic, watch::Receiver<()>),
+    other: Option<(Topic, watch::Receiver<()>)>,
 }
 
 impl Waiters {
-    pub(crate) fn subscribe(&self, topic: Topic) -> Result<Subscription<'_>, Error> {
+    pub(crate) fn subscribe(
+        &self,
+        topic: Topic,
+        other: Option<Topic>,
+    ) -> Result<Subscription<'_>, Error> {
         let mut table = self.0.lock();
         if table.waiters >= MAX_WAITERS {
             let message = format!("{MAX_WAITERS} reads are waiting on this server; try another");
             return Err(Reason::OverLimit.because(message));
         }
         table.waiters += 1;
-        let (sender, count) = table.topics.entry(topic.clone()).or_default();
-        *count += 1;
-        Ok(Subscription { waiters: self, topic, changes: sender.subscribe() })
+        let mut join = |topic: Topic| {
+            let (sender, count) = table.topics.entry(topic.clone()).or_default();
+            *count += 1;
+            (topic, sender.subscribe())
+        };
+        Ok(Subscription { waiters: self, main: join(topic), other: other.map(join) })
     }
 
     pub(crate) fn wake(&self, topics: &[Topic]) {
@@ -52,10 +59,16 @@ impl Waiters {
 }
 
 impl Subscription<'_> {
-    /// Resolves if the topic was woken since the subscription or since the last call.
+    /// Resolves if a topic was woken since the subscription or since the last call.
     pub(crate) async fn woken(&mut self) {
         // The sender lives as long as any subscription to it.
-        let _ = self.changes.changed().await;
+        let main = self.main.1.changed();
+        let _ = match &mut self.other {
+            Some((_, other)) => {
+                tokio::select! { woken = main => woken, woken = other.changed() => woken }
+            }
+            None => main.await,
+        };
     }
 }
 
@@ -63,9 +76,11 @@ impl Drop for Subscription<'_> {
     fn drop(&mut self) {
         let mut table = self.waiters.0.lock();
         table.waiters -= 1;
-        match table.topics.get_mut(&self.topic) {
-            Some((_, count @ 2..)) => *count -= 1,
-            _ => drop(table.topics.remove(&self.topic)),
+        for (topic, _) in self.other.iter().chain([&self.main]) {
+            match table.topics.get_mut(topic) {
+                Some((_, count @ 2..)) => *count -= 1,
+                _ => drop(table.topics.remove(topic)),
+            }
         }
     }
 }
@@ -79,8 +94,8 @@ mod tests {
     #[test]
     fn wakes_only_its_topic_and_forgets_those_who_left() {
         let waiters = Waiters::default();
-        let mut staying = waiters.subscribe(Topic::Nodes).unwrap();
-        drop(waiters.subscribe(Topic::Nodes));
+        let mut staying = waiters.subscribe(Topic::Nodes, Some(Topic::Rights)).unwrap();
+        drop(waiters.subscribe(Topic::Nodes, None));
         waiters.wake(&[Topic::Services]);
         assert_eq!(staying.woken().now_or_never(), None);
         waiters.wake(&[Topic::Nodes]);
@@ -93,9 +108,12 @@ mod tests {
     fn refuses_past_the_limit_until_one_leaves() {
         let waiters = Waiters::default();
         let mut all: Vec<_> =
-            (0..MAX_WAITERS).map(|_| waiters.subscribe(Topic::Nodes).unwrap()).collect();
-        assert_eq!(waiters.subscribe(Topic::Services).err().unwrap().reason(), Reason::OverLimit);
+            (0..MAX_WAITERS).map(|_| waiters.subscribe(Topic::Nodes, None).unwrap()).collect();
+        assert_eq!(
+            waiters.subscribe(Topic::Services, None).err().unwrap().reason(),
+            Reason::OverLimit
+        );
         all.pop();
-        assert!(waiters.subscribe(Topic::Services).is_ok());
+        assert!(waiters.subscribe(Topic::Services, None).is_ok());
     }
 }

@@ -40,12 +40,13 @@ async fn instances_follow_their_checks_and_nothing_else_is_written() {
         format!("http://{web}/up: answered 500 Internal Server Error")
     );
 
-    // Neither more results, nor another cause, nor a reload, nor a restart is a change.
+    // Neither more results, nor another cause, nor the order of tags, nor a restart is a change.
     let entries = client.status().await.unwrap().log_entries;
     backend.answer_with(503);
     backend.is_called(5).await;
     backend.answer_with(500);
-    agent.signal(Signal::HUP);
+    let config = std::fs::read_to_string(host.config.join("agent.toml")).unwrap();
+    host.configure(&config.replace("['b', 'a']", "['a', 'b']"));
     agent.says(1, "reloaded").await;
     agent.stop().await;
     let agent = host.start_agent(&cluster, &[]);
@@ -59,7 +60,7 @@ async fn instances_follow_their_checks_and_nothing_else_is_written() {
 
 #[tokio::test]
 async fn a_bad_file_changes_nothing_and_a_refused_service_holds_up_no_other() {
-    let cluster = cluster(1).start().await;
+    let mut cluster = cluster(1).start().await;
     let (client, host) = (cluster.client(), Host::new(&cluster, "host"));
     let bad = "[[service]]\nname = 'db'\nport = 'x'";
     host.configure(bad);
@@ -85,6 +86,12 @@ async fn a_bad_file_changes_nothing_and_a_refused_service_holds_up_no_other() {
     agent.says(1, r#"service "db": Namespace: "prod" does not exist"#).await;
     client.put_namespace(NamespaceSpec::new("prod")).await.unwrap();
     shows(&client, &["api", "cache", "db"]).await;
+
+    let consul = format!("[[consul]]\naddress = '{}'\ntoken_file = 'late'", cluster.ports.take());
+    host.configure(&(services(&["api"]) + &consul));
+    agent.says(1, "token_file: cannot read").await;
+    std::fs::write(host.config.join("late"), "secret").unwrap();
+    shows(&client, &["api", "db"]).await;
 }
 
 #[tokio::test]

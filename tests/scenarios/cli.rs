@@ -180,7 +180,7 @@ async fn a_server_takes_its_flags_from_a_file_and_flags_and_variables_win() {
 
     std::fs::write(
         &file,
-        "name = 'a'\ndata_dir = 'a'\nheartbeat_ttl = '1ms'\njoin = ['a']\nhttp-addr = 'a:1'",
+        "name = 'a'\ndata_dir = 'a'\nheartbeat_ttl = '1ms'\njoin = ['a']\nhttp-addr = 'a:1'\nlog = 'warning'",
     )
     .unwrap();
     let refused = cluster.cli(&["server", "--config", "server.toml"]).await;
@@ -189,8 +189,9 @@ async fn a_server_takes_its_flags_from_a_file_and_flags_and_variables_win() {
         "3: heartbeat_ttl: expected 1s to 24h",
         "4: join: \"a\" is not HOST:PORT",
         "5: http-addr: is no setting",
+        "6: log: expected error, warn",
     ];
-    assert_eq!((refused.status.code(), said.lines().count()), (Some(2), 3), "{said}");
+    assert_eq!((refused.status.code(), said.lines().count()), (Some(2), 4), "{said}");
     for (line, start) in said.lines().zip(starts) {
         assert!(line.starts_with(&format!("error: server.toml:{start}")), "{line}");
     }

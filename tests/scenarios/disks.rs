@@ -147,15 +147,22 @@ async fn the_first_answer_after_a_restart_holds_all_that_the_server_had_shown() 
     assert_eq!(first.json(), shown);
 }
 
+/// From its next start, each server's syncs wait while its file exists.
+pub(crate) fn stallable(cluster: &mut Cluster) -> Vec<std::path::PathBuf> {
+    let library =
+        cluster.preloadable(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/scenarios/slow_sync.c"));
+    let file_for = |server: &mut muster_harness::Server| {
+        let file = server.data_dir.with_extension("stall");
+        server.env = vec![("LD_PRELOAD", library.clone()), ("STALL_FILE", file.clone())];
+        file
+    };
+    cluster.servers.iter_mut().map(file_for).collect()
+}
+
 #[tokio::test]
 async fn slow_disks_of_followers_hold_up_writes_but_no_read_and_depose_no_leader() {
     let mut cluster = cluster(3).flag("--election-timeout", "3s").plan();
-    let library =
-        cluster.preloadable(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/scenarios/slow_sync.c"));
-    let stall_files = [0, 1, 2].map(|at| cluster.dir().join(format!("stall-{at}")));
-    for (server, file) in cluster.servers.iter_mut().zip(&stall_files) {
-        server.env = vec![("LD_PRELOAD", library.clone()), ("STALL_FILE", file.clone())];
-    }
+    let stall_files = stallable(&mut cluster);
     cluster.start_all().await;
     let at = cluster.leader().await;
     let (leader, term) = (&cluster[at], cluster[at].client().status().await.unwrap().term);

@@ -63,7 +63,11 @@ async fn ask(server: &Server, name: &str, kind: RecordType, way: Way) -> (Messag
 }
 
 /// The code, and the answers in order.
-async fn answers(server: &Server, name: &str, kind: RecordType) -> (ResponseCode, String) {
+pub(crate) async fn answers(
+    server: &Server,
+    name: &str,
+    kind: RecordType,
+) -> (ResponseCode, String) {
     let (reply, _) = ask(server, name, kind, Way::Udp).await;
     let (code, data) =
         (reply.metadata.response_code, reply.answers.iter().map(|record| record.data.to_string()));

@@ -142,3 +142,41 @@ async fn a_node_that_stays_down_is_deleted_unless_it_is_drained() {
     .await;
     assert_eq!(cluster[0].get("/v1/service/web?health=any").send().await.json(), json!([]));
 }
+
+#[tokio::test]
+async fn slow_commits_of_other_expiries_keep_no_dead_node_ready() {
+    let mut cluster = cluster(1).flag("--heartbeat-ttl", "5s").plan();
+    let stall = crate::disks::stallable(&mut cluster).remove(0);
+    cluster.start_all().await;
+    let client = cluster.client();
+    let node = client.register_node(NodeSpec::new("host")).await.unwrap();
+    eventually("the node go down", async || {
+        client
+            .register([Registration::new("job", "job").ttl(Duration::from_secs(1))])
+            .await
+            .unwrap();
+        std::fs::write(&stall, "").unwrap();
+        sleep(Duration::from_millis(2500)).await;
+        std::fs::remove_file(&stall).unwrap();
+        require(
+            client.read(query::Node::with_id(&node.id)).await.unwrap().value.unwrap().status(),
+            |&status| status == NodeStatus::Down,
+        )
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn the_time_that_a_node_is_down_adds_up_across_leaders() {
+    let mut cluster =
+        cluster(1).flag("--heartbeat-ttl", "1s").flag("--forget-nodes-after", "4s").start().await;
+    let client = cluster.client();
+    client.register_node(NodeSpec::new("host")).await.unwrap();
+    eventually("the node deleted", async || {
+        sleep(Duration::from_millis(2500)).await;
+        cluster[0].kill();
+        cluster.start_all().await;
+        require(client.read(query::Nodes::all()).await.unwrap().value, Vec::is_empty)
+    })
+    .await;
+}

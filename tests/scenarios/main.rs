@@ -2,6 +2,7 @@
 
 #![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic)]
 
+mod access;
 mod agent;
 mod backups;
 mod cli;
@@ -18,12 +19,16 @@ mod liveness;
 mod membership;
 mod nodes;
 mod nomad;
+mod permissions;
 mod recovery;
+mod revocation;
+mod runbook;
 mod snapshots;
+mod tls;
 mod versions;
 mod watching;
 
-use muster_client::{Client, Node, NodeStatus, Registration, query};
+use muster_client::{Client, Node, NodeStatus, PolicySpec, Registration, TokenSpec, query};
 use muster_harness::{Builder, Cluster, eventually, numbers, require};
 use serde_json::{Value, json};
 
@@ -83,4 +88,21 @@ async fn node_is(client: &Client, name: &str, status: NodeStatus) -> Node {
         nodes.iter().find(|node| node.name == name && node.status() == status).cloned().ok_or(nodes)
     })
     .await
+}
+
+/// The secret of the management token of a cluster from [`guarded`].
+const ADMIN: &str = "ad000000-0000-4000-8000-000000000001";
+
+/// Starts it with `--acl`, and returns a client that may do everything.
+async fn guarded(builder: Builder) -> (Cluster, Client) {
+    let cluster = builder.switch("--acl").flag("--election-timeout", "3s").start().await;
+    let admin =
+        cluster.client().with_token(&cluster.client().bootstrap(Some(ADMIN)).await.unwrap().secret);
+    (cluster, admin)
+}
+
+/// Returns the secret of a new token that holds a new policy.
+async fn token_for(admin: &Client, name: &str, rules: &str) -> String {
+    admin.put_policy(PolicySpec::new(name, rules)).await.unwrap();
+    admin.create_token(TokenSpec::client().policy(name)).await.unwrap().secret
 }

@@ -4,7 +4,7 @@ use std::process::Command;
 use std::time::Duration;
 
 use muster_client::{EventFilter, EventKind, NodeStatus, Subject, query};
-use muster_harness::Host;
+use muster_harness::{Host, Signal, eventually, require};
 
 use crate::{cluster, node_is, services, shows};
 
@@ -127,4 +127,26 @@ async fn a_renamed_host_keeps_its_instances() {
     node_is(&client, "renamed", NodeStatus::Ready).await;
     let after = client.read(query::Service::named("web")).await.unwrap();
     assert_eq!((after.value, after.index), (before.value, before.index));
+}
+
+#[tokio::test]
+async fn a_rebooted_agent_does_not_take_a_leaders_pause_for_a_living_rival() {
+    let cluster = cluster(1).flag("--heartbeat-ttl", "3s").start().await;
+    let (client, host) = (cluster.client(), Host::new(&cluster, "host"));
+    host.configure(&services(&["old"]));
+    let agent = host.start_agent(&cluster, &[]);
+    shows(&client, &["old"]).await;
+
+    drop(agent);
+    std::fs::rename(host.data_dir.join("lock"), host.data_dir.join("old-lock")).unwrap();
+    host.configure(&services(&["new"]));
+    let agent = host.start_agent(&cluster, &[]);
+    eventually("a word on the node", async || {
+        require(agent.log(), |log| log.contains("another agent") || log.contains("registered"))
+    })
+    .await;
+    cluster[0].signal(Signal::STOP);
+    tokio::time::sleep(Duration::from_secs(6)).await;
+    cluster[0].signal(Signal::CONT);
+    shows(&client, &["new"]).await;
 }

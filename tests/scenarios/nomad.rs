@@ -3,7 +3,7 @@
 use muster_harness::Server;
 use serde_json::{Value, json};
 
-use crate::{column, steady};
+use crate::{ADMIN, cluster, column, guarded, steady, token_for};
 
 fn each(value: &Value) -> &[Value] {
     value.as_array().unwrap()
@@ -30,13 +30,17 @@ fn covers(actual: &Value, expected: &Value) -> bool {
     }
 }
 
+fn recording() -> Value {
+    serde_json::from_str(include_str!("../fixtures/nomad-cases.json")).unwrap()
+}
+
 async fn load(server: &Server, recording: &Value) {
     for name in each(&recording["namespaces"]) {
-        server.put("/v1/namespace").json(json!({"Name": name})).send().await.json();
+        server.put("/v1/namespace").token(ADMIN).json(json!({"Name": name})).send().await.json();
     }
     let nodes = each(&recording["nodes"]);
     for node in nodes {
-        let answer = server.put("/v1/nodes").json(node.clone()).send().await.json();
+        let answer = server.put("/v1/nodes").token(ADMIN).json(node.clone()).send().await.json();
         assert_eq!((&answer["ID"], &answer["SecretID"]), (&node["ID"], &node["SecretID"]));
     }
     for row in each(&recording["registrations"]) {
@@ -81,8 +85,7 @@ async fn replay(server: &Server, case: &Value) {
 
 #[tokio::test]
 async fn a_follower_answers_every_recorded_case() {
-    let recording: Value =
-        serde_json::from_str(include_str!("../fixtures/nomad-cases.json")).unwrap();
+    let recording = recording();
     let cluster = steady(3).await;
     let follower = &cluster[cluster.follower().await];
     load(follower, &recording).await;
@@ -93,6 +96,23 @@ async fn a_follower_answers_every_recorded_case() {
         assert_ports(follower, &format!("choose=7%7C{}", escaped(text(&case["key"]))), case).await;
     }
     for case in each(&recording["cases"]) {
+        replay(follower, case).await;
+    }
+}
+
+#[tokio::test]
+async fn a_follower_answers_every_recorded_case_of_access_control() {
+    let (recording, (cluster, admin)) = (recording(), guarded(cluster(3)).await);
+    let follower = &cluster[cluster.follower().await];
+    load(follower, &recording).await;
+    let mut cases = recording["acl_cases"].to_string().replace("{management}", ADMIN);
+    for (name, rules) in recording["acl_policies"].as_object().unwrap() {
+        cases = cases.replace(
+            &format!("{{{name}}}"),
+            &token_for(&admin, &name.replace('_', "-"), text(rules)).await,
+        );
+    }
+    for case in each(&serde_json::from_str(&cases).unwrap()) {
         replay(follower, case).await;
     }
 }

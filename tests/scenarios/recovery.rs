@@ -5,28 +5,11 @@ use std::process::Command;
 
 use muster_harness::Cluster;
 
-use crate::{MUSTER, cluster, numbers, rows, uid};
-
-/// The shell blocks of the runbook's section, in order.
-fn runbook() -> Vec<&'static str> {
-    let page = include_str!("../../docs/recovery.md");
-    let section =
-        page.split("\n## ").find(|section| section.starts_with("A lost majority")).unwrap();
-    section.split("```sh\n").skip(1).map(|rest| rest.split("```").next().unwrap()).collect()
-}
+use crate::{cluster, numbers, rows, runbook, uid};
 
 fn shell(script: &str, cluster: &Cluster, work_dir: &Path) -> Command {
-    let path = format!(
-        "{}:{}",
-        Path::new(MUSTER).parent().unwrap().display(),
-        std::env::var("PATH").unwrap()
-    );
-    let mut command = Command::new("sh");
-    command
-        .args(["-ec", script])
-        .current_dir(work_dir)
-        .env("PATH", path)
-        .env("MUSTER_ADDR", &cluster[0].rpc);
+    let mut command = runbook::shell(script, work_dir);
+    command.env("MUSTER_ADDR", &cluster[0].rpc);
     command
 }
 
@@ -57,7 +40,9 @@ async fn the_runbook_recovers_a_survivor_whose_tail_the_cluster_contradicted() {
     .unwrap();
 
     let mut new = cluster(3).plan();
-    let [recover, start, restore, check, import, resume] = runbook()[..] else {
+    let [recover, start, restore, check, import, resume] =
+        runbook::blocks(include_str!("../../docs/recovery.md"), "A lost majority")[..]
+    else {
         panic!("the runbook has changed")
     };
     let run = |script, new: &Cluster, variable: (&str, &str)| {

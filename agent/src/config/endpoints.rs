@@ -69,7 +69,9 @@ impl Reader<'_> {
         let probe = match (&table.tcp, &table.http) {
             (Some(address), None) if table.ca_file.is_none() && !table.tls_skip_verify => {
                 Probe::Tcp(self.judge("tcp", address, |text| {
-                    check_host_port(text.trim()).map(|()| text.trim().into())
+                    check_host_port(text.trim()).map(|()| text.trim().into()).map_err(|_| {
+                        format!("{} is not HOST:PORT, such as 127.0.0.1:8080", Quoted(text))
+                    })
                 })?)
             }
             (None, Some(url)) => {

@@ -18,6 +18,8 @@ const MAX_FILES: usize = 1000;
 const POLL_INTERVAL: Duration = Duration::from_secs(1);
 /// A change counts once it has stood this long, so that a half-saved file removes no service.
 const SETTLING: Duration = Duration::from_millis(250);
+/// `generator > file` leaves it empty for as long as the generator takes.
+const SETTLING_IF_EMPTY: Duration = Duration::from_secs(3);
 
 /// The files' contents at one moment.
 #[derive(Debug, Clone, PartialEq)]
@@ -62,31 +64,39 @@ impl Sources {
             let path = path.clone();
             off_thread(move || Self::read(path.as_deref())).await
         };
-        let mut last = Ok(self);
+        let (mut last, mut refusal) = (Ok(self), None);
         loop {
             let is_asked = tokio::select! {
                 () = reload() => true,
                 () = sleep(POLL_INTERVAL) => false,
             };
             let found = read().await;
-            if !is_asked {
-                if found == last {
-                    continue;
-                }
-                sleep(SETTLING).await;
+            let is_new = found != last;
+            if is_new && !is_asked {
+                let has_empty_file = found
+                    .as_ref()
+                    .is_ok_and(|found| found.0.iter().any(|file| file.text.is_empty()));
+                sleep(if has_empty_file { SETTLING_IF_EMPTY } else { SETTLING }).await;
                 if found != read().await {
                     continue;
                 }
             }
+            // What is refused for want of a token's or a CA's file is tried again, since that may yet come.
+            if !is_new && !is_asked && refusal.is_none() {
+                continue;
+            }
             last = found.clone();
             match off_thread(|| found?.parse()).await {
                 Ok(config) => {
-                    tracing::info!(services = config.services.len(), "reloaded the configuration");
+                    tracing::info!("reloaded the configuration");
+                    refusal = None;
                     apply(config);
                 }
+                Err(error) if !is_new && !is_asked && refusal.as_ref() == Some(&error) => {}
                 Err(error) => {
                     error.message().lines().for_each(|line| tracing::error!("{line}"));
                     tracing::warn!("the previous configuration stays in force");
+                    refusal = Some(error);
                 }
             }
         }

@@ -1,6 +1,8 @@
+use muster_proto::Error;
 use muster_proto::v1::{AccountFormat, Identity, Pool};
 
-use crate::{Query, State, Topic};
+use super::Identities;
+use crate::{Query, Rights, State, Subject, Topic, Verb};
 
 pub struct GetIdentity {
     pub name: String,
@@ -8,6 +10,10 @@ pub struct GetIdentity {
 
 impl Query for GetIdentity {
     type Answer = Option<Identity>;
+
+    fn authorize(&self, _: &State, rights: &Rights) -> Result<(), Error> {
+        rights.require(rights.may(Verb::Read, Subject::Identity(&self.name)))
+    }
 
     fn topic(&self) -> Topic {
         Topic::Identity(self.name.as_str().into())
@@ -21,16 +27,24 @@ impl Query for GetIdentity {
             .map_or(state.restored_index, |identity| identity.modify_index)
     }
 
-    fn answer(&self, state: &State) -> Option<Identity> {
+    fn answer(&self, state: &State, _: &Rights) -> Option<Identity> {
         state.identities.get(&self.name).cloned()
     }
 }
 
 /// A query that any change to an identity or a pool may change.
 macro_rules! whole_table {
-    ($query:ty => $answer:ty, |$this:tt, $table:ident| $body:expr) => {
+    ($query:ty => $answer:ty, $may_ask:expr, |$this:tt, $table:ident, $rights:tt| $body:expr) => {
         impl Query for $query {
             type Answer = $answer;
+
+            fn authorize(&self, _: &State, rights: &Rights) -> Result<(), Error> {
+                rights.require($may_ask(rights))
+            }
+
+            fn is_filtered(&self) -> bool {
+                true
+            }
 
             fn topic(&self) -> Topic {
                 Topic::Identities
@@ -40,8 +54,8 @@ macro_rules! whole_table {
                 state.identities.index
             }
 
-            fn answer(&self, state: &State) -> $answer {
-                let ($this, $table) = (self, &state.identities);
+            fn answer(&self, state: &State, rights: &Rights) -> $answer {
+                let ($this, $table, $rights) = (self, &state.identities, rights);
                 $body
             }
 
@@ -52,17 +66,28 @@ macro_rules! whole_table {
     };
 }
 
+fn may_read_pools(rights: &Rights) -> bool {
+    rights.may(Verb::Read, Subject::Operator)
+}
+
+fn readable<'a>(table: &'a Identities, rights: &Rights) -> impl Iterator<Item = &'a Identity> {
+    let all = table.by_uid.values().map(|identity| &**identity);
+    all.filter(|identity| rights.may(Verb::Read, Subject::Identity(&identity.name)))
+}
+
 pub struct ListPools;
-whole_table!(ListPools => Vec<Pool>, |_, table| table.pools.values().cloned().collect());
+whole_table!(ListPools => Vec<Pool>, may_read_pools, |_, table, _| {
+    table.pools.values().cloned().collect()
+});
 
 pub struct ListIdentities;
-whole_table!(ListIdentities => Vec<Identity>, |_, table| {
-    table.by_uid.values().map(|identity| Identity::clone(identity)).collect()
+whole_table!(ListIdentities => Vec<Identity>, Rights::may_read_some_identity, |_, table, rights| {
+    readable(table, rights).cloned().collect()
 });
 
 pub struct ExportIdentities(pub AccountFormat);
-whole_table!(ExportIdentities => String, |query, table| {
-    let active = table.by_uid.values().filter(|identity| !identity.retired);
+whole_table!(ExportIdentities => String, Rights::may_read_some_identity, |query, table, rights| {
+    let active = readable(table, rights).filter(|identity| !identity.retired);
     active.map(|identity| account_line(query.0, identity)).collect()
 });
 

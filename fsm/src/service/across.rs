@@ -2,11 +2,12 @@
 
 use std::collections::BTreeMap;
 
+use muster_proto::Error;
 use muster_proto::v1::Instance;
 
 use super::queries::{shown, spaces};
 use super::space::{Service, Space, Text, decode, start_of};
-use crate::{Query, State, Topic};
+use crate::{Query, Rights, State, Topic};
 
 pub struct ListInstances {
     pub namespace: String,
@@ -26,6 +27,14 @@ pub struct Inventory {
 impl Query for ListInstances {
     type Answer = Inventory;
 
+    fn authorize(&self, _: &State, rights: &Rights) -> Result<(), Error> {
+        rights.require(rights.may_list(&self.namespace))
+    }
+
+    fn is_filtered(&self) -> bool {
+        true
+    }
+
     fn topic(&self) -> Topic {
         if self.node_id.is_empty() {
             Topic::Events
@@ -41,10 +50,12 @@ impl Query for ListInstances {
         }
     }
 
-    fn answer(&self, state: &State) -> Inventory {
+    fn answer(&self, state: &State, rights: &Rights) -> Inventory {
         let mut instances = Vec::new();
         let mut keep = |row: Instance| {
-            if self.tags.iter().all(|tag| row.tags.contains(tag)) {
+            if self.tags.iter().all(|tag| row.tags.contains(tag))
+                && rights.may_read_service(&row.namespace, &row.service_name)
+            {
                 instances.extend(shown(row, state, self.include_critical));
             }
         };
@@ -57,7 +68,10 @@ impl Query for ListInstances {
             }
         }
         let owners = instances.iter().filter_map(|row| state.nodes.get(&row.node_id));
-        let node_names = owners.map(|node| (node.id.clone(), node.name.clone())).collect();
+        let node_names = owners
+            .filter(|node| rights.may_read_node(&node.id))
+            .map(|node| (node.id.clone(), node.name.clone()))
+            .collect();
         Inventory { instances, node_names }
     }
 
@@ -78,9 +92,12 @@ pub struct Lookup {
 }
 
 impl State {
-    /// Whether a namespace of this name, in any case, holds an instance.
-    pub fn has_instances_in(&self, namespace: &str) -> bool {
-        self.services.spaces.keys().any(|name| name.eq_ignore_ascii_case(namespace))
+    /// Whether a namespace of this name, in any case, holds an instance and is not hidden.
+    pub fn has_instances_in(&self, namespace: &str, rights: &Rights) -> bool {
+        self.services
+            .spaces
+            .keys()
+            .any(|name| name.eq_ignore_ascii_case(namespace) && rights.may_list(name))
     }
 }
 
@@ -105,6 +122,14 @@ impl Lookup {
 impl Query for Lookup {
     type Answer = Vec<Instance>;
 
+    fn authorize(&self, _: &State, rights: &Rights) -> Result<(), Error> {
+        rights.require(true)
+    }
+
+    fn is_filtered(&self) -> bool {
+        true
+    }
+
     fn topic(&self) -> Topic {
         Topic::Services
     }
@@ -113,8 +138,11 @@ impl Query for Lookup {
         state.services.index
     }
 
-    fn answer(&self, state: &State) -> Vec<Instance> {
-        let rows = self.services(state).flat_map(|(namespace, space, name, service)| {
+    fn answer(&self, state: &State, rights: &Rights) -> Vec<Instance> {
+        let readable = self
+            .services(state)
+            .filter(|(namespace, _, name, _)| rights.may_read_service(namespace, name));
+        let rows = readable.flat_map(|(namespace, space, name, service)| {
             let rows = space.rows.range(start_of(name)..).take(service.instances.all());
             rows.map(|(key, row)| decode(namespace, key, row))
         });

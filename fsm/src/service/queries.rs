@@ -6,7 +6,7 @@ use muster_proto::{Error, message, namespace_or_default};
 use super::choose::Choice;
 use super::space::{Space, Text, decode, start_of};
 use crate::filter::Filter;
-use crate::{Query, State, Topic};
+use crate::{Query, Rights, State, Topic};
 
 const ALL_NAMESPACES: &str = "*";
 
@@ -34,6 +34,14 @@ pub struct ListServices {
 impl Query for ListServices {
     type Answer = Vec<ServiceSummary>;
 
+    fn authorize(&self, _: &State, rights: &Rights) -> Result<(), Error> {
+        rights.require(rights.may_list(&self.namespace))
+    }
+
+    fn is_filtered(&self) -> bool {
+        true
+    }
+
     fn topic(&self) -> Topic {
         Topic::Services
     }
@@ -46,7 +54,7 @@ impl Query for ListServices {
         }
     }
 
-    fn answer(&self, state: &State) -> Vec<ServiceSummary> {
+    fn answer(&self, state: &State, rights: &Rights) -> Vec<ServiceSummary> {
         let mut summaries = Vec::new();
         for (namespace, space) in spaces(state, &self.namespace) {
             let mut all_tags = space.tags.range(start_of(&self.prefix)..).peekable();
@@ -55,7 +63,9 @@ impl Query for ListServices {
                 let tags = std::iter::from_fn(|| all_tags.next_if(|((of, _), _)| of == name));
                 let tags = tags.filter(|(_, count)| count.any(self.include_critical));
                 let tags = tags.map(|((_, tag), _)| String::from(&**tag)).collect();
-                if service.instances.any(self.include_critical) {
+                if service.instances.any(self.include_critical)
+                    && rights.may_read_service(namespace, name)
+                {
                     let (namespace, name) = (String::from(&**namespace), String::from(&**name));
                     summaries.push(message!(ServiceSummary { namespace, name, tags }));
                 }
@@ -149,6 +159,14 @@ impl GetService {
 impl Query for GetService {
     type Answer = Page;
 
+    fn authorize(&self, _: &State, rights: &Rights) -> Result<(), Error> {
+        rights.require(self.is_filtered() || rights.may_read_service(&self.namespace, &self.name))
+    }
+
+    fn is_filtered(&self) -> bool {
+        self.namespace == ALL_NAMESPACES
+    }
+
     fn topic(&self) -> Topic {
         Topic::Service(self.name.clone())
     }
@@ -164,8 +182,9 @@ impl Query for GetService {
         }
     }
 
-    fn answer(&self, state: &State) -> Page {
+    fn answer(&self, state: &State, rights: &Rights) -> Page {
         let mut spaces = spaces(state, &self.namespace);
+        spaces.retain(|(namespace, _)| rights.may_read_service(namespace, &self.name));
         if self.reverse {
             spaces.reverse();
         }

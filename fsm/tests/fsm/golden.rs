@@ -238,6 +238,7 @@ impl Runner {
             clock_ms,
             datacenter: "dc1",
             unix_micros: 9000,
+            warrant: None,
         };
         if args.named.contains_key("rehearse") {
             let Rehearsal { renewed, needs_no_log, .. } =
@@ -306,7 +307,10 @@ impl Runner {
         };
         if let Some(reader) = &self.reader {
             let line = |(index, change): &(u64, Change)| {
-                Some(format!("\n  {index} {}", show_event(&reader.event(change)?)))
+                Some(format!(
+                    "\n  {index} {}",
+                    show_event(&reader.event(change, &Rights::UNCHECKED)?)
+                ))
             };
             return shown + &changes.iter().filter_map(line).collect::<String>();
         }
@@ -335,7 +339,9 @@ impl Runner {
     }
 
     fn read<Q: Query>(&self, query: Q, show: impl Fn(Q::Answer) -> Vec<String>) -> String {
-        let lines = show(query.answer(&self.state)).into_iter().map(|line| format!("\n  {line}"));
+        let lines = show(query.answer(&self.state, &Rights::UNCHECKED))
+            .into_iter()
+            .map(|line| format!("\n  {line}"));
         format!("index={}{}", query.index(&self.state), lines.collect::<String>())
     }
 }
@@ -353,7 +359,10 @@ impl goldenscript::Runner for Runner {
         let include_critical = args.named.contains_key("any");
         Ok(match &*command.name {
             "backup" => {
-                self.backups.insert(args.word(0), crate::snapshot(&Backup.answer(&self.state)));
+                self.backups.insert(
+                    args.word(0),
+                    crate::snapshot(&Backup.answer(&self.state, &Rights::UNCHECKED)),
+                );
                 "saved".into()
             }
             "restore" => self.restore(&args),

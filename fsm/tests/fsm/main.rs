@@ -1,19 +1,20 @@
 #![allow(clippy::unwrap_used, clippy::panic)]
 
+mod access;
 mod golden;
 mod model;
 mod receipts;
 
 use muster_fsm::log::{Command, Outcome, Write, outcome};
-use muster_fsm::{Effects, Origin, State, Subscription, Unreadable};
+use muster_fsm::{Effects, Origin, Rights, State, Subscription, Unreadable};
 use muster_proto::check::Problems;
 use muster_proto::v1::{Event, StreamEventsRequest};
 use muster_proto::{Error, FIRST_VERSION};
 use prost::Message;
 
-/// What the leader would log for `write`. Its random values are fixed.
-fn command(write: Write, origin: &Origin) -> Vec<u8> {
-    write.into_command(origin, || "generated".into()).0.encode_to_vec()
+/// What the leader would log for `write`. Each of its random values is `random`.
+fn command(write: Write, origin: &Origin, random: &str) -> Vec<u8> {
+    write.into_command(origin, || random.into()).0.encode_to_vec()
 }
 
 type Applied = (Result<outcome::Result, Error>, Effects);
@@ -32,8 +33,12 @@ fn apply(state: &mut State, command: &[u8]) -> Applied {
 
 /// Checks and applies, as the leader does.
 fn submit(state: &mut State, write: Write, origin: &Origin) -> Applied {
+    submit_with(state, write, origin, "generated")
+}
+
+fn submit_with(state: &mut State, write: Write, origin: &Origin, random: &str) -> Applied {
     match write.check(Problems::default(), state) {
-        Ok(()) => apply(state, &command(write, origin)),
+        Ok(()) => apply(state, &command(write, origin, random)),
         Err(refusal) => (Err(refusal), Effects::default()),
     }
 }
@@ -43,7 +48,11 @@ fn events(effects: &Effects, include_critical: bool) -> Vec<Event> {
     let request =
         StreamEventsRequest { namespace: "*".into(), include_critical, ..Default::default() };
     let reader = Subscription::try_from(&request).unwrap();
-    effects.changes.iter().filter_map(|(_, change)| reader.event(change)).collect()
+    effects
+        .changes
+        .iter()
+        .filter_map(|(_, change)| reader.event(change, &Rights::UNCHECKED))
+        .collect()
 }
 
 fn snapshot(state: &State) -> Vec<u8> {

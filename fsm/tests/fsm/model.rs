@@ -201,7 +201,7 @@ impl Model {
                 PutPoolRequest { name: "p".into(), ranges, ..Default::default() }.into()
             }
         };
-        command(write, &origin)
+        command(write, &origin, "generated")
     }
 
     fn visible(&self, include_critical: bool) -> impl Iterator<Item = (&Key, &Row)> {
@@ -218,14 +218,14 @@ impl Model {
         }
         let listed =
             ListServices { namespace: "*".into(), prefix: String::new(), include_critical }
-                .answer(state);
+                .answer(state, &Rights::UNCHECKED);
         let listed = listed
             .iter()
             .map(|s| ((&*s.namespace, &*s.name), s.tags.iter().map(|t| &**t).collect()));
         assert_eq!(listed.collect::<BTreeMap<_, BTreeSet<&str>>>(), summaries);
 
         for name in SERVICES {
-            let page = get_service("*", name, include_critical).answer(state);
+            let page = get_service("*", name, include_critical).answer(state, &Rights::UNCHECKED);
             let found = page.instances.iter().map(|i| ((&*i.namespace, &*i.id), &*i.node_id));
             let expected = self
                 .visible(include_critical)
@@ -234,7 +234,7 @@ impl Model {
             assert_eq!(found.collect::<Vec<_>>(), expected.collect::<Vec<_>>());
         }
         for node in NODES {
-            let owned = of_node(node, include_critical).answer(state).instances;
+            let owned = of_node(node, include_critical).answer(state, &Rights::UNCHECKED).instances;
             let expected = self
                 .visible(include_critical)
                 .filter(|(_, row)| row.node == node)
@@ -244,7 +244,7 @@ impl Model {
                 expected.collect()
             );
         }
-        let identities = ListIdentities.answer(state);
+        let identities = ListIdentities.answer(state, &Rights::UNCHECKED);
         let identities = identities.iter().map(|i| (i.uid, (&*i.name, i.retired)));
         assert_eq!(identities.collect::<BTreeMap<_, _>>(), self.identities);
     }
@@ -281,8 +281,8 @@ impl Change<'_> {
     fn check<Q: Query<Answer: std::fmt::Debug>>(&self, query: Q) -> bool {
         let (old, new) = (query.index(self.before), query.index(self.after));
         assert!(1 <= old && old <= new && new <= self.after.index(), "{old} to {new}");
-        let is_same =
-            format!("{:?}", query.answer(self.before)) == format!("{:?}", query.answer(self.after));
+        let is_same = format!("{:?}", query.answer(self.before, &Rights::UNCHECKED))
+            == format!("{:?}", query.answer(self.after, &Rights::UNCHECKED));
         assert!(
             is_same || (new > old && self.woken.contains(&query.topic())),
             "{:?} slept",
@@ -295,7 +295,12 @@ impl Change<'_> {
     fn check_events(&self, events: Vec<Event>, include_critical: bool) {
         let keyed = |row: Instance| ((row.namespace.clone(), row.id.clone()), row);
         let rows = |state| {
-            of_node("", include_critical).answer(state).instances.into_iter().map(keyed).collect()
+            of_node("", include_critical)
+                .answer(state, &Rights::UNCHECKED)
+                .instances
+                .into_iter()
+                .map(keyed)
+                .collect()
         };
         let mut mirror: BTreeMap<_, _> = rows(self.before);
         for event in events {
@@ -325,7 +330,7 @@ impl Change<'_> {
                 let exists = include_critical
                     && namespace != "*"
                     && !get_service(namespace, name, include_critical)
-                        .answer(self.before)
+                        .answer(self.before, &Rights::UNCHECKED)
                         .instances
                         .is_empty();
                 let is_early = self.check(get_service(namespace, name, include_critical));
@@ -400,8 +405,8 @@ proptest! {
         let (namespace, name) = ("*".into(), "web".into());
         let request = GetServiceRequest { namespace, name, next_token, choose, reverse, per_page, ..Default::default() };
         if let Ok(query) = GetService::try_from(request) {
-            let all = get_service("*", "web", false).answer(&state).instances;
-            prop_assert!(query.answer(&state).instances.iter().all(|row| all.contains(row)));
+            let all = get_service("*", "web", false).answer(&state, &Rights::UNCHECKED).instances;
+            prop_assert!(query.answer(&state, &Rights::UNCHECKED).instances.iter().all(|row| all.contains(row)));
         }
     }
 

@@ -12,7 +12,7 @@ use crate::v1::*;
 use crate::{Quoted, namespace_or_default};
 
 /// A service's name is one label in DNS.
-const SERVICE_NAME_BYTES: usize = 63;
+pub(super) const SERVICE_NAME_BYTES: usize = 63;
 
 impl Problems {
     /// Notes a batch of too many instances.
@@ -103,10 +103,7 @@ impl Check for DeleteInstanceRequest {
 impl Check for PutNamespaceRequest {
     fn check(&self, problems: &mut Problems) {
         problems.label("Name", &self.name, NAME_BYTES);
-        if self.description.len() > DESCRIPTION_BYTES {
-            problems
-                .invalid("Description", format_args!("is longer than {DESCRIPTION_BYTES} bytes"));
-        }
+        problems.description(&self.description);
         problems.row_size("the namespace", self);
     }
 }

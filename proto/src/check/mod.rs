@@ -3,6 +3,7 @@
 //! The leader checks before it logs. Replay does not check again, so a later release may be
 //! stricter without refusing old entries. Fields are named as the HTTP API spells them.
 
+mod access;
 mod catalog;
 mod identity;
 
@@ -77,6 +78,15 @@ impl Problems {
             self.invalid(field, format_args!("{} holds a control character", Quoted(text)));
         } else if text.trim() != text {
             self.invalid(field, format_args!("{} starts or ends with a space", Quoted(text)));
+        }
+    }
+
+    fn description(&mut self, text: &str) {
+        if text.len() > limits::DESCRIPTION_BYTES {
+            self.invalid(
+                "Description",
+                format_args!("is longer than {} bytes", limits::DESCRIPTION_BYTES),
+            );
         }
     }
 

@@ -13,8 +13,8 @@ use tonic::transport::{Channel, Endpoint};
 use super::MAX_MESSAGE_BYTES;
 use super::wire::peer_client::PeerClient;
 use super::wire::{Addressee, DescribeRequest, Description};
-use crate::Member;
 use crate::cluster::Identity;
+use crate::{Dialer, Member};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(1);
 const PING_INTERVAL: Duration = Duration::from_secs(1);
@@ -51,6 +51,7 @@ struct Whereabouts {
 
 pub(crate) struct Links {
     identity: Arc<Identity>,
+    dialer: Dialer,
     /// Raft's own, where its connections must run whoever dials first.
     runtime: Handle,
     servers: Mutex<BTreeMap<u64, Whereabouts>>,
@@ -58,9 +59,10 @@ pub(crate) struct Links {
 }
 
 impl Links {
-    pub(crate) fn new(identity: Arc<Identity>) -> Self {
+    pub(crate) fn new(identity: Arc<Identity>, dialer: Dialer) -> Self {
         Self {
             identity,
+            dialer,
             runtime: Handle::current(),
             servers: Mutex::default(),
             channels: Mutex::default(),
@@ -147,11 +149,11 @@ impl Links {
     /// A host name is resolved again at each reconnection.
     fn dial(&self, address: &str, lane: Lane) -> Result<Channel, tonic::transport::Error> {
         let _context = (lane != Lane::Forward).then(|| self.runtime.enter());
-        Ok(Endpoint::from_shared(format!("http://{address}"))?
+        let endpoint = Endpoint::from_shared(format!("http://{address}"))?
             .user_agent(format!("muster-server/{}", self.identity.profile.name))?
             .connect_timeout(CONNECT_TIMEOUT)
             .http2_keep_alive_interval(PING_INTERVAL)
-            .keep_alive_timeout(lane.ping_timeout())
-            .connect_lazy())
+            .keep_alive_timeout(lane.ping_timeout());
+        Ok((self.dialer)(endpoint))
     }
 }

@@ -4,7 +4,7 @@ use std::io::{self, Write};
 use std::path::Path;
 
 use muster_fsm::log::Command;
-use muster_fsm::{Backup, Effects, GetIdentity, ListIdentities, Query, State};
+use muster_fsm::{Backup, Effects, GetIdentity, ListIdentities, Query, Rights, State};
 use muster_proto::Version;
 use muster_proto::v1::Identity;
 use muster_raft::{Error, salvage};
@@ -30,10 +30,15 @@ pub fn recover(data_dir: &Path, supported: &Version) -> Result<Recovered, Error>
             .and_then(|command| supposed.apply(command, supported, &mut Effects::default()))
             .map_err(|e| Error::Refused(e.to_string()))?;
     }
-    let mut unconfirmed = ListIdentities.answer(&supposed);
-    unconfirmed
-        .retain(|identity| GetIdentity { name: identity.name.clone() }.answer(&state).is_none());
-    Ok(Recovered { unconfirmed, cluster_id: salvaged.cluster_id, state: Backup.answer(&state) })
+    let mut unconfirmed = ListIdentities.answer(&supposed, &Rights::UNCHECKED);
+    unconfirmed.retain(|identity| {
+        GetIdentity { name: identity.name.clone() }.answer(&state, &Rights::UNCHECKED).is_none()
+    });
+    Ok(Recovered {
+        unconfirmed,
+        cluster_id: salvaged.cluster_id,
+        state: Backup.answer(&state, &Rights::UNCHECKED),
+    })
 }
 
 impl Recovered {

@@ -3,6 +3,7 @@
 //! hickory reads and writes the messages. The sockets are served here, so that they are bounded
 //! as the others are.
 
+mod datagrams;
 mod names;
 mod records;
 mod reply;
@@ -13,8 +14,9 @@ use std::sync::Arc;
 use hickory_proto::op::{Header, Message, MessageType, OpCode, Query, ResponseCode};
 use hickory_proto::rr::{DNSClass, RecordType};
 use hickory_proto::serialize::binary::BinDecodable;
-use muster_fsm::{Lookup, State};
+use muster_fsm::{Lookup, Rights, State};
 use muster_proto::Error;
+use muster_proto::v1::Reason;
 
 use crate::pipeline::Pipeline;
 use names::Subject;
@@ -42,7 +44,13 @@ async fn respond(
         return envelope.refuse(ResponseCode::Refused);
     };
     let found = find(pipeline, &labels, question.query_type(), envelope.clone()).await;
-    found.unwrap_or_else(|_| envelope.refuse(ResponseCode::ServFail))
+    found.unwrap_or_else(|error| {
+        envelope.refuse(if error.reason() == Reason::Denied {
+            ResponseCode::Refused
+        } else {
+            ResponseCode::ServFail
+        })
+    })
 }
 
 fn accept<'a>(header: &Header, message: Option<&'a Message>) -> Result<&'a Query, ResponseCode> {
@@ -71,8 +79,8 @@ async fn find(
 ) -> Result<Option<Vec<u8>>, Error> {
     let mut subject = Subject::Nothing;
     let reading = pipeline
-        .read_at_best(|state: &State| {
-            subject = names::subject(labels, |namespace| state.has_instances_in(namespace));
+        .read_at_best(|state: &State, rights: &Rights| {
+            subject = names::subject(labels, |namespace| state.has_instances_in(namespace, rights));
             match &subject {
                 Subject::Service { namespace, name, .. } => {
                     Lookup { namespace: namespace.clone(), name: name.clone() }

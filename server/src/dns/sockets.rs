@@ -6,10 +6,11 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
-use tokio::net::{TcpListener, TcpStream, UdpSocket};
+use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::Semaphore;
 use tokio::time::timeout;
 
+use super::datagrams::Datagrams;
 use super::reply::{LARGEST_UDP_BYTES, Transport};
 use super::respond;
 use crate::listener::{self, FileShare};
@@ -21,7 +22,7 @@ const UDP_QUERIES_AT_ONCE: usize = 1024;
 const TCP_TIMEOUT: Duration = Duration::from_secs(10);
 
 pub(crate) struct Sockets {
-    udp: Arc<UdpSocket>,
+    udp: Arc<Datagrams>,
     tcp: TcpListener,
     pub(crate) address: SocketAddr,
 }
@@ -29,7 +30,7 @@ pub(crate) struct Sockets {
 impl Sockets {
     pub(crate) async fn bind(address: &str) -> io::Result<Self> {
         let (tcp, address) = listener::bind(address).await?;
-        Ok(Self { udp: Arc::new(UdpSocket::bind(address).await?), tcp, address })
+        Ok(Self { udp: Arc::new(Datagrams::bind(address).await?), tcp, address })
     }
 }
 
@@ -38,16 +39,16 @@ pub(crate) async fn serve(sockets: Sockets, pipeline: Arc<Pipeline>) {
     tokio::join!(serve_udp(sockets.udp, &pipeline), serve_tcp(sockets.tcp, &pipeline));
 }
 
-async fn serve_udp(socket: Arc<UdpSocket>, pipeline: &Arc<Pipeline>) {
+async fn serve_udp(socket: Arc<Datagrams>, pipeline: &Arc<Pipeline>) {
     let (slots, mut buffer) =
         (Arc::new(Semaphore::new(UDP_QUERIES_AT_ONCE)), vec![0; LARGEST_UDP_BYTES.into()]);
     while let Ok(slot) = slots.clone().acquire_owned().await {
-        let Ok((length, asker)) = socket.recv_from(&mut buffer).await else { continue };
+        let Ok((length, asker)) = socket.receive(&mut buffer).await else { continue };
         let (socket, pipeline, request) =
             (socket.clone(), pipeline.clone(), buffer[..length].to_vec());
         tokio::spawn(async move {
             if let Some(reply) = respond(&pipeline, &request, Transport::Udp).await {
-                let _ = socket.send_to(&reply, asker).await;
+                let _ = socket.reply(&reply, asker).await;
             }
             drop(slot);
         });

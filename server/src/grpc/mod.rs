@@ -8,6 +8,7 @@ use std::sync::Arc;
 use futures::stream::BoxStream;
 use futures::{StreamExt, TryStreamExt};
 use muster_proto::v1::WatchResponse;
+use muster_proto::v1::access_server::AccessServer;
 use muster_proto::v1::catalog_server::CatalogServer;
 use muster_proto::v1::cluster_server::ClusterServer;
 use muster_proto::v1::identities_server::IdentitiesServer;
@@ -31,6 +32,7 @@ pub(crate) fn add_routes(routes: Routes, pipeline: &Arc<Pipeline>) -> axum::Rout
     routes
         .add_service(CatalogServer::new(grpc()).max_decoding_message_size(limits::BODY_BYTES))
         .add_service(IdentitiesServer::new(grpc()).max_decoding_message_size(limits::BODY_BYTES))
+        .add_service(AccessServer::new(grpc()))
         .add_service(ClusterServer::new(grpc()))
         .add_service(WatchesServer::new(grpc()))
         .prepare()
@@ -41,8 +43,8 @@ async fn answer<M, T, F>(request: Request<M>, work: impl FnOnce(Call, M) -> F) -
 where
     F: Future<Output = Result<T, Error>>,
 {
-    let (metadata, _, message) = request.into_parts();
-    let call = Call::from_headers(&metadata.into_headers()).map_err(Error::into_status)?;
+    let (metadata, extensions, message) = request.into_parts();
+    let call = Call::new(&metadata.into_headers(), &extensions).map_err(Error::into_status)?;
     work(call, message).await.map(Response::new).map_err(Error::into_status)
 }
 
@@ -60,14 +62,14 @@ impl Grpc {
 
     async fn read<R: Read>(&self, request: Request<R>) -> Answer<R::Response> {
         answer(request, async |call, request: R| {
-            let (wait, query) = request.into_query()?;
+            let (wait, query) = request.into_query(&self.0)?;
             respond::<R>(self.0.read(&call, wait, Arc::new(query)).await?).await
         })
         .await
     }
 
     async fn stream<R: Read>(&self, call: Call, request: R) -> Result<Updates, Error> {
-        let (wait, query) = request.into_query()?;
+        let (wait, query) = request.into_query(&self.0)?;
         let readings = self.0.clone().stream(call, wait, Arc::new(query)).await?;
         Ok(readings.and_then(respond::<R>).map_ok(R::update).map_err(Error::into_status).boxed())
     }

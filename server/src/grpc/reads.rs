@@ -5,27 +5,28 @@ use muster_proto::Error;
 use muster_proto::v1::*;
 
 use super::{Grpc, Updates};
-use crate::pipeline::{Call, Wait};
+use crate::pipeline::{Call, Pipeline, Wait};
 
 pub(super) trait Read: Send + 'static {
     type Query: Query;
     type Response: Send + 'static;
 
-    fn into_query(self) -> Result<(Wait, Self::Query), Error>;
+    fn into_query(self, pipeline: &Pipeline) -> Result<(Wait, Self::Query), Error>;
     fn response(meta: ReadMeta, answer: <Self::Query as Query>::Answer) -> Self::Response;
     fn update(response: Self::Response) -> WatchResponse;
 }
 
 /// A read's query and its variant in a watch share one name.
 macro_rules! reads {
-    ($($name:ident: |$asked:ident: $request:ty| $query:expr,
+    ($($name:ident: |$asked:ident: $request:ty $(, $pipeline:ident)?| $query:expr,
        |$answer:pat_param| $response:ident { $($field:ident),* };)*) => {
         $(impl Read for $request {
             type Query = $name;
             type Response = $response;
 
-            fn into_query(self) -> Result<(Wait, $name), Error> {
+            fn into_query(self, _pipeline: &Pipeline) -> Result<(Wait, $name), Error> {
                 let $asked = self;
+                $(let $pipeline = _pipeline;)?
                 Ok(($asked.options.into(), $query))
             }
 
@@ -76,6 +77,20 @@ reads! {
         |text| ExportIdentitiesResponse { text };
     ListPools: |r: ListPoolsRequest| ListPools,
         |pools| ListPoolsResponse { pools };
+    GetToken: |r: GetTokenRequest| GetToken { accessor_id: r.accessor_id },
+        |token| GetTokenResponse { token };
+    ListTokens: |r: ListTokensRequest| ListTokens { prefix: r.prefix },
+        |tokens| ListTokensResponse { tokens };
+    GetPolicy: |r: GetPolicyRequest| GetPolicy { name: r.name },
+        |policy| GetPolicyResponse { policy };
+    ListPolicies: |r: ListPoliciesRequest| ListPolicies { prefix: r.prefix },
+        |policies| ListPoliciesResponse { policies };
+    GetRole: |r: GetRoleRequest| GetRole(r.role.unwrap_or_default()),
+        |role| GetRoleResponse { role };
+    ListRoles: |r: ListRolesRequest| ListRoles { prefix: r.prefix },
+        |roles| ListRolesResponse { roles };
+    ExplainAccess: |r: ExplainAccessRequest, pipeline| ExplainAccess::new(r, pipeline.warrant())?,
+        |explanation| ExplainAccessResponse { explanation };
 }
 
 fn account_format(number: i32) -> Result<AccountFormat, Error> {

@@ -51,6 +51,23 @@ service!(identities_server::Identities {
     list_pools: read(ListPoolsRequest) -> ListPoolsResponse,
 });
 
+service!(access_server::Access {
+    bootstrap: write(BootstrapRequest) -> PutTokenResponse,
+    put_token: write(PutTokenRequest) -> PutTokenResponse,
+    delete_token: write(DeleteTokenRequest) -> WriteResponse,
+    get_token: read(GetTokenRequest) -> GetTokenResponse,
+    list_tokens: read(ListTokensRequest) -> ListTokensResponse,
+    put_policy: write(PutPolicyRequest) -> PutPolicyResponse,
+    delete_policy: write(DeletePolicyRequest) -> WriteResponse,
+    get_policy: read(GetPolicyRequest) -> GetPolicyResponse,
+    list_policies: read(ListPoliciesRequest) -> ListPoliciesResponse,
+    put_role: write(PutRoleRequest) -> PutRoleResponse,
+    delete_role: write(DeleteRoleRequest) -> WriteResponse,
+    get_role: read(GetRoleRequest) -> GetRoleResponse,
+    list_roles: read(ListRolesRequest) -> ListRolesResponse,
+    explain_access: read(ExplainAccessRequest) -> ExplainAccessResponse,
+});
+
 #[tonic::async_trait]
 impl watches_server::Watches for Grpc {
     type WatchStream = Updates;
@@ -120,7 +137,6 @@ impl cluster_server::Cluster for Grpc {
         &self,
         request: Request<CheckHealthRequest>,
     ) -> Answer<CheckHealthResponse> {
-        answer(request, async |_, _| self.0.check_health().await.map(|()| CheckHealthResponse {}))
-            .await
+        answer(request, async |call, _| self.0.check_health(&call).await).await
     }
 }

@@ -36,7 +36,7 @@ impl FromRequestParts<Arc<Api>> for Ask {
     async fn from_request_parts(parts: &mut Parts, api: &Arc<Api>) -> Result<Self, Refusal> {
         let query = parts.uri.query().unwrap_or_default();
         let params = form_urlencoded::parse(query.as_bytes()).into_owned().collect();
-        let call = Call::from_headers(&parts.headers)?;
+        let call = Call::new(&parts.headers, &parts.extensions)?;
         let mut ask = Self {
             api: api.clone(),
             call,
@@ -53,7 +53,7 @@ impl FromRequestParts<Arc<Api>> for Ask {
 }
 
 impl Ask {
-    fn param(&self, name: &str) -> Option<&str> {
+    pub(super) fn param(&self, name: &str) -> Option<&str> {
         self.params.iter().find(|(key, _)| key == name).map(|(_, value)| value.as_str())
     }
 
@@ -131,6 +131,21 @@ impl Ask {
         Ok(self.style.json(&self.api.pipeline.write(self.call, request).await?).into_response())
     }
 
+    /// For an answer that depends on the time of day, and so not on its index alone.
+    pub(super) async fn read_unshared<Q: Query>(
+        self,
+        query: Q,
+        encode: fn(Style, Q::Answer) -> Content,
+    ) -> Reply {
+        let reading = self.api.pipeline.read(&self.call, self.wait()?, Arc::new(query)).await?;
+        let (meta, style) = (reading.meta, self.style);
+        Ok(reading
+            .render(move |answer| encode(style, answer))
+            .await?
+            .held()?
+            .into_read_response(meta))
+    }
+
     /// Reads, and encodes the answer once for all who ask the same at the same index.
     pub(super) async fn read<Q: Query>(
         self,
@@ -138,12 +153,15 @@ impl Ask {
         encode: fn(Style, Q::Answer) -> Content,
     ) -> Reply {
         let reading = self.api.pipeline.read(&self.call, self.wait()?, Arc::new(query)).await?;
-        let (meta, style) = (reading.meta, self.style);
+        let (meta, style, audience) = (reading.meta, self.style, reading.audience());
         let mut params = self.params;
         params.retain(|(name, _)| !TIMING_PARAMS.contains(&name.as_str()));
         let encoding = async { reading.render(move |answer| encode(style, answer)).await?.held() };
-        let content =
-            self.api.answers.get_or(self.uri.path(), params, meta.index, encoding).await?;
+        let content = self
+            .api
+            .answers
+            .get_or((self.uri.path().to_owned(), params, meta.index, audience), encoding)
+            .await?;
         Ok(content.into_read_response(meta))
     }
 }

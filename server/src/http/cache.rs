@@ -12,13 +12,14 @@ const EXPECTED_ANSWERS: usize = 2048;
 const OVERHEAD_BYTES: usize = 256;
 
 type Params = Vec<(String, String)>;
-type Key = (String, Params, u64);
+/// The path, the parameters, the index, and the caller if the answer depends on it.
+type Key = (String, Params, u64, Option<String>);
 
 #[derive(Clone)]
 struct BySize;
 
 impl Weighter<Key, Content> for BySize {
-    fn weight(&self, (path, params, _): &Key, content: &Content) -> u64 {
+    fn weight(&self, (path, params, ..): &Key, content: &Content) -> u64 {
         let params = params
             .iter()
             .map(|(name, value)| size_of::<(String, String)>() + name.len() + value.len());
@@ -38,11 +39,9 @@ impl Answers {
     /// Of callers that miss together, one runs its `encode` and the rest share the result.
     pub(super) async fn get_or(
         &self,
-        path: &str,
-        params: Params,
-        index: u64,
+        key: Key,
         encode: impl Future<Output = Result<Content, Error>>,
     ) -> Result<Content, Error> {
-        self.0.get_or_insert_async(&(path.to_owned(), params, index), encode).await
+        self.0.get_or_insert_async(&key, encode).await
     }
 }

@@ -80,6 +80,12 @@ pub(super) async fn get_namespace(ask: Ask, Named(name): Named<String>) -> Reply
 pub(super) async fn prometheus_targets(ask: Ask) -> Reply {
     let (namespace, mut tags) = (ask.text("namespace"), ask.all("tag"));
     tags.retain(|tag| !tag.is_empty());
-    let query = ListInstances { namespace, node_id: String::new(), tags, include_critical: true };
+    if !ask.text("filter").is_empty() {
+        return Err(Reason::Invalid
+            .because("filter: this route takes only namespace, tag and health")
+            .into());
+    }
+    let include_critical = ask.text("health").is_empty() || ask.includes_critical()?;
+    let query = ListInstances { namespace, node_id: String::new(), tags, include_critical };
     ask.read(query, |style, inventory| style.json(&Targets(inventory))).await
 }

@@ -1,5 +1,6 @@
 //! The servers, in Nomad's shapes. A server is named by its rpc address.
 
+use muster_fsm::{Subject, Verb};
 use muster_raft::{Member, Profile};
 use serde_json::{Value, json};
 
@@ -13,7 +14,7 @@ const RAFT_PROTOCOL: &str = "3";
 /// For what this server knows without asking anyone.
 fn local(ask: &Ask, value: &Value) -> Reply {
     let pipeline = &ask.api.pipeline;
-    pipeline.check_addressee(&ask.call)?;
+    pipeline.admit(&ask.call)?;
     let meta = pipeline.meta(pipeline.view().membership_index.max(1), true);
     Ok(ask.style.json(value).into_read_response(meta))
 }
@@ -37,7 +38,7 @@ pub(super) async fn status(ask: Ask) -> Reply {
 }
 
 pub(super) async fn health(ask: Ask) -> Reply {
-    ask.api.pipeline.check_health().await?;
+    ask.api.pipeline.check_health(&ask.call).await?;
     Ok(ask.style.json(&json!({"server": {"ok": true, "message": "ok"}})).into_response())
 }
 
@@ -61,7 +62,10 @@ fn member(profile: &Profile, id: &str, is_alive: bool) -> Value {
 
 pub(super) async fn members(ask: Ask) -> Reply {
     let pipeline = &ask.api.pipeline;
-    let (view, status) = (pipeline.view(), pipeline.status(&ask.call).await?);
+    let status = pipeline
+        .survey(&ask.call, "AgentMembers", |rights| rights.may(Verb::Read, Subject::Nodes))
+        .await?;
+    let view = pipeline.view();
     let members = view.members.iter().map(|known| {
         let id = known.id.to_string();
         member(&known.profile, &id, status.servers.iter().any(|s| s.id == id && s.lag.is_some()))
@@ -77,6 +81,10 @@ pub(super) async fn members(ask: Ask) -> Reply {
 }
 
 pub(super) async fn agent(ask: Ask) -> Reply {
+    ask.api
+        .pipeline
+        .permit(&ask.call, "AgentSelf", |rights| rights.may(Verb::Read, Subject::Agent))
+        .await?;
     let (own, view) = (ask.api.pipeline.profile(), ask.api.pipeline.view());
     let config = json!({
         "NodeName": own.name,
@@ -84,7 +92,7 @@ pub(super) async fn agent(ask: Ask) -> Reply {
         "Datacenter": own.datacenter(),
         "Version": {"Version": own.version().to_string()},
         "Server": {"Enabled": true},
-        "ACL": {"Enabled": false},
+        "ACL": {"Enabled": ask.api.pipeline.checks_access()},
     });
     let stats = json!({"nomad": {"server": "true", "leader": view.is_leader().to_string()}});
     local(

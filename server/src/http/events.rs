@@ -10,8 +10,10 @@ use axum::http::header::CONTENT_TYPE;
 use axum::response::IntoResponse;
 use bytes::Bytes;
 use futures::StreamExt;
-use muster_proto::v1::StreamEventsRequest;
+use muster_proto::Error;
+use muster_proto::v1::{Reason, StreamEventsRequest};
 use prost::Message;
+use serde_json::json;
 
 use super::ask::Ask;
 use super::reply::Reply;
@@ -31,7 +33,7 @@ pub(super) async fn stream(ask: Ask) -> Reply {
         stale: ask.flag("stale")?,
     };
     let tidings = ask.api.pipeline.clone().events(ask.call, request).await?;
-    let lines = tokio_stream::StreamExt::map_while(tidings, Result::ok).then(encode);
+    let lines = tidings.filter_map(encode);
     let lines = tokio_stream::StreamExt::timeout_repeating(lines, keep_alive_ticks());
     let lines = lines.map(|line| Ok::<_, Infallible>(line.unwrap_or(KEEP_ALIVE)));
     Ok(([(CONTENT_TYPE, "application/json")], Body::from_stream(lines)).into_response())
@@ -46,15 +48,17 @@ fn keep_alive_ticks() -> tokio::time::Interval {
     ticks
 }
 
-async fn encode(tidings: Tidings) -> Bytes {
-    match tidings {
-        Tidings::Frame(frame) if frame.events.is_empty() => KEEP_ALIVE,
-        Tidings::Frame(frame) => {
+async fn encode(tidings: Result<Tidings, Error>) -> Option<Bytes> {
+    Some(match tidings {
+        Ok(Tidings::Frame(frame)) if frame.events.is_empty() => KEEP_ALIVE,
+        Ok(Tidings::Frame(frame)) => {
             let encoded = by_weight(frame.encoded_len(), async { line(&frame) }).await;
             hold(encoded).unwrap_or_else(|_| line(&events_lost(frame.index)))
         }
-        Tidings::CutOff { index, .. } => line(&LeaderLost(index)),
-    }
+        Ok(Tidings::CutOff { index, .. }) => line(&LeaderLost(index)),
+        Err(error) if error.reason() == Reason::Denied => line(&json!({"Error": error.message()})),
+        Err(_) => return None,
+    })
 }
 
 fn line(value: &impl ToJson) -> Bytes {

@@ -1,5 +1,6 @@
 //! The HTTP front end: Nomad's service API, and muster's own routes in the same style.
 
+mod access;
 mod ask;
 mod cache;
 mod catalog;
@@ -62,6 +63,27 @@ pub(crate) fn routes(pipeline: Arc<Pipeline>) -> Router {
         .route("/v1/pools", get(list_pools))
         .route("/v1/pool/{name}", write(put_pool))
         .route("/v1/pool/{name}/resume", write(resume_pool))
+        .route("/v1/acl/bootstrap", write(access::bootstrap))
+        .route("/v1/acl/tokens", get(access::list_tokens))
+        .route("/v1/acl/token", write(access::put_token))
+        .route("/v1/acl/token/self", get(access::own_token))
+        .route(
+            "/v1/acl/token/{accessor}",
+            write(access::update_token).get(access::get_token).delete(access::delete_token),
+        )
+        .route("/v1/acl/policies", get(access::list_policies))
+        .route(
+            "/v1/acl/policy/{name}",
+            write(access::put_policy).get(access::get_policy).delete(access::delete_policy),
+        )
+        .route("/v1/acl/roles", get(access::list_roles))
+        .route("/v1/acl/role", write(access::put_role))
+        .route(
+            "/v1/acl/role/{id}",
+            write(access::update_role).get(access::get_role).delete(access::delete_role),
+        )
+        .route("/v1/acl/role/name/{name}", get(access::get_named_role))
+        .route("/v1/acl/explain", get(access::explain))
         .route("/v1/status/leader", get(cluster::leader))
         .route("/v1/status/peers", get(cluster::peers))
         .route("/v1/status/cluster", get(cluster::status))

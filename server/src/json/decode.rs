@@ -13,7 +13,7 @@ use serde::{Deserialize, Deserializer};
 const MESSAGE_CHARS: usize = 300;
 
 /// A byte order mark picks the encoding, as editors and PowerShell write one.
-pub(super) fn text(bytes: &[u8]) -> Result<Cow<'_, str>, Error> {
+pub fn text(bytes: &[u8]) -> Result<Cow<'_, str>, Error> {
     match encoding_rs::UTF_8.decode(bytes) {
         (text, _, false) => Ok(text),
         _ => Err(Reason::Invalid.because("the body is not UTF-8 text; save it as UTF-8")),
@@ -41,6 +41,7 @@ pub(super) fn parse<T: DeserializeOwned>(text: &str) -> Result<T, Error> {
             serde_path_to_error::deserialize::<_, T>(&mut serde_json::Deserializer::from_str(text));
         let path = again.err().filter(|_| error.is_data()).map(|error| error.path().to_string());
         let subject = path.unwrap_or_else(|| "the body is not valid JSON".into());
+        let subject = if subject == "." { "the body" } else { &subject };
         Reason::Invalid.because(one_line(&format!("{subject}: {error}")))
     })
 }

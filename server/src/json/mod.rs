@@ -1,13 +1,17 @@
 //! The JSON of the HTTP API, in Nomad's spelling. The CLI prints and reads the same.
 
+mod access;
 mod answers;
 mod decode;
 mod events;
 mod requests;
 mod targets;
 
+pub(crate) use access::{BootstrapBody, PolicyBody, RoleBody, TokenBody};
+pub use access::{Unruled, time_text};
 pub use answers::*;
 pub(crate) use decode::decode;
+pub use decode::text as decode_text;
 pub use events::Heading;
 pub(crate) use events::LeaderLost;
 pub use requests::registration_from_file;

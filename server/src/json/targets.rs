@@ -43,7 +43,10 @@ impl Targets {
             row.meta.iter().map(|(key, value)| (label_name(&format!("meta_{key}")), value.clone()));
         let labels =
             facts.into_iter().map(|(name, value)| (label_name(name), value)).chain(meta).collect();
-        Group { targets: [format!("{host}:{}", row.port)], labels }
+        Group {
+            targets: [if row.port == 0 { host } else { format!("{host}:{}", row.port) }],
+            labels,
+        }
     }
 }
 

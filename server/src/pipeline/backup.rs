@@ -9,7 +9,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use futures::{Stream, StreamExt, stream};
 use muster_fsm::log::{RestoreEnd, RestoreStep};
-use muster_fsm::{Backup, next_record};
+use muster_fsm::{Backup, Rights, next_record};
 use muster_proto::Error;
 use muster_proto::limits::BACKUP_BYTES;
 use muster_proto::v1::{ReadMeta, Reason, RestoreBackupResponse};
@@ -63,6 +63,7 @@ impl Pipeline {
         call: Call,
         upload: impl Stream<Item = Result<Bytes, E>>,
     ) -> Result<RestoreBackupResponse, Error> {
+        self.permit(&call, "RestoreBackup", Rights::manages).await?;
         let _turn = RESTORES
             .try_acquire()
             .map_err(|_| Reason::OverLimit.because("a restore is in progress on this server"))?;

@@ -1,7 +1,9 @@
-use axum::http::HeaderMap;
+use axum::http::{Extensions, HeaderMap};
 use muster_proto::limits::IDEMPOTENCY_KEY_BYTES;
 use muster_proto::v1::Reason;
 use muster_proto::{Error, Quoted, Version, header};
+
+use muster_tls::Bearer;
 
 use super::Problem;
 
@@ -9,6 +11,8 @@ use super::Problem;
 #[derive(Default, Clone)]
 pub(crate) struct Call {
     pub(crate) credential: String,
+    /// Of the connection's certificate.
+    pub(crate) bearer: Option<Bearer>,
     pub(crate) request_id: String,
     pub(crate) region: String,
     pub(crate) cluster_id: Option<u64>,
@@ -19,7 +23,7 @@ pub(crate) struct Call {
 
 impl Call {
     /// HTTP headers and gRPC metadata have the same names.
-    pub(crate) fn from_headers(headers: &HeaderMap) -> Result<Self, Error> {
+    pub(crate) fn new(headers: &HeaderMap, extensions: &Extensions) -> Result<Self, Error> {
         let text = |name: &str| match headers.get(name).map(|value| value.to_str()) {
             Some(Err(_)) => {
                 Err(Reason::Invalid.because(format!("the header {name} is not ASCII text")))
@@ -53,6 +57,7 @@ impl Call {
                 .find(|token| !token.is_empty())
                 .unwrap_or_default()
                 .to_owned(),
+            bearer: extensions.get().cloned(),
             request_id: request_id.to_owned(),
             region: text(header::REGION)?.to_owned(),
             min_version: min_version.transpose()?,

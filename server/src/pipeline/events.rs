@@ -7,9 +7,12 @@ use muster_fsm::{Subscription, Topic};
 use muster_proto::v1::{Event, EventFrame, EventKind, StreamEventsRequest};
 use muster_proto::{Error, message};
 
+use super::access::Need;
 use super::{Call, Pipeline, Wait, stopping};
 use crate::events::Next;
 use crate::intake::by_weight;
+
+const OPERATION: &str = "StreamEvents";
 
 pub(crate) enum Tidings {
     /// The first has no events, and gives the index that the stream starts after.
@@ -27,6 +30,7 @@ pub(crate) fn events_lost(index: u64) -> EventFrame {
 
 struct Reader {
     pipeline: Arc<Pipeline>,
+    call: Call,
     wanted: Subscription,
     stale: bool,
     /// The last index that it is done with.
@@ -42,11 +46,24 @@ impl Pipeline {
         request: StreamEventsRequest,
     ) -> Result<impl Stream<Item = Result<Tidings, Error>>, Error> {
         let wanted = Subscription::try_from(&request)?;
-        self.prepare_read(&call, Wait { stale: request.stale, ..Wait::default() }).await?;
+        let stale =
+            self.prepare_read(&call, Wait { stale: request.stale, ..Wait::default() }).await?;
+        self.first_look(
+            &call,
+            &Need { operation: OPERATION, rule: &|_, rights| wanted.authorize(rights) },
+            stale,
+        )
+        .await?;
         let index =
             request.index.checked_sub(1).unwrap_or_else(|| self.store.events.before_replay());
-        let reader =
-            Reader { pipeline: self, wanted, stale: request.stale, index, knows_of_cut: false };
+        let reader = Reader {
+            pipeline: self,
+            call,
+            wanted,
+            stale: request.stale,
+            index,
+            knows_of_cut: false,
+        };
         let rest =
             stream::try_unfold(reader, async |mut reader| Ok(Some((reader.next().await?, reader))));
         Ok(stream::iter([Ok(Tidings::Frame(message!(EventFrame { index })))]).chain(rest))
@@ -55,39 +72,41 @@ impl Pipeline {
 
 impl Reader {
     async fn next(&mut self) -> Result<Tidings, Error> {
-        let pipeline = self.pipeline.clone();
-        let mut subscription = pipeline.store.waiters.subscribe(Topic::Events)?;
+        let Self { pipeline, call, wanted, stale, index, knows_of_cut } = self;
+        let (need, events) = (
+            Need { operation: OPERATION, rule: &|_, rights| wanted.authorize(rights) },
+            &pipeline.store.events,
+        );
         loop {
-            if let Some(frame) = self.next_buffered().await {
-                return Ok(Tidings::Frame(frame));
-            }
-            tokio::select! {
-                () = subscription.woken() => {}
-                () = pipeline.stopping.cancelled() => return Err(stopping()),
-                error = pipeline.cut_off(self.knows_of_cut), if !self.stale => {
-                    self.knows_of_cut = true;
-                    return Ok(Tidings::CutOff { index: self.index, error });
+            let Some(next) = events.after(*index) else {
+                let done = *index;
+                tokio::select! {
+                    more = pipeline.wait_until(call, &need, Topic::Events, |_| events.after(done).is_some()) => more?,
+                    () = pipeline.stopping.cancelled() => return Err(stopping()),
+                    error = pipeline.cut_off(*knows_of_cut), if !*stale => {
+                        *knows_of_cut = true;
+                        return Ok(Tidings::CutOff { index: done, error });
+                    }
                 }
-            }
-        }
-    }
-
-    async fn next_buffered(&mut self) -> Option<EventFrame> {
-        loop {
-            let frame = match self.pipeline.store.events.after(self.index)? {
+                continue;
+            };
+            // The state is published before its events, so these rights are no older than they.
+            let rights = pipeline.look(call, &need)?.rights;
+            let frame = match next {
                 Next::Frame(frame) => frame,
-                Next::Lost(index) => {
-                    self.index = index;
-                    return Some(events_lost(index));
+                Next::Lost(through) => {
+                    *index = through;
+                    return Ok(Tidings::Frame(events_lost(through)));
                 }
             };
-            let events: Vec<Event> = by_weight(frame.bytes, async {
-                frame.changes.iter().filter_map(|change| self.wanted.event(change)).collect()
-            })
-            .await;
-            (self.index, self.knows_of_cut) = (frame.index, false);
+            let shown = async {
+                frame.changes.iter().filter_map(|change| wanted.event(change, &rights)).collect()
+            };
+            let events: Vec<Event> =
+                by_weight(frame.bytes.saturating_mul(rights.cost()), shown).await;
+            (*index, *knows_of_cut) = (frame.index, false);
             if !events.is_empty() {
-                return Some(message!(EventFrame { index: frame.index, events }));
+                return Ok(Tidings::Frame(message!(EventFrame { index: frame.index, events })));
             }
             tokio::task::coop::consume_budget().await;
         }

@@ -3,15 +3,17 @@
 use std::time::Instant;
 
 use bytes::Bytes;
-use muster_fsm::Origin;
-use muster_fsm::log::{Command, Outcome, Write, outcome};
-use muster_proto::Version;
+use muster_fsm::log::write::Request;
+use muster_fsm::log::{Command, Outcome, Warrant, Write, outcome};
+use muster_fsm::{Origin, Rights, State};
 use muster_proto::check::Problems;
 use muster_proto::v1::Reason;
+use muster_proto::{Error, Quoted, Version};
 use muster_raft::{Host, Profile, WriteError};
 use prost::Message;
 
 use super::Pipeline;
+use super::access::{Sight, barred_from_nodes, log_denial};
 use super::errand::errand::Task;
 use super::errand::{Errand, Reply};
 use super::write::failure;
@@ -50,9 +52,11 @@ impl Pipeline {
         let write = match errand.task.take() {
             Some(Task::Write(write)) => write,
             // Never gated: removing a server is one way to open the gate.
-            Some(Task::RemoveServer(request)) => return self.lead_removal(&request.id).await,
+            Some(Task::RemoveServer(request)) => {
+                return self.lead_removal(&request.id, &errand).await;
+            }
             Some(Task::TransferLeadership(request)) => {
-                return self.lead_transfer(&request.id).await;
+                return self.lead_transfer(&request.id, &errand).await;
             }
             None => Write::default(),
         };
@@ -70,11 +74,53 @@ impl Pipeline {
         }
     }
 
+    pub(super) fn warrant_for(&self, errand: &Errand) -> Option<Warrant> {
+        (errand.checks_access || self.checks_access()).then(|| self.warrant_regardless())
+    }
+
+    /// The state that judged, and its verdict. A refusal stands only once a majority has confirmed
+    /// that the state is current, so `None` means that this server does not lead.
+    async fn judge_errand(
+        &self,
+        errand: &Errand,
+        warrant: Option<&Warrant>,
+        rule: impl Fn(&State, &Rights) -> Result<(), Error>,
+    ) -> Option<(Sight, Result<(), Error>)> {
+        let judge = || {
+            let state = self.store.state();
+            let rights = state.rights(&errand.credential, warrant);
+            let verdict = rule(&state, &rights);
+            (Sight { state, rights }, verdict)
+        };
+        if let allowed @ (_, Ok(())) = judge() {
+            return Some(allowed);
+        }
+        self.confirm_lead().await.map(|_| judge())
+    }
+
     async fn commit(&self, write: Write, errand: &Errand) -> Option<Outcome> {
-        let state = self.store.state();
+        let (operation, mut warrant) = (write.operation(), self.warrant_for(errand));
+        let is_bootstrap = matches!(write.request, Some(Request::Bootstrap(_)));
+        if let Some(warrant) = warrant.as_mut().filter(|_| is_bootstrap) {
+            warrant.bootstrap_reset_index = self.guard.bootstrap_reset_index().await;
+        }
+        let rule =
+            |state: &State, rights: &Rights| state.authorize(&write, rights, warrant.as_ref());
+        let (Sight { state, rights }, verdict) =
+            self.judge_errand(errand, warrant.as_ref(), rule).await?;
+        let is_nodes = || {
+            matches!(write.request, Some(Request::RegisterNode(_)))
+                || state.is_node_secret(&errand.credential)
+        };
         let mut problems = Problems::default();
         errand.problems.iter().for_each(|problem| problems.invalid(&problem.field, &problem.cause));
-        if let Err(refusal) = write.check(problems, &state) {
+        let checked = match verdict {
+            _ if errand.is_barred_from_nodes && is_nodes() => Err(barred_from_nodes()),
+            Ok(()) => write.check(problems, &state),
+            Err(_) => Ok(()),
+        };
+        if let Err(refusal) = checked {
+            log_denial(&rights, operation, &refusal);
             return Some(Err(refusal).into());
         }
         let origin = Origin {
@@ -83,14 +129,39 @@ impl Pipeline {
             clock_ms: self.clock_ms(),
             unix_micros: unix_time().as_micros() as u64,
             datacenter: self.replica.profile().datacenter(),
+            warrant,
         };
-        drop(state);
+        let audited = write
+            .audited_subject()
+            .filter(|_| verdict.is_ok())
+            .map(|subject| Quoted(subject).to_string());
         let (command, secret) = write.into_command(&origin, || uuid::Uuid::new_v4().to_string());
-        let mut outcome = if command.may_renew() {
-            self.renew(&command).await?
-        } else {
-            self.log(&command).await?
+        // It may be the retry of a write that took its own right away, whose outcome is stored.
+        let refused = verdict.is_err().then(|| state.rehearse(&command).outcome);
+        drop(state);
+        if let Some(subject) = &audited {
+            // Beforehand, since a caller that hangs up ends this function but not its write.
+            tracing::info!(accessor = %rights, operation, %subject, id = command.id_of_subject(), "making a change");
+        }
+        let outcome = match refused {
+            Some(outcome) => outcome,
+            None if command.may_renew() => self.renew(&command).await?,
+            None => self.log(&command).await?,
         };
+        match &outcome.result {
+            Some(outcome::Result::Refusal(refusal)) => {
+                let error = refusal.reason().because(&refusal.message);
+                log_denial(&rights, operation, &error);
+                audited.inspect(|subject| tracing::info!(accessor = %rights, operation, %subject, reason = error.reason().name(), "the change failed"));
+            }
+            _ if is_bootstrap => self.guard.forget_bootstrap_reset().await,
+            _ => {}
+        }
+        Some(self.completed(outcome, &command, secret))
+    }
+
+    /// Adds what is not in the log.
+    fn completed(&self, mut outcome: Outcome, command: &Command, secret: String) -> Outcome {
         match &mut outcome.result {
             Some(outcome::Result::Node(node)) => {
                 node.heartbeat_ttl_ms = self.liveness.heartbeat_ttl_ms();
@@ -99,12 +170,13 @@ impl Pipeline {
                     node.secret = secret;
                 }
             }
+            Some(outcome::Result::Token(token)) => token.secret = secret,
             Some(outcome::Result::Heard(heard)) => {
                 heard.heartbeat_ttl_ms = self.liveness.heartbeat_ttl_ms()
             }
             _ => {}
         }
-        Some(outcome)
+        outcome
     }
 
     pub(super) async fn log(&self, command: &Command) -> Option<Outcome> {

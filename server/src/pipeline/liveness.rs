@@ -16,10 +16,13 @@ use tokio::task::block_in_place;
 use super::Pipeline;
 use super::leases::{TICK, Timers};
 use crate::Config;
+use crate::backup::unix_time;
 use crate::intake::by_weight;
 
 /// Of leases, and of forgotten nodes, in one command. A node takes its instances with it.
 const EXPIRIES_AT_ONCE: usize = 256;
+/// So that its holder is told why it fails, and a wrong clock does not destroy it at once.
+const EXPIRED_TOKENS_KEPT: Duration = Duration::from_secs(24 * 3600);
 
 pub(super) struct Liveness {
     heartbeat_ttl: Duration,
@@ -51,7 +54,7 @@ impl Pipeline {
     }
 
     /// Returns the term, once a majority has confirmed that this server leads in it.
-    async fn confirm_lead(&self) -> Option<u64> {
+    pub(super) async fn confirm_lead(&self) -> Option<u64> {
         let term = self.leading_term()?;
         self.replica.catch_up().await.ok()?;
         self.leading_term().filter(|&now| now == term)
@@ -90,10 +93,20 @@ impl Pipeline {
 
     /// Run it where heartbeats are served, so that whatever delays them stops its clock too.
     pub(crate) async fn keep_expiring(&self) -> Infallible {
-        loop {
-            tokio::time::sleep(TICK).await;
-            while self.tick() && self.expire_some().await.is_some() {}
-        }
+        let expiring = async {
+            loop {
+                tokio::time::sleep(TICK).await;
+                while self.tick() && self.expire_some().await.is_some() {}
+            }
+        };
+        // A slow commit is no absence, so the clock runs on beside it.
+        let ticking = async {
+            loop {
+                tokio::time::sleep(TICK).await;
+                self.tick();
+            }
+        };
+        tokio::select! { never = expiring => never, never = ticking => never }
     }
 
     fn tick(&self) -> bool {
@@ -108,17 +121,25 @@ impl Pipeline {
         let _turn = expiring.lock().await;
         self.tick().then_some(())?;
         let clock_ms = self.clock_ms();
-        let expiry = block_in_place(|| {
+        let (forget_ms, grace) =
+            (forget_after.as_millis() as u64, unix_time().saturating_sub(EXPIRED_TOKENS_KEPT));
+        let (expiry, must_note_time) = block_in_place(|| {
             let state = self.store.state();
             let lapsed = timers.lock().condemn(state.leases(*heartbeat_ttl), EXPIRIES_AT_ONCE);
-            state.expiry(
-                &lapsed,
-                clock_ms.checked_sub(forget_after.as_millis() as u64),
-                EXPIRIES_AT_ONCE,
+            let expired_tokens =
+                state.tokens_expired_by(grace.as_millis() as u64, EXPIRIES_AT_ONCE);
+            let expiry = state.expiry(&lapsed, clock_ms.checked_sub(forget_ms), EXPIRIES_AT_ONCE);
+            // The next leader knows only the time that is in the log, and a down node's must add up.
+            let is_unnoted = clock_ms.saturating_sub(state.clock_ms()) > forget_ms / 16;
+            (
+                Expiry { expired_tokens, ..expiry },
+                is_unnoted && !state.expiry(&[], Some(u64::MAX), 1).forgotten_nodes.is_empty(),
             )
         });
-        let Expiry { silent_nodes, instances, forgotten_nodes, .. } = &expiry;
-        if silent_nodes.is_empty() && instances.is_empty() && forgotten_nodes.is_empty() {
+        let Expiry { silent_nodes, instances, forgotten_nodes, expired_tokens, .. } = &expiry;
+        if silent_nodes.len() + instances.len() + forgotten_nodes.len() + expired_tokens.len() == 0
+            && !must_note_time
+        {
             return None;
         }
         self.log(&Command::expiry(expiry.clone(), clock_ms)).await?.into_result().ok()?;
@@ -128,6 +149,7 @@ impl Pipeline {
         forgotten_nodes
             .iter()
             .for_each(|id| tracing::info!(id, "deleting a node that stayed down"));
+        expired_tokens.iter().for_each(|id| tracing::info!(id, "deleted an expired token"));
         Some(())
     }
 }

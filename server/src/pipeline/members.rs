@@ -5,6 +5,8 @@ use muster_proto::v1::{Reason, RemoveServerRequest, TransferLeadershipRequest, W
 use muster_proto::{Error, Quoted};
 use muster_raft::{ChangeError, ServerId};
 
+use super::access::log_denial;
+use super::errand::Errand;
 use super::errand::errand::Task;
 use super::write::failure;
 use super::{Call, Pipeline};
@@ -26,13 +28,38 @@ impl Pipeline {
         written(self.on_leader(call, Task::TransferLeadership(request)).await?)
     }
 
-    pub(super) async fn lead_removal(&self, id: &str) -> Option<Outcome> {
-        self.conclude(id, async { self.replica.remove(parse(id)?).await }.await)
+    pub(super) async fn lead_removal(&self, id: &str, errand: &Errand) -> Option<Outcome> {
+        self.manage("RemoveServer", id, errand, async { self.replica.remove(parse(id)?).await })
+            .await
     }
 
-    pub(super) async fn lead_transfer(&self, id: &str) -> Option<Outcome> {
+    pub(super) async fn lead_transfer(&self, id: &str, errand: &Errand) -> Option<Outcome> {
         let successor = Some(id).filter(|id| !id.is_empty()).map(parse).transpose();
-        self.conclude(id, async { self.replica.hand_over(successor?).await.map(drop) }.await)
+        self.manage("TransferLeadership", id, errand, async {
+            self.replica.hand_over(successor?).await.map(drop)
+        })
+        .await
+    }
+
+    /// No `apply` judges these again, so even a yes must come from a current state.
+    async fn manage(
+        &self,
+        operation: &str,
+        id: &str,
+        errand: &Errand,
+        change: impl Future<Output = Result<(), ChangeError>>,
+    ) -> Option<Outcome> {
+        let warrant = self.warrant_for(errand);
+        if warrant.is_some() {
+            self.confirm_lead().await?;
+        }
+        let rights = self.store.state().rights(&errand.credential, warrant.as_ref());
+        if let Err(denial) = rights.require(rights.manages()) {
+            log_denial(&rights, operation, &denial);
+            return Some(Err(denial).into());
+        }
+        tracing::info!(accessor = %rights, operation, subject = %Quoted(id), "making a change");
+        self.conclude(id, change.await)
     }
 
     fn conclude(&self, id: &str, result: Result<(), ChangeError>) -> Option<Outcome> {

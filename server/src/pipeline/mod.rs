@@ -1,12 +1,13 @@
 //! The one path that every request takes, whichever front end it came through.
 //!
-//! - [`Pipeline::write`]: forward one hop to the leader, gate on the cluster version, check the
-//!   shape, propose, apply. A heartbeat or a renewal that changes nothing stops short of the log.
+//! - [`Pipeline::write`]: forward one hop to the leader, gate on the cluster version, authorize,
+//!   check the shape, propose, apply. A heartbeat or a renewal that changes nothing stops short of the log.
 //! - `on_leader`: the same hop, for changes of members, which log no command.
-//! - [`Pipeline::read`]: catch up with the leader, wait if asked to, answer from local state.
+//! - [`Pipeline::read`]: catch up with the leader, authorize, wait if asked to, answer from local state.
 //! - [`Pipeline::stream`]: the same, again after each change. [`Pipeline::events`]: the changes.
 //! - [`Pipeline::status`] and [`Pipeline::check_health`]: this server's own view of the cluster.
 
+mod access;
 mod backup;
 mod call;
 mod clock;
@@ -50,6 +51,7 @@ pub(crate) struct Pipeline {
     replica: Arc<Replica>,
     store: Arc<Store>,
     clock: clock::LogClock,
+    guard: access::Guard,
     liveness: liveness::Liveness,
     stopping: CancellationToken,
     writes: TaskTracker,
@@ -66,6 +68,7 @@ impl Pipeline {
             replica,
             store,
             clock: clock::LogClock::default(),
+            guard: access::Guard::new(config),
             liveness: liveness::Liveness::new(config),
             stopping,
             writes: TaskTracker::new(),
@@ -73,7 +76,7 @@ impl Pipeline {
     }
 
     /// Whether the call is meant for this region and this cluster.
-    pub(crate) fn check_addressee(&self, call: &Call) -> Result<(), Error> {
+    fn check_addressee(&self, call: &Call) -> Result<(), Error> {
         let own = self.replica.profile().region();
         if !call.region.is_empty() && call.region != own {
             let asked = Quoted(&call.region);

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures::{Stream, StreamExt, stream};
-use muster_fsm::{Query, State};
+use muster_fsm::{Query, Rights, State, Subject, Topic, Verb};
 use muster_proto::Error;
 use muster_proto::limits::LONGEST_WAIT;
 use muster_proto::v1::{ReadMeta, ReadOptions};
@@ -13,6 +13,7 @@ use muster_raft::View;
 use tokio::sync::Semaphore;
 use tokio::time::{sleep, timeout};
 
+use super::access::{Need, Sight, log_denial};
 use super::{Call, Pipeline, stopping};
 
 /// How long a read waits for an election to end. Shorter than a write's hold, so that the
@@ -54,23 +55,34 @@ impl Wait {
 pub(crate) struct Reading<Q> {
     pub(crate) meta: ReadMeta,
     query: Arc<Q>,
-    state: Arc<State>,
+    sight: Sight,
 }
 
 impl<Q: Query> Reading<Q> {
+    /// Callers that have the same one get the same answer at the same index.
+    pub(crate) fn audience(&self) -> Option<String> {
+        let rights = &self.sight.rights;
+        (rights.is_checked() && self.query.is_filtered()).then(|| rights.to_string())
+    }
+
     pub(crate) async fn render<T: Send + 'static>(
         self,
         render: impl FnOnce(Q::Answer) -> T + Send + 'static,
     ) -> Result<T, Error> {
-        let Self { query, state, .. } = self;
-        if query.cost(&state) <= INLINE_ROWS {
-            return Ok(render(query.answer(&state)));
+        let Self { query, sight: Sight { state, rights }, .. } = self;
+        if query.cost(&state).saturating_mul(rights.cost()) <= INLINE_ROWS {
+            return Ok(render(query.answer(&state, &rights)));
         }
         let turn = LARGE_ANSWERS.acquire().await;
-        let building =
-            tokio::task::spawn_blocking(move || (render(query.answer(&state)), drop(turn)).0);
+        let building = tokio::task::spawn_blocking(move || {
+            (render(query.answer(&state, &rights)), drop(turn)).0
+        });
         building.await.map_err(|_| stopping())
     }
+}
+
+fn operation<Q>() -> &'static str {
+    std::any::type_name::<Q>().rsplit("::").next().unwrap_or_default()
 }
 
 impl Pipeline {
@@ -80,19 +92,30 @@ impl Pipeline {
         wait: Wait,
         query: Arc<Q>,
     ) -> Result<Reading<Q>, Error> {
+        let need = Need {
+            operation: operation::<Q>(),
+            rule: &|state, rights| query.authorize(state, rights),
+        };
+        let is_news = |sight: &Sight| query.index_for(&sight.state, &sight.rights) > wait.index;
         let stale = self.prepare_read(call, wait).await?;
-        let is_news = |state: &State| query.index(state) > wait.index;
-        if !is_news(&self.store.state()) {
-            let mut subscription = self.store.waiters.subscribe(query.topic())?;
-            let changed = async {
-                while !is_news(&self.store.state()) {
-                    subscription.woken().await;
-                }
-            };
-            self.block(changed, wait, stale).await?;
+        let at_once = Some(self.first_look(call, &need, stale).await?).filter(is_news);
+        let sight = match at_once {
+            Some(sight) => sight,
+            None => {
+                self.block(self.wait_until(call, &need, query.topic(), is_news), wait, stale)
+                    .await?;
+                self.look(call, &need)?
+            }
+        };
+        Ok(self.reading(query, sight, stale))
+    }
+
+    fn reading<Q: Query>(&self, query: Arc<Q>, sight: Sight, stale: bool) -> Reading<Q> {
+        Reading {
+            meta: self.meta(query.index_for(&sight.state, &sight.rights), stale),
+            query,
+            sight,
         }
-        let state = self.store.state();
-        Ok(Reading { meta: self.meta(query.index(&state), stale), query, state })
     }
 
     /// Fails at once if this server cannot answer, so that a caller can tell a quiet stream from
@@ -103,10 +126,12 @@ impl Pipeline {
         wait: Wait,
         query: Arc<Q>,
     ) -> Result<impl Stream<Item = Result<Reading<Q>, Error>>, Error> {
+        let need = Need {
+            operation: operation::<Q>(),
+            rule: &|state, rights| query.authorize(state, rights),
+        };
         let stale = self.prepare_read(&call, wait).await?;
-        let state = self.store.state();
-        let first =
-            Reading { meta: self.meta(query.index(&state), stale), query: query.clone(), state };
+        let first = self.reading(query.clone(), self.first_look(&call, &need, stale).await?, stale);
         let seen = ReadMeta { index: wait.index.max(first.meta.index), ..first.meta };
         let first = (first.meta.index > wait.index).then_some(Ok(first));
         let rest = stream::try_unfold(
@@ -127,20 +152,32 @@ impl Pipeline {
         Ok(stream::iter(first).chain(rest))
     }
 
-    /// For callers to whom an old answer beats none: current if the leader answers promptly, and
+    /// For DNS, to which an old answer beats none: current if the leader answers promptly, and
     /// otherwise from local state. `query` may depend on the state that is to answer it.
     pub(crate) async fn read_at_best<Q: Query>(
         &self,
-        query: impl FnOnce(&State) -> Q,
+        query: impl FnOnce(&State, &Rights) -> Q,
     ) -> Result<Reading<Q>, Error> {
-        let is_current = self.replica.view().leader.is_some()
-            && timeout(BRIEF_HOLD, self.replica.catch_up()).await == Ok(Ok(()));
+        let is_current = self.catch_up_briefly().await;
         if !is_current && !self.replica.has_caught_up() {
             return Err(self.no_leader());
         }
-        let state = self.store.state();
-        let query = Arc::new(query(&state));
-        Ok(Reading { meta: self.meta(query.index(&state), !is_current), query, state })
+        let sight = self.sight(&self.guard.dns_call.load());
+        let query = Arc::new(query(&sight.state, &sight.rights));
+        match query.authorize(&sight.state, &sight.rights) {
+            Ok(()) => Ok(self.reading(query, sight, !is_current)),
+            Err(_) if !is_current => Err(self.no_leader()),
+            Err(error) => {
+                log_denial(&sight.rights, "DNS", &error);
+                Err(error)
+            }
+        }
+    }
+
+    /// Returns whether it did.
+    pub(super) async fn catch_up_briefly(&self) -> bool {
+        self.replica.view().leader.is_some()
+            && timeout(BRIEF_HOLD, self.replica.catch_up()).await == Ok(Ok(()))
     }
 
     /// The members, which Raft keeps outside the state. Their index is a position in the log.
@@ -150,11 +187,21 @@ impl Pipeline {
         wait: Wait,
     ) -> Result<(Arc<View>, ReadMeta), Error> {
         let stale = self.prepare_read(call, Wait { index: 0, ..wait }).await?;
+        let need = Need {
+            operation: "ListMembers",
+            rule: &|_, rights| rights.require(rights.may(Verb::Read, Subject::Operator)),
+        };
+        self.first_look(call, &need, stale).await?;
         if wait.index > 0 {
             let mut views = self.replica.watch_view();
-            let changed =
-                async { views.wait_for(|view| view.membership_index > wait.index).await.map(drop) };
+            let changed = async {
+                tokio::select! {
+                    _ = views.wait_for(|view| view.membership_index > wait.index) => Ok(()),
+                    revoked = self.wait_until(call, &need, Topic::Rights, |_| false) => revoked,
+                }
+            };
             self.block(changed, wait, stale).await?;
+            self.look(call, &need)?;
         }
         let view = self.replica.view();
         let meta = self.meta(view.membership_index, stale);
@@ -162,10 +209,15 @@ impl Pipeline {
     }
 
     /// Waits for `changed`, or for a reason to answer without it.
-    async fn block(&self, changed: impl Future, wait: Wait, stale: bool) -> Result<(), Error> {
+    async fn block(
+        &self,
+        changed: impl Future<Output = Result<(), Error>>,
+        wait: Wait,
+        stale: bool,
+    ) -> Result<(), Error> {
         tokio::select! {
             biased;
-            _ = changed => return Ok(()),
+            result = changed => return result,
             () = self.stopping.cancelled() => return Ok(()),
             // A stale watcher returns too, to say that it can no longer see changes.
             error = self.cut_off(stale) => return if stale { Ok(()) } else { Err(error) },
@@ -177,7 +229,7 @@ impl Pipeline {
 
     /// Makes local state fresh enough for the read. Returns whether it is served as stale.
     pub(super) async fn prepare_read(&self, call: &Call, wait: Wait) -> Result<bool, Error> {
-        self.check_addressee(call)?;
+        self.admit(call)?;
         self.check_understands(call.min_version.as_ref())?;
         // A caller that has seen a newer state elsewhere must not be taken back in time.
         let stale =
@@ -199,7 +251,7 @@ impl Pipeline {
         }
     }
 
-    async fn catch_up(&self) -> Result<(), Error> {
+    pub(super) async fn catch_up(&self) -> Result<(), Error> {
         let held = self.holding(HOLD, || async { self.replica.catch_up().await.ok() });
         timeout(HOLD, held).await.unwrap_or_else(|_| Err(self.no_leader()))
     }

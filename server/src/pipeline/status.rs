@@ -4,7 +4,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures::future::join_all;
-use muster_proto::v1::{ClusterStatus, Reason, Server};
+use muster_fsm::{Rights, Subject, Verb};
+use muster_proto::v1::{CheckHealthResponse, ClusterStatus, Reason, Server};
 use muster_proto::{Error, message};
 use muster_raft::{Member, Profile, View};
 use tokio::time::timeout;
@@ -23,9 +24,21 @@ impl Pipeline {
         self.replica.profile()
     }
 
-    /// Asks every member how far it has got, and waits up to a second for the silent ones.
     pub(crate) async fn status(&self, call: &Call) -> Result<ClusterStatus, Error> {
-        self.check_addressee(call)?;
+        self.survey(call, "GetStatus", |rights| {
+            rights.may(Verb::Read, Subject::Agent) || rights.may(Verb::Read, Subject::Operator)
+        })
+        .await
+    }
+
+    /// Asks every member how far it has got, and waits up to a second for the silent ones.
+    pub(crate) async fn survey(
+        &self,
+        call: &Call,
+        operation: &'static str,
+        rule: fn(&Rights) -> bool,
+    ) -> Result<ClusterStatus, Error> {
+        self.permit(call, operation, rule).await?;
         let view = self.replica.view();
         let progress = async |member: &Member| match member.id == view.me {
             true => Some(self.replica.applied_entries()),
@@ -47,11 +60,7 @@ impl Pipeline {
         });
         let state = self.store.state();
         Ok(message!(ClusterStatus {
-            cluster_id: self
-                .replica
-                .cluster_id()
-                .map(|id| format!("{id:016x}"))
-                .unwrap_or_default(),
+            cluster_id: self.cluster_id(),
             region: self.profile().region().to_owned(),
             cluster_version: state.version().to_string(),
             term: view.term,
@@ -65,9 +74,14 @@ impl Pipeline {
         }))
     }
 
+    fn cluster_id(&self) -> String {
+        self.replica.cluster_id().map(|id| format!("{id:016x}")).unwrap_or_default()
+    }
+
     /// A healthy server counts towards the quorum and takes any request that the members'
     /// versions allow, so a rolling upgrade may move on to the next.
-    pub(crate) async fn check_health(&self) -> Result<(), Error> {
+    pub(crate) async fn check_health(&self, call: &Call) -> Result<CheckHealthResponse, Error> {
+        self.check_addressee(call)?;
         if self.stopping.is_cancelled() {
             return Err(stopping());
         }
@@ -85,7 +99,16 @@ impl Pipeline {
         } else if self.pending_version().is_some() {
             "the cluster version is being raised"
         } else {
-            return Ok(());
+            return Ok(message!(CheckHealthResponse {
+                cluster_id: self.cluster_id(),
+                term: view.term,
+                heartbeat_ttl_ms: self.liveness.heartbeat_ttl_ms(),
+                rpc_addresses: view
+                    .members
+                    .iter()
+                    .map(|member| member.profile.address.clone())
+                    .collect(),
+            }));
         };
         Err(Reason::NotApplied.because(self.replica.obstacle().unwrap_or(problem.into())))
     }

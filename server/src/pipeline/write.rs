@@ -29,7 +29,7 @@ impl Pipeline {
 
     /// Has the leader perform `task`. It is sent again only while it is certain to have reached none.
     pub(super) async fn on_leader(&self, call: Call, task: Task) -> Result<Outcome, Error> {
-        self.check_addressee(&call)?;
+        self.admit(&call)?;
         let _in_progress = self.writes.token();
         if self.stopping.is_cancelled() {
             return Err(stopping());
@@ -40,6 +40,8 @@ impl Pipeline {
             return Err(too_many());
         }
         let errand = Errand {
+            checks_access: self.checks_access(),
+            is_barred_from_nodes: self.is_barred_from_nodes(&call),
             credential: call.credential,
             request_id: call.request_id,
             min_version: call.min_version.map(|version| version.to_string()).unwrap_or_default(),
@@ -49,7 +51,7 @@ impl Pipeline {
         self.holding(HOLD, || async {
             let view = self.replica.view();
             match view.leader.as_ref()? {
-                leader if leader.id == view.me => self.lead(errand.clone()).await,
+                leader if leader.id == view.me => Box::pin(self.lead(errand.clone())).await,
                 leader => self.forward(leader, &errand).await,
             }
         })

@@ -28,6 +28,12 @@ impl Builder {
         self
     }
 
+    /// A flag that takes no value.
+    pub fn switch(mut self, flag: &str) -> Self {
+        self.flags.push(flag.into());
+        self
+    }
+
     /// Sends calls between servers through [`Cluster::network`].
     pub fn relayed(self) -> Self {
         Self { relayed: true, ..self }

@@ -49,6 +49,23 @@ impl Request {
         self.try_send().await.unwrap_or_else(|error| panic!("{what}: {error}"))
     }
 
+    /// With `secret` as its credential.
+    pub fn token(self, secret: &str) -> Self {
+        self.header("X-Nomad-Token", secret)
+    }
+
+    /// As [`Self::send`], but leaves the body of a 200 unread, since it may have no end.
+    pub async fn head(self) -> Reply {
+        let (head, body) =
+            Connection::open(&self.address).await.unwrap().begin(self).await.unwrap().into_parts();
+        let body = if head.status == 200 {
+            Bytes::new()
+        } else {
+            body.collect().await.unwrap().to_bytes()
+        };
+        Reply { status: head.status.as_u16(), headers: head.headers, body }
+    }
+
     /// Returns once a 200 has begun.
     pub async fn lines(self) -> Lines {
         let response = Connection::open(&self.address).await.unwrap().begin(self).await.unwrap();
@@ -108,6 +125,14 @@ pub struct Lines {
 }
 
 impl Lines {
+    /// All that is left, once the stream has ended.
+    pub async fn rest(self) -> String {
+        let rest = tokio::time::timeout(crate::PATIENCE, self.body.collect())
+            .await
+            .expect("the stream goes on");
+        String::from_utf8([self.unread, rest.unwrap().to_bytes().into()].concat()).unwrap()
+    }
+
     /// Skips keep-alives. Panics if the stream ends, or stays quiet for [`crate::PATIENCE`].
     pub async fn next(&mut self) -> Value {
         let deadline = tokio::time::Instant::now() + crate::PATIENCE;

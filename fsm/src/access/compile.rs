@@ -1,0 +1,191 @@
+//! From a policy's text, or a service identity, to rules.
+
+use muster_proto::limits::NAME_BYTES;
+use muster_proto::v1::ServiceIdentity;
+use muster_proto::{DEFAULT_NAMESPACE, Quoted, namespace_or_default};
+
+use super::Verb;
+use super::syntax::{self, Item, Mistake, Value};
+use super::vocabulary::{Block, DENY, POLICY, Word};
+use crate::log::Rule;
+use crate::log::rule::Kind;
+
+pub(crate) fn compile(text: &str) -> Result<Vec<Rule>, Vec<Mistake>> {
+    let items = syntax::parse(text).map_err(|mistake| vec![mistake])?;
+    let mut compiler = Compiler::default();
+    compiler.body(&POLICY, Rule { namespace: DEFAULT_NAMESPACE.into(), ..Rule::default() }, items);
+    if compiler.mistakes.is_empty() { Ok(compiler.rules) } else { Err(compiler.mistakes) }
+}
+
+pub(super) fn ready_made(identity: &ServiceIdentity) -> Vec<Rule> {
+    let rule = |kind: Kind, name: String, verbs: &[Verb]| Rule {
+        kind: kind.into(),
+        namespace: namespace_or_default(&identity.namespace).into(),
+        name,
+        grants: Verb::bits(verbs),
+        ..Rule::default()
+    };
+    let (name, all) = (&identity.service_name, [Verb::Read, Verb::Write, Verb::Delete]);
+    vec![
+        rule(Kind::Service, name.clone(), &all),
+        rule(Kind::Service, format!("{name}-sidecar-proxy"), &all),
+        rule(Kind::Namespace, String::new(), &[Verb::Read]),
+        rule(Kind::Node, String::new(), &[Verb::Read]),
+    ]
+}
+
+#[derive(Default)]
+struct Compiler {
+    rules: Vec<Rule>,
+    mistakes: Vec<Mistake>,
+}
+
+impl Compiler {
+    /// `rule` says what the block is about.
+    fn body(&mut self, block: &Block, mut rule: Rule, items: Vec<Item>) {
+        let attributes = [("policy", block.policies), ("capabilities", block.capabilities)];
+        let attributes = attributes.into_iter().filter(|(_, words)| !words.is_empty());
+        let (mut given, rules_before) = (Vec::new(), self.rules.len());
+        let mistakes_before = self.mistakes.len();
+        for item in items.into_iter().filter(|item| !matches!(item.value, Value::Null)) {
+            let key = item.key.to_ascii_lowercase();
+            if let Some(inner) = block.blocks.iter().find(|inner| inner.key == key) {
+                self.block(inner, &rule.namespace, item);
+            } else if let Some((key, words)) = attributes.clone().find(|(name, _)| *name == key) {
+                if given.contains(&key) || matches!((key, &item.value), ("policy", Value::List(_)))
+                {
+                    self.mistakes
+                        .push((item.line, format!("{key} may be given only once in a block")));
+                }
+                given.push(key);
+                self.words(key, words, item.line, item.value, &mut rule);
+            } else {
+                let known = attributes
+                    .clone()
+                    .map(|(name, _)| name)
+                    .chain(block.blocks.iter().map(|inner| inner.key));
+                self.mistakes.push((
+                    item.line,
+                    format!("{} has no {}{}", block.key, Quoted(item.key), hint(&key, known)),
+                ));
+            }
+        }
+        let Some(kind) = block.kind else { return };
+        match (kind, given.is_empty()) {
+            // It only says where its services are. Any other block hides those that match less closely.
+            (Kind::Namespace, true) if self.rules.len() > rules_before => {}
+            (Kind::Namespace, _) | (_, false) => {
+                self.rules.push(Rule { kind: kind.into(), ..rule })
+            }
+            _ if self.mistakes.len() > mistakes_before => {}
+            _ => self.mistakes.push((
+                rule.line,
+                format!("{} needs a policy, such as policy = \"read\"", block.key),
+            )),
+        }
+    }
+
+    fn block(&mut self, block: &Block, namespace: &str, Item { line, labels, value, .. }: Item) {
+        let key = block.key;
+        let items = match value {
+            Value::Body(items) => items,
+            // JSON repeats a block as a list.
+            Value::List(all) => {
+                let repeat = |value| Item { line, key, labels: labels.clone(), value };
+                return all
+                    .into_iter()
+                    .for_each(|value| self.block(block, namespace, repeat(value)));
+            }
+            _ => return self.mistakes.push((line, format!("{key} is a block, and needs braces"))),
+        };
+        let is_name = |item: &Item| {
+            item.labels.is_empty()
+                && !matches!(item.value, Value::Text(..))
+                && item.key != "capabilities"
+        };
+        let rule = Rule {
+            namespace: namespace.into(),
+            is_prefix: key.ends_with("_prefix"),
+            line,
+            ..Rule::default()
+        };
+        match (block.is_named, &labels[..]) {
+            (false, []) => self.body(block, rule, items),
+            (true, [name]) => match named(block, name, rule) {
+                Ok(rule) => self.body(block, rule, items),
+                Err(cause) => self.mistakes.push((line, cause)),
+            },
+            // JSON has the names as keys.
+            (true, []) if items.iter().all(is_name) => {
+                items.into_iter().for_each(|item| {
+                    self.block(block, namespace, Item { labels: vec![item.key], ..item })
+                });
+            }
+            (true, _) => self
+                .mistakes
+                .push((line, format!("{key} takes one name, as in {key} \"name\" {{ … }}"))),
+            (false, _) => self.mistakes.push((line, format!("{key} takes no name"))),
+        }
+    }
+
+    fn words(&mut self, key: &str, known: &[Word], line: u32, value: Value, rule: &mut Rule) {
+        let (line, word) = match value {
+            Value::List(all) => {
+                return all.into_iter().for_each(|value| self.words(key, known, line, value, rule));
+            }
+            Value::Text(line, word) => (line, word.trim().to_ascii_lowercase()),
+            _ => return self.mistakes.push((line, format!("{key} takes words in quotes"))),
+        };
+        let mut all = known
+            .iter()
+            .flat_map(|(words, verbs)| words.split(' ').map(move |word| (word, *verbs)));
+        let spellings = all.clone().map(|(word, _)| word).chain([DENY]);
+        match all.find(|(known, _)| *known == word) {
+            Some((_, verbs)) => rule.grants |= Verb::bits(verbs),
+            None if word == DENY => rule.denies = true,
+            None if word.is_empty() => {}
+            None => self.mistakes.push((
+                line,
+                format!("{key} cannot be {}{}", Quoted(&word), hint(&word, spellings)),
+            )),
+        }
+    }
+}
+
+fn named(block: &Block, name: &str, rule: Rule) -> Result<Rule, String> {
+    let (key, is_in) = (block.key, |marks: &str| {
+        name.chars().all(|c| c.is_ascii_alphanumeric() || marks.contains(c))
+    });
+    let fits = name.len() <= NAME_BYTES && (rule.is_prefix || !name.is_empty());
+    let cause = match block.kind {
+        None => return Ok(rule),
+        Some(Kind::Namespace) if fits && is_in("-*") => {
+            return Ok(Rule { namespace: name.into(), ..rule });
+        }
+        Some(Kind::Service) if fits && is_in("-") => return Ok(Rule { name: name.into(), ..rule }),
+        Some(Kind::Identity) if fits && is_in("-_.") => {
+            return Ok(Rule { name: name.into(), ..rule });
+        }
+        Some(Kind::Service | Kind::Identity) if name.contains('*') => {
+            let prefix = name.split('*').next().unwrap_or_default();
+            format!(
+                "takes no *; write {}_prefix {}",
+                key.trim_end_matches("_prefix"),
+                Quoted(prefix)
+            )
+        }
+        _ => "is not a possible name".into(),
+    };
+    Err(format!("{key} {} {cause}", Quoted(name)))
+}
+
+/// The nearest spelling or, if none is near and they are few, all of them.
+fn hint<'a>(word: &str, known: impl Iterator<Item = &'a str>) -> String {
+    let (known, word): (Vec<&str>, String) =
+        (known.collect(), word.chars().take(NAME_BYTES).collect());
+    match known.iter().map(|known| (strsim::osa_distance(&word, known), known)).min() {
+        Some((..=2, nearest)) => format!("; did you mean {nearest:?}?"),
+        _ if known.len() <= 16 => format!("; expected one of {}", known.join(", ")),
+        _ => String::new(),
+    }
+}

@@ -1,0 +1,157 @@
+//! The syntax of policies: version 1 of HCL, or JSON.
+//!
+//! Nomad reads HCL 1, which allows commas, quoted keys and several attributes or blocks on a line.
+//! The HCL crates read version 2, and refuse those. With `:` for `=`, JSON is the same grammar.
+
+use muster_proto::Quoted;
+
+/// Well above any policy that means something.
+const MAX_DEPTH: usize = 16;
+
+/// `key "label" { … }` or `key = value`.
+#[derive(Debug, Clone)]
+pub(super) struct Item<'a> {
+    pub(super) line: u32,
+    pub(super) key: &'a str,
+    pub(super) labels: Vec<&'a str>,
+    pub(super) value: Value<'a>,
+}
+
+#[derive(Debug, Clone)]
+pub(super) enum Value<'a> {
+    /// Quoted or bare, with its line.
+    Text(u32, &'a str),
+    List(Vec<Value<'a>>),
+    Body(Vec<Item<'a>>),
+    Null,
+}
+
+/// A line, and what is wrong there.
+pub(super) type Mistake = (u32, String);
+
+pub(super) fn parse(text: &str) -> Result<Vec<Item<'_>>, Mistake> {
+    let mut input = Input { rest: text.trim_start_matches('\u{feff}'), line: 1 };
+    let items =
+        if input.take('{')? { input.body(Some(input.line), 1)? } else { input.body(None, 0)? };
+    if input.peek()?.is_some() { Err(input.unexpected("the end")) } else { Ok(items) }
+}
+
+struct Input<'a> {
+    rest: &'a str,
+    line: u32,
+}
+
+impl<'a> Input<'a> {
+    fn advance(&mut self, bytes: usize) -> &'a str {
+        let (taken, rest) = self.rest.split_at(bytes);
+        let breaks = taken.matches(['\n', '\r']).count() - taken.matches("\r\n").count();
+        (self.rest, self.line) = (rest, self.line + breaks as u32);
+        taken
+    }
+
+    /// The next character after spaces and comments.
+    fn peek(&mut self) -> Result<Option<char>, Mistake> {
+        loop {
+            self.advance(self.rest.len() - self.rest.trim_start().len());
+            let comment = if self.rest.starts_with('#') || self.rest.starts_with("//") {
+                self.rest.find(['\n', '\r']).unwrap_or(self.rest.len())
+            } else if let Some(inside) = self.rest.strip_prefix("/*") {
+                inside.find("*/").ok_or((self.line, "this comment is never closed".to_owned()))?
+                    + "/**/".len()
+            } else {
+                return Ok(self.rest.chars().next());
+            };
+            self.advance(comment);
+        }
+    }
+
+    fn take(&mut self, mark: char) -> Result<bool, Mistake> {
+        let is_next = self.peek()? == Some(mark);
+        self.advance(if is_next { mark.len_utf8() } else { 0 });
+        Ok(is_next)
+    }
+
+    fn unexpected(&self, expected: &str) -> Mistake {
+        let found = match self.rest.split_whitespace().next() {
+            Some(word) if word.starts_with(['\'', '“', '”', '‘', '’']) => {
+                format!("{}; use straight double quotes", Quoted(word))
+            }
+            Some(word) => Quoted(word).to_string(),
+            None => "the end".into(),
+        };
+        (self.line, format!("expected {expected}, and found {found}"))
+    }
+
+    /// A quoted text or a bare word. No name needs an escape, so those stay as they are written.
+    fn text(&mut self) -> Result<Option<&'a str>, Mistake> {
+        if !self.take('"')? {
+            let is_word = |c: char| c.is_ascii_alphanumeric() || "-_.".contains(c);
+            let word = self.advance(self.rest.find(|c| !is_word(c)).unwrap_or(self.rest.len()));
+            return Ok(Some(word).filter(|word| !word.is_empty()));
+        }
+        let mut is_escaped = false;
+        let end = self.rest.find(|c| {
+            let ends = c == '\n' || (c == '"' && !is_escaped);
+            is_escaped = c == '\\' && !is_escaped;
+            ends
+        });
+        let end = end.filter(|&end| self.rest[end..].starts_with('"'));
+        let text =
+            self.advance(end.ok_or((self.line, "this text lacks its closing quote".to_owned()))?);
+        self.advance(1);
+        Ok(Some(text))
+    }
+
+    /// `opened` is the line of its brace, unless it is the whole text.
+    fn body(&mut self, opened: Option<u32>, depth: usize) -> Result<Vec<Item<'a>>, Mistake> {
+        let mut items = Vec::new();
+        loop {
+            match (self.peek()?, opened) {
+                (None, None) => return Ok(items),
+                (None, Some(line)) => return Err((line, "this { is never closed".into())),
+                (Some('}'), Some(_)) => return self.take('}').map(|_| items),
+                _ => items.push(self.item(depth)?),
+            }
+            self.take(',')?;
+        }
+    }
+
+    fn item(&mut self, depth: usize) -> Result<Item<'a>, Mistake> {
+        let (line, mut labels) = (self.line, Vec::new());
+        let key = self.text()?.ok_or_else(|| self.unexpected("a name"))?;
+        while let Some(label) = self.text()? {
+            labels.push(label);
+        }
+        let is_assigned = self.take('=')? || self.take(':')?;
+        if self.peek()? != Some('{') && !(is_assigned && labels.is_empty()) {
+            return Err((line, self.unexpected(&format!("= or {{ after {}", Quoted(key))).1));
+        }
+        Ok(Item { line, key, labels, value: self.value(depth + 1)? })
+    }
+
+    fn value(&mut self, depth: usize) -> Result<Value<'a>, Mistake> {
+        if depth > MAX_DEPTH {
+            return Err((self.line, "this is nested too deeply".into()));
+        }
+        if self.take('{')? {
+            return self.body(Some(self.line), depth).map(Value::Body);
+        }
+        if !self.take('[')? {
+            let (line, is_bare) = (self.line, !self.rest.starts_with('"'));
+            let text = self.text()?.ok_or_else(|| self.unexpected("a value"))?;
+            return Ok(if is_bare && text == "null" {
+                Value::Null
+            } else {
+                Value::Text(line, text)
+            });
+        }
+        let mut values = Vec::new();
+        while !self.take(']')? {
+            values.push(self.value(depth + 1)?);
+            if !self.take(',')? && self.peek()? != Some(']') {
+                return Err(self.unexpected(", or ]"));
+            }
+        }
+        Ok(Value::List(values))
+    }
+}

@@ -1,0 +1,104 @@
+//! `muster acl policy`
+
+use std::path::PathBuf;
+
+use anyhow::Result;
+use muster_client::{Policy, PolicySpec, Reason, query};
+use muster_proto::limits::BODY_BYTES;
+use muster_server::json::{Unruled, decode_text};
+
+use super::Condition;
+use crate::output::{cell, fields, table};
+use crate::remote::{ReadFlags, Remote, found, read_input};
+
+#[derive(clap::Subcommand)]
+pub(super) enum Command {
+    /// Make or replace a policy. The one named anonymous is for callers without a token
+    #[command(
+        after_help = r#"Example: echo 'namespace "*" { policy = "read" }' | muster acl policy apply readers -"#
+    )]
+    Apply {
+        /// Letters, digits and dashes
+        name: String,
+        /// Nomad's HCL or JSON, or - for standard input
+        file: PathBuf,
+        /// What it is for
+        #[arg(long)]
+        description: Option<String>,
+        /// Count only in this region; repeat for more [default: everywhere]
+        #[arg(long = "region", value_name = "NAME", value_delimiter = ',')]
+        regions: Vec<String>,
+        #[command(flatten)]
+        condition: Condition,
+    },
+    /// List the policies
+    List(ReadFlags),
+    /// Show one policy with its rules
+    #[command(visible_alias = "info")]
+    Show {
+        /// The policy's name
+        name: String,
+        #[command(flatten)]
+        read: ReadFlags,
+    },
+    /// Delete a policy
+    Delete {
+        /// The policy's name
+        name: String,
+    },
+}
+
+pub(super) async fn run(command: Command, remote: Remote) -> Result<()> {
+    match command {
+        Command::Apply { name, file, description, regions, condition } => {
+            let (bytes, shown) = (read_input(&file, BODY_BYTES)?, file.display());
+            let rules = decode_text(&bytes).ok().filter(|rules| !rules.contains('\0'));
+            let rules = rules.ok_or_else(|| {
+                Reason::Invalid.because(format!("{shown} is not UTF-8 text; save it as UTF-8"))
+            })?;
+            let spec = PolicySpec::new(&name, rules).description(description.unwrap_or_default());
+            let spec = condition
+                .if_index
+                .into_iter()
+                .fold(regions.into_iter().fold(spec, PolicySpec::region), PolicySpec::if_index);
+            let policy = remote.client.put_policy(spec).await?;
+            remote.show(&policy, || format!("applied policy {name:?}\n"))
+        }
+        Command::List(read) => {
+            let row = |policy: &Policy| {
+                [policy.name.clone(), policy.regions.join(","), policy.description.clone()]
+            };
+            let render = |all| {
+                let all = Unruled(all);
+                remote.render(&all, || {
+                    table(["POLICY", "REGIONS", "DESCRIPTION"], all.0.iter().map(row))
+                })
+            };
+            remote.read(read, query::Policies::all(), render).await
+        }
+        Command::Show { name, read } => {
+            let render = |policy| {
+                found(policy, "policy", &name)
+                    .and_then(|policy| remote.render(&policy, || details(&policy)))
+            };
+            remote.read(read, query::Policy::named(&name), render).await
+        }
+        Command::Delete { name } => remote.written(
+            remote.client.delete_policy(&name).await?,
+            &format!("deleted policy {name:?}"),
+        ),
+    }
+}
+
+fn details(policy: &Policy) -> String {
+    let heading = fields([
+        ("Name", policy.name.clone()),
+        ("Description", policy.description.clone()),
+        ("Regions", policy.regions.join(",")),
+        ("ModifyIndex", policy.modify_index.to_string()),
+    ]);
+    let line = |line: &str| {
+        if line.is_empty() { "\n".into() } else { cell(&line.replace('\t', "  ")) + "\n" }
+    };
+    format!("{heading}\n{}", policy.rules.lines().map(line).collect::<String>())
+}

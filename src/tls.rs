@@ -1,0 +1,103 @@
+//! `muster tls`, and the flags that name certificates.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use anyhow::{Result, anyhow};
+use muster_client::{Reason, Tls};
+use muster_tls::Files;
+use muster_tls::issue::Order;
+
+use crate::output::print;
+use crate::server::{name, within};
+
+#[derive(clap::Args)]
+pub(crate) struct TlsFlags {
+    /// Use TLS, and trust the authority in this PEM file
+    #[arg(long, global = true, env = "MUSTER_TLS_CA", value_name = "FILE")]
+    tls_ca: Option<String>,
+    /// The certificate to present
+    #[arg(long, global = true, env = "MUSTER_TLS_CERT", value_name = "FILE")]
+    tls_cert: Option<String>,
+    /// Its private key
+    #[arg(long, global = true, env = "MUSTER_TLS_KEY", value_name = "FILE")]
+    tls_key: Option<String>,
+}
+
+impl TlsFlags {
+    /// An empty variable counts as unset.
+    pub(crate) fn files(self) -> Result<Option<Files>> {
+        let paths = [self.tls_ca, self.tls_cert, self.tls_key]
+            .map(|path| path.filter(|path| !path.is_empty()).map(PathBuf::from));
+        match paths {
+            [None, None, None] => Ok(None),
+            [Some(ca), None, None] => Ok(Some(Files { ca, identity: None })),
+            [Some(ca), Some(certificate), Some(key)] => {
+                Ok(Some(Files { ca, identity: Some((certificate, key)) }))
+            }
+            _ => Err(Reason::Invalid
+                .because("--tls-cert and --tls-key need each other, and --tls-ca")
+                .into()),
+        }
+    }
+
+    pub(crate) fn for_client(self) -> Result<Option<Tls>> {
+        let load = |Files { ca, identity }| match identity {
+            Some((certificate, key)) => Tls::with_certificate(ca, certificate, key),
+            None => Tls::new(ca),
+        };
+        Ok(self.files()?.map(load).transpose()?)
+    }
+}
+
+#[derive(clap::Subcommand)]
+pub(crate) enum Command {
+    /// Make a CA, a certificate for the servers and one for their clients
+    #[command(after_help = "A directory that has ca.pem and ca-key.pem keeps that CA.
+
+Example: muster tls init --dir certs --host a.lan --host b.lan --host c.lan")]
+    Init {
+        /// Where to write; made if it is missing
+        #[arg(long)]
+        dir: PathBuf,
+        /// The servers' --region
+        #[arg(long, default_value = "global", value_parser = name)]
+        region: String,
+        /// A name or address at which curl, Traefik and the like dial a server; repeat for each.
+        /// Loopback is always among them, and muster itself needs none
+        #[arg(long = "host", value_name = "NAME_OR_IP", value_delimiter = ',')]
+        hosts: Vec<String>,
+        /// How long the two certificates last
+        #[arg(long, value_name = "DURATION", default_value = "17520h")]
+        #[arg(value_parser = within(Duration::from_secs(1)..=Duration::from_secs(87_600 * 3600)))]
+        valid_for: Duration,
+        /// Replace the two certificates if they exist
+        #[arg(long)]
+        renew: bool,
+    },
+}
+
+pub(crate) fn run(Command::Init { dir, region, hosts, valid_for, renew }: Command) -> Result<()> {
+    let hosts: Vec<_> =
+        hosts.iter().map(|host| host.trim().trim_matches(['[', ']']).to_owned()).collect();
+    let (order, shown) =
+        (Order { dir: &dir, region: &region, hosts: &hosts, valid_for }, dir.display());
+    order.check().map_err(|cause| Reason::Invalid.because(cause))?;
+    if order.has_certificates() && !renew {
+        return Err(Reason::Conflict
+            .because(format!("{shown} has certificates; --renew replaces them and keeps the CA"))
+            .into());
+    }
+    let is_new =
+        order.issue().map_err(|cause| anyhow!("cannot make certificates in {shown}: {cause}"))?;
+    let made = if is_new { "a CA and certificates" } else { "certificates with the CA that is" };
+    Ok(print(&format!(
+        "Made {made} in {shown}:
+
+  ca.pem                      for everyone, as --tls-ca
+  server.pem, server-key.pem  for the servers of region {region}, as --tls-cert and --tls-key
+  client.pem, client-key.pem  for agents and callers, if the servers have --tls-verify-client
+  ca-key.pem                  for nobody; only --renew needs it
+"
+    ))?)
+}

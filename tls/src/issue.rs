@@ -1,0 +1,131 @@
+//! Making an authority, and a certificate for the servers and one for their clients.
+
+use std::error::Error;
+use std::fs::{self, File, Permissions};
+use std::io::Write;
+use std::os::unix::fs::PermissionsExt;
+use std::path::Path;
+use std::time::{Duration, SystemTime};
+
+use rcgen::ExtendedKeyUsagePurpose::{ClientAuth, ServerAuth};
+use rcgen::{BasicConstraints, CertificateParams, DnType, IsCa, Issuer, KeyPair, KeyUsagePurpose};
+use rustls::pki_types::ServerName;
+
+use crate::load::read_text;
+use crate::{Files, Role, Tls};
+
+const AUTHORITY_LIFE: Duration = Duration::from_secs(20 * 365 * 86_400);
+/// So that a host whose clock is behind accepts a new certificate.
+const BACKDATING: Duration = Duration::from_secs(3600);
+const LOOPBACK: [&str; 3] = ["localhost", "127.0.0.1", "::1"];
+
+pub struct Order<'a> {
+    pub dir: &'a Path,
+    pub region: &'a str,
+    /// The names and addresses under which other programs dial the servers.
+    pub hosts: &'a [String],
+    pub valid_for: Duration,
+}
+
+type Failure = Box<dyn Error + Send + Sync>;
+
+impl Order<'_> {
+    pub fn has_certificates(&self) -> bool {
+        ["server.pem", "server-key.pem", "client.pem", "client-key.pem"]
+            .iter()
+            .any(|name| self.dir.join(name).exists())
+    }
+
+    pub fn check(&self) -> Result<(), String> {
+        let name = Role::Server.name_in(self.region);
+        ServerName::try_from(&*name)
+            .map_err(|_| format!("--region: {name:?} cannot be a name in a certificate"))?;
+        let is_host = |host: &str| ServerName::try_from(host.trim_start_matches("*.")).is_ok();
+        match self.hosts.iter().find(|host| !is_host(host)) {
+            Some(host) => Err(format!(
+                "--host: {host:?} is neither a host's name nor an IP address; give it without a port"
+            )),
+            None => Ok(()),
+        }
+    }
+
+    /// Replaces any certificates, but never an authority. Returns whether it made one.
+    pub fn issue(&self) -> Result<bool, Failure> {
+        let (ca_path, key_path) = (self.dir.join("ca.pem"), self.dir.join("ca-key.pem"));
+        let is_new = !ca_path.exists() && !key_path.exists();
+        let (mut files, ca, key) = if is_new {
+            let (key, mut params) =
+                (KeyPair::generate()?, params(Vec::new(), "muster CA", AUTHORITY_LIFE)?);
+            params.is_ca = IsCa::Ca(BasicConstraints::Constrained(0));
+            params.key_usages = vec![KeyUsagePurpose::KeyCertSign, KeyUsagePurpose::CrlSign];
+            let ca = params.self_signed(&key)?.pem();
+            (
+                vec![
+                    ("ca-key.pem".to_owned(), key.serialize_pem()),
+                    ("ca.pem".to_owned(), ca.clone()),
+                ],
+                ca,
+                key,
+            )
+        } else {
+            (Vec::new(), read_text(&ca_path)?, KeyPair::from_pem(&read_text(&key_path)?)?)
+        };
+        let issuer = Issuer::from_ca_cert_pem(&ca, key)?;
+        for role in [Role::Server, Role::Client] {
+            let name = role.name_in(self.region);
+            let hosts = LOOPBACK
+                .map(String::from)
+                .into_iter()
+                .chain(self.hosts.iter().cloned())
+                .filter(|_| role == Role::Server);
+            let (key, mut params) = (
+                KeyPair::generate()?,
+                params([name.clone()].into_iter().chain(hosts).collect(), &name, self.valid_for)?,
+            );
+            params.is_ca = IsCa::ExplicitNoCa;
+            params.key_usages = vec![KeyUsagePurpose::DigitalSignature];
+            params.extended_key_usages =
+                if role == Role::Server { vec![ServerAuth, ClientAuth] } else { vec![ClientAuth] };
+            params.use_authority_key_identifier_extension = true;
+            files.push((format!("{}-key.pem", role.word()), key.serialize_pem()));
+            files.push((format!("{}.pem", role.word()), params.signed_by(&key, &issuer)?.pem()));
+        }
+        self.write(&files, &ca).map(|()| is_new)
+    }
+
+    /// Drafts all and tries them out before it replaces any, since an old CA may not fit its key.
+    fn write(&self, files: &[(String, String)], ca: &str) -> Result<(), Failure> {
+        fs::create_dir_all(self.dir)?;
+        let drafts = tempfile::TempDir::with_prefix_in(".draft-", self.dir)?;
+        let draft = |name: &str| drafts.path().join(name);
+        fs::set_permissions(drafts.path(), Permissions::from_mode(0o700))?;
+        fs::write(draft("ca.pem"), ca)?;
+        for (name, text) in files {
+            let mut file = File::create(draft(name))?;
+            file.set_permissions(Permissions::from_mode(if name.ends_with("-key.pem") {
+                0o600
+            } else {
+                0o644
+            }))?;
+            file.write_all(text.as_bytes())?;
+            file.sync_all()?;
+        }
+        let identity = Some((draft("server.pem"), draft("server-key.pem")));
+        Tls::for_server(Files { ca: draft("ca.pem"), identity }, self.region)
+            .map_err(|_| "ca.pem has expired, is no CA, or does not belong to ca-key.pem")?;
+        files.iter().try_for_each(|(name, _)| fs::rename(draft(name), self.dir.join(name)))?;
+        Ok(File::open(self.dir)?.sync_all()?)
+    }
+}
+
+fn params(
+    names: Vec<String>,
+    common_name: &str,
+    life: Duration,
+) -> Result<CertificateParams, rcgen::Error> {
+    let (mut params, now) = (CertificateParams::new(names)?, SystemTime::now());
+    params.distinguished_name.push(DnType::CommonName, common_name);
+    (params.not_before, params.not_after) =
+        ((now - BACKDATING).into(), (now + life.min(AUTHORITY_LIFE)).into());
+    Ok(params)
+}

@@ -1,0 +1,73 @@
+//! Certificates, and the connections that they secure.
+//!
+//! One authority signs everything. A certificate says what its bearer is by a name,
+//! `server.REGION.muster` or `client.REGION.muster`. muster's own programs go by that name and not
+//! by the address that they dialled, so a server can move without a new certificate.
+//!
+//! There is no revocation, and a connection outlives the certificate that opened it.
+
+mod bearer;
+mod connect;
+#[cfg(feature = "issue")]
+pub mod issue;
+mod load;
+
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Instant;
+
+use arc_swap::ArcSwap;
+use parking_lot::Mutex;
+
+pub use bearer::{Bearer, Role};
+pub use connect::Accepted;
+pub use load::read_secret;
+
+use load::Loaded;
+
+/// PEM files.
+#[derive(Debug, Clone)]
+pub struct Files {
+    pub ca: PathBuf,
+    /// A certificate and its key.
+    pub identity: Option<(PathBuf, PathBuf)>,
+}
+
+/// Clones share it. Every error is a message that names the file and the cause.
+#[derive(Clone)]
+pub struct Tls(Arc<Shared>);
+
+struct Shared {
+    files: Files,
+    /// Set for a server, which must be one of this region, and dials only those.
+    region: Option<String>,
+    loaded: ArcSwap<Loaded>,
+    complained: Mutex<Option<Instant>>,
+}
+
+impl Tls {
+    pub fn for_client(files: Files) -> Result<Self, String> {
+        Self::new(files, None)
+    }
+
+    pub fn for_server(files: Files, region: &str) -> Result<Self, String> {
+        Self::new(files, Some(region.to_owned()))
+    }
+
+    fn new(files: Files, region: Option<String>) -> Result<Self, String> {
+        let loaded = ArcSwap::from_pointee(Loaded::read(&files, region.as_deref())?);
+        Ok(Self(Arc::new(Shared { files, region, loaded, complained: Mutex::default() })))
+    }
+
+    /// For new connections. After an error the old certificates stay in use.
+    pub fn reload(&self) -> Result<(), String> {
+        self.0.loaded.store(Arc::new(Loaded::read(&self.0.files, self.0.region.as_deref())?));
+        Ok(())
+    }
+}
+
+impl std::fmt::Debug for Tls {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        self.0.files.fmt(f)
+    }
+}
