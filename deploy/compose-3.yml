@@ -1,20 +1,40 @@
 # Three servers on one host:  docker compose --file deploy/compose-3.yml up --detach
-# The ports are published on loopback only, because the servers take requests from anyone.
+# They use TLS and access control. docs/running.md says how to get the CA and the first token.
 
-x-server: &server
+x-muster: &muster
   image: ${MUSTER_IMAGE:-muster}
   build:
     context: ..
     dockerfile: deploy/Dockerfile
-  restart: unless-stopped
   read_only: true
   cap_drop: [ALL]
 
+x-server: &server
+  <<: *muster
+  restart: unless-stopped
+  depends_on:
+    certificates:
+      condition: service_completed_successfully
+
 x-cluster: &cluster
+  MUSTER_ACL: "true"
+  MUSTER_TLS_CA: /certificates/ca.pem
+  MUSTER_TLS_CERT: /certificates/server.pem
+  MUSTER_TLS_KEY: /certificates/server-key.pem
   MUSTER_BOOTSTRAP_EXPECT: "3"
   MUSTER_JOIN: muster-1:7647,muster-2:7647,muster-3:7647
 
 services:
+  # Makes the CA once, and renews the certificates at each `up`.
+  certificates:
+    <<: *muster
+    command: tls init --renew --dir /var/lib/muster --host muster-1,muster-2,muster-3
+    network_mode: none
+    healthcheck:
+      disable: true
+    volumes:
+      - certificates:/var/lib/muster
+
   muster-1:
     <<: *server
     environment:
@@ -26,6 +46,7 @@ services:
       - "127.0.0.1:${MUSTER_PORT_PREFIX:-76}47:7647"
     volumes:
       - muster-1:/var/lib/muster
+      - certificates:/certificates:ro
 
   muster-2:
     <<: *server
@@ -38,6 +59,7 @@ services:
       - "127.0.0.1:${MUSTER_PORT_PREFIX:-76}57:7647"
     volumes:
       - muster-2:/var/lib/muster
+      - certificates:/certificates:ro
 
   muster-3:
     <<: *server
@@ -50,8 +72,10 @@ services:
       - "127.0.0.1:${MUSTER_PORT_PREFIX:-76}67:7647"
     volumes:
       - muster-3:/var/lib/muster
+      - certificates:/certificates:ro
 
 volumes:
+  certificates:
   muster-1:
   muster-2:
   muster-3:

@@ -1,5 +1,7 @@
+use std::process::Command;
+
 use muster_client::query;
-use muster_harness::{Host, eventually, require};
+use muster_harness::{Builder, Host, eventually, require};
 
 use crate::{cluster, command, words};
 
@@ -43,4 +45,53 @@ async fn its_command_line_shows_services_members_and_nodes() {
     cluster.cli_ok(&["node", "drain", "host-7", "--disable"]).await;
     nomad(&["service", "delete", "web", &row.id]).await;
     assert_eq!(instances().await, []);
+}
+
+#[tokio::test]
+async fn its_command_line_manages_tokens_roles_and_policies() {
+    let cluster = Builder::new(env!("CARGO_BIN_EXE_muster"), 3).switch("--acl").start().await;
+    let address = format!("http://{}", cluster[cluster.follower().await].http);
+    let nomad = |token: &str, line: &str| {
+        let mut nomad = command("nomad", &cluster);
+        nomad.args(line.split(' ')).env("NOMAD_ADDR", &address).env("NOMAD_TOKEN", token);
+        nomad
+    };
+    let value = |printed: &str, name: &str| {
+        printed.split(&format!("{name} = ")).nth(1).unwrap().split(' ').next().unwrap().to_owned()
+    };
+    let refusal =
+        |mut command: Command| String::from_utf8(command.output().unwrap().stderr).unwrap();
+
+    let admin = value(&words(nomad("", "acl bootstrap")).await, "Secret ID");
+    assert!(refusal(nomad("", "acl bootstrap")).contains("already done (reset index: "));
+    std::fs::write(
+        cluster.dir().join("read.hcl"),
+        "namespace \"default\" {\n  policy = \"read\"\n}\n",
+    )
+    .unwrap();
+    words(nomad(&admin, "acl policy apply -description readers read read.hcl")).await;
+    let role = value(&words(nomad(&admin, "acl role create -name team -policy read")).await, "ID");
+    let made =
+        words(nomad(&admin, "acl token create -name ci -policy read -role-name team -ttl 1h"))
+            .await;
+    let (accessor, secret) = (value(&made, "Accessor ID"), value(&made, "Secret ID"));
+    for (token, line, shown) in [
+        (&secret, "acl token self", &*accessor),
+        (&secret, "service list", "No service registrations"),
+        (&admin, "acl policy list", "read readers"),
+        (&admin, "acl policy info read", "policy = \"read\""),
+        (&admin, "acl role list", "team"),
+        (&admin, &format!("acl role update -description shop {role}"), "Description = shop"),
+        (&admin, "acl role info -by-name team", &role),
+        (&admin, &format!("acl token update -name renamed {accessor}"), "Name = renamed"),
+        (&admin, "acl token list", "renamed client"),
+        (&admin, &format!("acl token info {accessor}"), "team"),
+        (&admin, &format!("acl role delete {role}"), "deleted"),
+        (&admin, "acl policy delete read", "deleted"),
+        (&admin, &format!("acl token delete {accessor}"), "deleted"),
+    ] {
+        let printed = words(nomad(token, line)).await;
+        assert!(printed.contains(shown), "{line}: {printed}");
+    }
+    assert!(refusal(nomad(&secret, "service list")).contains("Permission denied"));
 }

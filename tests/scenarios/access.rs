@@ -4,7 +4,7 @@ use std::path::Path;
 
 use hickory_proto::op::ResponseCode::{NXDomain, NoError, Refused};
 use hickory_proto::rr::RecordType::A;
-use muster_client::{NodeSpec, NodeStatus, PoolSpec, TokenSpec, query};
+use muster_client::{NamespaceSpec, NodeSpec, NodeStatus, PoolSpec, TokenSpec, query};
 use muster_harness::{Host, Signal, eventually, require};
 use serde_json::json;
 
@@ -124,7 +124,7 @@ async fn no_secret_is_shown_twice_or_reaches_a_disk_and_changes_and_denials_are_
     };
     assert!(holding(accessor).len() >= 5, "the search sees too little: {:?}", holding(accessor));
     for secret in [ADMIN, &generated, &chosen.secret, &node.secret] {
-        assert_eq!(holding(secret), [Path::new(""); 0]);
+        assert_eq!(holding(secret), Vec::<&Path>::new());
     }
 }
 
@@ -193,8 +193,10 @@ async fn dns_answers_as_its_token() {
         guarded(cluster(1).with_dns().flag("--dns-token-file", file.to_str().unwrap())).await;
     admin.register(rows("web", 1).chain(rows("db", 1))).await.unwrap();
     let code = async |name: &str| crate::dns::answers(&cluster[0], name, A).await.0;
+    admin.put_namespace(NamespaceSpec::new("prod")).await.unwrap();
+    admin.register(rows("web", 1).map(|row| row.namespace("prod"))).await.unwrap();
     assert_eq!(
-        [code("web.service.muster").await, code("service.default.muster").await],
+        [code("web.service.muster").await, code("service.prod.muster").await],
         [NXDomain; 2]
     );
 

@@ -235,6 +235,7 @@ async fn every_method_and_route_has_a_row() {
     let ((cluster, _), mut served) = (guarded(cluster(1)).await, BTreeSet::new());
     for path in include_str!("../../server/src/http/mod.rs")
         .split('"')
+        .skip(1)
         .filter(|text| text.starts_with('/'))
         .map(shape)
     {

@@ -3,7 +3,7 @@
 use std::process::Command;
 use std::time::Duration;
 
-use muster_client::Client;
+use muster_client::{Client, Reason, Tls};
 use muster_harness::{Allocators, eventually, require};
 use tempfile::TempDir;
 
@@ -21,14 +21,18 @@ struct Stack {
     size: usize,
     /// Names the image too.
     project: String,
+    /// Holds the build's context, and then the CA.
+    dir: TempDir,
+    token: String,
 }
 
 impl Stack {
     fn up(size: usize) -> Self {
-        let stack = Self { size, project: format!("muster-test-{}-{size}", std::process::id()) };
+        let project = format!("muster-test-{}-{size}", std::process::id());
+        let stack = Self { size, project, dir: TempDir::new().unwrap(), token: String::new() };
         let binary =
             std::env::var("MUSTER_STATIC_BINARY").expect("run this through tests/system/run");
-        let context = TempDir::new().unwrap();
+        let context = &stack.dir;
         run(Command::new("cp").args(["-R", DEPLOY, &binary]).arg(context.path()));
         let build = [
             "build",
@@ -42,6 +46,11 @@ impl Stack {
         ];
         run(Command::new("docker").args(build).current_dir(context.path()));
         run(stack.compose().args(["up", "--detach", "--no-build"]));
+        docker(&[
+            "cp",
+            &format!("{}:/certificates/ca.pem", stack.container("muster-1")),
+            stack.dir.path().to_str().unwrap(),
+        ]);
         stack
     }
 
@@ -64,7 +73,11 @@ impl Stack {
     fn client(&self, servers: impl Iterator<Item = usize>) -> Client {
         let addresses =
             servers.map(|at| format!("127.0.0.1:{PORT_PREFIX}{}", 47 + 10 * (at % self.size)));
-        Client::new(addresses).unwrap().with_timeout(Duration::from_secs(30))
+        let tls = Tls::new(self.dir.path().join("ca.pem")).unwrap();
+        Client::secure(addresses, &tls)
+            .unwrap()
+            .with_token(&self.token)
+            .with_timeout(Duration::from_secs(30))
     }
 
     async fn leader(&self) -> String {
@@ -81,7 +94,8 @@ impl Stack {
 
     /// By Docker's own health checks.
     async fn healthy(&self) {
-        let containers = run(self.compose().args(["ps", "--all", "--quiet"]));
+        let servers = (1..=self.size).map(|number| format!("muster-{number}"));
+        let containers = run(self.compose().args(["ps", "--all", "--quiet"]).args(servers));
         let inspect = ["inspect", "--format", "{{.State.Status}} {{.State.Health.Status}}"];
         let states = || docker(&inspect.into_iter().chain(containers.lines()).collect::<Vec<_>>());
         let is_well = |states: &String| states.lines().eq(vec!["running healthy"; self.size]);
@@ -100,8 +114,13 @@ impl Drop for Stack {
 }
 
 async fn survives_faults(size: usize) {
-    let stack = Stack::up(size);
+    let mut stack = Stack::up(size);
     stack.healthy().await;
+    assert_eq!(
+        stack.client(0..size).ensure_identity("web").await.unwrap_err().reason(),
+        Reason::Denied
+    );
+    stack.token = stack.client(0..size).bootstrap(None).await.unwrap().secret;
     let allocators = Allocators::start(|worker| stack.client(worker..worker + size)).await;
     allocators.progress().await;
 
