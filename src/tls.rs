@@ -91,6 +91,7 @@ pub(crate) fn run(Command::Init { dir, region, hosts, valid_for, renew }: Comman
     let is_new =
         order.issue().map_err(|cause| anyhow!("cannot make certificates in {shown}: {cause}"))?;
     let made = if is_new { "a CA and certificates" } else { "certificates with the CA that is" };
+    let reach = [&["loopback".to_owned()], &hosts[..]].concat().join(", ");
     Ok(print(&format!(
         "Made {made} in {shown}:
 
@@ -98,6 +99,8 @@ pub(crate) fn run(Command::Init { dir, region, hosts, valid_for, renew }: Comman
   server.pem, server-key.pem  for the servers of region {region}, as --tls-cert and --tls-key
   client.pem, client-key.pem  for agents and callers, if the servers have --tls-verify-client
   ca-key.pem                  for nobody; only --renew needs it
+
+Programs other than muster can dial a server at: {reach}
 "
     ))?)
 }

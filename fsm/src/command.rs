@@ -95,6 +95,8 @@ pub struct Origin<'a> {
     pub datacenter: &'a str,
     /// `None` if access control is off.
     pub warrant: Option<Warrant>,
+    /// Its command will only be rehearsed, so no work need go into it.
+    pub is_denied: bool,
 }
 
 impl Write {
@@ -188,7 +190,9 @@ impl Write {
                 | write::Request::PutToken(PutTokenRequest { secret, .. }),
             ) => Some(without_secret(secret)),
             Some(write::Request::PutRole(_)) => Some(Stamp { id: new_uuid(), ..Stamp::default() }),
-            Some(write::Request::PutPolicy(request)) if request.rules.len() <= POLICY_BYTES => {
+            Some(write::Request::PutPolicy(request))
+                if !origin.is_denied && request.rules.len() <= POLICY_BYTES =>
+            {
                 Some(Stamp {
                     rules: access::compile(&request.rules).unwrap_or_default(),
                     ..Stamp::default()

@@ -94,14 +94,17 @@ impl Subscription {
         self.topics.is_empty() || self.topics.iter().any(matches)
     }
 
-    /// Refuses a reader that could be sent nothing.
+    /// Refuses a reader that could be sent nothing. A key is judged as the name of a service.
     pub fn authorize(&self, rights: &Rights) -> Result<(), Error> {
         let asks_for = |topic: &str| {
             self.topics.is_empty() || self.topics.iter().any(|(of, _)| of == ANY || of == topic)
         };
         let reads_services = || match &*self.namespace {
             ANY => rights.may_read_in_some_namespace(),
-            namespace => rights.may_list(namespace),
+            namespace if self.wants("Service", &[]) => rights.may_list(namespace),
+            namespace => self.topics.iter().any(|(of, key)| {
+                (of == ANY || of == "Service") && rights.may_read_service(namespace, key)
+            }),
         };
         rights.require(
             rights.manages()

@@ -48,10 +48,17 @@ pub trait Query: Send + Sync + 'static {
     /// Cheap: a waiter asks on every wake-up.
     fn index(&self, state: &State) -> u64;
 
+    /// For a filtered query whose index would show that a hidden name exists.
+    fn index_of_readable(&self, state: &State, _rights: &Rights) -> u64 {
+        self.index(state)
+    }
+
     /// The index that a caller is told. A filtered answer changes with its rights too.
     fn index_for(&self, state: &State, rights: &Rights) -> u64 {
-        let follows_rights = rights.is_checked() && self.is_filtered();
-        self.index(state).max(if follows_rights { state.access.rights_index } else { 0 })
+        match rights.is_checked() && self.is_filtered() {
+            true => self.index_of_readable(state, rights).max(state.access.rights_index),
+            false => self.index(state),
+        }
     }
 
     fn answer(&self, state: &State, rights: &Rights) -> Self::Answer;

@@ -60,7 +60,12 @@ struct NewSecret {
 impl NewSecret {
     fn chosen(&self) -> Result<Option<String>> {
         let secret = self.secret_file.as_deref().map(muster_tls::read_secret).transpose();
-        Ok(secret.map_err(|cause| Reason::Invalid.because(cause))?)
+        match secret.map_err(|cause| Reason::Invalid.because(cause))? {
+            Some(secret) if secret.is_empty() => {
+                Err(Reason::Invalid.because("--secret-file: the file is empty").into())
+            }
+            secret => Ok(secret),
+        }
     }
 }
 

@@ -56,6 +56,11 @@ pub(super) async fn run(command: Command, remote: Remote) -> Result<()> {
             let rules = rules.ok_or_else(|| {
                 Reason::Invalid.because(format!("{shown} is not UTF-8 text; save it as UTF-8"))
             })?;
+            if rules.trim().is_empty() {
+                return Err(Reason::Invalid
+                    .because(format!("{shown} is empty; a policy needs a rule"))
+                    .into());
+            }
             let spec = PolicySpec::new(&name, rules).description(description.unwrap_or_default());
             let spec = condition
                 .if_index

@@ -106,6 +106,7 @@ impl Described {
 pub(super) async fn run(command: Command, remote: Remote) -> Result<()> {
     match command {
         Command::Create { described, ttl, global, new } => {
+            warn_of_missing(&remote, &described.grants.policies).await;
             let spec = described
                 .into_spec()
                 .ttl(ttl.unwrap_or_default())
@@ -117,6 +118,7 @@ pub(super) async fn run(command: Command, remote: Remote) -> Result<()> {
             )
         }
         Command::Update { accessor, described, condition } => {
+            warn_of_missing(&remote, &described.grants.policies).await;
             let old =
                 existing(remote.client.read(query::Token::with_accessor(&accessor)).await?.value)?;
             let spec = described
@@ -162,6 +164,22 @@ pub(super) async fn run(command: Command, remote: Remote) -> Result<()> {
         }
         Command::Delete { accessor } => {
             remote.written(remote.client.delete_token(&accessor).await?, "deleted the token")
+        }
+    }
+}
+
+/// As in Nomad a token may name a policy that comes later, but a misspelling is likelier.
+async fn warn_of_missing(remote: &Remote, policies: &[String]) {
+    for name in policies {
+        if remote
+            .client
+            .read(query::Policy::named(name))
+            .await
+            .is_ok_and(|found| found.value.is_none())
+        {
+            crate::output::remark(&format!(
+                "warning: policy {name:?} does not exist, and grants nothing until it does"
+            ));
         }
     }
 }

@@ -69,6 +69,11 @@ async fn no_secret_is_shown_twice_or_reaches_a_disk_and_changes_and_denials_are_
         (made["AccessorID"].as_str().unwrap(), made["SecretID"].as_str().unwrap().to_owned());
     create.send().await.assert_error(409, "conflict", accessor);
     let path = format!("/v1/acl/token/{accessor}");
+    server.put(&path).token(ADMIN).json(json!({"Name": "renamed"})).send().await.assert_error(
+        400,
+        "invalid",
+        "Type: is required",
+    );
     let updated = server.put(&path).token(ADMIN).json(made.clone()).send().await;
     for reply in [
         updated,
@@ -90,6 +95,7 @@ async fn no_secret_is_shown_twice_or_reaches_a_disk_and_changes_and_denials_are_
     );
     admin.with_token(&node.secret).heartbeat(&node.id, "").await.unwrap();
     admin.delete_token(&generated).await.unwrap_err();
+    admin.remove_server("0000000000000001").await.unwrap_err();
     admin.put_pool(PoolSpec::new("more").range(2000..=2001)).await.unwrap();
     admin.with_token(&generated).register(rows("web", 1)).await.unwrap_err();
     admin.with_token(&generated).read(query::Nodes::all()).await.unwrap_err();
@@ -105,6 +111,7 @@ async fn no_secret_is_shown_twice_or_reaches_a_disk_and_changes_and_denials_are_
     for words in [
         [&*own, "PutToken", accessor],
         [&own, "PutPool", "more"],
+        [&own, "RemoveServer", "failed"],
         [accessor, "RegisterInstances", "denied"],
         [accessor, "ListNodes", "denied"],
     ] {
@@ -158,14 +165,18 @@ async fn the_command_line_manages_all_of_it_and_explains_a_denial() {
         ("role apply team --policy shop,far --service-identity prod/web@global", 0, "applied"),
         ("role list", 0, "shop far  prod/web@global"),
         ("token create", 2, "needs a policy"),
+        ("token create --policy hsots", 0, "policy \"hsots\" does not exist"),
+        ("token create --policy shop --secret-file /dev/null", 2, "is empty"),
+        ("policy apply shop /dev/null", 2, "is empty"),
     ] {
         let (status, printed) = run(line).await;
         assert!(status == code && printed.contains(words), "{line}: {status} {printed}");
     }
-    let made: serde_json::Value = serde_json::from_str(
-        &run("token create --role team --policy later --ttl 1h --json").await.1,
-    )
-    .unwrap();
+    let create =
+        format!("acl token create --role team --policy later --ttl 1h --json --token {ADMIN}");
+    let made: serde_json::Value =
+        serde_json::from_str(&cluster.cli_ok(&create.split(' ').collect::<Vec<_>>()).await)
+            .unwrap();
     let accessor = made["AccessorID"].as_str().unwrap();
     assert!(run(&format!("token update {accessor} --name ci")).await.1.contains("team"));
     let explained = "denied

@@ -14,6 +14,10 @@ pub(crate) fn compile(text: &str) -> Result<Vec<Rule>, Vec<Mistake>> {
     let items = syntax::parse(text).map_err(|mistake| vec![mistake])?;
     let mut compiler = Compiler::default();
     compiler.body(&POLICY, Rule { namespace: DEFAULT_NAMESPACE.into(), ..Rule::default() }, items);
+    // As in Nomad. It is more likely a failed export than a wish to grant and deny nothing.
+    if !compiler.has_blocks && compiler.mistakes.is_empty() && !text.trim().is_empty() {
+        return Err(vec![(1, "the policy has no rule".into())]);
+    }
     if compiler.mistakes.is_empty() { Ok(compiler.rules) } else { Err(compiler.mistakes) }
 }
 
@@ -29,7 +33,7 @@ pub(super) fn ready_made(identity: &ServiceIdentity) -> Vec<Rule> {
     vec![
         rule(Kind::Service, name.clone(), &all),
         rule(Kind::Service, format!("{name}-sidecar-proxy"), &all),
-        rule(Kind::Namespace, String::new(), &[Verb::Read]),
+        Rule { only_adds: true, ..rule(Kind::Namespace, String::new(), &[Verb::Read]) },
         rule(Kind::Node, String::new(), &[Verb::Read]),
     ]
 }
@@ -37,12 +41,14 @@ pub(super) fn ready_made(identity: &ServiceIdentity) -> Vec<Rule> {
 #[derive(Default)]
 struct Compiler {
     rules: Vec<Rule>,
+    has_blocks: bool,
     mistakes: Vec<Mistake>,
 }
 
 impl Compiler {
     /// `rule` says what the block is about.
     fn body(&mut self, block: &Block, mut rule: Rule, items: Vec<Item>) {
+        self.has_blocks |= block.key != POLICY.key;
         let attributes = [("policy", block.policies), ("capabilities", block.capabilities)];
         let attributes = attributes.into_iter().filter(|(_, words)| !words.is_empty());
         let (mut given, rules_before) = (Vec::new(), self.rules.len());

@@ -82,10 +82,15 @@ impl ExplainAccess {
             .filter_map(|(source, rule)| Some((closeness(rule, self.subject())?, source, rule)))
             .collect();
         matches.sort_by_key(|(closeness, ..)| std::cmp::Reverse(*closeness));
-        let Some(&(closest, ..)) = matches.first() else { return vec!["no rule matches".into()] };
+        if matches.is_empty() {
+            return vec!["no rule matches".into()];
+        }
+        let closest =
+            matches.iter().find(|(.., rule)| !rule.only_adds).map(|&(closeness, ..)| closeness);
         let lines = matches.into_iter().map(|(closeness, source, rule)| {
             let effect = match (rule.denies, rule.grants & self.verb as u32 != 0) {
-                _ if closeness < closest => "matches less closely, and does not count",
+                (_, true) if rule.only_adds => "grants it, unless the closest other rules deny",
+                _ if Some(closeness) < closest => "matches less closely, and does not count",
                 (true, _) => "denies it, which wins a tie",
                 (_, true) => "grants it",
                 (_, false) => "does not grant it",

@@ -143,9 +143,13 @@ impl Rights {
 
     /// The closest rules decide. They add up, unless one of them denies.
     fn granted(&self, subject: Subject) -> u32 {
-        let (mut closest, mut grants, mut denies) = (None, 0, false);
+        let (mut closest, mut grants, mut denies, mut added) = (None, 0, false, 0);
         for rule in self.rules() {
             let closeness = closeness(rule, subject);
+            if rule.only_adds {
+                added |= closeness.map_or(0, |_| rule.grants);
+                continue;
+            }
             if closeness > closest {
                 (closest, grants, denies) = (closeness, 0, false);
             }
@@ -153,7 +157,7 @@ impl Rights {
                 (grants, denies) = (grants | rule.grants, denies || rule.denies);
             }
         }
-        if denies { 0 } else { grants }
+        if denies { 0 } else { grants | added }
     }
 
     pub(super) fn rules(&self) -> impl Iterator<Item = &Rule> {
@@ -221,11 +225,16 @@ pub(super) fn closeness(rule: &Rule, subject: Subject) -> Option<(usize, usize)>
         true => name.starts_with(&rule.name).then_some(1 + rule.name.len()),
         false => (name == rule.name).then_some(usize::MAX),
     };
+    // DNS takes names that differ in case for one, so `Vault` must not get past a rule for `vault`.
+    let in_any_case = |name: &str| {
+        let compared = if rule.is_prefix { name.get(..rule.name.len())? } else { name };
+        by_name(&rule.name).filter(|_| compared.eq_ignore_ascii_case(&rule.name))
+    };
     match (rule.kind(), subject) {
         (Kind::Namespace, Subject::Service(namespace, _)) => {
             Some((by_glob(&rule.namespace, namespace)?, 0))
         }
-        (Kind::Service, Subject::Service(namespace, name)) => by_name(name)
+        (Kind::Service, Subject::Service(namespace, name)) => in_any_case(name)
             .and_then(|closeness| Some((by_glob(&rule.namespace, namespace)?, closeness))),
         (Kind::Identity, Subject::Identity(name)) => Some((0, by_name(name)?)),
         (Kind::Node, Subject::Nodes)

@@ -98,6 +98,24 @@ fn the_closest_rule_wins_and_deny_wins_a_tie() {
         (format!("service_prefix web {deny}"), format!("service web {read}"), "default/web", "r"),
         (format!("service web {write}"), format!("service web {deny}"), "default/web", ""),
         (format!("service web {write}"), format!("identity web {deny}"), "default/web-2", ""),
+        (
+            format!("namespace default {write}"),
+            format!("service vault {deny}"),
+            "default/Vault",
+            "",
+        ),
+        (
+            format!("namespace default {write}"),
+            format!("service_prefix Va {read}"),
+            "default/vAult",
+            "r",
+        ),
+        (
+            format!("namespace \"*\" {write}"),
+            "namespace prod { policy = scale }".into(),
+            "prod/web",
+            "r",
+        ),
     ] {
         for policies in [[&*one, &other], [&other, &one], [&format!("{one} {other}"), ""]] {
             assert_eq!(on(&policies, service), expected, "{policies:?}");
@@ -146,6 +164,8 @@ fn a_mistake_is_named_with_its_line() {
             "node { policy = \"read\"\npolicy = \"write\" }",
             "2: policy may be given only once in a block",
         ),
+        ("# nothing", "1: the policy has no rule"),
+        ("{\"service\": {}}", "1: the policy has no rule"),
         ("node {}", "1: node needs a policy, such as policy = \"read\""),
         ("node \"a\" { policy = \"read\" }", "1: node takes no name"),
         (

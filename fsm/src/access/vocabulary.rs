@@ -38,7 +38,7 @@ const NAMESPACE: Block = Block {
     key: "namespace",
     kind: Some(Kind::Namespace),
     is_named: true,
-    policies: &[("read", &[Read]), ("write", &[Read, Write, Delete]), ("scale", &[See])],
+    policies: &[("read", &[Read]), ("write", &[Read, Write, Delete]), ("scale", &[Read])],
     capabilities: &[
         ("read-job", &[Read]),
         ("submit-job", &[Write, Delete]),

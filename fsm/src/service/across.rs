@@ -50,6 +50,14 @@ impl Query for ListInstances {
         }
     }
 
+    fn index_of_readable(&self, state: &State, rights: &Rights) -> u64 {
+        if rights.may_read_node(&self.node_id) {
+            self.index(state)
+        } else {
+            state.services.index.max(state.nodes.index)
+        }
+    }
+
     fn answer(&self, state: &State, rights: &Rights) -> Inventory {
         let mut instances = Vec::new();
         let mut keep = |row: Instance| {

@@ -172,7 +172,13 @@ impl Query for GetService {
     }
 
     fn index(&self, state: &State) -> u64 {
-        let spaces = spaces(state, &self.namespace).into_iter();
+        self.index_of_readable(state, &Rights::UNCHECKED)
+    }
+
+    fn index_of_readable(&self, state: &State, rights: &Rights) -> u64 {
+        let spaces = spaces(state, &self.namespace)
+            .into_iter()
+            .filter(|(namespace, _)| rights.may_read_service(namespace, &self.name));
         let newest =
             spaces.filter_map(|(_, space)| Some(space.services.get(&self.name)?.index)).max();
         match newest {

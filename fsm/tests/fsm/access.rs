@@ -246,6 +246,72 @@ fn a_filtered_answer_moves_with_its_callers_rights_and_not_with_a_new_token() {
 }
 
 #[test]
+fn an_index_does_not_show_that_a_hidden_name_exists() {
+    let mut cluster = Cluster::bootstrapped();
+    cluster.token("t", "service web { policy = read }");
+    cluster
+        .make(ADMIN, message!(RegisterNodeRequest { name: "n".into(), id: "n".into() }), "n")
+        .unwrap();
+    cluster.make(ADMIN, row("vault", "v", ""), "").unwrap();
+    cluster
+        .make(ADMIN, message!(RegisterNodeRequest { name: "m".into(), id: "m".into() }), "m")
+        .unwrap();
+    let (state, rights) = (&cluster.state, cluster.rights("t"));
+    let of_service = |name: &str| {
+        let request = message!(GetServiceRequest { namespace: "*".into(), name: name.into() });
+        GetService::try_from(request).unwrap().index_for(state, &rights)
+    };
+    let of_node = |id: &str| {
+        ListInstances {
+            namespace: "*".into(),
+            node_id: id.into(),
+            tags: Vec::new(),
+            include_critical: true,
+        }
+        .index_for(state, &rights)
+    };
+    assert_eq!((of_service("vault"), of_node("n")), (of_service("absent"), of_node("absent")));
+}
+
+#[test]
+fn a_service_identity_takes_no_right_away_and_undoes_no_deny() {
+    let mut cluster = Cluster::bootstrapped();
+    cluster.policy("p", "namespace \"*\" { policy = write service vault { policy = deny } }");
+    let service_identities = vec![message!(ServiceIdentity { service_name: "checkout".into() })];
+    let token =
+        PutTokenRequest { policies: vec!["p".into()], service_identities, ..Default::default() };
+    cluster.make(ADMIN, token, "t").unwrap();
+    assert!(cluster.may_write("t", "default", "db"));
+    assert!(!cluster.rights("t").may(Verb::Read, Subject::Service("default", "vault")));
+}
+
+#[test]
+fn a_stream_of_one_service_needs_the_right_to_that_one() {
+    let mut cluster = Cluster::bootstrapped();
+    cluster.token("t", "namespace default { policy = read service vault { policy = deny } }");
+    let may_follow = |topic: &str| {
+        let request = message!(StreamEventsRequest { topics: vec![topic.into()] });
+        Subscription::try_from(request).unwrap().authorize(&cluster.rights("t")).is_ok()
+    };
+    assert_eq!(["Service:vault", "Service:web", "Service"].map(may_follow), [false, true, true]);
+}
+
+#[test]
+fn the_policy_of_a_denied_write_is_not_compiled() {
+    let rules = |is_denied| {
+        let write = Write::from(policy("p", "node { policy = read }"));
+        write
+            .into_command(&Origin { is_denied, ..Origin::default() }, String::new)
+            .0
+            .stamp
+            .unwrap_or_default()
+            .rules
+            .len()
+    };
+    assert_eq!([rules(false), rules(true)], [1, 0]);
+}
+
+#[test]
 fn a_restore_brings_the_backups_tokens_keeps_its_callers_and_reopens_no_bootstrap() {
     let mut old = Cluster::default();
     old.make("", BootstrapRequest::default(), "old-admin").unwrap();

@@ -233,6 +233,7 @@ impl Runner {
         let (credential, request_id) = (args.text("as"), args.text("key"));
         let clock_ms = u64::from(args.number("second").unwrap_or(0)) * 1000;
         let origin = Origin {
+            is_denied: false,
             credential: &credential,
             request_id: &request_id,
             clock_ms,

@@ -30,7 +30,7 @@ pub(super) async fn bootstrap(ask: Ask, Payload(body): Payload) -> Reply {
 }
 
 pub(super) async fn put_token(ask: Ask, Payload(body): Payload) -> Reply {
-    let request = PutTokenRequest::try_from(json::decode::<TokenBody>(&body)?)?;
+    let request = json::decode::<TokenBody>(&body)?.into_request("")?;
     let if_index = condition(&ask, request.if_index.filter(|_| !request.accessor_id.is_empty()))?;
     ask.write(PutTokenRequest { if_index, ..request }).await
 }
@@ -40,7 +40,7 @@ pub(super) async fn update_token(
     Named(accessor): Named<String>,
     Payload(body): Payload,
 ) -> Reply {
-    let request = PutTokenRequest::try_from(json::decode::<TokenBody>(&body)?)?;
+    let request = json::decode::<TokenBody>(&body)?.into_request(&accessor)?;
     let (accessor_id, if_index) =
         (agreed("AccessorID", accessor, &request.accessor_id)?, condition(&ask, request.if_index)?);
     ask.write(PutTokenRequest { accessor_id, if_index, ..request }).await

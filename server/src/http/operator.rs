@@ -12,6 +12,7 @@ use super::reply::{Reply, with_meta};
 
 /// The server that `id` or, as Nomad allows, `address` names. Empty if neither is given.
 fn server_id(ask: &Ask) -> Result<String, Error> {
+    ask.api.pipeline.admit(&ask.call)?;
     let (id, address, view) = (ask.text("id"), ask.text("address"), ask.api.pipeline.view());
     let there: Vec<_> =
         view.members.iter().filter(|member| member.profile.address == address).collect();

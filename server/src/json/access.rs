@@ -187,6 +187,18 @@ pub(crate) struct TokenBody {
     _hash: IgnoredAny,
 }
 
+impl TokenBody {
+    /// An update replaces the whole token, so one that sent a name alone would take every right away.
+    pub(crate) fn into_request(self, accessor_in_path: &str) -> Result<PutTokenRequest, Error> {
+        let is_update = !accessor_in_path.is_empty() || !self.accessor_id.is_empty();
+        if is_update && self.r#type.is_none() {
+            return Err(Reason::Invalid
+                .because("Type: is required in an update, which replaces the whole token"));
+        }
+        self.try_into()
+    }
+}
+
 impl TryFrom<TokenBody> for PutTokenRequest {
     type Error = Error;
 

@@ -130,6 +130,7 @@ impl Pipeline {
             unix_micros: unix_time().as_micros() as u64,
             datacenter: self.replica.profile().datacenter(),
             warrant,
+            is_denied: verdict.is_err(),
         };
         let audited = write
             .audited_subject()

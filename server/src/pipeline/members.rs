@@ -59,7 +59,11 @@ impl Pipeline {
             return Some(Err(denial).into());
         }
         tracing::info!(accessor = %rights, operation, subject = %Quoted(id), "making a change");
-        self.conclude(id, change.await)
+        let result = change.await;
+        if result.is_err() {
+            tracing::info!(accessor = %rights, operation, subject = %Quoted(id), "the change failed");
+        }
+        self.conclude(id, result)
     }
 
     fn conclude(&self, id: &str, result: Result<(), ChangeError>) -> Option<Outcome> {
