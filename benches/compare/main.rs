@@ -1,65 +1,181 @@
-//! muster beside etcd: three servers each on loopback, syncing to disk, given the same work.
+//! Real clusters on loopback, one at a time, each syncing to disk and given the same work.
 //!
-//! `cargo bench` runs it in full. `cargo bench -- --smoke` only shows that it runs.
+//! `cargo bench --bench compare -- --help` lists the ways to run it.
 
 #![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic)]
 
-mod etcd;
-mod muster;
+mod chart;
+mod churn;
+mod figures;
+mod floor;
+mod load;
+mod plans;
+mod report;
+mod row;
+mod snapshots;
+mod systems;
+mod watchers;
 mod work;
 
-use clap::Parser;
+use std::path::PathBuf;
+use std::time::Duration;
 
-use work::{FIGURES, Scale, measure};
+use clap::{Parser, ValueEnum};
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+
+use figures::{Figure, Figures};
+use plans::{Column, Kind, Plan};
+use report::Runs;
+use systems::muster::{Muster, Options};
+use systems::{etcd, nomad, zookeeper};
+use work::{Scale, measure};
+
+/// The load shares its cores with the servers, so it is made cheaply.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
+#[derive(Clone, Copy, ValueEnum)]
+enum Study {
+    /// muster beside Nomad, etcd and ZooKeeper
+    Peers,
+    /// muster with ten times the rows, and with five servers
+    Growth,
+    /// muster with TLS and with ACLs
+    Security,
+    /// muster under full load at a constant size
+    Churn,
+}
 
 #[derive(Parser)]
 struct Args {
-    /// How many times to run each system; the runs alternate
+    #[arg(default_value = "peers")]
+    studies: Vec<Study>,
+    /// How many times to run each cluster; the runs are interleaved
     #[arg(long, default_value_t = 3)]
     runs: usize,
-    /// One short run with few rows
+    /// In thousands
+    #[arg(long, default_value_t = 100, value_parser = clap::value_parser!(u16).range(1..))]
+    rows: u16,
+    /// How long the churn lasts
+    #[arg(long, default_value = "20m", value_parser = humantime::parse_duration)]
+    time: Duration,
+    /// Only these columns
+    #[arg(long, value_delimiter = ',')]
+    columns: Vec<String>,
+    /// Only these figures
+    #[arg(long, value_delimiter = ',')]
+    figures: Vec<Figure>,
+    /// Draw muster beside its peers in this SVG file
+    #[arg(long)]
+    chart: Option<PathBuf>,
+    /// The muster to measure
+    #[arg(long, default_value = env!("CARGO_BIN_EXE_muster"))]
+    binary: PathBuf,
+    /// Only show that every study runs, with every peer
     #[arg(long)]
     smoke: bool,
-    /// Leave etcd out
-    #[arg(long)]
-    alone: bool,
     /// Passed by cargo
     #[arg(long, hide = true)]
     bench: bool,
 }
 
-/// The median, then the text of it and of the range.
-fn summary(mut values: Vec<f64>) -> Option<(f64, String)> {
-    values.sort_by(f64::total_cmp);
-    let median = *values.get(values.len() / 2)?;
-    let digits = if median < 10.0 { 2 } else { 0 };
-    Some((
-        median,
-        format!("{median:.digits$} ({:.digits$}-{:.digits$})", values[0], values.last()?),
-    ))
-}
-
 #[tokio::main(flavor = "current_thread")]
 async fn main() {
-    let args = Args::parse();
-    let (scale, runs) = if args.smoke { (Scale::SMOKE, 1) } else { (Scale::FULL, args.runs) };
-    let peer = etcd::version().filter(|_| !args.alone);
-    let (mut ours, mut theirs) = (Vec::new(), Vec::new());
-    for run in 1..=runs {
-        eprintln!("run {run} of {runs}");
-        ours.push(measure(muster::Muster::start().await, scale).await);
-        if peer.is_some() {
-            theirs.push(measure(etcd::Etcd::start().await, scale).await);
+    let mut args = Args::parse();
+    if args.smoke {
+        (args.studies, args.runs, args.rows, args.time) =
+            (Study::value_variants().into(), 1, 1, Duration::from_secs(1));
+    }
+    let most = getrlimit(Resource::Nofile).maximum;
+    setrlimit(Resource::Nofile, Rlimit { current: most, maximum: most }).unwrap();
+    println!("{}\n", floor::describe());
+    for study in &args.studies {
+        match study {
+            Study::Peers => {
+                let columns = args.follow(plans::peers()).await;
+                let ours =
+                    columns.iter().filter(|column| ["muster", "gRPC"].contains(&column.name));
+                args.chart
+                    .iter()
+                    .for_each(|path| chart::draw(path, &columns, ours.clone().count()).unwrap());
+            }
+            Study::Growth => drop(args.follow(plans::growth()).await),
+            Study::Security => drop(args.follow(plans::security()).await),
+            Study::Churn => {
+                let muster = Muster::start(&args.binary, 3, Options::default()).await;
+                assert!(churn::run(muster, args.scale(1).rows, args.time).await || args.smoke);
+            }
+        }
+    }
+}
+
+impl Args {
+    fn scale(&self, size: usize) -> Scale {
+        let (phase_ms, watchers) = if self.smoke { (100, 10) } else { (3000, 1000) };
+        Scale {
+            rows: usize::from(self.rows) * 1000 * size,
+            phase: Duration::from_millis(phase_ms),
+            watchers,
         }
     }
 
-    let peer = peer.unwrap_or("etcd (not run)".into());
-    println!("Median and range of {runs} runs, with {} rows.\n", scale.rows);
-    println!("| | muster | {peer} | ratio |\n|---|--:|--:|--:|");
-    for (at, figure) in FIGURES.into_iter().enumerate() {
-        let of = |runs: &[[f64; FIGURES.len()]]| summary(runs.iter().map(|run| run[at]).collect());
-        let (median, text) = of(&ours).unwrap();
-        let beside = of(&theirs).map(|(other, text)| format!("{text} | {:.2}", median / other));
-        println!("| {figure} | {text} | {} |", beside.unwrap_or("missing | ".into()));
+    async fn follow(&self, Plan { mut columns, targets }: Plan) -> Vec<Runs> {
+        columns.retain(|column| {
+            self.columns.is_empty()
+                || self.columns.iter().any(|name| name.eq_ignore_ascii_case(column.name))
+        });
+        let begin = |column: &Column| Runs {
+            name: column.name,
+            version: version(column.kind),
+            runs: Vec::new(),
+        };
+        let mut results: Vec<Runs> = columns.iter().map(begin).collect();
+        for run in 1..=self.runs {
+            for (column, result) in columns.iter().zip(&mut results) {
+                assert!(result.version.is_some() || !self.smoke, "{} is missing", column.name);
+                if result.version.is_some() {
+                    result.runs.push(self.run(column).await);
+                    eprintln!(
+                        "{}, run {run} of {}: {:.2?}",
+                        column.name,
+                        self.runs,
+                        result.runs[run - 1]
+                    );
+                }
+            }
+        }
+        println!("Median and range of {} runs, with {} rows.\n", self.runs, self.scale(1).rows);
+        report::print_figures(&results);
+        if !targets.is_empty() {
+            report::print_targets(&results, &targets);
+        }
+        println!();
+        results
+    }
+
+    async fn run(&self, column: &Column) -> Figures {
+        let (scale, servers, mut wanted) =
+            (self.scale(column.size), column.servers, column.figures.clone());
+        wanted.retain(|figure| self.figures.is_empty() || self.figures.contains(figure));
+        match column.kind {
+            Kind::Muster(options) => {
+                measure(Muster::start(&self.binary, servers, options).await, scale, &wanted).await
+            }
+            Kind::Nomad => measure(nomad::Nomad::start(servers).await, scale, &wanted).await,
+            Kind::Etcd => measure(etcd::Etcd::start(servers), scale, &wanted).await,
+            Kind::ZooKeeper => {
+                measure(zookeeper::ZooKeeper::start(servers, 5 * scale.phase).await, scale, &wanted)
+                    .await
+            }
+        }
+    }
+}
+
+fn version(kind: Kind) -> Option<String> {
+    match kind {
+        Kind::Muster(_) => Some(env!("CARGO_PKG_VERSION").into()),
+        Kind::Nomad => nomad::version(),
+        Kind::Etcd => etcd::version(),
+        Kind::ZooKeeper => zookeeper::version(),
     }
 }

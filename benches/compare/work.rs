@@ -1,152 +1,176 @@
 //! The work, the same for every system. Each answer is checked, so that errors cannot count as speed.
 
-use std::cell::Cell;
+use std::cell::RefCell;
+use std::collections::HashSet;
 use std::time::{Duration, Instant};
 
-use futures::future::join_all;
-use muster_harness::resident_mib;
+use futures::StreamExt;
+use futures::stream::FuturesUnordered;
+use muster_harness::{PATIENCE, resident_mib};
 use tokio::time::{sleep, timeout};
 
-pub(crate) const FIGURES: [&str; 6] = [
-    "Writes/s, 1 writer",
-    "Write latency, 1 writer, p50 ms",
-    "Writes/s, 256 writers",
-    "Reads/s of 10 instances, 64 readers",
-    "Resident MiB of the largest server",
-    "SIGKILL of the leader to the next write, ms",
-];
+use crate::figures::{Figure, Figures, ms, percentile};
+use crate::load::{Counter, fill, lasting, latencies, rate, timed, to_leader};
+use crate::row::{ROWS_PER_SERVICE, Row, service_of};
+use crate::systems::{Connection, System};
+use crate::{snapshots, watchers};
 
-const ROWS_PER_SERVICE: usize = 100;
-const SMALL_SERVICE: &str = "small";
+/// A service of ten instances, and one that is rewritten.
+pub(crate) const SMALL: &str = "small";
+pub(crate) const BUSY: &str = "busy";
 
 #[derive(Clone, Copy)]
 pub(crate) struct Scale {
     pub(crate) rows: usize,
-    phase: Duration,
+    /// Of each piece of work that has no natural end.
+    pub(crate) phase: Duration,
+    pub(crate) watchers: usize,
 }
 
-impl Scale {
-    pub(crate) const FULL: Self = Self { rows: 100_000, phase: Duration::from_secs(3) };
-    pub(crate) const SMOKE: Self = Self { rows: 1000, phase: Duration::from_millis(300) };
-}
+/// Writes to [`BUSY`], each of which changes one of its rows.
+#[derive(Default)]
+pub(crate) struct Rewrites(Counter);
 
-/// A cluster of three.
-pub(crate) trait System {
-    type Connection: Connection;
-
-    async fn leader(&self) -> usize;
-    async fn connect(&self, server: usize) -> Self::Connection;
-    fn pid(&self, server: usize) -> u32;
-    fn kill(&mut self, server: usize);
-}
-
-pub(crate) trait Connection {
-    /// Returns whether the write was acknowledged.
-    async fn write(&mut self, row: &Row) -> bool;
-    /// A linearizable read. Returns how many instances it gave.
-    async fn read(&mut self, service: &str) -> usize;
-}
-
-pub(crate) struct Row {
-    pub(crate) service: String,
-    pub(crate) id: String,
-    /// About 300 bytes.
-    pub(crate) json: String,
-}
-
-impl Row {
-    fn numbered(number: usize) -> Self {
-        Self::new(format!("service-{}", number / ROWS_PER_SERVICE), number)
+impl Rewrites {
+    pub(crate) async fn next(&self, connection: &mut impl Connection) {
+        let count = self.0.next();
+        let row = Row::new(BUSY.into(), count % ROWS_PER_SERVICE)
+            .at_port((count / ROWS_PER_SERVICE) as u16);
+        assert!(connection.write(&row).await);
     }
+}
 
-    fn new(service: String, number: usize) -> Self {
-        let alloc = format!(
-            "{:08x}-0000-4000-8000-{number:012x}",
-            (number as u32).wrapping_mul(0x9e37_79b9)
+pub(crate) async fn measure(mut system: impl System, scale: Scale, wanted: &[Figure]) -> Figures {
+    use Figure::*;
+    let services = (0..scale.rows).step_by(ROWS_PER_SERVICE).map(service_of);
+    let services: Vec<String> = services.chain([SMALL.into(), BUSY.into()]).collect();
+    system.prepare(&services).await;
+    let (mut figures, rewrites) = (Figures::new(), Rewrites::default());
+    if wanted.contains(&Registrations) {
+        let register = async |connection: &mut _, number| {
+            assert!(Connection::write(connection, &Row::numbered(number)).await)
+        };
+        figures.insert(
+            Registrations,
+            rate(to_leader(&system, 256).await, |number| number < scale.rows, register).await,
         );
-        let id = format!("_nomad-task-{alloc}-{service}-http");
-        let address = format!("10.{}.{}.{}", number >> 16 & 255, number >> 8 & 255, number & 255);
-        let json = format!(
-            r#"{{"ID":"{id}","ServiceName":"{service}","Namespace":"default","Datacenter":"dc1","JobID":"{service}","AllocID":"{alloc}","Tags":["http","v1","traefik.enable=true"],"Address":"{address}","Port":8080}}"#
-        );
-        Self { service, id, json }
+    } else {
+        fill(&system, scale.rows).await;
+    }
+    let small: Vec<Row> = (0..10).map(|number| Row::new(SMALL.into(), number)).collect();
+    to_leader(&system, 1).await[0].write_all(&small).await;
+    check_rows(&system, scale.rows).await;
+
+    // Memory comes before the watchers and the allocations add to it, and the kills come last.
+    let order = [
+        WriteLatency,
+        ReadLatency,
+        Reads,
+        Listing,
+        Memory,
+        SnapshotTime,
+        WakeUp,
+        QuietWatchers,
+        Restart,
+        Allocations,
+        Failover,
+    ];
+    for figure in order.into_iter().filter(|figure| wanted.contains(figure)) {
+        let mut lone = to_leader(&system, 1).await.remove(0);
+        let value = match figure {
+            WriteLatency => percentile(
+                &latencies(scale.phase, async || rewrites.next(&mut lone).await).await,
+                50,
+            ),
+            ReadLatency => percentile(
+                &latencies(scale.phase, async || read_small(&mut lone, 0).await).await,
+                50,
+            ),
+            Reads => rate(to_leader(&system, 64).await, lasting(scale.phase), read_small).await,
+            Listing => listing(&mut lone, &rewrites, services.len()).await,
+            Memory => (0..system.size())
+                .map(|server| resident_mib(system.pid(server)))
+                .fold(0.0, f64::max),
+            SnapshotTime => {
+                let (time, stall) = snapshots::time_and_stall(&system, scale, &rewrites).await;
+                figures.insert(SnapshotStall, stall);
+                time
+            }
+            WakeUp => watchers::wake_up(&system, scale).await,
+            QuietWatchers => watchers::cost_of_quiet_ones(&system, scale, &rewrites).await,
+            Restart => restart(&mut system, scale.rows).await,
+            Allocations => allocations(&system, scale.phase).await,
+            _ => failover(&mut system).await,
+        };
+        figures.insert(figure, value);
+    }
+    figures
+}
+
+async fn read_small(connection: &mut impl Connection, _: usize) {
+    assert_eq!(connection.read(SMALL).await, Some(10));
+}
+
+async fn check_rows(system: &impl System, rows: usize) {
+    let mut connection = to_leader(system, 1).await.remove(0);
+    for number in (0..rows).step_by(rows / 10).chain([rows - 1]) {
+        assert_eq!(connection.read(&service_of(number)).await, Some(ROWS_PER_SERVICE));
     }
 }
 
-/// Runs `step` on `count` connections to the leader until it returns false. Returns steps a second.
-async fn rate<S: System>(
-    system: &S,
-    count: usize,
-    step: impl AsyncFn(&mut S::Connection) -> bool,
-) -> f64 {
-    let (leader, mut connections) = (system.leader().await, Vec::new());
-    for _ in 0..count {
-        connections.push(system.connect(leader).await);
+/// A write comes before each listing, so that none is answered from a cache.
+async fn listing(connection: &mut impl Connection, rewrites: &Rewrites, services: usize) -> f64 {
+    let mut taken = Vec::new();
+    for _ in 0..15 {
+        rewrites.next(connection).await;
+        taken.push(timed(async { assert_eq!(connection.list().await, services) }).await);
     }
-    let (started, steps) = (Instant::now(), Cell::new(0));
-    let run = async |connection: &mut S::Connection| {
-        while step(connection).await {
-            steps.set(steps.get() + 1);
-        }
+    percentile(&taken, 50)
+}
+
+async fn allocations<S: System>(system: &S, time: Duration) -> f64 {
+    let issued = RefCell::new(HashSet::new());
+    let allocate = async |connection: &mut S::Connection, count| {
+        let number = connection.allocate(&format!("name-{count}")).await;
+        assert!(issued.borrow_mut().insert(number), "{number} was issued twice");
     };
-    join_all(connections.iter_mut().map(run)).await;
-    f64::from(steps.get()) / started.elapsed().as_secs_f64()
+    rate(to_leader(system, 64).await, lasting(time), allocate).await
 }
 
-pub(crate) async fn measure<S: System>(mut system: S, scale: Scale) -> [f64; FIGURES.len()] {
-    let mut probe = system.connect(system.leader().await).await;
-    for number in 0..10 {
-        assert!(probe.write(&Row::new(SMALL_SERVICE.into(), number)).await);
-    }
-    let written = Cell::new(0);
-    let write_next = async |connection: &mut S::Connection| {
-        let number = written.replace(written.get() + 1);
-        assert!(
-            number >= scale.rows || connection.write(&Row::numbered(number)).await,
-            "a write failed"
-        );
-        number < scale.rows
-    };
-
-    let (began, latencies) = (Instant::now(), std::cell::RefCell::new(Vec::new()));
-    let lone = rate(&system, 1, async |connection| {
-        let sent = Instant::now();
-        let goes_on = began.elapsed() < scale.phase
-            && written.get() < scale.rows / 10
-            && write_next(connection).await;
-        latencies.borrow_mut().extend(goes_on.then(|| sent.elapsed()));
-        goes_on
-    })
-    .await;
-    let mut latencies = latencies.into_inner();
-    latencies.sort();
-    let many = rate(&system, 256, write_next).await;
-    for number in [0, scale.rows / 2, scale.rows - 1] {
-        assert_eq!(probe.read(&Row::numbered(number).service).await, ROWS_PER_SERVICE);
-    }
-
+/// From the start of the processes, after a SIGKILL of each, to the first write.
+async fn restart(system: &mut impl System, rows: usize) -> f64 {
+    (0..system.size()).for_each(|server| system.kill(server));
     let began = Instant::now();
-    let reads = rate(&system, 64, async |connection| {
-        assert_eq!(connection.read(SMALL_SERVICE).await, 10);
-        began.elapsed() < scale.phase
-    })
-    .await;
-    let memory = (0..3).map(|server| resident_mib(system.pid(server))).fold(0.0, f64::max);
-    let ms = |duration: Duration| duration.as_secs_f64() * 1000.0;
-    [lone, ms(latencies[latencies.len() / 2]), many, reads, memory, ms(failover(&mut system).await)]
+    (0..system.size()).for_each(|server| system.restart(server));
+    first_write(system, 0).await;
+    let taken = ms(began.elapsed());
+    check_rows(system, rows).await;
+    taken
 }
 
-/// Short attempts on new connections, so that no system is charged for a request that it lost.
-async fn failover(system: &mut impl System) -> Duration {
-    let leader = system.leader().await;
-    let (row, killed) = (Row::new("failover".into(), 0), Instant::now());
+async fn failover(system: &mut impl System) -> f64 {
+    let (leader, killed) = (system.leader().await, Instant::now());
     system.kill(leader);
+    first_write(system, (leader + 1) % system.size()).await;
+    ms(killed.elapsed())
+}
+
+/// Begins an attempt on a new connection every 20 ms, and lets each go on for a second. So no system
+/// is charged for a request that it lost, or for one that was given up too soon.
+async fn first_write(system: &impl System, server: usize) {
+    let (row, began) = (Row::new(BUSY.into(), 0).at_port(u16::MAX), Instant::now());
+    let attempt = async || Some(system.connect(server).await?.write(&row).await);
+    let mut attempts = FuturesUnordered::new();
     loop {
-        let attempt = async { system.connect((leader + 1) % 3).await.write(&row).await };
-        if timeout(Duration::from_millis(100), attempt).await == Ok(true) {
-            return killed.elapsed();
+        assert!(began.elapsed() < 5 * PATIENCE, "no write succeeded");
+        attempts.push(timeout(Duration::from_secs(1), attempt()));
+        let success = async {
+            if !(&mut attempts).any(async |outcome| outcome == Ok(Some(true))).await {
+                sleep(PATIENCE).await;
+            }
+        };
+        if timeout(Duration::from_millis(20), success).await.is_ok() {
+            return;
         }
-        assert!(killed.elapsed() < muster_harness::PATIENCE, "no write after the failover");
-        sleep(Duration::from_millis(2)).await;
     }
 }

@@ -1,0 +1,86 @@
+//! The ways in which load is made and timed.
+
+use std::cell::Cell;
+use std::time::{Duration, Instant};
+
+use futures::StreamExt;
+use futures::stream::FuturesUnordered;
+
+use crate::figures::ms;
+use crate::row::{ROWS_PER_SERVICE, Row};
+use crate::systems::{Connection, System};
+
+/// Hands out 0, 1, 2 and so on to tasks of one thread.
+#[derive(Default)]
+pub(crate) struct Counter(Cell<usize>);
+
+impl Counter {
+    pub(crate) fn next(&self) -> usize {
+        self.0.replace(self.0.get() + 1)
+    }
+
+    pub(crate) fn count(&self) -> usize {
+        self.0.get()
+    }
+}
+
+pub(crate) async fn to_leader<S: System>(system: &S, count: usize) -> Vec<S::Connection> {
+    let (leader, mut connections) = (system.leader().await, Vec::new());
+    for _ in 0..count {
+        connections.push(system.connect(leader).await.unwrap());
+    }
+    connections
+}
+
+/// Has each connection repeat `step` while `goes_on` allows the step's number. Returns steps a second.
+pub(crate) async fn rate<C>(
+    mut connections: Vec<C>,
+    goes_on: impl Fn(usize) -> bool,
+    step: impl AsyncFn(&mut C, usize),
+) -> f64 {
+    let (began, steps) = (Instant::now(), Counter::default());
+    let repeat = async |connection: &mut C| {
+        while goes_on(steps.count()) {
+            step(connection, steps.next()).await;
+        }
+    };
+    connections.iter_mut().map(repeat).collect::<FuturesUnordered<_>>().count().await;
+    steps.count() as f64 / began.elapsed().as_secs_f64()
+}
+
+/// For [`rate`].
+pub(crate) fn lasting(time: Duration) -> impl Fn(usize) -> bool {
+    let began = Instant::now();
+    move |_| began.elapsed() < time
+}
+
+/// How many milliseconds `work` took.
+pub(crate) async fn timed(work: impl Future) -> f64 {
+    let began = Instant::now();
+    work.await;
+    ms(began.elapsed())
+}
+
+/// Times `step`, once and then again until `time` is up.
+pub(crate) async fn latencies(time: Duration, mut step: impl AsyncFnMut()) -> Vec<f64> {
+    let (began, mut taken) = (Instant::now(), Vec::new());
+    while taken.is_empty() || began.elapsed() < time {
+        taken.push(timed(step()).await);
+    }
+    taken
+}
+
+/// All the rows of the service that comes at `position`.
+pub(crate) fn service_rows(position: usize, port: u16) -> Vec<Row> {
+    let numbers = position * ROWS_PER_SERVICE..(position + 1) * ROWS_PER_SERVICE;
+    numbers.map(|number| Row::numbered(number).at_port(port)).collect()
+}
+
+/// Writes the first `rows` rows, untimed.
+pub(crate) async fn fill(system: &impl System, rows: usize) {
+    let goes_on = |position| position < rows / ROWS_PER_SERVICE;
+    rate(to_leader(system, 16).await, goes_on, async |connection, position| {
+        connection.write_all(&service_rows(position, 8080)).await
+    })
+    .await;
+}

@@ -1,0 +1,128 @@
+//! What is set beside what, and the targets.
+
+use crate::figures::Figure::{self, *};
+use crate::systems::muster::Options;
+
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Kind {
+    Muster(Options),
+    Nomad,
+    Etcd,
+    ZooKeeper,
+}
+
+/// One cluster, and what is measured on it.
+pub(crate) struct Column {
+    pub(crate) name: &'static str,
+    pub(crate) kind: Kind,
+    pub(crate) figures: Vec<Figure>,
+    pub(crate) servers: usize,
+    /// Times the rows that were asked for.
+    pub(crate) size: usize,
+}
+
+/// A bound on a figure of the column `of`, or on its ratio to that of `over`. It is a lower bound
+/// for a rate, and otherwise an upper one.
+pub(crate) struct Target {
+    pub(crate) figure: Figure,
+    pub(crate) of: &'static str,
+    pub(crate) over: Option<&'static str>,
+    pub(crate) bound: f64,
+}
+
+pub(crate) struct Plan {
+    pub(crate) columns: Vec<Column>,
+    pub(crate) targets: Vec<Target>,
+}
+
+const HTTP: Options = Options { grpc: false, tls: false, acl: false };
+
+fn column(name: &'static str, kind: Kind, figures: &[&[Figure]]) -> Column {
+    Column { name, kind, figures: figures.concat(), servers: 3, size: 1 }
+}
+
+pub(crate) fn peers() -> Plan {
+    let all = &[Registrations, WriteLatency, Failover, Memory, Restart];
+    let ours = &[Allocations, Reads, Listing, WakeUp, QuietWatchers];
+    let columns = vec![
+        column("muster", Kind::Muster(HTTP), &[all, ours]),
+        column("gRPC", Kind::Muster(Options { grpc: true, ..HTTP }), &[all, ours]),
+        column("Nomad", Kind::Nomad, &[all, &[Reads, Listing, WakeUp]]),
+        column("etcd", Kind::Etcd, &[all, &[Allocations, Reads, WakeUp]]),
+        column("ZooKeeper", Kind::ZooKeeper, &[all, &[Allocations]]),
+    ];
+    let targets = [
+        (Registrations, Some("Nomad"), 5.0),
+        (Registrations, Some("etcd"), 2.0),
+        (Registrations, Some("ZooKeeper"), 2.0),
+        (WriteLatency, Some("etcd"), 0.7),
+        (WriteLatency, Some("ZooKeeper"), 0.7),
+        (Allocations, Some("etcd"), 3.0),
+        (Allocations, Some("ZooKeeper"), 2.0),
+        (Reads, Some("Nomad"), 2.0),
+        (Listing, Some("Nomad"), 0.02),
+        (WakeUp, Some("etcd"), 1.0),
+        (QuietWatchers, None, 1.2),
+        (Failover, Some("etcd"), 0.6),
+        (Memory, Some("etcd"), 1.0),
+        (Restart, Some("etcd"), 0.5),
+    ];
+    let targets = targets.map(|(figure, over, bound)| Target { figure, of: "muster", over, bound });
+    Plan { columns, targets: targets.into() }
+}
+
+pub(crate) fn growth() -> Plan {
+    let figures = &[Registrations, WriteLatency, ReadLatency, Memory, Restart, SnapshotTime];
+    let sized = |name, size, servers| Column {
+        size,
+        servers,
+        ..column(name, Kind::Muster(HTTP), &[figures])
+    };
+    let columns = vec![
+        sized("base", 1, 3),
+        sized("10× rows", 10, 3),
+        sized("5 servers", 1, 5),
+        sized("both", 10, 5),
+    ];
+    let bounds = [
+        (WriteLatency, 1.5),
+        (ReadLatency, 1.5),
+        (Memory, 10.0),
+        (Restart, 10.0),
+        (SnapshotTime, 10.0),
+    ];
+    let pairs = [("10× rows", "base"), ("both", "5 servers")].into_iter();
+    let ratios = pairs.flat_map(|(of, over)| {
+        bounds.map(|(figure, bound)| Target { figure, of, over: Some(over), bound })
+    });
+    let latencies = bounds[..2].iter().map(|&(figure, bound)| Target {
+        figure,
+        of: "5 servers",
+        over: Some("base"),
+        bound,
+    });
+    let stalls = columns.iter().map(|column| Target {
+        figure: SnapshotStall,
+        of: column.name,
+        over: None,
+        bound: 50.0,
+    });
+    Plan { targets: ratios.chain(latencies).chain(stalls).collect(), columns }
+}
+
+pub(crate) fn security() -> Plan {
+    let secured = |name, tls, acl| {
+        column(
+            name,
+            Kind::Muster(Options { tls, acl, ..HTTP }),
+            &[&[Registrations, WriteLatency, Reads]],
+        )
+    };
+    let columns = vec![
+        secured("open", false, false),
+        secured("TLS", true, false),
+        secured("ACLs", false, true),
+        secured("both", true, true),
+    ];
+    Plan { columns, targets: Vec::new() }
+}

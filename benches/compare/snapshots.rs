@@ -1,0 +1,44 @@
+//! What a snapshot costs a writer. It knows muster's data directory.
+
+use std::fs;
+use std::os::unix::fs::MetadataExt;
+use std::time::{Duration, Instant};
+
+use crate::figures::{ms, percentile};
+use crate::load::{latencies, service_rows, timed, to_leader};
+use crate::row::ROWS_PER_SERVICE;
+use crate::systems::{Connection, System};
+use crate::work::{Rewrites, Scale};
+
+/// The purge of the log, which follows a snapshot, is part of its cost.
+const AFTERMATH: Duration = Duration::from_secs(1);
+
+/// Rewrites rows in bulk until the log is worth a snapshot, and from then on only one at a time.
+/// Returns the ms from the first server's start to the last one's end, and those of the slowest write.
+pub(crate) async fn time_and_stall(
+    system: &impl System,
+    scale: Scale,
+    rewrites: &Rewrites,
+) -> (f64, f64) {
+    let dirs: Vec<_> = (0..system.size()).map(|server| system.data_dir(server)).collect();
+    let is_writing = || {
+        let mut files = dirs.iter().flat_map(|dir| fs::read_dir(dir).unwrap());
+        files.any(|file| file.unwrap().file_name().to_string_lossy().starts_with("draft-"))
+    };
+    let stored = || dirs.iter().map(|dir| Some(fs::metadata(dir.join("snapshot")).ok()?.ino()));
+    let mut writer = to_leader(system, 1).await.remove(0);
+    while is_writing() {
+        tokio::time::sleep(AFTERMATH).await;
+    }
+    let (old, services): (Vec<_>, _) = (stored().collect(), scale.rows / ROWS_PER_SERVICE);
+    for count in (0..).take_while(|_| !is_writing() && stored().eq(old.iter().copied())) {
+        writer.write_all(&service_rows(count % services, 1 + (count / services) as u16)).await;
+    }
+    let (began, mut taken) = (Instant::now(), Vec::new());
+    while is_writing() {
+        taken.push(timed(rewrites.next(&mut writer)).await);
+    }
+    let time = ms(began.elapsed());
+    taken.extend(latencies(AFTERMATH, async || rewrites.next(&mut writer).await).await);
+    (time, percentile(&taken, 100))
+}

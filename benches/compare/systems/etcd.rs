@@ -1,0 +1,203 @@
+//! etcd over gRPC. A row is the value of the key `SERVICE/ID`.
+
+use std::process::Command;
+
+use futures::{StreamExt, stream};
+use muster_harness::{Ports, eventually};
+use prost::Message;
+use tonic::Request;
+use tonic::client::Grpc;
+use tonic::transport::{Channel, Endpoint};
+use tonic_prost::ProstCodec;
+
+use super::processes::{Processes, by_processes, version_from};
+use super::service_api::numbers;
+use super::{Connection, System, Watcher};
+use crate::row::Row;
+
+/// As many as muster's pool is given, so that a random one is nearly always free.
+const NUMBERS: u64 = 10_000_000;
+
+/// The first two fields of a put, a range and a new watch.
+#[derive(Message)]
+struct KeyAnd {
+    #[prost(string, tag = 1)]
+    key: String,
+    #[prost(string, tag = 2)]
+    value_or_end: String,
+}
+
+#[derive(Message)]
+struct RangeResponse {
+    #[prost(bytes, repeated, tag = 2)]
+    rows: Vec<Vec<u8>>,
+}
+
+#[derive(Message)]
+struct Transaction {
+    #[prost(message, required, tag = 1)]
+    condition: NeverWritten,
+    #[prost(message, required, tag = 2)]
+    then: Put,
+}
+
+/// A comparison, which by default asks whether the key's version is 0.
+#[derive(Message)]
+struct NeverWritten {
+    #[prost(string, tag = 3)]
+    key: String,
+}
+
+#[derive(Message)]
+struct Put {
+    #[prost(message, required, tag = 2)]
+    put: KeyAnd,
+}
+
+#[derive(Message)]
+struct TransactionResponse {
+    #[prost(bool, tag = 2)]
+    succeeded: bool,
+}
+
+#[derive(Message)]
+struct WatchRequest {
+    #[prost(message, required, tag = 1)]
+    create: KeyAnd,
+}
+
+#[derive(Message)]
+struct WatchResponse {
+    #[prost(bytes, repeated, tag = 11)]
+    events: Vec<Vec<u8>>,
+}
+
+#[derive(Message)]
+struct StatusResponse {
+    #[prost(message, required, tag = 1)]
+    header: Header,
+    #[prost(uint64, tag = 4)]
+    leader: u64,
+}
+
+#[derive(Message)]
+struct Header {
+    #[prost(uint64, tag = 2)]
+    member_id: u64,
+}
+
+pub(crate) fn version() -> Option<String> {
+    version_from(Command::new("etcd").arg("--version"))
+}
+
+pub(crate) struct Etcd {
+    processes: Processes,
+    /// Each server's for clients, and for peers.
+    urls: Vec<[String; 2]>,
+    _ports: Ports,
+}
+
+impl Etcd {
+    pub(crate) fn start(size: usize) -> Self {
+        let mut ports = Ports::claim();
+        let urls: Vec<_> =
+            (0..size).map(|_| [(); 2].map(|()| format!("http://{}", ports.take()))).collect();
+        let members: Vec<String> =
+            urls.iter().enumerate().map(|(at, [_, peer])| format!("e{at}={peer}")).collect();
+        let processes = Processes::start(size, |at, dir| {
+            let ([client, peer], mut command) = (&urls[at], Command::new("etcd"));
+            command.args(["--name", &format!("e{at}"), "--initial-cluster", &members.join(",")]);
+            command.args(["--listen-client-urls", client, "--advertise-client-urls", client]);
+            command.args(["--listen-peer-urls", peer, "--initial-advertise-peer-urls", peer]);
+            command.arg("--data-dir").arg(dir.join("data"));
+            command
+        });
+        Self { processes, urls, _ports: ports }
+    }
+}
+
+impl System for Etcd {
+    type Connection = Grpc<Channel>;
+
+    by_processes!();
+
+    async fn leader(&self) -> usize {
+        let leads = async |server| {
+            let status: StatusResponse =
+                call(&mut self.connect(server).await?, "/etcdserverpb.Maintenance/Status", ())
+                    .await?;
+            (status.header.member_id == status.leader).then_some(server)
+        };
+        eventually("etcd's leader", async || {
+            let claims = futures::future::join_all((0..self.size()).map(&leads)).await;
+            claims.into_iter().flatten().next().ok_or("none")
+        })
+        .await
+    }
+
+    async fn connect(&self, server: usize) -> Option<Self::Connection> {
+        Endpoint::from_shared(self.urls[server][0].clone())
+            .unwrap()
+            .connect()
+            .await
+            .ok()
+            .map(Grpc::new)
+    }
+}
+
+async fn call<M, T>(grpc: &mut Grpc<Channel>, path: &'static str, message: M) -> Option<T>
+where
+    M: Message + 'static,
+    T: Message + Default + 'static,
+{
+    grpc.ready().await.ok()?;
+    let answer = grpc.unary(Request::new(message), path.parse().unwrap(), ProstCodec::default());
+    answer.await.ok().map(tonic::Response::into_inner)
+}
+
+fn keys_of(service: &str) -> KeyAnd {
+    // `0` is the character after `/`.
+    KeyAnd { key: format!("{service}/"), value_or_end: format!("{service}0") }
+}
+
+impl Connection for Grpc<Channel> {
+    async fn write(&mut self, row: &Row) -> bool {
+        let put = KeyAnd { key: format!("{}/{}", row.service, row.id), value_or_end: row.json() };
+        call::<_, ()>(self, "/etcdserverpb.KV/Put", put).await.is_some()
+    }
+
+    async fn read(&mut self, service: &str) -> Option<usize> {
+        let range: RangeResponse = call(self, "/etcdserverpb.KV/Range", keys_of(service)).await?;
+        Some(range.rows.len())
+    }
+
+    async fn allocate(&mut self, name: &str) -> u64 {
+        loop {
+            let number = rand::random_range(..NUMBERS);
+            let put = KeyAnd { key: format!("uid/{number}"), value_or_end: name.into() };
+            let claim =
+                Transaction { condition: NeverWritten { key: put.key.clone() }, then: Put { put } };
+            let answer: TransactionResponse =
+                call(self, "/etcdserverpb.KV/Txn", claim).await.unwrap();
+            if answer.succeeded {
+                return number;
+            }
+        }
+    }
+
+    async fn watch(&mut self, service: &str) -> Watcher {
+        let requests =
+            stream::iter([WatchRequest { create: keys_of(service) }]).chain(stream::pending());
+        let (path, codec) = (
+            "/etcdserverpb.Watch/Watch".parse().unwrap(),
+            ProstCodec::<_, WatchResponse>::default(),
+        );
+        self.ready().await.unwrap();
+        let mut answers =
+            self.streaming(Request::new(requests), path, codec).await.unwrap().into_inner();
+        answers.message().await.unwrap();
+        answers
+            .map(|answer| numbers(&answer.unwrap().events.concat(), "\"Port\":").max().unwrap())
+            .boxed_local()
+    }
+}
