@@ -9,6 +9,7 @@ use prost::Message;
 use crate::log::record::Content;
 use crate::log::{Counters, IndexRecord, Record, StagingRecord};
 use crate::restore::Staging;
+use crate::service::Loaded;
 use crate::{State, Unreadable};
 
 /// Above the largest stored outcome.
@@ -122,7 +123,10 @@ impl Loader {
 
     fn load_until_staging(&mut self, input: &mut dyn BufRead) -> io::Result<Option<StagingRecord>> {
         let (Self { state, space, service }, mut buffer) = (self, Vec::new());
-        while let Some(content) = read_record(input, &mut buffer)? {
+        let (mut loaded, mut staging) = (Loaded::default(), None);
+        while staging.is_none()
+            && let Some(content) = read_record(input, &mut buffer)?
+        {
             match content {
                 Content::Counters(_) => return Err(malformed("two headers")),
                 Content::Namespace(namespace) => state.namespaces.insert(namespace),
@@ -130,17 +134,19 @@ impl Loader {
                 Content::Owner(record) => state.services.load_owner(&record),
                 Content::Space(record) => *space = record,
                 Content::Service(record) => *service = record,
-                Content::Instance(record) => state.services.load(space, service, record)?,
+                Content::Instance(record) => {
+                    state.services.load(space, service, record, &mut loaded)?
+                }
                 Content::Pool(pool) => drop(state.identities.pools.insert(pool.name.clone(), pool)),
                 Content::Identity(identity) => state.identities.insert(identity),
                 Content::Policy(record) => state.access.load_policy(record),
                 Content::Role(role) => state.access.load_role(role),
                 Content::Token(record) => state.access.load_token(record),
                 Content::Receipt(record) => state.receipts.load(record),
-                Content::Staging(record) => return Ok(Some(record)),
+                Content::Staging(record) => staging = Some(record),
             }
         }
-        Ok(None)
+        state.services.finish_loading(loaded).map(|()| staging)
     }
 }
 

@@ -13,7 +13,7 @@ use muster_proto::{Error, Quoted, namespace_or_default};
 pub use across::{Inventory, ListInstances, Lookup};
 pub use queries::{GetService, ListServices, Page};
 pub(crate) use space::Encoded;
-pub(crate) use table::Services;
+pub(crate) use table::{Loaded, Services};
 
 use crate::State;
 use crate::state::{Caller, Step};

@@ -3,8 +3,10 @@
 //! Maps are flat: a map for each service would cost a tree node for each, which is more than a
 //! small service's rows.
 
+use std::cmp::Ordering;
 use std::sync::Arc;
 
+use equivalent::{Comparable, Equivalent};
 use imbl::{OrdMap, OrdSet};
 use muster_proto::v1::{Health, Instance};
 use prost::Message;
@@ -23,7 +25,7 @@ pub(super) struct Space {
     pub(super) rows: OrdMap<(Text, Text), Row>,
     /// How often each tag occurs, by service name and tag.
     pub(super) tags: OrdMap<(Text, Text), Count>,
-    pub(super) name_by_id: OrdMap<Text, Text>,
+    name_by_id: OrdMap<Hashed<Text>, Text>,
     /// Node id and instance id.
     owned: OrdSet<(Text, Text)>,
     pub(super) ttl_ms_by_id: OrdMap<Text, u64>,
@@ -57,6 +59,33 @@ impl Count {
         if instance.status() == Health::Passing {
             self.passing = self.passing.saturating_add_signed(sign);
         }
+    }
+}
+
+/// An id after its checksum. Ids share long prefixes and lie all over the heap, so comparing them
+/// would cost a cache miss at each step of a search.
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
+struct Hashed<T>(u32, T);
+
+pub(super) fn checksum(id: &str) -> u32 {
+    crc32fast::hash(id.as_bytes())
+}
+
+impl<T: AsRef<str>> From<T> for Hashed<T> {
+    fn from(id: T) -> Self {
+        Self(checksum(id.as_ref()), id)
+    }
+}
+
+impl Equivalent<Hashed<Text>> for Hashed<&str> {
+    fn equivalent(&self, key: &Hashed<Text>) -> bool {
+        self.compare(key).is_eq()
+    }
+}
+
+impl Comparable<Hashed<Text>> for Hashed<&str> {
+    fn compare(&self, key: &Hashed<Text>) -> Ordering {
+        self.0.cmp(&key.0).then_with(|| self.1.cmp(&key.1))
     }
 }
 
@@ -106,7 +135,7 @@ fn capitalized(name: &Text) -> Option<(Text, Text)> {
 
 impl Space {
     pub(super) fn get(&self, namespace: &str, id: &str) -> Option<Instance> {
-        let (id, name) = self.name_by_id.get_key_value(id)?;
+        let (Hashed(_, id), name) = self.name_by_id.get_key_value(&Hashed::from(id))?;
         let key = (name.clone(), id.clone());
         Some(decode(namespace, &key, self.rows.get(&key)?))
     }
@@ -124,7 +153,13 @@ impl Space {
         others.chain([lower_case]).filter_map(|name| self.services.get_key_value(name))
     }
 
-    /// Returns the row's key, whose name is the one copy that the service's keys share.
+    /// Lets the row with this key be found by its id. Returns false if another had that id.
+    pub(super) fn index_id(&mut self, (name, id): (Text, Text)) -> bool {
+        self.name_by_id.insert(id.into(), name).is_none()
+    }
+
+    /// Returns the row's key, whose name is the one copy that the service's keys share. It must
+    /// then be given to [`Self::index_id`].
     pub(super) fn insert(
         &mut self,
         name: &str,
@@ -152,7 +187,7 @@ impl Space {
         if instance.ttl_ms > 0 {
             self.ttl_ms_by_id.insert(id.clone(), instance.ttl_ms);
         }
-        self.name_by_id.insert(id.clone(), name.clone());
+
         self.rows.insert((name.clone(), id.clone()), row);
         (name, id)
     }
@@ -163,7 +198,8 @@ impl Space {
         instance: &Instance,
         index: u64,
     ) -> Option<((Text, Text), Row)> {
-        let (id, name) = self.name_by_id.remove_with_key(&*instance.id)?;
+        let (Hashed(_, id), name) =
+            self.name_by_id.remove_with_key(&Hashed::from(&*instance.id))?;
         self.index = index;
         if let Some(service) =
             self.services.get_mut(&name).filter(|service| service.instances.all > 1)

@@ -1,5 +1,6 @@
 //! All instances, and the indexes and events that their changes make.
 
+use std::collections::BTreeMap;
 use std::io;
 use std::time::Duration;
 
@@ -7,7 +8,7 @@ use imbl::OrdMap;
 use muster_proto::v1::{Health, Instance};
 use prost::Message;
 
-use super::space::{Encoded, Row, Service, Space, Text, start_of};
+use super::space::{Encoded, Row, Service, Space, Text, checksum, start_of};
 use crate::log::record::Content;
 use crate::log::{IndexRecord, InstanceRecord};
 use crate::state::{FIRST_INDEX, Step};
@@ -99,6 +100,7 @@ impl Services {
         );
         space.index = self.index;
         let key = space.insert(&name, id.into(), &instance, row.clone(), self.index);
+        space.index_id(key.clone());
         step.change(Topic::Service(key.0.clone()));
         let was_passing =
             old.is_some_and(|old| old.status() == Health::Passing && old.service_name == name);
@@ -181,19 +183,39 @@ impl Services {
         self.owner_indexes.insert(record.name.as_str().into(), record.index);
     }
 
+    /// The row is not whole until `loaded` is given to [`Self::finish_loading`].
     pub(crate) fn load(
         &mut self,
         space: &IndexRecord,
         service: &IndexRecord,
         row: InstanceRecord,
+        loaded: &mut Loaded,
     ) -> io::Result<()> {
         let instance = Instance::decode(&row.rest[..])?;
-        let stored = self.spaces.entry(space.name.as_str().into()).or_default();
-        if stored.name_by_id.contains_key(&*row.id) {
-            return Err(io::Error::new(io::ErrorKind::InvalidData, "an instance occurs twice"));
-        }
+        let stored = self.spaces.entry(space.name.as_str().into());
+        let (namespace, stored) = (stored.key().clone(), stored.or_default());
         stored.index = space.index;
-        stored.insert(&service.name, row.id.into(), &instance, row.rest.into(), service.index);
+        let key =
+            stored.insert(&service.name, row.id.into(), &instance, row.rest.into(), service.index);
+        loaded.0.entry(namespace).or_default().push((checksum(&key.1), key));
+        Ok(())
+    }
+
+    pub(crate) fn finish_loading(&mut self, Loaded(all): Loaded) -> io::Result<()> {
+        for (namespace, mut keys) in all {
+            keys.sort_unstable_by_key(|(checksum, _)| *checksum);
+            let space = self.spaces.entry(namespace).or_default();
+            if !keys.into_iter().all(|(_, key)| space.index_id(key)) {
+                return Err(io::Error::new(io::ErrorKind::InvalidData, "an instance occurs twice"));
+            }
+        }
         Ok(())
     }
 }
+
+/// By namespace, the keys of rows that are loaded and cannot yet be found by id. Indexing them in
+/// the snapshot's order would miss the cache at every row.
+#[derive(Default)]
+pub(crate) struct Loaded(BTreeMap<Text, Vec<(u32, Key)>>);
+
+type Key = (Text, Text);
