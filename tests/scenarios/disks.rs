@@ -61,6 +61,9 @@ async fn a_damaged_or_missing_file_is_named_with_the_way_out() {
         );
         copy(&sound, &dir);
     }
+    fs::remove_file(dir.join("journal")).unwrap();
+    assert!(verdict(&mut cluster).await.unwrap().contains("/journal is damaged"));
+    copy(&sound, &dir);
     fs::remove_dir_all(dir.join("log")).unwrap();
     assert!(verdict(&mut cluster).await.unwrap().contains("/log is damaged"));
     copy(&sound, &dir);
@@ -71,16 +74,21 @@ async fn a_damaged_or_missing_file_is_named_with_the_way_out() {
 #[tokio::test]
 async fn a_flipped_bit_in_the_log_is_found_or_harmless() {
     let mut cluster = cluster(1).start().await;
-    for at in 0..100 {
-        uid(&cluster.client(), &format!("n{at}")).await;
+    // A start moves the journal's entries into sled, so both then hold some.
+    for run in 0..2 {
+        cluster[0].kill();
+        cluster.start_all().await;
+        for at in 0..50 {
+            uid(&cluster.client(), &format!("n{run}-{at}")).await;
+        }
     }
     let expected = numbers(&cluster.client()).await;
     cluster[0].kill();
     let (dir, sound) = (cluster[0].data_dir.clone(), cluster.dir().join("sound"));
     copy(&dir, &sound);
-    let (mut random, mut found) = (StdRng::seed_from_u64(1), 0);
-    for _ in 0..30 {
-        flip(&dir.join("log/db"), |bytes| {
+    let (mut random, mut found) = (StdRng::seed_from_u64(1), [0; 2]);
+    for at in (0..2).cycle().take(30) {
+        flip(&dir.join(["log/db", "journal"][at]), |bytes| {
             random.random_range(0..bytes.iter().rposition(|&byte| byte != 0).unwrap())
         });
         match verdict(&mut cluster).await {
@@ -91,14 +99,14 @@ async fn a_flipped_bit_in_the_log_is_found_or_harmless() {
                     verdict(&mut cluster).await.is_some()
                         || numbers(&cluster.client()).await == expected
                 );
-                found += 1;
+                found[at] += 1;
             }
             None => assert_eq!(numbers(&cluster.client()).await, expected),
         }
         cluster[0].kill();
         copy(&sound, &dir);
     }
-    assert!(found > 0);
+    assert!(!found.contains(&0));
 }
 
 #[tokio::test]

@@ -8,6 +8,7 @@ use std::path::{Path, PathBuf};
 
 use super::files::{self, DRAFT_PREFIX, Sector};
 use super::frame;
+use super::journal::Journal;
 use super::records::{MarksRecord, ServerRecord, Stage, VoteRecord};
 use crate::Error;
 use crate::fault::Fault;
@@ -20,6 +21,7 @@ const SERVER: &str = "server";
 pub(super) const VOTE: &str = "vote";
 pub(super) const MARKS: &str = "marks";
 pub(super) const LOG: &str = "log";
+pub(super) const JOURNAL: &str = "journal";
 pub(super) const SNAPSHOT: &str = "snapshot";
 
 /// A data directory, locked until this is dropped.
@@ -81,6 +83,7 @@ impl DataDir {
         self.write_server(&ServerRecord { id, cluster_id: None, stage: Stage::New, founders })?;
         Sector::create(&self.path, VOTE, &None::<VoteRecord>)?;
         Sector::create(&self.path, MARKS, &MarksRecord::default())?;
+        Journal::create(&self.path, JOURNAL)?;
         files::replace(&self.path, FORMAT, format!("{FORMAT_VERSION}\n").as_bytes())
     }
 

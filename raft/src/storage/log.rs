@@ -10,16 +10,18 @@ use std::ops::{Bound, ControlFlow, Range, RangeBounds};
 use std::panic::catch_unwind;
 use std::path::Path;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 
 use openraft::storage::{IOFlushed, LogState, RaftLogReader, RaftLogStorage};
 use parking_lot::Mutex;
 use tokio::sync::oneshot;
 
 use super::blocking;
-use super::data_dir::{DataDir, LOG, MARKS, VOTE};
+use super::data_dir::{DataDir, JOURNAL, LOG, MARKS, VOTE};
 use super::files::Sector;
+use super::journal::Journal;
 use super::marks::{Levels, Marks, earlier, later};
-use super::records::VoteRecord;
+use super::records::{VoteRecord, encode_entry};
 use super::tree::Tree;
 use super::writer::{Change, Job, Writer};
 use crate::Error;
@@ -36,11 +38,13 @@ pub(super) struct Shelves {
     pub(super) dir: Arc<DataDir>,
     pub(super) tree: Tree,
     pub(super) marks: Marks,
+    /// Every entry below this index is in sled, or purged.
+    pub(super) filed: AtomicU64,
     tail: Mutex<Tail>,
     vote: Mutex<Option<Vote>>,
 }
 
-/// The newest entries, and always every one that is not yet durable.
+/// The newest entries, and always every one that is not yet in sled.
 #[derive(Default)]
 struct Tail {
     entries: BTreeMap<u64, Entry>,
@@ -48,14 +52,14 @@ struct Tail {
 }
 
 impl Tail {
-    fn extend(&mut self, entries: &[Entry], durable: Option<LogId>) {
+    fn extend(&mut self, entries: &[Entry], filed: u64) {
         for entry in entries {
             self.bytes += weight(entry);
             self.entries.insert(entry.log_id.index, entry.clone());
         }
         while self.bytes > TAIL_BYTES
             && let Some(oldest) = self.entries.first_entry()
-            && *oldest.key() < entries_through(durable)
+            && *oldest.key() < filed
         {
             self.bytes -= weight(&oldest.remove());
         }
@@ -77,17 +81,20 @@ impl Log {
     pub(crate) fn open(dir: Arc<DataDir>) -> Result<Self, Error> {
         let (vote_file, vote) = Sector::open::<Option<VoteRecord>>(&dir.path().join(VOTE))?;
         let marks = Marks::open(&dir.path().join(MARKS))?;
+        let path = dir.path().join(JOURNAL);
+        let (journal, newest) = Journal::open(&path).map_err(Error::reading(&path))?;
         let (path, levels) = (dir.path().join(LOG), marks.get());
         // sled answers some kinds of damage with a panic.
-        let (tree, last) = catch_unwind(|| open_checked(&path, levels))
+        let (tree, last) = catch_unwind(|| open_checked(&path, levels, &newest))
             .map_err(|_| Error::damaged(&path, "sled cannot read it"))?
             .map_err(Error::reading(&path))?;
         marks.update(|levels| levels.durable = last).map_err(Error::io(dir.path()))?;
 
         let vote = Mutex::new(vote.map(Vote::from));
-        let shelves = Arc::new(Shelves { dir, tree, marks, tail: Mutex::default(), vote });
+        let filed = entries_through(last).into();
+        let shelves = Arc::new(Shelves { dir, tree, marks, filed, tail: Mutex::default(), vote });
         let (jobs, queue) = flume::bounded(QUEUED_JOBS);
-        let writer = Writer::new(shelves.clone(), vote_file);
+        let writer = Writer::new(shelves.clone(), vote_file, journal);
         let thread = std::thread::Builder::new().name("log-writer".into());
         thread.spawn(move || writer.run(&queue)).map_err(Error::io(&path))?;
         Ok(Self { reader: LogReader(shelves), last, jobs })
@@ -128,25 +135,42 @@ impl Log {
     }
 }
 
-/// Returns the last entry's id, having checked every record, and that none is missing.
-fn open_checked(path: &Path, levels: Levels) -> io::Result<(Tree, Option<LogId>)> {
+/// Returns the last entry's id, having checked every record, and that none is missing. Adds to
+/// sled the entries of the journal that continue it.
+fn open_checked(
+    path: &Path,
+    levels: Levels,
+    journal: &[Entry],
+) -> io::Result<(Tree, Option<LogId>)> {
     let tree = Tree::open(path)?;
+    let follows = |last, id: LogId| id.index == entries_through(last);
+    // Losing a truncation brings back older entries under the same indexes.
+    let is_replaced =
+        |id: LogId| levels.durable.is_some_and(|mark| mark.index == id.index && mark != id);
     let (mut last, mut has_gap) = (levels.purged, false);
-    tree.scan(entries_through(last)..u64::MAX, |entry| {
-        // Losing a truncation brings back older entries under the same indexes.
-        let is_replaced = levels
-            .durable
-            .is_some_and(|mark| mark.index == entry.log_id.index && mark != entry.log_id);
-        has_gap = is_replaced || entry.log_id.index != entries_through(last);
+    tree.scan(entries_through(last)..u64::MAX, |Entry { log_id, .. }| {
+        has_gap = is_replaced(log_id) || !follows(last, log_id);
         if has_gap {
             return ControlFlow::Break(());
         }
-        last = Some(entry.log_id);
+        last = Some(log_id);
         ControlFlow::Continue(())
     })?;
-    if has_gap || entries_through(last) < entries_through(levels.durable) {
-        return Err(invalid_data(format!("entry {} is missing", entries_through(last))));
+    let mut unfiled = Vec::new();
+    for entry in journal {
+        if !has_gap && follows(last, entry.log_id) && !is_replaced(entry.log_id) {
+            unfiled.push((entry.log_id.index, encode_entry(entry)?));
+            last = Some(entry.log_id);
+        }
     }
+    if has_gap || entries_through(last) < entries_through(levels.durable) {
+        let missing = entries_through(last);
+        return Err(invalid_data(format!(
+            "entry {missing} is missing from it and from the journal"
+        )));
+    }
+    tree.insert(&unfiled)?;
+    tree.sync()?;
     Ok((tree, last))
 }
 
@@ -184,8 +208,7 @@ impl RaftLogStorage<Types> for Log {
     {
         let entries: Vec<Entry> = entries.into_iter().collect();
         self.last = later(self.last, entries.last().map(|entry| entry.log_id));
-        let durable = self.shelves().marks.get().durable;
-        self.shelves().tail.lock().extend(&entries, durable);
+        self.shelves().tail.lock().extend(&entries, self.shelves().filed.load(Ordering::Acquire));
         self.submit(Job::Append(entries, callback)).await
     }
 

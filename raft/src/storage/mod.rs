@@ -7,6 +7,7 @@
 //! vote      Raft's vote
 //! marks     how far the log is purged, durable and committed
 //! log/      sled: the log's records
+//! journal   the newest records, on their way to sled
 //! snapshot  the machine's state at one log position
 //! ```
 //!
@@ -18,6 +19,7 @@ mod chunks;
 mod data_dir;
 mod files;
 mod frame;
+mod journal;
 mod log;
 mod marks;
 mod records;
@@ -51,6 +53,7 @@ pub fn check_decoders(body: &[u8]) -> bool {
     let _ = frame::decode::<ServerRecord>(&frame);
     let _ = frame::decode::<records::MarksRecord>(&frame);
     let _ = frame::decode::<Option<records::VoteRecord>>(&frame);
+    let _ = journal::entries_in(body);
     let _ = std::io::copy(&mut ChunkReader::new(body), &mut std::io::sink());
     [body, &frame].into_iter().filter_map(|bytes| decode_entry(bytes).ok()).all(|entry| {
         encode_entry(&entry)

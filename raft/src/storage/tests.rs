@@ -112,6 +112,52 @@ async fn a_truncated_log_reopens_without_looking_damaged() {
 }
 
 #[tokio::test]
+async fn a_crash_at_any_point_of_the_journals_laps_loses_nothing() {
+    let temp = TempDir::new().unwrap();
+    let (mut log, mut written) = (open(temp.path()).unwrap(), Vec::new());
+    for index in 0..16 {
+        written.push(entry(1, index, if index == 9 { 300_000 } else { 60_000 }));
+        log.blocking_append(written.last().cloned()).await.unwrap();
+        let image = crash_image(&temp);
+        let mut reopened = open(image.path()).unwrap();
+        // This begins a new lap, over what was recovered.
+        let newer = entry(2, index + 1, 1);
+        reopened.blocking_append([newer.clone()]).await.unwrap();
+        let again = crash_image(&image);
+        let found =
+            open(again.path()).unwrap().get_log_reader().await.try_get_log_entries(..).await;
+        assert!(found.unwrap() == [&written[..], &[newer]].concat(), "after entry {index}");
+    }
+}
+
+#[tokio::test]
+async fn a_broken_record_in_the_journal_is_damage_only_if_it_was_acknowledged() {
+    let temp = TempDir::new().unwrap();
+    let mut log = open(temp.path()).unwrap();
+    log.blocking_append([entry(1, 0, 1)]).await.unwrap();
+    let earlier_marks = fs::read(temp.path().join("marks")).unwrap();
+    log.blocking_append([entry(1, 1, 1000)]).await.unwrap();
+    let [damaged, torn] = [(); 2].map(|()| crash_image(&temp));
+    let mut journal = fs::read(temp.path().join("journal")).unwrap();
+    // As with the frames, a change here means that existing data directories no longer open.
+    let first = encode_entry(&entry(1, 0, 1)).unwrap();
+    assert!(
+        journal.len() == 256 << 10
+            && journal.starts_with(&[&[first.len() as u8, 0, 0, 0], &first[..]].concat())
+    );
+    journal[512..].fill(0);
+    for image in [&damaged, &torn] {
+        fs::write(image.path().join("journal"), &journal).unwrap();
+    }
+    assert_damaged(open(damaged.path()), "log");
+    fs::write(torn.path().join("marks"), earlier_marks).unwrap();
+    assert_eq!(
+        open(torn.path()).unwrap().get_log_state().await.unwrap().last_log_id,
+        Some(log_id(1, 1, 0))
+    );
+}
+
+#[tokio::test]
 async fn the_stored_committed_mark_never_passes_the_durable_log() {
     let temp = TempDir::new().unwrap();
     let mut log = open(temp.path()).unwrap();

@@ -6,7 +6,7 @@ use std::ops::{ControlFlow, Range};
 use std::path::Path;
 
 use super::files;
-use super::records::{decode_entry, encode_entry};
+use super::records::decode_entry;
 use crate::error::invalid_data;
 use crate::types::Entry;
 
@@ -59,12 +59,12 @@ impl Tree {
         Ok(Self { db, file: File::open(path.join("db"))? })
     }
 
-    /// Writes all of the entries or none. They are durable after [`Self::sync`].
-    pub(super) fn insert(&self, entries: &[Entry]) -> io::Result<()> {
+    /// Writes all of the records, each under its index, or none. They are durable after [`Self::sync`].
+    pub(super) fn insert(&self, records: &[(u64, Vec<u8>)]) -> io::Result<()> {
         let mut batch = sled::Batch::default();
-        for entry in entries {
-            for (part, bytes) in (0..).zip(encode_entry(entry)?.chunks(PART_BYTES)) {
-                batch.insert(&key(entry.log_id.index, part), bytes);
+        for (index, record) in records {
+            for (part, bytes) in (0..).zip(record.chunks(PART_BYTES)) {
+                batch.insert(&key(*index, part), bytes);
             }
         }
         self.db.apply_batch(batch).map_err(to_io)

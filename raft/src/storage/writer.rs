@@ -2,6 +2,7 @@
 
 use std::io;
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
 
 use flume::{Receiver, RecvTimeoutError};
@@ -9,9 +10,10 @@ use openraft::storage::IOFlushed;
 use tokio::sync::oneshot;
 
 use super::files::Sector;
+use super::journal::Journal;
 use super::log::Shelves;
 use super::marks::{earlier, later};
-use super::records::VoteRecord;
+use super::records::{VoteRecord, encode_entry};
 use crate::types::{Entry, LogId, Types, Vote, entries_through};
 
 /// Deleting costs about 10 µs a key, and appends wait behind a slice.
@@ -38,12 +40,15 @@ pub(super) struct Writer {
     vote: Sector,
     /// Entries below this index are deleted from sled; those from here to the purge mark await it.
     swept: u64,
+    journal: Journal,
+    /// The records that are not in sled, with their indexes.
+    unfiled: Vec<(u64, Vec<u8>)>,
     marks_dirty_since: Option<Instant>,
 }
 
 impl Writer {
-    pub(super) fn new(shelves: Arc<Shelves>, vote: Sector) -> Self {
-        Self { shelves, vote, swept: 0, marks_dirty_since: None }
+    pub(super) fn new(shelves: Arc<Shelves>, vote: Sector, journal: Journal) -> Self {
+        Self { shelves, vote, journal, unfiled: Vec::new(), swept: 0, marks_dirty_since: None }
     }
 
     /// Runs until the queue's senders are gone.
@@ -106,20 +111,40 @@ impl Writer {
 
     fn append(&mut self, entries: &[Entry]) -> io::Result<()> {
         let Some(last) = entries.last() else { return Ok(()) };
-        self.shelves.tree.insert(entries)?;
-        self.shelves.tree.sync()?;
+        let earlier = self.unfiled.len();
+        for entry in entries {
+            self.unfiled.push((entry.log_id.index, encode_entry(entry)?));
+        }
+        if !self.journal.append(&self.unfiled[earlier..])? {
+            self.file_in_sled()?;
+        }
         self.marks_dirty_since.get_or_insert_with(Instant::now);
         self.shelves.marks.update(|levels| levels.durable = Some(last.log_id))
     }
 
+    fn file_in_sled(&mut self) -> io::Result<()> {
+        let Some(&(last, _)) = self.unfiled.last() else { return Ok(()) };
+        self.shelves.tree.insert(&self.unfiled)?;
+        self.shelves.tree.sync()?;
+        self.shelves.filed.store(last + 1, Ordering::Release);
+        self.unfiled.clear();
+        self.journal.rewind();
+        Ok(())
+    }
+
     fn change(&mut self, change: Change) -> io::Result<()> {
-        let Shelves { tree, marks, .. } = &*self.shelves;
+        if !matches!(change, Change::SaveVote(_)) {
+            self.file_in_sled()?;
+        }
+        let Shelves { tree, marks, filed, .. } = &*self.shelves;
         match change {
             Change::SaveVote(vote) => {
                 self.vote.write(&Some(VoteRecord::from(vote)))?;
                 self.vote.sync()
             }
             Change::TruncateAfter(last) => {
+                self.journal.blank()?;
+                filed.fetch_min(entries_through(last), Ordering::Release);
                 marks.update(|levels| levels.durable = earlier(levels.durable, last))?;
                 marks.sync()?;
                 tree.delete(entries_through(last)..u64::MAX, usize::MAX)?;
