@@ -75,6 +75,10 @@ fn main() -> ExitCode {
     exit::report(parse().and_then(|command| {
         let runtime = match command {
             Command::Agent(_) => tokio::runtime::Builder::new_current_thread().enable_all().build(),
+            // Raft's: its tasks take turns, and a second worker only adds wake-ups. Callers have their own.
+            Command::Server(_) => {
+                tokio::runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build()
+            }
             _ => tokio::runtime::Runtime::new(),
         }?;
         let result = runtime.block_on(run(command));

@@ -66,7 +66,7 @@ pub(crate) struct Args {
     /// Advertise this version and enable nothing newer, so that an upgrade can be rolled back
     #[arg(long, env = "MUSTER_COMPAT_VERSION", value_name = "X.Y.Z", default_value = RELEASE, value_parser = version)]
     compat_version: Version,
-    /// The same on every server, and over four times their round trip; failover takes about twice this
+    /// The same on every server, and over four times their round trip; failover takes one to two times this
     #[arg(long, env = "MUSTER_ELECTION_TIMEOUT", value_name = "DURATION", default_value = "400ms")]
     #[arg(value_parser = within(Duration::from_millis(100)..=Duration::from_secs(10)))]
     election_timeout: Duration,

@@ -8,6 +8,7 @@
 //! of the log behind it, and the state must fit in RAM. Nothing here retries a write: a caller
 //! learns whether its command was certainly not applied or may have been, and decides.
 
+mod campaigns;
 mod cluster;
 mod compaction;
 mod error;

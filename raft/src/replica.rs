@@ -13,6 +13,7 @@ use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
 use tonic::transport::{Channel, Endpoint};
 
+use crate::campaigns::Campaigner;
 use crate::cluster::formation::Seekers;
 use crate::cluster::{Identity, announcer, changes};
 use crate::compaction::Compactor;
@@ -149,11 +150,17 @@ impl Replica {
             progress: progress.clone(),
             min_log_bytes: config.snapshot_after_bytes,
         };
+        let campaigner = Campaigner {
+            raft: raft.clone(),
+            contact: contact.clone(),
+            election_timeout: config.election_timeout,
+        };
         let mut _tasks = JoinSet::new();
         _tasks.spawn(packing);
         _tasks.spawn(rounds);
         _tasks.spawn(lookout.run());
         _tasks.spawn(compactor.run());
+        _tasks.spawn(async { drop(campaigner.run().await) });
 
         let replica = Arc::new(Self {
             config,

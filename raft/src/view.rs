@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 use openraft::Instant as _;
 use openraft::async_runtime::WatchReceiver;
 use parking_lot::Mutex;
-use tokio::sync::watch;
+use tokio::sync::{Notify, watch};
 
 use crate::peer::Links;
 use crate::types::{Profile, Raft, ServerId, StoredMembership, entries_through};
@@ -72,12 +72,29 @@ pub(crate) fn members_of(stored: &StoredMembership) -> Vec<Member> {
 }
 
 /// When this server last heard from a leader or, as one, from a majority.
-pub(crate) struct Contact(Mutex<(u64, Instant)>);
+pub(crate) struct Contact {
+    last: Mutex<(u64, Instant)>,
+    hang_ups: Notify,
+}
 
 impl Contact {
     /// Until there is contact, its age is the time since the start.
     pub(crate) fn new() -> Self {
-        Self(Mutex::new((0, Instant::now())))
+        Self { last: Mutex::new((0, Instant::now())), hang_ups: Notify::new() }
+    }
+
+    /// The term and the time.
+    pub(crate) fn last(&self) -> (u64, Instant) {
+        *self.last.lock()
+    }
+
+    /// The stream of entries from a leader has broken.
+    pub(crate) fn note_hang_up(&self) {
+        self.hang_ups.notify_one();
+    }
+
+    pub(crate) async fn hung_up(&self) {
+        self.hang_ups.notified().await;
     }
 
     pub(crate) fn note(&self, term: u64) {
@@ -85,16 +102,16 @@ impl Contact {
     }
 
     pub(crate) fn age(&self) -> Duration {
-        self.0.lock().1.elapsed()
+        self.last().1.elapsed()
     }
 
     fn note_at(&self, term: u64, at: Instant) {
-        let mut last = self.0.lock();
+        let mut last = self.last.lock();
         *last = (*last).max((term, at));
     }
 
     fn is_fresh(&self, term: u64, patience: Duration) -> bool {
-        let (heard_in, at) = *self.0.lock();
+        let (heard_in, at) = self.last();
         term > 0 && heard_in == term && at.elapsed() < patience
     }
 }

@@ -24,3 +24,16 @@ async fn no_number_is_lost_doubled_or_skipped_when_servers_are_killed() {
     allocators.progress().await;
     allocators.finish(cluster.servers.iter().map(|server| server.client())).await;
 }
+
+/// A server stands for election as soon as it starts, in case all have restarted.
+#[tokio::test]
+async fn the_restart_of_a_follower_deposes_no_leader() {
+    let mut cluster = crate::steady(3).await;
+    let (term, follower) =
+        (cluster.client().status().await.unwrap().term, cluster.follower().await);
+    for _ in 0..5 {
+        cluster[follower].kill();
+        cluster.start_all().await;
+    }
+    assert_eq!(cluster.client().status().await.unwrap().term, term);
+}

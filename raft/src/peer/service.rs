@@ -97,8 +97,10 @@ impl<H: Host> Peer for PeerService<H> {
             let answer = answer_heartbeat(&self.replica, first).await?;
             return Ok(Response::new(stream::iter([Ok(answer.into())]).boxed()));
         }
-        let replica = self.replica.clone();
-        let rest = incoming.and_then(move |request| ready(accept_append(&replica, request)));
+        let (replica, contact) = (self.replica.clone(), self.replica.contact.clone());
+        let rest = incoming
+            .inspect_err(move |_| contact.note_hang_up())
+            .and_then(move |request| ready(accept_append(&replica, request)));
         let requests =
             stream::iter([first]).chain(tokio_stream::StreamExt::map_while(rest, Result::ok));
         let results = self.replica.raft.stream_append(requests);

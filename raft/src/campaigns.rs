@@ -1,0 +1,58 @@
+//! Two elections that need not wait for openraft's timer.
+//!
+//! That timer allows for a leader that is merely slow. These begin with a pre-vote, which no server
+//! grants within an election timeout of hearing from a leader, so they depose none.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::time::sleep;
+
+use crate::types::{Raft, Types};
+use crate::view::Contact;
+
+type Outcome<T = ()> = Result<T, openraft::errors::Fatal<Types>>;
+
+/// The longest random pause before an attempt, which keeps two servers from standing at once.
+const STAGGER: Duration = Duration::from_millis(50);
+const ATTEMPTS_AT_START: usize = 100;
+
+pub(crate) struct Campaigner {
+    pub(crate) raft: Raft,
+    pub(crate) contact: Arc<Contact>,
+    pub(crate) election_timeout: Duration,
+}
+
+impl Campaigner {
+    /// Returns once openraft has stopped.
+    pub(crate) async fn run(self) -> Outcome {
+        // All the servers may have restarted, and the others may be about to listen.
+        self.stand(self.term().await?, ATTEMPTS_AT_START).await?;
+        loop {
+            // The leader's process may have died, and its system closed the connection.
+            self.contact.hung_up().await;
+            let (term, silence) = (self.term().await?, self.contact.age());
+            sleep(self.election_timeout.saturating_sub(silence)).await;
+            if self.contact.age() >= self.election_timeout {
+                self.stand(term, 2).await?;
+            }
+        }
+    }
+
+    /// Gives up once a leader is heard from, or an election after `term` has begun.
+    async fn stand(&self, term: u64, attempts: usize) -> Outcome {
+        let heard = self.contact.last();
+        for _ in 0..attempts {
+            sleep(STAGGER.mul_f64(rand::random())).await;
+            if term == 0 || self.contact.last() != heard || self.term().await? != term {
+                break;
+            }
+            self.raft.trigger().elect(true).await?;
+        }
+        Ok(())
+    }
+
+    async fn term(&self) -> Outcome<u64> {
+        self.raft.with_raft_state(|state| state.vote_ref().leader_id.term).await
+    }
+}
