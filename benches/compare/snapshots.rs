@@ -5,7 +5,7 @@ use std::os::unix::fs::MetadataExt;
 use std::time::{Duration, Instant};
 
 use crate::figures::{ms, percentile};
-use crate::load::{latencies, service_rows, timed, to_leader};
+use crate::load::{service_rows, timed, to_leader};
 use crate::row::ROWS_PER_SERVICE;
 use crate::systems::{Connection, System};
 use crate::work::{Rewrites, Scale};
@@ -31,14 +31,20 @@ pub(crate) async fn time_and_stall(
         tokio::time::sleep(AFTERMATH).await;
     }
     let (old, services): (Vec<_>, _) = (stored().collect(), scale.rows / ROWS_PER_SERVICE);
-    for count in (0..).take_while(|_| !is_writing() && stored().eq(old.iter().copied())) {
-        writer.write_all(&service_rows(count % services, 1 + (count / services) as u16)).await;
+    let (mut count, mut last_bulk) = (0, 0.0);
+    while !is_writing() && stored().eq(old.iter().copied()) {
+        let rows = service_rows(count % services, 1 + (count / services) as u16);
+        (count, last_bulk) = (count + 1, timed(writer.write_all(&rows)).await);
     }
-    let (began, mut taken) = (Instant::now(), Vec::new());
-    while is_writing() {
+    // The last of those met the snapshot's start, so it counts.
+    let (began, mut taken, mut time) = (Instant::now(), vec![last_bulk], 0.0);
+    // Each server decides for itself, so one may begin after another has ended.
+    let mut latest = old;
+    while is_writing() || ms(began.elapsed()) < time + ms(AFTERMATH) {
         taken.push(timed(rewrites.next(&mut writer)).await);
+        if !stored().eq(latest.iter().copied()) {
+            (latest, time) = (stored().collect(), ms(began.elapsed()));
+        }
     }
-    let time = ms(began.elapsed());
-    taken.extend(latencies(AFTERMATH, async || rewrites.next(&mut writer).await).await);
     (time, percentile(&taken, 100))
 }

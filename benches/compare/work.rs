@@ -61,7 +61,7 @@ pub(crate) async fn measure(mut system: impl System, scale: Scale, wanted: &[Fig
     to_leader(&system, 1).await[0].write_all(&small).await;
     check_rows(&system, scale.rows).await;
 
-    // Memory comes before the watchers and the allocations add to it, and the kills come last.
+    // Memory comes before the watchers and the allocations add to it, and the failover last.
     let order = [
         WriteLatency,
         ReadLatency,
@@ -70,8 +70,8 @@ pub(crate) async fn measure(mut system: impl System, scale: Scale, wanted: &[Fig
         Memory,
         SnapshotTime,
         WakeUp,
-        QuietWatchers,
         Restart,
+        QuietWatchers,
         Allocations,
         Failover,
     ];
@@ -139,12 +139,14 @@ async fn allocations<S: System>(system: &S, time: Duration) -> f64 {
 
 /// From the start of the processes, after a SIGKILL of each, to the first write.
 async fn restart(system: &mut impl System, rows: usize) -> f64 {
+    assert!(to_leader(system, 1).await[0].write(&Row::new(SMALL.into(), 10)).await);
     (0..system.size()).for_each(|server| system.kill(server));
     let began = Instant::now();
     (0..system.size()).for_each(|server| system.restart(server));
     first_write(system, 0).await;
     let taken = ms(began.elapsed());
     check_rows(system, rows).await;
+    assert_eq!(to_leader(system, 1).await[0].read(SMALL).await, Some(11), "the last write is lost");
     taken
 }
 

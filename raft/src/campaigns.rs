@@ -1,7 +1,8 @@
 //! Two elections that need not wait for openraft's timer.
 //!
 //! That timer allows for a leader that is merely slow. These begin with a pre-vote, which no server
-//! grants within an election timeout of hearing from a leader, so they depose none.
+//! grants within an election timeout of hearing from a leader, unless it has restarted since. So
+//! they depose a leader only if a majority has just restarted.
 
 use std::sync::Arc;
 use std::time::Duration;

@@ -77,6 +77,13 @@ impl ZooKeeper {
                 (zookeeper.connect(leader).await.unwrap(), format!("/warm-{number}"));
             while began.elapsed() < warm_up {
                 client.create(&path, &Row::numbered(number).json(), PLAIN).await.unwrap();
+                client
+                    .call(
+                        SET_DATA,
+                        &[&text(&path), &text(&Row::numbered(0).json()), &int(ANY_VERSION)],
+                    )
+                    .await
+                    .unwrap();
                 client.call(DELETE, &[&text(&path), &int(ANY_VERSION)]).await.unwrap();
             }
         };

@@ -218,9 +218,9 @@ fn a_conditional_write_needs_the_index_that_it_names() {
     let (conflict, next) = (Some(Reason::Conflict), cluster.state.index() + 1);
     assert_eq!(cluster.refusal(ADMIN, at(next, "")), conflict);
     assert_eq!(cluster.refusal(ADMIN, at(0, "")), None);
-    assert_eq!(cluster.refusal(ADMIN, at(0, "# again")), conflict);
-    assert_eq!(cluster.refusal(ADMIN, at(next, "# second")), None);
-    assert_eq!(cluster.refusal(ADMIN, at(next, "# third")), conflict);
+    assert_eq!(cluster.refusal(ADMIN, at(0, "node { policy = deny }")), conflict);
+    assert_eq!(cluster.refusal(ADMIN, at(next, "node { policy = read }")), None);
+    assert_eq!(cluster.refusal(ADMIN, at(next, "node { policy = write }")), conflict);
 }
 
 #[test]
@@ -291,7 +291,7 @@ fn a_stream_of_one_service_needs_the_right_to_that_one() {
     cluster.token("t", "namespace default { policy = read service vault { policy = deny } }");
     let may_follow = |topic: &str| {
         let request = message!(StreamEventsRequest { topics: vec![topic.into()] });
-        Subscription::try_from(request).unwrap().authorize(&cluster.rights("t")).is_ok()
+        Subscription::try_from(&request).unwrap().authorize(&cluster.rights("t")).is_ok()
     };
     assert_eq!(["Service:vault", "Service:web", "Service"].map(may_follow), [false, true, true]);
 }

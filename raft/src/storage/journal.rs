@@ -5,7 +5,7 @@
 //! little-endian, and then a frame. A length of 0 ends them.
 //!
 //! The file is reused from its start. Whatever an earlier lap left is in the log too, since a
-//! truncation blanks it.
+//! truncation blanks it, and so does a start, which may find part of a write that was cut short.
 
 use std::fs::{File, OpenOptions};
 use std::io::{self, Read};
@@ -31,7 +31,7 @@ impl Journal {
     }
 
     /// Also returns its entries, up to the first that is not whole. Those that sled lacks must be
-    /// in sled before anything is appended.
+    /// in sled, and the file blanked, before anything is appended.
     pub(super) fn open(path: &Path) -> io::Result<(Self, Vec<Entry>)> {
         let (file, mut bytes) = (OpenOptions::new().read(true).write(true).open(path)?, Vec::new());
         if (&file).take(2 * FILE_BYTES as u64).read_to_end(&mut bytes)? != FILE_BYTES {

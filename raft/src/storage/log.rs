@@ -82,12 +82,13 @@ impl Log {
         let (vote_file, vote) = Sector::open::<Option<VoteRecord>>(&dir.path().join(VOTE))?;
         let marks = Marks::open(&dir.path().join(MARKS))?;
         let path = dir.path().join(JOURNAL);
-        let (journal, newest) = Journal::open(&path).map_err(Error::reading(&path))?;
+        let (mut journal, newest) = Journal::open(&path).map_err(Error::reading(&path))?;
         let (path, levels) = (dir.path().join(LOG), marks.get());
         // sled answers some kinds of damage with a panic.
         let (tree, last) = catch_unwind(|| open_checked(&path, levels, &newest))
             .map_err(|_| Error::damaged(&path, "sled cannot read it"))?
             .map_err(Error::reading(&path))?;
+        journal.blank().map_err(Error::io(dir.path()))?;
         marks.update(|levels| levels.durable = last).map_err(Error::io(dir.path()))?;
 
         let vote = Mutex::new(vote.map(Vote::from));

@@ -155,6 +155,8 @@ async fn a_broken_record_in_the_journal_is_damage_only_if_it_was_acknowledged() 
         open(torn.path()).unwrap().get_log_state().await.unwrap().last_log_id,
         Some(log_id(1, 1, 0))
     );
+    // What is left of the broken write must not meet a later one.
+    assert!(fs::read(torn.path().join("journal")).unwrap().iter().all(|&byte| byte == 0));
 }
 
 #[tokio::test]
