@@ -21,7 +21,10 @@ use crate::types::{Raft, Types, entries_through};
 const LOOK_INTERVAL: Duration = Duration::from_millis(100);
 const IN_TOUCH: Duration = Duration::from_secs(3);
 /// By then the log is several times the state, and the link is too slow ever to catch up.
-const MAX_SNAPSHOTS_WAITED: usize = 16;
+const MAX_SNAPSHOTS_WAITED: usize = 32;
+/// The snapshot's size over that of the log which is worth a new one. At a start, a byte of log takes
+/// about four times as long as a byte of snapshot, so neither then takes much longer than the other.
+const SNAPSHOT_TO_LOG: u64 = 4;
 
 pub(crate) struct Compactor {
     pub(crate) raft: Raft,
@@ -51,7 +54,7 @@ impl Compactor {
                     return;
                 }
             }
-            let threshold = self.min_log_bytes.max(self.snapshots.stored_bytes() / 2);
+            let threshold = self.min_log_bytes.max(self.snapshots.stored_bytes() / SNAPSHOT_TO_LOG);
             let is_due = self.progress.borrow().bytes_since_snapshot >= threshold;
             if is_due && self.raft.trigger().snapshot().await.is_err() {
                 return;

@@ -65,15 +65,11 @@ impl Count {
 /// An id after its checksum. Ids share long prefixes and lie all over the heap, so comparing them
 /// would cost a cache miss at each step of a search.
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
-struct Hashed<T>(u32, T);
-
-pub(super) fn checksum(id: &str) -> u32 {
-    crc32fast::hash(id.as_bytes())
-}
+pub(super) struct Hashed<T>(u32, T);
 
 impl<T: AsRef<str>> From<T> for Hashed<T> {
     fn from(id: T) -> Self {
-        Self(checksum(id.as_ref()), id)
+        Self(crc32fast::hash(id.as_ref().as_bytes()), id)
     }
 }
 
@@ -153,9 +149,9 @@ impl Space {
         others.chain([lower_case]).filter_map(|name| self.services.get_key_value(name))
     }
 
-    /// Lets the row with this key be found by its id. Returns false if another had that id.
-    pub(super) fn index_id(&mut self, (name, id): (Text, Text)) -> bool {
-        self.name_by_id.insert(id.into(), name).is_none()
+    /// Lets a row of the service `name` be found by its id. Returns false if another had that id.
+    pub(super) fn index_id(&mut self, id: Hashed<Text>, name: Text) -> bool {
+        self.name_by_id.insert(id, name).is_none()
     }
 
     /// Returns the row's key, whose name is the one copy that the service's keys share. It must

@@ -8,7 +8,7 @@ use imbl::OrdMap;
 use muster_proto::v1::{Health, Instance};
 use prost::Message;
 
-use super::space::{Encoded, Row, Service, Space, Text, checksum, start_of};
+use super::space::{Encoded, Hashed, Row, Service, Space, Text, start_of};
 use crate::log::record::Content;
 use crate::log::{IndexRecord, InstanceRecord};
 use crate::state::{FIRST_INDEX, Step};
@@ -100,7 +100,7 @@ impl Services {
         );
         space.index = self.index;
         let key = space.insert(&name, id.into(), &instance, row.clone(), self.index);
-        space.index_id(key.clone());
+        space.index_id(key.1.clone().into(), key.0.clone());
         step.change(Topic::Service(key.0.clone()));
         let was_passing =
             old.is_some_and(|old| old.status() == Health::Passing && old.service_name == name);
@@ -195,17 +195,17 @@ impl Services {
         let stored = self.spaces.entry(space.name.as_str().into());
         let (namespace, stored) = (stored.key().clone(), stored.or_default());
         stored.index = space.index;
-        let key =
+        let (name, id) =
             stored.insert(&service.name, row.id.into(), &instance, row.rest.into(), service.index);
-        loaded.0.entry(namespace).or_default().push((checksum(&key.1), key));
+        loaded.0.entry(namespace).or_default().push((id.into(), name));
         Ok(())
     }
 
     pub(crate) fn finish_loading(&mut self, Loaded(all): Loaded) -> io::Result<()> {
         for (namespace, mut keys) in all {
-            keys.sort_unstable_by_key(|(checksum, _)| *checksum);
+            keys.sort_unstable();
             let space = self.spaces.entry(namespace).or_default();
-            if !keys.into_iter().all(|(_, key)| space.index_id(key)) {
+            if !keys.into_iter().all(|(id, name)| space.index_id(id, name)) {
                 return Err(io::Error::new(io::ErrorKind::InvalidData, "an instance occurs twice"));
             }
         }
@@ -213,9 +213,7 @@ impl Services {
     }
 }
 
-/// By namespace, the keys of rows that are loaded and cannot yet be found by id. Indexing them in
-/// the snapshot's order would miss the cache at every row.
+/// By namespace, the id and service of each loaded row that cannot yet be found by id. Indexing them
+/// in the snapshot's order would miss the cache at every row.
 #[derive(Default)]
-pub(crate) struct Loaded(BTreeMap<Text, Vec<(u32, Key)>>);
-
-type Key = (Text, Text);
+pub(crate) struct Loaded(BTreeMap<Text, Vec<(Hashed<Text>, Text)>>);
