@@ -21,7 +21,7 @@ async fn main() {
     let (tokens, rounds, phase) = if is_smoke {
         (100, 1, Duration::from_millis(200))
     } else {
-        (10_000, 21, Duration::from_secs(1))
+        (10_000, 151, Duration::from_millis(500))
     };
     let builder = || Builder::new(env!("CARGO_BIN_EXE_muster"), 3);
     let (open, guarded) = (builder().start().await, builder().switch("--acl").start().await);

@@ -6,7 +6,7 @@ use muster_proto::{Error, Quoted, message, namespace_or_default};
 use super::queries::of_access;
 use super::rights::{Holder, closeness};
 use super::writes::disabled;
-use super::{Access, Rights, Subject, Verb};
+use super::{Access, Rights, Subject, Verb, policy_names};
 use crate::log::rule::Kind;
 use crate::log::{Rule, Warrant};
 use crate::{Query, State, Topic};
@@ -107,8 +107,8 @@ impl ExplainAccess {
         else {
             return Vec::new();
         };
-        let missing =
-            access.policy_names(&stored.token).filter(|name| !access.policies.contains_key(*name));
+        let names = policy_names(&stored.token, &access.roles_of(&stored.token));
+        let missing = names.into_iter().filter(|name| !access.policies.contains_key(*name));
         let elsewhere = access
             .sources(stored)
             .into_iter()

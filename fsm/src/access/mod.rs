@@ -53,13 +53,22 @@ struct StoredToken {
     identities: Vec<Arc<Compiled>>,
 }
 
+/// A secret's hash as numbers, so that the search which every request makes follows no pointers.
+type SecretKey = [u128; 2];
+
+/// `None` for what is not a hash, and so is the hash of no caller's secret.
+fn secret_key(secret_hash: &[u8]) -> Option<SecretKey> {
+    let (&[high, low], []) = secret_hash.as_chunks() else { return None };
+    Some([high, low].map(u128::from_be_bytes))
+}
+
 #[derive(Clone)]
 pub(crate) struct Access {
     policies: OrdMap<String, Arc<StoredPolicy>>,
     roles: OrdMap<String, Arc<StoredRole>>,
     role_id_by_name: OrdMap<String, String>,
     tokens: OrdMap<String, Arc<StoredToken>>,
-    token_by_secret: OrdMap<Arc<[u8]>, Arc<StoredToken>>,
+    token_by_secret: OrdMap<SecretKey, Arc<StoredToken>>,
     accessors_by_expiry: OrdSet<(u64, String)>,
     pub(crate) index: u64,
     /// Of the last change that may have altered someone's rights. A new token alters none.
@@ -100,6 +109,15 @@ fn compile_identities(identities: &[ServiceIdentity], holder: &str) -> Vec<Arc<C
     identities.iter().map(compiled).collect()
 }
 
+/// The token's own, and those of its roles, each once. They need not exist.
+fn policy_names<'a>(token: &'a Token, roles: &[&'a StoredRole]) -> Vec<&'a String> {
+    let of_roles = roles.iter().flat_map(|stored| &stored.role.policies);
+    let mut names: Vec<_> = token.policies.iter().chain(of_roles).collect();
+    names.sort_unstable();
+    names.dedup();
+    names
+}
+
 impl Access {
     pub(crate) fn load_policy(&mut self, PolicyRecord { policy, rules }: PolicyRecord) {
         let policy = policy.unwrap_or_default();
@@ -128,7 +146,9 @@ impl Access {
             self.accessors_by_expiry.insert((token.expiration_time_ms, accessor.clone()));
         }
         let stored = Arc::new(StoredToken { token, secret_hash: secret_hash.into(), identities });
-        self.token_by_secret.insert(stored.secret_hash.clone(), stored.clone());
+        if let Some(key) = secret_key(&stored.secret_hash) {
+            self.token_by_secret.insert(key, stored.clone());
+        }
         self.tokens.insert(accessor, stored);
     }
 
@@ -140,7 +160,10 @@ impl Access {
     fn remove_token(&mut self, accessor: &str) -> Option<()> {
         let stored = self.tokens.remove(accessor)?;
         self.accessors_by_expiry.remove(&(stored.token.expiration_time_ms, accessor.to_owned()));
-        self.token_by_secret.remove(&stored.secret_hash).map(drop)
+        if let Some(key) = secret_key(&stored.secret_hash) {
+            self.token_by_secret.remove(&key);
+        }
+        Some(())
     }
 
     pub(crate) fn records(&self) -> impl Iterator<Item = Content> {
@@ -161,14 +184,18 @@ impl Access {
     }
 
     pub(crate) fn has_secret(&self, secret_hash: &[u8]) -> bool {
-        self.token_by_secret.contains_key(secret_hash)
+        self.with_secret(secret_hash).is_some()
+    }
+
+    fn with_secret(&self, secret_hash: &[u8]) -> Option<&Arc<StoredToken>> {
+        self.token_by_secret.get(&secret_key(secret_hash)?)
     }
 
     /// The token that restores stays, so that a backup neither locks its operator out nor opens
     /// the bootstrap to anyone.
     pub(crate) fn restore(&mut self, mut backup: Self, restorer: &Rights, index: u64) {
         if let Some(kept) = restorer.token().and_then(|token| self.tokens.get(&token.accessor_id)) {
-            if let Some(twin) = backup.token_by_secret.get(&kept.secret_hash).cloned() {
+            if let Some(twin) = backup.with_secret(&kept.secret_hash).cloned() {
                 backup.remove_token(&twin.token.accessor_id);
             }
             backup.load_token(kept.record());
@@ -191,25 +218,16 @@ impl Access {
         shown
     }
 
-    /// The token's own, and those of its roles. They need not exist.
-    fn policy_names<'a>(&'a self, token: &'a Token) -> impl Iterator<Item = &'a String> {
-        let roles = token.roles.iter().filter_map(|link| self.role(link));
-        token.policies.iter().chain(roles.flat_map(|stored| &stored.role.policies))
+    fn roles_of(&self, token: &Token) -> Vec<&StoredRole> {
+        token.roles.iter().filter_map(|link| self.role(link)).collect()
     }
 
     /// Each once, whatever its regions.
     fn sources(&self, stored: &StoredToken) -> Vec<Arc<Compiled>> {
-        let mut names: Vec<_> = self.policy_names(&stored.token).collect();
-        names.sort();
-        names.dedup();
-        let policies =
-            names.into_iter().filter_map(|name| Some(&self.policies.get(name)?.compiled));
-        let of_roles = stored
-            .token
-            .roles
-            .iter()
-            .filter_map(|link| self.role(link))
-            .flat_map(|role| &role.identities);
+        let roles = self.roles_of(&stored.token);
+        let names = policy_names(&stored.token, &roles).into_iter();
+        let policies = names.filter_map(|name| Some(&self.policies.get(name)?.compiled));
+        let of_roles = roles.iter().flat_map(|role| &role.identities);
         policies.chain(of_roles).chain(&stored.identities).cloned().collect()
     }
 
@@ -255,7 +273,7 @@ impl State {
     }
 
     pub(crate) fn rights_by_hash(&self, credential_hash: &[u8], warrant: &Warrant) -> Rights {
-        let token = self.access.token_by_secret.get(credential_hash);
+        let token = self.access.with_secret(credential_hash);
         if token.is_some() || credential_hash.is_empty() {
             return self.access.rights_of(token.map(|stored| &**stored), warrant);
         }

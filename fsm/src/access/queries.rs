@@ -5,7 +5,7 @@ use muster_proto::{Error, message};
 
 use super::rights::Holder;
 use super::writes::disabled;
-use super::{ANONYMOUS, Access, Rights};
+use super::{ANONYMOUS, Access, Rights, policy_names};
 use crate::{Query, State, Topic};
 
 /// A query of these tables, which any change to them may change, and whose answer depends on who asks.
@@ -54,7 +54,10 @@ pub(super) use of_access;
 impl Access {
     fn shows_policy(&self, name: &str, rights: &Rights) -> bool {
         match rights.token() {
-            Some(token) => token.management || self.policy_names(token).any(|own| own == name),
+            Some(token) => {
+                token.management
+                    || policy_names(token, &self.roles_of(token)).iter().any(|own| *own == name)
+            }
             None => matches!(rights.holder, Holder::Anonymous) && name == ANONYMOUS,
         }
     }

@@ -246,6 +246,9 @@ pub(super) fn closeness(rule: &Rule, subject: Subject) -> Option<(usize, usize)>
 
 /// How many characters the pattern spells out. One without `*` is closer than any with.
 fn by_glob(pattern: &str, text: &str) -> Option<usize> {
+    if pattern == "*" {
+        return Some(0);
+    }
     let Some((start, rest)) = pattern.split_once('*') else {
         return (pattern == text).then_some(usize::MAX);
     };
