@@ -44,6 +44,9 @@ pub(crate) struct Args {
     /// Delete the node and its instances on SIGINT or SIGTERM
     #[arg(long, env = "MUSTER_LEAVE_ON_STOP", value_parser = clap::builder::BoolishValueParser::new())]
     leave_on_stop: bool,
+    /// Make the accounts, directories, rights and Compose files of this node's modules, and not only report them
+    #[arg(long, env = "MUSTER_APPLY", value_parser = clap::builder::BoolishValueParser::new())]
+    apply: bool,
     /// Holds a token that may register nodes. Afterwards the node uses a secret of its own
     #[arg(long, env = "MUSTER_TOKEN_FILE", value_name = "FILE")]
     token_file: Option<PathBuf>,
@@ -65,6 +68,7 @@ pub(crate) async fn run(args: Args) -> Result<()> {
         address: filled(args.address),
         datacenter: filled(args.datacenter),
         leave_on_stop: args.leave_on_stop,
+        apply: args.apply,
         token_file: args.token_file,
         tls: args.tls.for_client()?,
     };

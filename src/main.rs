@@ -4,9 +4,12 @@ mod acl;
 mod agent;
 mod daemon;
 mod dev;
+mod document;
 mod events;
 mod exit;
+mod folder;
 mod identity;
+mod module;
 mod namespace;
 mod node;
 mod output;
@@ -56,6 +59,10 @@ enum Command {
     Identity(Group<identity::Args>),
     /// Manage the ranges that uids come from
     Pool(Group<pool::Args>),
+    /// Say what runs on which node, as its own identity
+    Module(Group<module::Args>),
+    /// Let muster keep the rights on the folders that modules share
+    Folder(Group<folder::Args>),
     /// Manage the namespaces that services live in
     Namespace(Group<namespace::Args>),
     /// Manage the machines that own instances
@@ -105,6 +112,8 @@ async fn run(command: Command) -> anyhow::Result<()> {
         Command::Service(group) => group.run(service::run).await,
         Command::Identity(group) => group.run(identity::run).await,
         Command::Pool(group) => group.run(pool::run).await,
+        Command::Module(group) => group.run(module::run).await,
+        Command::Folder(group) => group.run(folder::run).await,
         Command::Namespace(group) => group.run(namespace::run).await,
         Command::Node(group) => group.run(node::run).await,
         Command::Peer(group) => group.run(peer::run).await,

@@ -1,11 +1,16 @@
 //! `muster node`
 
+use std::collections::BTreeMap;
+
 use anyhow::Result;
-use muster_client::{Client, Error, Node, NodeCredentials, NodeSpec, Reason, query};
+use muster_client::{
+    Client, Declaration, Error, HostReport, Node, NodeCredentials, NodeSpec, Reason, query,
+};
 use muster_proto::format_duration;
 use muster_proto::v1::{HeartbeatResponse, RegisterNodeResponse};
+use muster_server::json::document;
 
-use crate::output::{fields, pairs, table};
+use crate::output::{cell, fields, pairs, table};
 use crate::remote::{ReadFlags, Remote, found, key_value};
 
 #[derive(clap::Args)]
@@ -28,6 +33,14 @@ enum Command {
         #[command(flatten)]
         read: ReadFlags,
     },
+    /// Print what a node is to have: the accounts, directories, folders and containers of its modules
+    #[command(after_help = "Example: muster node declaration host-7")]
+    Declaration {
+        /// The node's id or name
+        node: String,
+        #[command(flatten)]
+        read: ReadFlags,
+    },
     /// Keep a node ready; needs its secret as --token
     Heartbeat {
         /// The node's id or name
@@ -45,7 +58,7 @@ enum Command {
         #[arg(long)]
         disable: bool,
     },
-    /// Delete a node and its instances
+    /// Delete a node, its instances and its assignments
     Delete {
         /// The node's id or name
         node: String,
@@ -71,6 +84,20 @@ struct Described {
     /// Its name in another system; repeat for more
     #[arg(long, value_name = "KEY=VALUE", value_parser = key_value)]
     link: Vec<(String, String)>,
+    /// Which form of declaration it reads; from 5 on, it is told of identities
+    #[arg(long, default_value_t = 0)]
+    contract: u32,
+    /// The account that runs the tools of a module that names none
+    #[arg(long, value_name = "ACCOUNT")]
+    tool_runner: Option<String>,
+    /// An account of the host that may run tools; repeat for more
+    #[arg(long, value_name = "NAME=UID", value_parser = account)]
+    account: Vec<(String, u32)>,
+}
+
+fn account(text: &str) -> Result<(String, u32), String> {
+    let (name, uid) = key_value(text)?;
+    Ok((name, uid.parse().map_err(|_| "expected NAME=UID")?))
 }
 
 impl From<Described> for NodeSpec {
@@ -78,7 +105,10 @@ impl From<Described> for NodeSpec {
         let spec = Self::new(node.name)
             .id(node.id.unwrap_or_default())
             .secret(node.secret.unwrap_or_default())
-            .datacenter(node.datacenter.unwrap_or_default());
+            .datacenter(node.datacenter.unwrap_or_default())
+            .contract(node.contract)
+            .tool_runner(node.tool_runner.unwrap_or_default());
+        let spec = node.account.into_iter().fold(spec, |spec, (name, uid)| spec.account(name, uid));
         let spec =
             node.attribute.into_iter().fold(spec, |spec, (key, value)| spec.attribute(key, value));
         node.link.into_iter().fold(spec, |spec, (key, value)| spec.link(key, value))
@@ -104,9 +134,11 @@ pub(crate) async fn run(Args { command }: Args, remote: Remote) -> Result<()> {
         Command::List(read) => {
             let render = |nodes: Vec<Node>| {
                 let rows = nodes.iter().map(|node| {
-                    [node.id.clone(), node.name.clone(), node.datacenter.clone(), state(node)]
+                    let host = node.report.as_ref().map_or("", HostReport::state).into();
+                    [node.id.clone(), node.name.clone(), node.datacenter.clone(), state(node), host]
                 });
-                remote.render(&nodes, || table(["ID", "NAME", "DATACENTER", "STATUS"], rows))
+                remote
+                    .render(&nodes, || table(["ID", "NAME", "DATACENTER", "STATUS", "HOST"], rows))
             };
             remote.read(read, query::Nodes::all(), render).await
         }
@@ -117,6 +149,14 @@ pub(crate) async fn run(Args { command }: Args, remote: Remote) -> Result<()> {
                 remote.render(&node, || details(&node))
             };
             remote.read(read, query::Node::with_id(&id), render).await
+        }
+        Command::Declaration { node, read } => {
+            let id = id_of(&remote.reader(&read), &node).await?;
+            let render = |declaration: Option<Declaration>| {
+                let declaration = document(&found(declaration, "node", &node)?.document);
+                remote.render(&declaration, || format!("{declaration:#}\n"))
+            };
+            remote.read(read, query::Declaration::of_node(id), render).await
         }
         Command::Heartbeat { node } => {
             let heard = remote.client.heartbeat(&id_of(&remote.client, &node).await?, "").await?;
@@ -163,6 +203,30 @@ pub(crate) async fn id_of(client: &Client, id_or_name: &str) -> Result<String> {
     }
 }
 
+/// The nodes' names, as far as the caller may read them.
+pub(crate) struct Names(BTreeMap<String, String>);
+
+impl Names {
+    pub(crate) async fn fetch(client: &Client) -> Result<Self> {
+        let nodes = match client.read(query::Nodes::all()).await {
+            Err(error) if error.reason() == Reason::Denied => Vec::new(),
+            read => read?.value,
+        };
+        Ok(Self(nodes.into_iter().map(|node| (node.id, node.name)).collect()))
+    }
+
+    pub(crate) fn of(&self, id: &str) -> String {
+        self.0.get(id).map_or(id, String::as_str).to_owned()
+    }
+
+    /// As [`id_of`]; empty for none.
+    pub(crate) fn id(&self, id_or_name: Option<String>) -> String {
+        let given = id_or_name.unwrap_or_default();
+        let named = self.0.iter().find(|(_, name)| **name == given && !self.0.contains_key(&given));
+        named.map_or(given, |(id, _)| id.clone())
+    }
+}
+
 pub(crate) fn state(node: &Node) -> String {
     format!("{}{}", node.status().name(), if node.drained { ",drained" } else { "" })
 }
@@ -176,10 +240,24 @@ fn details(node: &Node) -> String {
     ];
     let own = own.map(|(name, value)| (name, value.clone()));
     let drain = node.drained.then(|| ("Drain reason", node.drain_reason.clone()));
-    let attributes = fields(node.attributes.iter().map(|(key, value)| (&**key, value.clone())));
-    let gap = if attributes.is_empty() { "" } else { "\n" };
-    format!(
-        "{}{gap}{attributes}",
-        fields(own.into_iter().chain(drain).chain([("Links", pairs(&node.links))]))
-    )
+    let host = node.report.as_ref().map(|report| ("Host", report.state().into()));
+    let mut parts = vec![
+        fields(own.into_iter().chain(drain).chain([("Links", pairs(&node.links))]).chain(host)),
+        node.report.as_ref().map(findings).unwrap_or_default(),
+        fields(node.attributes.iter().map(|(key, value)| (&**key, value.clone()))),
+    ];
+    parts.retain(|part| !part.is_empty());
+    parts.join("\n")
+}
+
+fn findings(report: &HostReport) -> String {
+    let lists = [
+        ("problem", &report.problems),
+        ("warning", &report.warnings),
+        ("with --apply", &report.changes),
+    ];
+    let lines = lists.into_iter().flat_map(|(kind, lines)| {
+        lines.iter().map(move |line| format!("{kind}: {}\n", cell(line)))
+    });
+    lines.collect()
 }

@@ -156,6 +156,7 @@ fn report(remote: &Remote, summary: &Summary, unconfirmed: Option<&Vec<Identity>
         ("Instances", json!(census.instances)),
         ("Pools", json!(census.pools)),
         ("Identities", json!(census.identities)),
+        ("Modules", json!(census.modules)),
         ("Tokens", json!(census.tokens)),
         ("Roles", json!(census.roles)),
         ("Policies", json!(census.policies)),

@@ -110,7 +110,8 @@ fn session(lock: &File) -> io::Result<String> {
     Ok(format!("{}.{:x}.{:x}", boot.trim(), file.ino(), born.unwrap_or_default().as_nanos()))
 }
 
-fn read(path: &Path) -> io::Result<Option<String>> {
+/// Trimmed; `None` if there is no such file.
+pub(crate) fn read(path: &Path) -> io::Result<Option<String>> {
     match fs::read(path) {
         Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
         bytes => Ok(Some(String::from_utf8_lossy(&bytes?).trim().to_owned())),
@@ -118,7 +119,7 @@ fn read(path: &Path) -> io::Result<Option<String>> {
 }
 
 /// Whole or not at all, durably, and readable only by the owner.
-fn write(dir: &Path, name: &str, text: &str) -> io::Result<()> {
+pub(crate) fn write(dir: &Path, name: &str, text: &str) -> io::Result<()> {
     let mut draft = tempfile::NamedTempFile::new_in(dir)?;
     writeln!(draft, "{text}")?;
     draft.as_file().sync_all()?;

@@ -5,8 +5,10 @@
 //! difference, so a lost write, a deleted row and a changed file are all repaired in one way.
 //! Heartbeats run beside it, and tell it when the cluster's side has changed.
 //!
-//! The agent remembers nothing but its identity. After a restart, the cluster's rows stand until
-//! its checks say otherwise.
+//! The steward works the other way, from the node's declaration to the host.
+//!
+//! The agent remembers only its identity, and what it has done to the host. After a restart, the
+//! cluster's rows stand until its checks say otherwise.
 
 mod address;
 mod checks;
@@ -18,18 +20,20 @@ mod heartbeat;
 mod host;
 mod monitors;
 mod reporter;
+mod steward;
 mod wanted;
 mod web;
 
 use std::convert::Infallible;
 use std::path::PathBuf;
+use std::sync::Arc;
 
 use muster_client::{Client, Error, Reason, Tls};
 use tokio::sync::watch;
 
 pub use config::TomlFile;
 
-use config::Sources;
+use config::{HostConfig, Sources};
 use contact::Contact;
 use data_dir::DataDir;
 use monitors::Monitors;
@@ -46,6 +50,7 @@ pub struct Options {
     pub address: Option<String>,
     pub datacenter: Option<String>,
     pub leave_on_stop: bool,
+    pub apply: bool,
     pub token_file: Option<PathBuf>,
     pub tls: Option<Tls>,
 }
@@ -89,11 +94,12 @@ pub async fn run(
     let mut monitors = Monitors::new(wanted.clone());
     monitors.apply(config);
     let contact = Contact::new(&client, &dir)?;
+    let host_config = monitors.host.subscribe();
     let follow_files =
         sources.follow(options.config.clone(), reload, |config| monitors.apply(config));
     tokio::select! {
         never = follow_files => match never {},
-        Err(failure) = serve(&options, &contact, &wanted) => return Err(failure),
+        Err(failure) = serve(&options, &contact, &wanted, host_config) => return Err(failure),
         () = stop => {}
     }
     if options.leave_on_stop {
@@ -108,12 +114,18 @@ async fn serve(
     options: &Options,
     contact: &Contact<'_>,
     wanted: &watch::Sender<Wanted>,
+    host_config: watch::Receiver<Arc<HostConfig>>,
 ) -> Result<Infallible, Error> {
     let advertised = contact.meet().await?;
     let mut address = address::Own::new(options, advertised, wanted.clone());
     address.refresh().await;
     let reporter = Reporter::new(options, contact, wanted.subscribe());
+    let keep_host = async {
+        reporter.caught_up().await;
+        steward::keep_host(options, contact, host_config, wanted).await
+    };
     tokio::select! {
+        never = keep_host => match never {},
         never = address.keep_fresh() => match never {},
         never = heartbeat::keep_beating(contact, &reporter) => match never {},
         duplicate = reporter.keep_reporting() => Err(duplicate),

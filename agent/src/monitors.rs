@@ -2,12 +2,13 @@
 
 use std::collections::HashMap;
 use std::convert::Infallible;
+use std::sync::Arc;
 
 use tokio::sync::watch;
 use tokio_util::task::AbortOnDropHandle;
 
 use crate::checks::{Check, Verdict};
-use crate::config::Config;
+use crate::config::{Config, HostConfig};
 use crate::consul::{Consul, Facts};
 use crate::wanted::Wanted;
 
@@ -15,17 +16,19 @@ pub(crate) struct Monitors {
     wanted: watch::Sender<Wanted>,
     checks: HashMap<Check, AbortOnDropHandle<Infallible>>,
     probes: Vec<AbortOnDropHandle<()>>,
+    pub(crate) host: watch::Sender<Arc<HostConfig>>,
 }
 
 impl Monitors {
     pub(crate) fn new(wanted: watch::Sender<Wanted>) -> Self {
-        Self { wanted, checks: HashMap::new(), probes: Vec::new() }
+        Self { wanted, checks: HashMap::new(), probes: Vec::new(), host: watch::Sender::default() }
     }
 
     /// A check that is unchanged runs on. Every Consul is probed anew.
-    pub(crate) fn apply(&mut self, Config { services, consuls }: Config) {
+    pub(crate) fn apply(&mut self, Config { services, consuls, host }: Config) {
+        self.host.send_replace(host.into());
         match services.len() {
-            0 => tracing::warn!(
+            0 => tracing::info!(
                 "the configuration names no service, so this node is to have no instance"
             ),
             count => tracing::info!(services = count, "the configuration is in force"),

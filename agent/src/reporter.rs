@@ -4,10 +4,12 @@ use std::time::Duration;
 
 use muster_client::{Client, Error, Instance, Node, NodeSpec, NodeStatus, Reason, query};
 use muster_proto::Quoted;
+use muster_proto::module::IDENTITY_CONTRACT;
 use tokio::sync::{Notify, watch};
 use tokio::time::{Instant, sleep};
 
 use crate::contact::{Contact, Retry, is_outage};
+use crate::steward::HostFacts;
 use crate::wanted::{Difference, Wanted};
 use crate::{Options, host};
 
@@ -155,9 +157,12 @@ impl<'a> Reporter<'a> {
         let mut facts = self.wanted.borrow().consul_facts(stored.as_ref());
         facts.attributes.extend(host::attributes(&self.wanted.borrow().address));
         let datacenter = self.options.datacenter.as_ref();
+        let host = self.wanted.borrow().host.clone();
+        let host = host.or(stored.as_ref().map(HostFacts::stored_in)).unwrap_or_default();
         if let Some(node) = &stored
             && (&node.name, &node.session) == (name, &own.session)
             && (&node.attributes, &node.links) == (&facts.attributes, &facts.links)
+            && (node.contract, &HostFacts::stored_in(node)) == (IDENTITY_CONTRACT, &host)
             && datacenter.is_none_or(|datacenter| *datacenter == node.datacenter)
         {
             return Ok(node.clone());
@@ -169,6 +174,10 @@ impl<'a> Reporter<'a> {
             .into_iter()
             .fold(spec, |spec, (key, value)| spec.attribute(key, value));
         let spec = facts.links.into_iter().fold(spec, |spec, (key, value)| spec.link(key, value));
+        let spec = spec.contract(IDENTITY_CONTRACT).tool_runner(host.tool_runner);
+        let spec =
+            host.accounts.into_iter().fold(spec, |spec, (name, uid)| spec.account(name, uid));
+        let spec = host.report.into_iter().fold(spec, NodeSpec::report);
         let by_itself =
             if stored.is_some() { Some(client.register_node(spec.clone()).await) } else { None };
         match by_itself {
@@ -176,7 +185,12 @@ impl<'a> Reporter<'a> {
             Some(Ok(_)) => {}
             _ => self.register_with_token(client, spec).await?,
         }
-        tracing::info!(name, id = own.id, "registered the node");
+        tracing::info!(
+            name,
+            id = own.id,
+            "{} the node",
+            if stored.is_some() { "updated" } else { "registered" }
+        );
         Ok(stored_node(client, &own.id)
             .await?
             .ok_or_else(|| Reason::NotFound.because("the node was deleted at once"))?)
@@ -233,14 +247,22 @@ fn gone(deleted: Result<u64, Error>) -> Result<(), Error> {
         .or_else(|error| if error.reason() == Reason::NotFound { Ok(()) } else { Err(error) })
 }
 
-/// Deletes the node, unless another agent runs it. A drained one only loses its instances, so
-/// that its drain lasts.
+/// Deletes the node, unless another agent runs it. One that is drained or has modules only loses
+/// its instances, so that those last.
 pub(crate) async fn leave(contact: &Contact<'_>) -> Result<(), Error> {
     let (client, own) = (contact.client(), contact.node());
+    let has_modules = async || {
+        client
+            .read(query::Assignments::all().of_node(&own.id))
+            .await
+            .map(|answer| !answer.value.is_empty())
+    };
     match stored_node(&client, &own.id).await? {
         None => {}
         Some(node) if has_other_session(&node, &own.session) => return Ok(()),
-        Some(node) if node.drained => delete(&client, instances(&client, &own.id).await?).await?,
+        Some(node) if node.drained || has_modules().await? => {
+            delete(&client, instances(&client, &own.id).await?).await?
+        }
         _ => gone(client.delete_node(&own.id).await)?,
     }
     tracing::info!("left the cluster");

@@ -7,6 +7,7 @@ use muster_client::{Instance, Node, NodeStatus};
 use crate::checks::{Check, Verdict};
 use crate::config::Service;
 use crate::consul::Facts;
+use crate::steward::HostFacts;
 
 const UNCHECKED: &str = "its checks have not passed yet";
 
@@ -19,6 +20,8 @@ pub(crate) struct Wanted {
     pub(crate) verdicts: HashMap<Check, Verdict>,
     /// By name; `None` until the first probe has ended.
     pub(crate) consuls: BTreeMap<String, Option<Facts>>,
+    /// `None` until the first pass over the host has ended. Till then, what the cluster has stands.
+    pub(crate) host: Option<HostFacts>,
 }
 
 /// What it takes to turn the cluster's rows into the wanted ones.

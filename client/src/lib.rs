@@ -47,6 +47,7 @@ mod access;
 mod client;
 mod events;
 mod feed;
+mod modules;
 mod operator;
 pub mod query;
 mod requests;
@@ -58,12 +59,14 @@ mod writes;
 pub use access::{IssuedToken, PolicySpec, RoleSpec, TokenSpec};
 pub use client::{Answer, Client};
 pub use events::{EventFilter, Events};
+pub use modules::AssignmentSpec;
 pub use muster_proto::Error;
 pub use muster_proto::v1::event::Subject;
 pub use muster_proto::v1::{
-    AccountFormat, CheckHealthResponse, ClusterStatus, Event, EventFrame, EventKind, Explanation,
-    Health, Identity, ImportIdentitiesResponse, Instance, Namespace, Node, NodeStatus, Policy,
-    Pool, Range, Reason, RestoreBackupResponse, Role, RoleLink, Server, ServiceIdentity,
+    AccountFormat, Assignment, CheckHealthResponse, ClusterStatus, Declaration, Event, EventFrame,
+    EventKind, Explanation, Folder, FolderState, Health, HostReport, Identity,
+    ImportIdentitiesResponse, Instance, Module, Namespace, Node, NodeStatus, Policy, Pool, Range,
+    Reason, RestoreBackupResponse, RevisionResponse, Role, RoleLink, Server, ServiceIdentity,
     ServiceSummary, Token,
 };
 pub use operator::Download;

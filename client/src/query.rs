@@ -14,6 +14,7 @@ use muster_proto::message;
 use muster_proto::v1::access_client::AccessClient;
 use muster_proto::v1::catalog_client::CatalogClient;
 use muster_proto::v1::identities_client::IdentitiesClient;
+use muster_proto::v1::modules_client::ModulesClient;
 use muster_proto::v1::{
     self, ReadMeta, ReadOptions, WatchRequest, WatchResponse, watch_request, watch_response,
 };
@@ -125,6 +126,21 @@ queries! {
     /// The pools.
     Pools = IdentitiesClient::list_pools as ListPools(ListPoolsRequest) -> ListPoolsResponse,
         |answer| -> Vec<v1::Pool> { answer.pools }
+    /// The newest revision of each module, without its manifest.
+    Modules = ModulesClient::list_modules as ListModules(ListModulesRequest) -> ListModulesResponse,
+        |answer| -> Vec<v1::Module> { answer.modules }
+    /// One revision of a module, if it exists.
+    Module = ModulesClient::get_module as GetModule(GetModuleRequest) -> GetModuleResponse,
+        |answer| -> Option<v1::Module> { answer.module }
+    /// Which modules are on which nodes.
+    Assignments = ModulesClient::list_assignments as ListAssignments(ListAssignmentsRequest) -> ListAssignmentsResponse,
+        |answer| -> Vec<v1::Assignment> { answer.assignments }
+    /// What one node is to have, if the node exists.
+    Declaration = ModulesClient::get_declaration as GetDeclaration(GetDeclarationRequest) -> GetDeclarationResponse,
+        |answer| -> Option<v1::Declaration> { answer.declaration }
+    /// The shared folders that modules use, and those that were answered for.
+    Folders = ModulesClient::list_folders as ListFolders(ListFoldersRequest) -> ListFoldersResponse,
+        |answer| -> Vec<v1::Folder> { answer.folders }
     /// The tokens, without their secrets.
     Tokens = AccessClient::list_tokens as ListTokens(ListTokensRequest) -> ListTokensResponse,
         |answer| -> Vec<v1::Token> { answer.tokens }
@@ -283,6 +299,48 @@ impl Accounts {
     }
 }
 
+impl Module {
+    /// The newest revision of the one of this name.
+    pub fn named(name: impl Into<String>) -> Self {
+        Self(v1::GetModuleRequest { name: name.into(), ..Default::default() })
+    }
+
+    /// This revision; 0 means the newest.
+    #[must_use]
+    pub fn revision(self, revision: u64) -> Self {
+        Self(v1::GetModuleRequest { revision, ..self.0 })
+    }
+}
+
+impl Assignments {
+    /// Only those of the node with this id.
+    #[must_use]
+    pub fn of_node(self, id: impl Into<String>) -> Self {
+        Self(v1::ListAssignmentsRequest { node_id: id.into(), ..self.0 })
+    }
+
+    /// Only those of the module of this name.
+    #[must_use]
+    pub fn of_module(self, name: impl Into<String>) -> Self {
+        Self(v1::ListAssignmentsRequest { module: name.into(), ..self.0 })
+    }
+}
+
+impl Declaration {
+    /// That of the node with this id.
+    pub fn of_node(id: impl Into<String>) -> Self {
+        Self(v1::GetDeclarationRequest { node_id: id.into(), options: None })
+    }
+}
+
+impl Folders {
+    /// Only those of the node with this id.
+    #[must_use]
+    pub fn of_node(self, id: impl Into<String>) -> Self {
+        Self(v1::ListFoldersRequest { node_id: id.into(), ..self.0 })
+    }
+}
+
 impl Token {
     /// The one that the client presents.
     pub fn own() -> Self {
@@ -355,4 +413,15 @@ macro_rules! listed_whole {
     )*};
 }
 
-listed_whole!(Namespaces, Nodes, Identities, Pools, Tokens, Policies, Roles);
+listed_whole!(
+    Namespaces,
+    Nodes,
+    Identities,
+    Pools,
+    Modules,
+    Assignments,
+    Folders,
+    Tokens,
+    Policies,
+    Roles
+);

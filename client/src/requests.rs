@@ -161,6 +161,29 @@ impl NodeSpec {
         attribute: entry attributes,
         /// Adds its name in another system.
         link: entry links,
+        /// The account that runs the tools of a module that names none.
+        tool_runner: text tool_runner,
+    }
+
+    /// Which form of declaration it reads. Below 5, and unless set, it is told of no identity.
+    #[must_use]
+    pub fn contract(mut self, contract: u32) -> Self {
+        self.0.contract = contract;
+        self
+    }
+
+    /// Adds an account of the host that may run tools.
+    #[must_use]
+    pub fn account(mut self, name: impl Into<String>, uid: u32) -> Self {
+        self.0.accounts.insert(name.into(), uid);
+        self
+    }
+
+    /// What came of its declaration.
+    #[must_use]
+    pub fn report(mut self, report: HostReport) -> Self {
+        self.0.report = Some(report);
+        self
     }
 }
 

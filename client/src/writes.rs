@@ -140,7 +140,7 @@ impl Client {
         Ok(send!(self, CatalogClient::drain_node, request)?.index)
     }
 
-    /// Deletes a node and its instances.
+    /// Deletes a node, its instances and its assignments.
     pub async fn delete_node(&self, id: &str) -> Result<u64, Error> {
         Ok(send!(self, CatalogClient::delete_node, DeleteNodeRequest { id: id.into() })?.index)
     }

@@ -2,6 +2,7 @@
 
 use muster_proto::check::{Check, Problems};
 use muster_proto::limits::{INSTANCES_PER_REQUEST, POLICY_BYTES};
+use muster_proto::module::{Manifest, Settings, to_text};
 use muster_proto::v1::*;
 use muster_proto::{Error, FIRST_VERSION, Version};
 use prost::Message;
@@ -83,6 +84,11 @@ requests! {
     DeletePolicy(DeletePolicyRequest) -> Written(WriteResponse),
     PutRole(PutRoleRequest) -> Role(PutRoleResponse),
     DeleteRole(DeleteRoleRequest) -> Written(WriteResponse),
+    PutModule(PutModuleRequest) -> Revision(RevisionResponse),
+    DeleteModule(DeleteModuleRequest) -> Written(WriteResponse),
+    AssignModule(AssignModuleRequest) -> Revision(RevisionResponse),
+    UnassignModule(UnassignModuleRequest) -> Written(WriteResponse),
+    AnswerFolder(AnswerFolderRequest) -> Written(WriteResponse),
 }
 
 /// What the leader knows about a write, beside the request itself.
@@ -108,7 +114,8 @@ impl Write {
             | RegisterNode(_) | Heartbeat(_) | DrainNode(_) | DeleteNode(_) | EnsureIdentity(_)
             | RetireIdentity(_) | PutPool(_) | ResumePool(_) | ImportIdentities(_) | Restore(_)
             | Bootstrap(_) | PutToken(_) | DeleteToken(_) | PutPolicy(_) | DeletePolicy(_)
-            | PutRole(_) | DeleteRole(_) => FIRST_VERSION,
+            | PutRole(_) | DeleteRole(_) | PutModule(_) | DeleteModule(_) | AssignModule(_)
+            | UnassignModule(_) | AnswerFolder(_) => FIRST_VERSION,
         })
     }
 
@@ -116,7 +123,7 @@ impl Write {
         matches!(self.request, Some(write::Request::Heartbeat(_)))
     }
 
-    /// For the audit log: what it changes, if that is a token, a role, a policy or a pool.
+    /// For the audit log: what it changes, if that is a right, a pool, a module or a folder.
     pub fn audited_subject(&self) -> Option<&str> {
         use write::Request::*;
         Some(match self.request.as_ref()? {
@@ -130,6 +137,11 @@ impl Write {
             PutPool(PutPoolRequest { name, .. }) | ResumePool(ResumePoolRequest { name, .. }) => {
                 name
             }
+            PutModule(PutModuleRequest { name, .. })
+            | DeleteModule(DeleteModuleRequest { name })
+            | AssignModule(AssignModuleRequest { module: name, .. })
+            | UnassignModule(UnassignModuleRequest { module: name, .. }) => name,
+            AnswerFolder(request) => &request.path,
             ImportIdentities(ImportIdentitiesRequest { dry_run: false, .. })
             | Bootstrap(_)
             | Restore(RestoreStep { end: Some(_), .. }) => "",
@@ -200,13 +212,24 @@ impl Write {
             }
             _ => None,
         };
-        if let Some(write::Request::Restore(RestoreStep { end: Some(end), .. })) = &mut self.request
-        {
-            end.unix_micros = origin.unix_micros;
-        }
-        if matches!(&self.request, Some(write::Request::PutToken(token)) if !token.accessor_id.is_empty())
-        {
-            secret.clear();
+        let checked = &mut Problems::default();
+        match &mut self.request {
+            Some(write::Request::Restore(RestoreStep { end: Some(end), .. })) => {
+                end.unix_micros = origin.unix_micros
+            }
+            Some(write::Request::PutToken(token)) if !token.accessor_id.is_empty() => {
+                secret.clear()
+            }
+            Some(write::Request::PutModule(PutModuleRequest { name, manifest }))
+                if !origin.is_denied =>
+            {
+                *manifest = to_text(&Manifest::read(manifest, name, checked))
+            }
+            Some(write::Request::AssignModule(AssignModuleRequest {
+                settings: Some(settings),
+                ..
+            })) if !origin.is_denied => *settings = to_text(&Settings::read(settings, checked)),
+            _ => {}
         }
         let action = Some(log::command::Action::Write(self));
         let (credential_hash, warrant) = (hash(origin.credential), origin.warrant.clone());
@@ -258,7 +281,12 @@ impl Command {
         self.request().is_none_or(|request| {
             matches!(
                 request,
-                RegisterNode(_) | Heartbeat(_) | DrainNode(_) | DeleteNode(_) | Restore(_)
+                RegisterNode(_)
+                    | Heartbeat(_)
+                    | DrainNode(_)
+                    | DeleteNode(_)
+                    | Restore(_)
+                    | PutModule(_)
             )
         })
     }

@@ -103,7 +103,7 @@ impl State {
         }
         if let Some(down_by_ms) = down_by_ms {
             let forgotten =
-                self.nodes.by_id.iter().filter(|(_, stored)| stored.is_forgotten(down_by_ms));
+                self.nodes.by_id.iter().filter(|(_, stored)| self.is_forgotten(stored, down_by_ms));
             expiry.forgotten_nodes =
                 forgotten.take(room).map(|(id, _)| String::from(&**id)).collect();
             expiry.down_by_ms = down_by_ms;
@@ -130,7 +130,8 @@ impl State {
             }
         }
         for id in &expiry.forgotten_nodes {
-            if self.nodes.find(id).is_ok_and(|stored| stored.is_forgotten(expiry.down_by_ms)) {
+            if self.nodes.find(id).is_ok_and(|stored| self.is_forgotten(&stored, expiry.down_by_ms))
+            {
                 self.remove_node(id, step);
             }
         }

@@ -51,11 +51,6 @@ impl Stored {
         !self.is_down() && !self.node.drained
     }
 
-    /// A drained node stays, or a long maintenance would end its drain.
-    pub(crate) fn is_forgotten(&self, down_by_ms: u64) -> bool {
-        self.is_down() && !self.node.drained && self.down_since_ms <= down_by_ms
-    }
-
     pub(crate) fn with_status(mut self, status: NodeStatus, clock_ms: u64) -> Self {
         if self.node.status() != status {
             self.edit().set_status(status);
@@ -161,6 +156,12 @@ impl Nodes {
 }
 
 impl State {
+    /// One that is drained or has modules stays, or a long maintenance would cost it those.
+    pub(crate) fn is_forgotten(&self, stored: &Stored, down_by_ms: u64) -> bool {
+        let is_kept = stored.node.drained || self.hosts.has_modules(&stored.node.id);
+        stored.is_down() && stored.down_since_ms <= down_by_ms && !is_kept
+    }
+
     pub(crate) fn register_node(
         &mut self,
         request: RegisterNodeRequest,
@@ -204,6 +205,15 @@ impl State {
         let node = stored.edit();
         (node.id, node.name, node.attributes, node.links) =
             (id.clone(), request.name, request.attributes, request.links);
+        let declared_by = (request.contract, request.tool_runner, request.accounts);
+        if !created
+            && (node.contract, &node.tool_runner, &node.accounts)
+                != (declared_by.0, &declared_by.1, &declared_by.2)
+        {
+            self.hosts.note_change(&id, step);
+        }
+        ((node.contract, node.tool_runner, node.accounts), node.report) =
+            (declared_by, request.report);
         if !request.datacenter.is_empty() {
             node.datacenter = request.datacenter;
         } else if created {
@@ -267,12 +277,13 @@ impl State {
         }
     }
 
-    /// The node and its instances leave at one index.
+    /// The node, its instances and its assignments leave at one index.
     pub(crate) fn remove_node(&mut self, id: &str, step: &mut Step) {
         let Some(stored) = self.nodes.remove(id) else { return };
         self.nodes.note_change(id, step);
         step.announce(Change::node(EventKind::NodeDeregistration, stored.node));
         self.services.delete_all_of(id, step);
+        self.hosts.forget(id, step);
     }
 }
 

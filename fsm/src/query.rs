@@ -12,11 +12,14 @@ pub enum Topic {
     Service(Arc<str>),
     Namespaces,
     Nodes,
-    /// The node, and its instances.
+    /// The node, its instances and its declaration.
     Node(Arc<str>),
     /// Identities and pools.
     Identities,
     Identity(Arc<str>),
+    Modules,
+    /// Any node's declaration, and so its assignments and its folders.
+    Assignments,
     /// Tokens, roles and policies.
     Access,
     /// A change to those that may alter what some caller may do.

@@ -106,6 +106,9 @@ impl State {
         Arc::make_mut(&mut self.ancestors)
             .extend(backup.ancestors.iter().chain(&end.foreign_cluster_id));
         self.services.stamp(index);
+        (self.modules, self.hosts) = (backup.modules, backup.hosts);
+        self.modules.stamp(index);
+        self.hosts.index = index;
         self.access.restore(backup.access, rights, index);
         (self.restored_index, self.awaits_restore) = (index, false);
         Ok(message!(RestoreBackupResponse { index, fenced_pools: self.identities.fenced_pools() }))
@@ -124,6 +127,7 @@ impl State {
             instances,
             pools: self.identities.pools.len(),
             identities: self.identities.by_uid.len(),
+            modules: self.modules.count(),
         }
     }
 }
@@ -137,6 +141,7 @@ pub struct Census {
     pub instances: usize,
     pub pools: usize,
     pub identities: usize,
+    pub modules: usize,
     pub tokens: usize,
     pub roles: usize,
     pub policies: usize,

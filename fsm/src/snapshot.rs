@@ -52,6 +52,8 @@ impl State {
             .chain(self.services.records())
             .chain(self.identities.pools.values().cloned().map(Content::Pool))
             .chain(self.identities.by_uid.values().map(|i| Content::Identity((**i).clone())))
+            .chain(self.modules.records().map(Content::Revision))
+            .chain(self.hosts.records())
             .chain(self.access.records())
             .chain(self.receipts.records().map(Content::Receipt))
     }
@@ -73,6 +75,8 @@ impl State {
             access_index: self.access.index,
             rights_index: self.access.rights_index,
             bootstrap_index: self.access.bootstrap_index,
+            modules_index: self.modules.index,
+            assignments_index: self.hosts.index,
         }
     }
 
@@ -89,6 +93,8 @@ impl State {
         state.access.index = counters.access_index;
         state.access.rights_index = counters.rights_index;
         state.access.bootstrap_index = counters.bootstrap_index;
+        state.modules.index = counters.modules_index;
+        state.hosts.index = counters.assignments_index;
         state.ancestors = Arc::new(counters.ancestors.into_iter().collect());
         (state.restored_index, state.awaits_restore) =
             (counters.restored_index, counters.awaits_restore);
@@ -139,6 +145,10 @@ impl Loader {
                 }
                 Content::Pool(pool) => drop(state.identities.pools.insert(pool.name.clone(), pool)),
                 Content::Identity(identity) => state.identities.insert(identity),
+                Content::Revision(record) => state.modules.load(record)?,
+                Content::Host(record) => state.hosts.load_host(&record),
+                Content::Assignment(record) => state.hosts.load_assignment(record)?,
+                Content::Folder(record) => state.hosts.load_folder(record),
                 Content::Policy(record) => state.access.load_policy(record),
                 Content::Role(role) => state.access.load_role(role),
                 Content::Token(record) => state.access.load_token(record),

@@ -13,6 +13,7 @@ use crate::identity::Identities;
 use crate::log::command::Action;
 use crate::log::write::Request;
 use crate::log::{Command, Outcome, Stamp, outcome};
+use crate::module::{Hosts, Modules};
 use crate::namespace::Namespaces;
 use crate::node::Nodes;
 use crate::receipts::Receipts;
@@ -35,6 +36,8 @@ pub struct State {
     pub(crate) nodes: Nodes,
     pub(crate) services: Services,
     pub(crate) identities: Identities,
+    pub(crate) modules: Modules,
+    pub(crate) hosts: Hosts,
     pub(crate) access: Access,
     pub(crate) receipts: Receipts,
     /// Of the last restore, which counts as a change to every key.
@@ -176,6 +179,8 @@ impl Default for State {
             nodes: Nodes::default(),
             services: Services::default(),
             identities: Identities::default(),
+            modules: Modules::default(),
+            hosts: Hosts::default(),
             access: Access::default(),
             receipts: Receipts::default(),
             restored_index: FIRST_INDEX,
@@ -330,6 +335,15 @@ impl State {
             Request::EnsureIdentity(request) => {
                 return self.identities.ensure(request, step).map(Done::Identity);
             }
+            Request::PutModule(request) => {
+                return self.put_module(request, step).map(Done::Revision);
+            }
+            Request::DeleteModule(request) => self.delete_module(&request.name, step)?,
+            Request::AssignModule(request) => {
+                return self.assign_module(request, step).map(Done::Revision);
+            }
+            Request::UnassignModule(request) => self.hosts.unassign(request, step)?,
+            Request::AnswerFolder(request) => self.answer_folder(request, step)?,
             Request::PutPool(request) => {
                 return self.identities.put_pool(request, step).map(Done::Pool);
             }

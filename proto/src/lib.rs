@@ -8,12 +8,15 @@ pub mod check;
 mod duration;
 mod error;
 pub mod limits;
+pub mod module;
 pub mod passwd;
+mod spelling;
 
 pub use address::check_host_port;
 pub use duration::{format_duration, parse_duration};
 pub use error::{Error, Quoted};
 pub use semver::Version;
+pub use spelling::spelling_hint;
 
 pub mod v1 {
     tonic::include_proto!("muster.v1");
@@ -126,6 +129,28 @@ impl v1::NodeStatus {
         match self {
             Self::Ready => "ready",
             Self::Down => "down",
+        }
+    }
+}
+
+impl v1::FolderState {
+    /// As the HTTP API spells it.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Asked => "asked",
+            Self::Taken => "taken",
+            Self::Declined => "declined",
+        }
+    }
+}
+
+impl v1::HostReport {
+    /// `failed`, `pending` while an agent without `--apply` has changes to make, or `applied`.
+    pub fn state(&self) -> &'static str {
+        match (self.problems.is_empty(), self.changes.is_empty()) {
+            (false, _) => "failed",
+            (true, false) => "pending",
+            (true, true) => "applied",
         }
     }
 }

@@ -38,3 +38,20 @@ pub const POLICIES: usize = 4096;
 pub const ROLES: usize = 4096;
 /// Of each list in a token, a role or a policy.
 pub const LINKS: usize = 32;
+
+/// Of a manifest, or of an assignment's settings.
+pub const DOCUMENT_BYTES: usize = 64 << 10;
+/// Of each list in a manifest, and of all its volumes and placeholders together.
+pub const DOCUMENT_ITEMS: usize = 256;
+/// Of a module's name, and of an id in it.
+pub const MODULE_NAME_BYTES: usize = 63;
+pub const PATH_BYTES: usize = 1024;
+pub const MODULES: usize = 4096;
+/// Of one module, beside the older ones that are assigned.
+pub const REVISIONS_KEPT: u64 = 32;
+pub const MODULES_PER_NODE: usize = 512;
+/// That were taken or declined.
+pub const FOLDERS_PER_NODE: usize = 4096;
+pub const HOST_ACCOUNTS: usize = 1024;
+/// Of each list in a node's report.
+pub const REPORT_LINES: usize = 32;

@@ -17,6 +17,7 @@ mod forwarding;
 mod limits;
 mod liveness;
 mod membership;
+mod modules;
 mod nodes;
 mod nomad;
 mod permissions;

@@ -13,18 +13,21 @@ use crate::{ADMIN, cluster, guarded, one_row, token_for};
 
 /// Besides these, the callers are `admin`, `node` (the secret of n1), `web` (a service identity),
 /// `anonymous`, and `stranger`, whose secret is nobody's.
-const POLICIES: [(&str, &str); 9] = [
+const POLICIES: [(&str, &str); 11] = [
     ("reader", "namespace default { policy = read }"),
     ("writer", "namespace default { capabilities = [submit-job] }"),
     ("registrar", "node { capabilities = [register] }"),
     ("hosts", "node { policy = write }"),
     ("accounts", "identity_prefix app- { policy = write }"),
+    ("author", "module_prefix app- { policy = write }"),
+    ("deployer", "module app-a { policy = write } node { policy = write }"),
     ("watcher", "agent { policy = read }"),
     ("auditor", "operator { policy = read }"),
     ("cron", "operator { capabilities = [snapshot-save] }"),
     ("operator", "operator { policy = write }"),
 ];
-const TOKENS: &str = "reader writer registrar hosts accounts watcher auditor cron operator web";
+const TOKENS: &str =
+    "reader writer registrar hosts accounts author deployer watcher auditor cron operator web";
 /// No server has it, so a caller that may remove it removes nothing.
 const NO_SERVER: &str = "0000000000000001";
 
@@ -64,7 +67,7 @@ fn table(Stock { token, role }: &Stock) -> Vec<Row<'_>> {
         "RegisterInstances" "PUT /v1/services", one_row("web", "w", 0), "writer web", |c| c.register([Registration::new("web", "w")]);
         "RegisterInstances" "PUT /v1/services", one_row("db", "d", 0), "writer", |c| c.register([Registration::new("db", "d")]);
         "DeleteInstance" "DELETE /v1/service/{web}/{d}", none, "writer", |c| c.deregister("", "d");
-        "DeleteInstance" "DELETE /v1/service/{db}/{owned}", none, "writer hosts node", |c| c.deregister("", "owned");
+        "DeleteInstance" "DELETE /v1/service/{db}/{owned}", none, "writer hosts deployer node", |c| c.deregister("", "owned");
         "ListServices" "GET /v1/services", none, services, |c| c.read(query::Services::in_namespace("default"));
         "ListServices" "GET /v1/services?namespace=*", none, known, |c| c.read(query::Services::in_namespace("*"));
         "GetService" "GET /v1/service/{db}", none, services, |c| c.read(query::Service::named("db"));
@@ -80,14 +83,14 @@ fn table(Stock { token, role }: &Stock) -> Vec<Row<'_>> {
         "ListNamespaces" "GET /v1/namespaces", none, known, |c| c.read(query::Namespaces::all());
         "GetNamespace" "GET /v1/namespace/{default}", none, "reader writer web", |c| c.read(query::Namespace::named("default"));
 
-        "RegisterNode" "PUT /v1/nodes", json!({"Name": "n2", "ID": "n2", "SecretID": "n2"}), "registrar hosts", |c| c.register_node(NodeSpec::new("n2").id("n2").secret("n2"));
+        "RegisterNode" "PUT /v1/nodes", json!({"Name": "n2", "ID": "n2", "SecretID": "n2"}), "registrar hosts deployer", |c| c.register_node(NodeSpec::new("n2").id("n2").secret("n2"));
         "Heartbeat" "PUT /v1/node/{n1}/heartbeat", none, "node !admin", |c| c.heartbeat("n1", "");
-        "DrainNode" "PUT /v1/node/{n1}/drain", json!({"Enable": false}), "hosts", |c| c.end_drain("n1");
-        "DeleteNode" "DELETE /v1/node/{n1}", none, "hosts node", |c| c.delete_node("n1");
-        "DeleteNode" "DELETE /v1/node/{absent}", none, "hosts", |c| c.delete_node("absent");
-        "ListNodes" "GET /v1/nodes", none, "hosts web", |c| c.read(query::Nodes::all());
-        "GetNode" "GET /v1/node/{n1}", none, "hosts web node", |c| c.read(query::Node::with_id("n1"));
-        "" "GET /v1/node/{n2}/allocations", none, "hosts web", |c| http_only(c);
+        "DrainNode" "PUT /v1/node/{n1}/drain", json!({"Enable": false}), "hosts deployer", |c| c.end_drain("n1");
+        "DeleteNode" "DELETE /v1/node/{n1}", none, "hosts deployer node", |c| c.delete_node("n1");
+        "DeleteNode" "DELETE /v1/node/{absent}", none, "hosts deployer", |c| c.delete_node("absent");
+        "ListNodes" "GET /v1/nodes", none, "hosts deployer web", |c| c.read(query::Nodes::all());
+        "GetNode" "GET /v1/node/{n1}", none, "hosts deployer web node", |c| c.read(query::Node::with_id("n1"));
+        "" "GET /v1/node/{n2}/allocations", none, "hosts deployer web", |c| http_only(c);
 
         "EnsureIdentity" "PUT /v1/identity/{app-a}", none, "accounts", |c| c.ensure_identity("app-a");
         "EnsureIdentity" "PUT /v1/identity/{app-a}", json!({"UID": 50000, "Force": true}), "", |c| c.ensure_identity(Claim::new("app-a").uid(50_000).force());
@@ -98,14 +101,26 @@ fn table(Stock { token, role }: &Stock) -> Vec<Row<'_>> {
         "ImportIdentities" "PUT /v1/identities/import", json!("a:x:1:1:::"), "operator", |c| c.import_identities(Import::from_passwd([("f", "a:x:1:1:::")]).unwrap());
         "PutPool" "PUT /v1/pool/{p}", json!({"Ranges": [{"Low": 2000, "High": 2001}]}), "operator", |c| c.put_pool(PoolSpec::new("p").range(2000..=2001));
         "ResumePool" "PUT /v1/pool/{absent}/resume", json!({"Next": 2000}), "operator", |c| c.resume_pool("absent", 2000);
-        "ListPools" "GET /v1/pools", none, "auditor operator", |c| c.read(query::Pools::all());
+        "ListPools" "GET /v1/pools", none, "auditor operator node", |c| c.read(query::Pools::all());
+
+        "PutModule" "PUT /v1/module/{app-a}", json!({}), "author deployer", |c| c.put_module("app-a", "{}");
+        "DeleteModule" "DELETE /v1/module/{app-b}", none, "author", |c| c.delete_module("app-b");
+        "GetModule" "GET /v1/module/{app-b}", none, "author", |c| c.read(query::Module::named("app-b"));
+        "ListModules" "GET /v1/modules", none, "author deployer", |c| c.read(query::Modules::all());
+        "AssignModule" "PUT /v1/node/{n1}/module/{app-a}", none, "deployer", |c| c.assign_module(AssignmentSpec::new("n1", "app-a"));
+        "UnassignModule" "DELETE /v1/node/{n1}/module/{app-a}", none, "deployer", |c| c.unassign_module("n1", "app-a");
+        "ListAssignments" "GET /v1/assignments", none, "hosts deployer web", |c| c.read(query::Assignments::all());
+        "GetDeclaration" "GET /v1/node/{n1}/declaration", none, "hosts deployer web node", |c| c.read(query::Declaration::of_node("n1"));
+        "GetDeclaration" "GET /v1/node/{n2}/declaration", none, "hosts deployer web", |c| c.read(query::Declaration::of_node("n2"));
+        "AnswerFolder" "PUT /v1/node/{n1}/folder", json!({"Path": "/a", "Taken": true}), "operator", |c| c.take_folder("n1", "/a");
+        "ListFolders" "GET /v1/folders", none, "hosts deployer web auditor operator", |c| c.read(query::Folders::all());
 
         "CheckHealth" "GET /v1/agent/health", none, everyone, |c| c.check_health();
         "" "GET /v1/status/leader", none, everyone, |c| http_only(c);
         "" "GET /v1/status/peers", none, everyone, |c| http_only(c);
         "" "GET /v1/regions", none, everyone, |c| http_only(c);
         "" "GET /v1/agent/self", none, "watcher", |c| http_only(c);
-        "" "GET /v1/agent/members", none, "hosts web", |c| http_only(c);
+        "" "GET /v1/agent/members", none, "hosts deployer web", |c| http_only(c);
         "" "GET /v1/operator/raft/configuration", none, "auditor operator", |c| http_only(c);
         "GetStatus" "GET /v1/status/cluster", none, "watcher auditor operator", |c| c.status();
         "RemoveServer" format!("DELETE /v1/operator/raft/peer?id={NO_SERVER}"), none, "", |c| c.remove_server(NO_SERVER);

@@ -4,6 +4,9 @@
 
 mod compose;
 mod disks;
+mod folders;
+mod machine;
+mod modules;
 
 use std::process::Command;
 

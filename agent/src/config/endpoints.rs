@@ -23,7 +23,7 @@ const CONSUL_NAME_BYTES: usize = 64;
 
 impl Reader<'_> {
     /// Notes a failure of `judge` at the line of `value`.
-    fn judge<V, T>(
+    pub(super) fn judge<V, T>(
         &mut self,
         key: &str,
         value: &Spanned<V>,

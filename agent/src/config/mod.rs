@@ -1,6 +1,7 @@
-//! The configuration: from TOML files to services, checks and Consul agents that are known to be sound.
+//! The configuration: from TOML files to settings that are known to be sound.
 
 mod endpoints;
+mod host;
 mod schema;
 mod sources;
 #[cfg(test)]
@@ -16,6 +17,7 @@ use muster_proto::v1::RegisterInstancesRequest;
 use muster_proto::{Quoted, message, namespace_or_default};
 use toml::Spanned;
 
+pub(crate) use host::HostConfig;
 pub(crate) use sources::Sources;
 pub use toml_file::TomlFile;
 
@@ -34,6 +36,7 @@ const PROBLEMS_LISTED: usize = 20;
 pub(crate) struct Config {
     pub(crate) services: Vec<Service>,
     pub(crate) consuls: Vec<Consul>,
+    pub(crate) host: HostConfig,
 }
 
 pub(crate) struct Service {
@@ -85,6 +88,10 @@ impl Config {
             for table in document.consul.0.into_iter().take(MAX_CONSULS + 1) {
                 config.consuls.extend(reader.consul(table));
             }
+            if let Some(table) = document.modules {
+                reader.modules(table, &mut config.host);
+            }
+            config.host.pools.extend(document.accounts);
             let checks = config.services.iter().map(|service| service.checks.len()).sum();
             let counts = [
                 ("services", config.services.len(), MAX_SERVICES),
@@ -126,6 +133,7 @@ struct Reader<'a> {
 enum Unique {
     Instance { namespace: String, id: String },
     Consul(String),
+    Modules,
 }
 
 impl Reader<'_> {

@@ -16,6 +16,18 @@ pub(super) struct Document {
     pub(super) service: Tables<ServiceTable>,
     #[serde(default)]
     pub(super) consul: Tables<ConsulTable>,
+    #[serde(default)]
+    pub(super) accounts: Vec<String>,
+    pub(super) modules: Option<Spanned<ModulesTable>>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct ModulesTable {
+    pub(super) roots: Option<Vec<Spanned<String>>>,
+    pub(super) tool_runner: Option<Spanned<String>>,
+    pub(super) on_change: Option<String>,
+    pub(super) on_remove: Option<String>,
 }
 
 #[derive(Deserialize)]

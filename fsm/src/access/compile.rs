@@ -2,7 +2,7 @@
 
 use muster_proto::limits::NAME_BYTES;
 use muster_proto::v1::ServiceIdentity;
-use muster_proto::{DEFAULT_NAMESPACE, Quoted, namespace_or_default};
+use muster_proto::{DEFAULT_NAMESPACE, Quoted, namespace_or_default, spelling_hint};
 
 use super::Verb;
 use super::syntax::{self, Item, Mistake, Value};
@@ -72,7 +72,12 @@ impl Compiler {
                     .chain(block.blocks.iter().map(|inner| inner.key));
                 self.mistakes.push((
                     item.line,
-                    format!("{} has no {}{}", block.key, Quoted(item.key), hint(&key, known)),
+                    format!(
+                        "{} has no {}{}",
+                        block.key,
+                        Quoted(item.key),
+                        spelling_hint(&key, known)
+                    ),
                 ));
             }
         }
@@ -152,7 +157,7 @@ impl Compiler {
             None if word.is_empty() => {}
             None => self.mistakes.push((
                 line,
-                format!("{key} cannot be {}{}", Quoted(&word), hint(&word, spellings)),
+                format!("{key} cannot be {}{}", Quoted(&word), spelling_hint(&word, spellings)),
             )),
         }
     }
@@ -168,11 +173,13 @@ fn named(block: &Block, name: &str, rule: Rule) -> Result<Rule, String> {
         Some(Kind::Namespace) if fits && is_in("-*") => {
             return Ok(Rule { namespace: name.into(), ..rule });
         }
-        Some(Kind::Service) if fits && is_in("-") => return Ok(Rule { name: name.into(), ..rule }),
+        Some(Kind::Service | Kind::Module) if fits && is_in("-") => {
+            return Ok(Rule { name: name.into(), ..rule });
+        }
         Some(Kind::Identity) if fits && is_in("-_.") => {
             return Ok(Rule { name: name.into(), ..rule });
         }
-        Some(Kind::Service | Kind::Identity) if name.contains('*') => {
+        Some(Kind::Service | Kind::Identity | Kind::Module) if name.contains('*') => {
             let prefix = name.split('*').next().unwrap_or_default();
             format!(
                 "takes no *; write {}_prefix {}",
@@ -183,15 +190,4 @@ fn named(block: &Block, name: &str, rule: Rule) -> Result<Rule, String> {
         _ => "is not a possible name".into(),
     };
     Err(format!("{key} {} {cause}", Quoted(name)))
-}
-
-/// The nearest spelling or, if none is near and they are few, all of them.
-fn hint<'a>(word: &str, known: impl Iterator<Item = &'a str>) -> String {
-    let (known, word): (Vec<&str>, String) =
-        (known.collect(), word.chars().take(NAME_BYTES).collect());
-    match known.iter().map(|known| (strsim::osa_distance(&word, known), known)).min() {
-        Some((..=2, nearest)) => format!("; did you mean {nearest:?}?"),
-        _ if known.len() <= 16 => format!("; expected one of {}", known.join(", ")),
-        _ => String::new(),
-    }
 }

@@ -11,12 +11,14 @@ use crate::log::rule::Kind;
 use crate::log::{Rule, Warrant};
 use crate::{Query, State, Topic};
 
-const ACTIONS: [(&str, Kind, Verb); 12] = [
+const ACTIONS: [(&str, Kind, Verb); 14] = [
     ("service:read", Kind::Service, Verb::Read),
     ("service:write", Kind::Service, Verb::Write),
     ("service:delete", Kind::Service, Verb::Delete),
     ("identity:read", Kind::Identity, Verb::Read),
     ("identity:write", Kind::Identity, Verb::Write),
+    ("module:read", Kind::Module, Verb::Read),
+    ("module:write", Kind::Module, Verb::Write),
     ("node:read", Kind::Node, Verb::Read),
     ("node:write", Kind::Node, Verb::Write),
     ("node:register", Kind::Node, Verb::Register),
@@ -42,7 +44,8 @@ impl ExplainAccess {
             return Err(Reason::Invalid
                 .because(format!("action: {} is not one of {known}", Quoted(&request.action))));
         };
-        if request.name.is_empty() && matches!(kind, Kind::Service | Kind::Identity) {
+        if request.name.is_empty() && matches!(kind, Kind::Service | Kind::Identity | Kind::Module)
+        {
             return Err(
                 Reason::Invalid.because(format!("name: is required for {}", request.action))
             );
@@ -56,6 +59,7 @@ impl ExplainAccess {
                 Subject::Service(namespace_or_default(&self.request.namespace), &self.request.name)
             }
             Kind::Identity => Subject::Identity(&self.request.name),
+            Kind::Module => Subject::Module(&self.request.name),
             Kind::Node => Subject::Nodes,
             Kind::Agent => Subject::Agent,
             Kind::Operator => Subject::Operator,
@@ -66,7 +70,7 @@ impl ExplainAccess {
         let reasons = match &rights.holder {
             _ if rights.manages() => vec!["a management token may do everything".into()],
             Holder::Expired(_) => vec!["the token has expired".into()],
-            Holder::Node(_) => vec!["a node's secret reads services and identities, and writes only that node and its instances".into()],
+            Holder::Node(_) => vec!["a node's secret reads services, identities and its declaration, and writes only that node and its instances".into()],
             _ => self.matching_rules(rights).into_iter().chain(self.idle_sources(access, rights)).collect(),
         };
         message!(Explanation { allowed: rights.may(self.verb, self.subject()), reasons })
@@ -127,6 +131,7 @@ fn heading(rule: &Rule) -> String {
         Kind::Namespace => format!("namespace {namespace:?}"),
         Kind::Service => format!("service{prefix} {name:?} in {namespace:?}"),
         Kind::Identity => format!("identity{prefix} {name:?}"),
+        Kind::Module => format!("module{prefix} {name:?}"),
         Kind::Node => "node".into(),
         Kind::Agent => "agent".into(),
         Kind::Operator => "operator".into(),

@@ -35,6 +35,7 @@ pub enum Subject<'a> {
     /// By namespace and name.
     Service(&'a str, &'a str),
     Identity(&'a str),
+    Module(&'a str),
     Nodes,
     Agent,
     Operator,
@@ -198,6 +199,15 @@ impl Rights {
         self.samples(Kind::Identity).any(|name| self.may(Verb::Read, Subject::Identity(&name)))
     }
 
+    pub(crate) fn may_read_some_module(&self) -> bool {
+        self.samples(Kind::Module).any(|name| self.may(Verb::Read, Subject::Module(&name)))
+    }
+
+    /// A node reads its modules only as they are assigned to it.
+    pub(crate) fn may_read_module_of(&self, module: &str, node_id: &str) -> bool {
+        self.node() == Some(node_id) || self.may(Verb::Read, Subject::Module(module))
+    }
+
     pub(crate) fn may_see_namespace(&self, namespace: &str) -> bool {
         self.manages()
             || self
@@ -236,7 +246,9 @@ pub(super) fn closeness(rule: &Rule, subject: Subject) -> Option<(usize, usize)>
         }
         (Kind::Service, Subject::Service(namespace, name)) => in_any_case(name)
             .and_then(|closeness| Some((by_glob(&rule.namespace, namespace)?, closeness))),
-        (Kind::Identity, Subject::Identity(name)) => Some((0, by_name(name)?)),
+        (Kind::Identity, Subject::Identity(name)) | (Kind::Module, Subject::Module(name)) => {
+            Some((0, by_name(name)?))
+        }
         (Kind::Node, Subject::Nodes)
         | (Kind::Agent, Subject::Agent)
         | (Kind::Operator, Subject::Operator) => Some((0, 0)),

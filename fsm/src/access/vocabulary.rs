@@ -86,6 +86,8 @@ pub(super) const POLICY: Block = Block {
         by_name("service_prefix", Kind::Service),
         by_name("identity", Kind::Identity),
         by_name("identity_prefix", Kind::Identity),
+        by_name("module", Kind::Module),
+        by_name("module_prefix", Kind::Module),
         Block {
             key: "node",
             kind: Some(Kind::Node),

@@ -1,11 +1,12 @@
 //! Who may make each write. The match is exhaustive, so a new write does not compile without its rule.
 
 use muster_proto::v1::{
-    DeleteInstanceRequest, DeleteTokenRequest, Instance, PutTokenRequest, Reason,
+    AssignModuleRequest, DeleteInstanceRequest, DeleteTokenRequest, Instance, PutTokenRequest,
+    Reason, UnassignModuleRequest,
 };
 use muster_proto::{Error, namespace_or_default};
 
-use super::Subject::{Identity, Nodes, Operator, Service};
+use super::Subject::{Identity, Module, Nodes, Operator, Service};
 use super::Verb::{Delete, Read, Register, Write};
 use super::{Rights, commands};
 use crate::State;
@@ -60,9 +61,16 @@ impl State {
                     && (!request.force || rights.may(Write, Operator))
             }
             Request::RetireIdentity(request) => rights.may(Write, Identity(&request.name)),
-            Request::PutPool(_) | Request::ResumePool(_) | Request::ImportIdentities(_) => {
-                rights.may(Write, Operator)
+            Request::PutModule(request) => rights.may(Write, Module(&request.name)),
+            Request::DeleteModule(request) => rights.may(Delete, Module(&request.name)),
+            Request::AssignModule(AssignModuleRequest { module, .. })
+            | Request::UnassignModule(UnassignModuleRequest { module, .. }) => {
+                rights.may(Write, Module(module)) && rights.may(Write, Nodes)
             }
+            Request::PutPool(_)
+            | Request::ResumePool(_)
+            | Request::ImportIdentities(_)
+            | Request::AnswerFolder(_) => rights.may(Write, Operator),
             Request::PutNamespace(_) | Request::DeleteNamespace(_) | Request::Restore(_) => {
                 rights.manages()
             }

@@ -48,7 +48,7 @@ impl Default for Identities {
 }
 
 impl Identities {
-    fn get(&self, name: &str) -> Option<&Identity> {
+    pub(crate) fn get(&self, name: &str) -> Option<&Identity> {
         self.by_uid.get(self.uid_by_name.get(name)?).map(|identity| &**identity)
     }
 

@@ -66,8 +66,9 @@ macro_rules! whole_table {
     };
 }
 
+/// An agent compares them with the numbers that its host gives to people.
 fn may_read_pools(rights: &Rights) -> bool {
-    rights.may(Verb::Read, Subject::Operator)
+    rights.node().is_some() || rights.may(Verb::Read, Subject::Operator)
 }
 
 fn readable<'a>(table: &'a Identities, rights: &Rights) -> impl Iterator<Item = &'a Identity> {

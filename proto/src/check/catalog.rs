@@ -131,6 +131,7 @@ impl Check for RegisterNodeRequest {
                 format_args!("must be at most {NAME_BYTES} ASCII characters, with no space");
             problems.invalid("SecretID", cause);
         }
+        super::module::check_host_facts(self, problems);
         problems.row_size("the node", self);
     }
 }

@@ -6,6 +6,7 @@
 mod access;
 mod catalog;
 mod identity;
+mod module;
 
 use std::collections::BTreeSet;
 use std::fmt::Display;

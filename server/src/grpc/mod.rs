@@ -12,6 +12,7 @@ use muster_proto::v1::access_server::AccessServer;
 use muster_proto::v1::catalog_server::CatalogServer;
 use muster_proto::v1::cluster_server::ClusterServer;
 use muster_proto::v1::identities_server::IdentitiesServer;
+use muster_proto::v1::modules_server::ModulesServer;
 use muster_proto::v1::watches_server::WatchesServer;
 use muster_proto::{Error, limits};
 use tonic::service::Routes;
@@ -32,6 +33,7 @@ pub(crate) fn add_routes(routes: Routes, pipeline: &Arc<Pipeline>) -> axum::Rout
     routes
         .add_service(CatalogServer::new(grpc()).max_decoding_message_size(limits::BODY_BYTES))
         .add_service(IdentitiesServer::new(grpc()).max_decoding_message_size(limits::BODY_BYTES))
+        .add_service(ModulesServer::new(grpc()))
         .add_service(AccessServer::new(grpc()))
         .add_service(ClusterServer::new(grpc()))
         .add_service(WatchesServer::new(grpc()))

@@ -77,6 +77,16 @@ reads! {
         |text| ExportIdentitiesResponse { text };
     ListPools: |r: ListPoolsRequest| ListPools,
         |pools| ListPoolsResponse { pools };
+    GetModule: |r: GetModuleRequest| GetModule { name: r.name, revision: r.revision },
+        |module| GetModuleResponse { module };
+    ListModules: |r: ListModulesRequest| ListModules,
+        |modules| ListModulesResponse { modules };
+    ListAssignments: |r: ListAssignmentsRequest| ListAssignments { node_id: r.node_id, module: r.module },
+        |assignments| ListAssignmentsResponse { assignments };
+    GetDeclaration: |r: GetDeclarationRequest| GetDeclaration { node_id: r.node_id },
+        |declaration| GetDeclarationResponse { declaration };
+    ListFolders: |r: ListFoldersRequest| ListFolders { node_id: r.node_id },
+        |folders| ListFoldersResponse { folders };
     GetToken: |r: GetTokenRequest| GetToken { accessor_id: r.accessor_id },
         |token| GetTokenResponse { token };
     ListTokens: |r: ListTokensRequest| ListTokens { prefix: r.prefix },

@@ -51,6 +51,19 @@ service!(identities_server::Identities {
     list_pools: read(ListPoolsRequest) -> ListPoolsResponse,
 });
 
+service!(modules_server::Modules {
+    put_module: write(PutModuleRequest) -> RevisionResponse,
+    delete_module: write(DeleteModuleRequest) -> WriteResponse,
+    get_module: read(GetModuleRequest) -> GetModuleResponse,
+    list_modules: read(ListModulesRequest) -> ListModulesResponse,
+    assign_module: write(AssignModuleRequest) -> RevisionResponse,
+    unassign_module: write(UnassignModuleRequest) -> WriteResponse,
+    list_assignments: read(ListAssignmentsRequest) -> ListAssignmentsResponse,
+    get_declaration: read(GetDeclarationRequest) -> GetDeclarationResponse,
+    answer_folder: write(AnswerFolderRequest) -> WriteResponse,
+    list_folders: read(ListFoldersRequest) -> ListFoldersResponse,
+});
+
 service!(access_server::Access {
     bootstrap: write(BootstrapRequest) -> PutTokenResponse,
     put_token: write(PutTokenRequest) -> PutTokenResponse,

@@ -7,6 +7,7 @@ mod catalog;
 mod cluster;
 mod events;
 mod identities;
+mod modules;
 mod nodes;
 mod operator;
 mod reply;
@@ -63,6 +64,13 @@ pub(crate) fn routes(pipeline: Arc<Pipeline>) -> Router {
         .route("/v1/pools", get(list_pools))
         .route("/v1/pool/{name}", write(put_pool))
         .route("/v1/pool/{name}/resume", write(resume_pool))
+        .route("/v1/modules", get(modules::list))
+        .route("/v1/module/{name}", write(modules::put).get(modules::get).delete(modules::delete))
+        .route("/v1/node/{id}/module/{name}", write(modules::assign).delete(modules::unassign))
+        .route("/v1/assignments", get(modules::list_assignments))
+        .route("/v1/node/{id}/declaration", get(modules::get_declaration))
+        .route("/v1/folders", get(modules::list_folders))
+        .route("/v1/node/{id}/folder", write(modules::answer_folder))
         .route("/v1/acl/bootstrap", write(access::bootstrap))
         .route("/v1/acl/tokens", get(access::list_tokens))
         .route("/v1/acl/token", write(access::put_token))

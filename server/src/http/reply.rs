@@ -8,7 +8,7 @@ use bytes::Bytes;
 use muster_proto::v1::{ReadMeta, Reason};
 use muster_proto::{Error, header};
 
-use crate::json::ToJson;
+use crate::json::{ToJson, document};
 
 const JSON: &str = "application/json";
 const TEXT: &str = "text/plain; charset=utf-8";
@@ -61,6 +61,14 @@ impl Style {
         match encoded {
             Ok(text) => Content::new(JSON, text),
             Err(error) => Reason::Internal.because(error.to_string()).into(),
+        }
+    }
+
+    /// As [`Self::json_or`], for what is JSON already.
+    pub(super) fn document_or(self, text: Option<String>, missing: &str) -> Content {
+        match text {
+            Some(text) if !self.pretty => Content::new(JSON, text),
+            text => self.json_or(text.as_deref().map(document), missing),
         }
     }
 

@@ -42,6 +42,8 @@ macro_rules! object {
     };
 }
 
+pub(super) use object;
+
 type Map = BTreeMap<String, String>;
 
 /// Empty for none.
@@ -93,6 +95,10 @@ object!(Node, |node| {
     Session: &'a str = &node.session,
     Attributes: &'a Map = &node.attributes,
     Links: &'a Map = &node.links,
+    Contract: u32 = node.contract,
+    ToolRunner: &'a str = &node.tool_runner,
+    Accounts: &'a BTreeMap<String, u32> = &node.accounts,
+    Report: Value = json!(node.report.as_ref().map(ToJson::to_json)),
     // `nomad node status ID` crashes without these two.
     NodeResources: Map = Map::new(),
     ReservedResources: Map = Map::new(),

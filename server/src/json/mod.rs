@@ -4,6 +4,7 @@ mod access;
 mod answers;
 mod decode;
 mod events;
+mod modules;
 mod requests;
 mod targets;
 
@@ -14,6 +15,8 @@ pub(crate) use decode::decode;
 pub use decode::text as decode_text;
 pub use events::Heading;
 pub(crate) use events::LeaderLost;
+pub use modules::document;
+pub(crate) use modules::{AssignmentBody, FolderBody};
 pub use requests::registration_from_file;
 pub(crate) use requests::{
     DrainBody, HeartbeatBody, IdentityBody, NamespaceBody, NodeBody, PoolBody, ResumeBody,

@@ -227,13 +227,47 @@ pub(crate) struct NodeBody {
     #[serde(deserialize_with = "or_empty")]
     links: Map,
     session: String,
+    contract: Number<32>,
+    tool_runner: String,
+    #[serde(deserialize_with = "or_empty")]
+    accounts: BTreeMap<String, Number<32>>,
+    report: Option<Object<ReportBody>>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(rename_all = "PascalCase", deny_unknown_fields, default)]
+struct ReportBody {
+    declaration_index: u64,
+    problems: Vec<String>,
+    warnings: Vec<String>,
+    changes: Vec<String>,
 }
 
 impl From<NodeBody> for RegisterNodeRequest {
-    fn from(
-        NodeBody { name, id, secret, datacenter, attributes, links, session }: NodeBody,
-    ) -> Self {
-        Self { name, id, secret, datacenter, attributes, links, session }
+    fn from(body: NodeBody) -> Self {
+        let NodeBody {
+            name, id, secret, datacenter, attributes, links, session, tool_runner, ..
+        } = body;
+        let accounts = body.accounts.into_iter().map(|(name, uid)| (name, uid.0)).collect();
+        let report = body.report.map(
+            |Object(ReportBody { declaration_index, problems, warnings, changes })| {
+                message!(HostReport { declaration_index, problems, warnings, changes })
+            },
+        );
+        let contract = body.contract.0;
+        Self {
+            name,
+            id,
+            secret,
+            datacenter,
+            attributes,
+            links,
+            session,
+            contract,
+            tool_runner,
+            accounts,
+            report,
+        }
     }
 }
 

@@ -39,7 +39,7 @@ use crate::Config;
 use crate::config::Labels;
 use crate::store::Store;
 
-#[allow(unreachable_pub, clippy::module_inception)]
+#[allow(unreachable_pub, clippy::module_inception, clippy::large_enum_variant)]
 mod errand {
     include!(concat!(env!("OUT_DIR"), "/muster.errand.v1.rs"));
 }

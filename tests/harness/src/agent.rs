@@ -2,6 +2,7 @@
 
 use std::fs;
 use std::path::PathBuf;
+use std::process::Command;
 
 use crate::{Cluster, Program};
 
@@ -26,9 +27,16 @@ impl Host {
         fs::rename(self.config.join("draft"), self.config.join("agent.toml")).unwrap();
     }
 
-    pub fn start_agent(&self, cluster: &Cluster, flags: &[&str]) -> Program {
+    pub fn agent_command(&self, cluster: &Cluster, flags: &[&str]) -> Command {
         let mut command = cluster.command(&["agent", "--stop-with-stdin", "--name", &self.name]);
         command.arg("--data-dir").arg(&self.data_dir).arg("--config").arg(&self.config).args(flags);
-        Program::start(&mut command, self.data_dir.with_file_name("agent.log"))
+        command
+    }
+
+    pub fn start_agent(&self, cluster: &Cluster, flags: &[&str]) -> Program {
+        Program::start(
+            &mut self.agent_command(cluster, flags),
+            self.data_dir.with_file_name("agent.log"),
+        )
     }
 }

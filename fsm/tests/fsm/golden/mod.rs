@@ -1,5 +1,7 @@
 //! Runs the scripts in `scripts/`. `UPDATE_GOLDENFILES=1` rewrites their answers.
 
+mod modules;
+
 use std::collections::BTreeMap;
 use std::error::Error;
 
@@ -9,54 +11,17 @@ use muster_proto::passwd::Gathered;
 use muster_proto::v1::*;
 use muster_proto::{FIRST_VERSION, message};
 
-#[test]
-fn services() {
-    run("services");
+macro_rules! scripts {
+    ($($name:ident),*) => {$(
+        #[test]
+        fn $name() {
+            goldenscript::run(&mut Runner::default(), concat!("tests/fsm/scripts/", stringify!($name))).unwrap();
+        }
+    )*};
 }
 
-#[test]
-fn nodes() {
-    run("nodes");
-}
-
-#[test]
-fn liveness() {
-    run("liveness");
-}
-
-#[test]
-fn events() {
-    run("events");
-}
-
-#[test]
-fn identities() {
-    run("identities");
-}
-
-#[test]
-fn pools() {
-    run("pools");
-}
-
-#[test]
-fn retries() {
-    run("retries");
-}
-
-#[test]
-fn restores() {
-    run("restores");
-}
-
-#[test]
-fn imports() {
-    run("imports");
-}
-
-fn run(script: &str) {
-    goldenscript::run(&mut Runner::default(), format!("tests/fsm/scripts/{script}")).unwrap();
-}
+scripts!(services, nodes, liveness, events, identities, pools, retries, restores, imports);
+scripts!(manifests, revisions, declarations, folders);
 
 #[derive(Default)]
 struct Runner {
@@ -134,6 +99,12 @@ impl Args {
                     id,
                     secret,
                     session: self.text("session"),
+                    contract: self.number("contract").unwrap_or(0),
+                    tool_runner: self.text("runner"),
+                    accounts: serde_json::from_str(
+                        self.named.get("accounts").map_or("{}", String::as_str),
+                    )
+                    .unwrap(),
                     ..Default::default()
                 }
                 .into()
@@ -180,7 +151,7 @@ impl Args {
                 }
                 .into()
             }
-            _ => return None,
+            _ => return self.module_write(verb),
         })
     }
 }
@@ -247,6 +218,7 @@ impl Runner {
             return format!("renews {renewed:?} logged={}", !needs_no_log);
         }
         let applied = crate::submit(&mut self.state, write, &origin);
+        self.state = crate::reloaded(&self.state);
         self.show(applied)
     }
 
@@ -304,6 +276,15 @@ impl Runner {
                 format!("ok index={} fenced={:?}", r.index, r.fenced_pools)
             }
             Ok(outcome::Result::Heard(heard)) => format!("ok index={}", heard.index),
+            Ok(outcome::Result::Revision(r)) => {
+                let warnings = r.warnings.iter().map(|line| format!("\n  warning: {line}"));
+                format!(
+                    "ok revision={} index={}{}",
+                    r.revision,
+                    r.index,
+                    warnings.collect::<String>()
+                )
+            }
             Ok(other) => format!("{other:?}"),
         };
         if let Some(reader) = &self.reader {
@@ -424,7 +405,7 @@ impl goldenscript::Runner for Runner {
                 let format = AccountFormat::from_str_name(&name).ok_or("no such format")?;
                 self.read(ExportIdentities(format), |text| text.lines().map(Into::into).collect())
             }
-            other => return Err(format!("no command {other}").into()),
+            other => self.module_read(other, &args).ok_or(format!("no command {other}"))?,
         })
     }
 }

@@ -1,0 +1,54 @@
+//! What the agent may do to its host.
+
+use muster_proto::Quoted;
+use muster_proto::module::{DIRECTORY_ROOT, is_host_account, path};
+use toml::Spanned;
+
+use super::schema::ModulesTable;
+use super::{Reader, Unique};
+
+#[derive(Debug, PartialEq)]
+pub(crate) struct HostConfig {
+    /// Each identity of these gets an account.
+    pub(crate) pools: Vec<String>,
+    /// Clean paths.
+    pub(crate) roots: Vec<String>,
+    pub(crate) tool_runner: String,
+    pub(crate) on_change: Option<String>,
+    pub(crate) on_remove: Option<String>,
+}
+
+impl Default for HostConfig {
+    fn default() -> Self {
+        Self {
+            pools: Vec::new(),
+            roots: vec![DIRECTORY_ROOT.into()],
+            tool_runner: String::new(),
+            on_change: None,
+            on_remove: None,
+        }
+    }
+}
+
+impl Reader<'_> {
+    pub(super) fn modules(&mut self, table: Spanned<ModulesTable>, host: &mut HostConfig) {
+        let (start, table) = (table.span().start, table.into_inner());
+        if let Some(first) = self.define(Unique::Modules, start) {
+            self.refuse(start, format_args!("[modules] also stands at {first}; keep one"));
+        }
+        if let Some(roots) = &table.roots {
+            let root = |text: &String| path::check(text).map(|()| path::clean(text));
+            host.roots = roots.iter().filter_map(|text| self.judge("roots", text, root)).collect();
+        }
+        let account = |name: &String| match is_host_account(name) {
+            true => Ok(name.clone()),
+            false => Err(format!("{} is not the name of an account", Quoted(name))),
+        };
+        host.tool_runner = table
+            .tool_runner
+            .and_then(|name| self.judge("tool_runner", &name, account))
+            .unwrap_or_default();
+        [host.on_change, host.on_remove] = [table.on_change, table.on_remove]
+            .map(|line| line.filter(|line| !line.trim().is_empty()));
+    }
+}

@@ -1,0 +1,124 @@
+//! Whether a declaration stays within what this host allows.
+
+use muster_proto::Quoted;
+use muster_proto::module::path::{self, is_within};
+use muster_proto::module::{Declaration, Declared, Item, Volume, is_id, is_module_name};
+
+use super::outcome::Outcome;
+
+/// `None` if any part is refused.
+pub(super) fn admit(
+    document: &str,
+    roots: &[String],
+    outcome: &mut Outcome,
+) -> Option<Declaration> {
+    let parsed = serde_json::from_str::<Declaration>(document).map_err(Into::into);
+    let declaration = outcome.check("read the declaration", parsed)?;
+    let mut is_sound = true;
+    for resource in &declaration.resources {
+        for cause in faults(resource, &declaration, roots) {
+            outcome.problem(format_args!(
+                "the declaration is refused: module {} {cause}",
+                Quoted(&resource.module)
+            ));
+            is_sound = false;
+        }
+    }
+    is_sound.then_some(declaration)
+}
+
+pub(super) fn is_allowed(place: &str, roots: &[String]) -> bool {
+    path::check(place).is_ok()
+        && path::clean(place) == place
+        && roots.iter().any(|root| is_within(place, root))
+}
+
+fn faults(
+    Declared { module, item }: &Declared,
+    declaration: &Declaration,
+    roots: &[String],
+) -> Vec<String> {
+    let outside = |verb: &str, place: &str| {
+        (!is_allowed(place, roots)).then(|| {
+            format!("would {verb} {}, which lies outside the agent's modules.roots", Quoted(place))
+        })
+    };
+    if !is_module_name(module) {
+        return vec!["has an impossible name".into()];
+    }
+    match item {
+        Item::Access(folder) => outside("change", &folder.path)
+            .filter(|_| folder.taken == Some(true))
+            .into_iter()
+            .collect(),
+        Item::Directory(directory) => {
+            let shown = Quoted(&directory.path);
+            let is_rival = |other: &Declared| matches!(&other.item, Item::Directory(its) if its.path == directory.path && its.owner != directory.owner);
+            let is_root = roots.iter().any(|root| is_within(root, &directory.path));
+            let fault = outside("change", &directory.path)
+                .or_else(|| {
+                    is_root.then(|| format!("would make {shown} its own, and a root with it"))
+                })
+                .or_else(|| {
+                    let rival = declaration.resources.iter().find(|other| is_rival(other))?;
+                    Some(format!(
+                        "would give {shown} another owner than module {} does",
+                        Quoted(&rival.module)
+                    ))
+                });
+            fault.into_iter().collect()
+        }
+        Item::Container(container) => {
+            let fault = |text: &String| match Volume::parse(text) {
+                Some(volume) if is_id(volume.source) => None,
+                volume => outside("mount", volume.map_or(text, |volume| volume.source)),
+            };
+            container.volumes.iter().filter_map(fault).collect()
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, json};
+
+    use super::*;
+
+    fn refusal(mut resource: Value) -> Option<String> {
+        resource["id"] = "x".into();
+        resource.as_object_mut().unwrap().entry("module").or_insert("m".into());
+        let neighbour = json!({"module": "n", "type": "directory", "id": "d", "path": "/srv/n"});
+        let (document, mut outcome) =
+            (json!({"resources": [resource, neighbour]}).to_string(), Outcome::new(false));
+        let admitted = admit(&document, &["/srv".into()], &mut outcome);
+        let problem = outcome.report(1).problems.into_iter().next();
+        assert_eq!(admitted.is_none(), problem.is_some());
+        problem
+    }
+
+    #[test]
+    fn only_what_stays_inside_the_roots_is_admitted() {
+        let mount = |volume: &str| json!({"type": "container", "image": "i", "volumes": [volume]});
+        let directory = |path: &str| json!({"type": "directory", "path": path, "owner": "7"});
+        let access =
+            |taken: bool| json!({"type": "access", "path": "/etc", "mode": "read", "taken": taken});
+        for sound in [mount("/srv:/s"), mount("cache:/s"), directory("/srv/m"), access(false)] {
+            assert_eq!(refusal(sound), None);
+        }
+        let outside =
+            ["/srv2:/s", "/srv/../etc:/s", "../srv:/s", "~/x:/s", "/:/s", "/etc"].map(mount);
+        for resource in outside.into_iter().chain([directory("/etc/m"), access(true)]) {
+            assert!(refusal(resource).unwrap().ends_with("outside the agent's modules.roots"));
+        }
+        assert!(refusal(directory("/srv")).unwrap().ends_with("and a root with it"));
+        assert!(refusal(directory("/srv/n")).unwrap().contains("another owner"));
+        assert!(
+            refusal(json!({"module": "../m", "type": "directory", "path": "/srv/m"}))
+                .unwrap()
+                .contains("impossible name")
+        );
+        assert!(
+            refusal(json!({"type": "newer"})).unwrap().starts_with("cannot read the declaration")
+        );
+    }
+}

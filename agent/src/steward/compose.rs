@@ -1,0 +1,210 @@
+//! A Compose file for each module that has containers, and the commands that follow its changes.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+use std::{fs, io};
+
+use muster_proto::Quoted;
+use muster_proto::module::path::is_within;
+use muster_proto::module::{Container, Declaration, Declared, Item, Mode, RunsAs, Volume};
+use serde_json::{Value, json};
+use tokio::process::Command;
+
+use super::outcome::Outcome;
+use super::tree::{self, Found};
+use super::{directories, tool};
+use crate::config::HostConfig;
+use crate::data_dir;
+
+const FILE: &str = "compose.yaml";
+/// Stands from before the file changes until the command has succeeded, so that a crash skips no run.
+const PENDING: &str = "pending";
+/// Images may have to be pulled.
+const COMMAND_LIMIT: Duration = Duration::from_secs(15 * 60);
+
+pub(super) struct Projects<'a> {
+    /// Holds a directory for each module.
+    root: PathBuf,
+    config: &'a HostConfig,
+}
+
+impl<'a> Projects<'a> {
+    pub(super) fn new(data_dir: &Path, config: &'a HostConfig) -> Self {
+        Self { root: data_dir.join("compose"), config }
+    }
+
+    pub(super) fn keep(&self, module: &[Declared], outcome: &mut Outcome) -> Option<()> {
+        let name =
+            &module.iter().find(|resource| matches!(resource.item, Item::Container(_)))?.module;
+        let (dir, text, mut is_startable) = (self.root.join(name), render(module), true);
+        for path in directories::mounted(module) {
+            let found = outcome.check(
+                format_args!("mount {} in module {name:?}", Quoted(path)),
+                tree::find(path),
+            )?;
+            if matches!(found, Found::Nothing)
+                && !directories::of(module).any(|own| is_within(path, &own.path))
+            {
+                outcome.warn(format_args!(
+                    "module {name:?} waits for {}, which does not exist",
+                    Quoted(path)
+                ));
+                is_startable = false;
+            }
+        }
+        let is_changed = data_dir::read(&dir.join(FILE)).ok().flatten().as_ref() != Some(&text);
+        let write = || {
+            fs::create_dir_all(&dir)?;
+            data_dir::write(&dir, PENDING, "")?;
+            data_dir::write(&dir, FILE, &text)
+        };
+        (!is_changed || outcome.change(format_args!("write {:?}", dir.join(FILE)), write))
+            .then_some(())?;
+        let line = self
+            .config
+            .on_change
+            .as_ref()
+            .filter(|_| is_startable && (is_changed || dir.join(PENDING).exists()))?;
+        let start = || self.run(line, name).and_then(|()| fs::remove_file(dir.join(PENDING)));
+        outcome.change(format_args!("run on_change for module {name:?}"), start).then_some(())
+    }
+
+    /// A file stays until its command has succeeded.
+    pub(super) fn remove_all_but(&self, declaration: &Declaration, outcome: &mut Outcome) {
+        let is_wanted = |name: &String| {
+            declaration
+                .resources
+                .iter()
+                .any(|own| own.module == *name && matches!(own.item, Item::Container(_)))
+        };
+        let names = fs::read_dir(&self.root)
+            .into_iter()
+            .flatten()
+            .filter_map(|entry| entry.ok()?.file_name().into_string().ok());
+        for name in
+            names.filter(|name| !is_wanted(name) && self.root.join(name).join(FILE).exists())
+        {
+            let dir = self.root.join(&name);
+            outcome.change(format_args!("remove the Compose file of module {name:?}"), || {
+                // If the module returns before this is through, it must be started again.
+                data_dir::write(&dir, PENDING, "")?;
+                self.config.on_remove.as_ref().map_or(Ok(()), |line| self.run(line, &name))?;
+                [FILE, PENDING].iter().try_for_each(|file| fs::remove_file(dir.join(file)))?;
+                // What the operator has put beside the file stays.
+                fs::remove_dir(&dir).or(Ok(()))
+            });
+        }
+    }
+
+    fn run(&self, line: &str, module: &str) -> io::Result<()> {
+        let mut command = Command::new("sh");
+        command.args(["-c", line]).current_dir(self.root.join(module)).env("MUSTER_MODULE", module);
+        tool::run(&mut command, &[0], COMMAND_LIMIT).map(drop)
+    }
+}
+
+/// In JSON's syntax, which every YAML reader takes alike: no text turns into a number or a boolean.
+fn render(module: &[Declared]) -> String {
+    let (mut services, mut volumes) = (BTreeMap::new(), BTreeMap::new());
+    for resource in module {
+        let Item::Container(container) = &resource.item else { continue };
+        services.insert(&container.id, service(container, module));
+        let named = container
+            .volumes
+            .iter()
+            .filter_map(|text| Volume::parse(text))
+            .filter(|volume| volume.host_path().is_none());
+        volumes.extend(named.map(|volume| (volume.source, json!({}))));
+    }
+    let document = format!("{:#}", json!({"services": services, "volumes": volumes}));
+    let escaped = document.chars().map(|c| match c {
+        // Compose would put in a variable of the host's.
+        '$' => "$$".into(),
+        // YAML refuses these, or takes them for line breaks.
+        '\u{7f}'..='\u{9f}' | '\u{2028}' | '\u{2029}' | '\u{feff}' | '\u{fffe}' | '\u{ffff}' => {
+            format!("\\u{:04x}", u32::from(c))
+        }
+        c => c.to_string(),
+    });
+    format!(
+        "# Written by the muster agent, which undoes any change.\n{}",
+        escaped.collect::<String>()
+    )
+}
+
+fn service(container: &Container<RunsAs>, module: &[Declared]) -> Value {
+    let mut env = container.env.clone();
+    let volumes: Vec<_> = container
+        .volumes
+        .iter()
+        .filter_map(|text| Some(mount(&Volume::parse(text)?, module)))
+        .collect();
+    let mut service = json!({"image": container.image, "restart": "unless-stopped", "ports": container.ports, "volumes": volumes});
+    // Never both: an image that is told through variables often has to start as root.
+    match &container.identity {
+        Some(RunsAs::Run { uid, gid }) => service["user"] = format!("{uid}:{gid}").into(),
+        Some(RunsAs::Env { user_env, group_env, uid, gid }) => {
+            env.extend([(user_env.clone(), uid.to_string()), (group_env.clone(), gid.to_string())])
+        }
+        None => {}
+    }
+    service["environment"] = json!(env);
+    if let Some(command) = &container.command {
+        service["command"] = json!(command);
+    }
+    service
+}
+
+/// In the long form, with which Docker does not make a source that is missing.
+fn mount(volume: &Volume, module: &[Declared]) -> Value {
+    let places = module.iter().filter_map(|resource| match &resource.item {
+        Item::Access(folder) => Some((&folder.path, folder.mode)),
+        Item::Directory(directory) => Some((&directory.path, Mode::ReadWrite)),
+        Item::Container(_) => None,
+    });
+    let widest =
+        places.filter(|(path, _)| is_within(volume.source, path)).map(|(_, mode)| mode).max();
+    json!({
+        "type": if volume.host_path().is_some() { "bind" } else { "volume" },
+        "source": volume.source,
+        "target": volume.target,
+        "read_only": volume.option == Some("ro") || widest == Some(Mode::Read),
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_service_is_told_its_user_in_one_way_and_text_stays_text() {
+        let module: Vec<Declared> = serde_json::from_value(json!([
+            {"module": "m", "type": "access", "id": "a", "path": "/a", "mode": "read"},
+            {"module": "m", "type": "container", "id": "told", "image": "i", "env": {"U": "0", "T": "${HOME}\u{85}\n"},
+             "identity": {"mode": "env", "user_env": "U", "group_env": "G", "uid": 7, "gid": 8}},
+            {"module": "m", "type": "container", "id": "run", "image": "i", "volumes": ["/a/b:/1", "/ab:/2", "v:/3:ro"],
+             "identity": {"mode": "run", "uid": 7, "gid": 8}},
+        ]))
+        .unwrap();
+        let text = render(&module);
+        assert!(text.contains(r#""T": "$${HOME}\u0085\n""#), "{text}");
+        let file: Value = serde_json::from_str(text.split_once('\n').unwrap().1).unwrap();
+        let (told, run) = (&file["services"]["told"], &file["services"]["run"]);
+        assert_eq!(
+            json!([told["user"], told["environment"]["U"], told["environment"]["G"]]),
+            json!([null, "7", "8"])
+        );
+        assert_eq!(json!([run["user"], run["environment"]]), json!(["7:8", {}]));
+        let mounts: Vec<_> = run["volumes"]
+            .as_array()
+            .unwrap()
+            .iter()
+            .map(|own| json!([own["type"], own["read_only"]]))
+            .collect();
+        assert_eq!(
+            json!([mounts, file["volumes"]]),
+            json!([[["bind", true], ["bind", false], ["volume", true]], {"v": {}}])
+        );
+    }
+}

@@ -1,0 +1,133 @@
+//! The modules' own directories.
+
+use std::fs::File;
+use std::io;
+use std::os::unix::fs::{MetadataExt, fchown};
+use std::path::Path;
+
+use muster_proto::Quoted;
+use muster_proto::module::path::is_within;
+use muster_proto::module::{Declaration, Declared, Item, OwnDirectory, Volume, is_host_account};
+use rustix::fs::Mode;
+
+use super::accounts::Database;
+use super::outcome::Outcome;
+use super::tree::{self, Found};
+
+/// A uid and, unless the group is to stay, a gid.
+type Owner = (u32, Option<u32>);
+
+/// The host's paths that a module's containers mount.
+pub(super) fn mounted(module: &[Declared]) -> impl Iterator<Item = &str> {
+    let volumes = module.iter().flat_map(|resource| match &resource.item {
+        Item::Container(container) => &container.volumes[..],
+        _ => &[],
+    });
+    volumes.filter_map(|volume| Volume::parse(volume)?.host_path())
+}
+
+pub(super) fn of(module: &[Declared]) -> impl Iterator<Item = &OwnDirectory> {
+    module.iter().filter_map(|resource| match &resource.item {
+        Item::Directory(directory) => Some(directory),
+        _ => None,
+    })
+}
+
+/// Returns whether all of the module's are as declared.
+pub(super) fn keep(module: &[Declared], all: &Declaration, outcome: &mut Outcome) -> bool {
+    let mut directories: Vec<_> =
+        of(module).map(|directory| (&*directory.path, &directory.owner)).collect();
+    // Docker would make these for root.
+    for path in mounted(module).filter(|path| matches!(tree::find(path), Ok(Found::Nothing))) {
+        let holder = of(module)
+            .filter(|directory| is_within(path, &directory.path))
+            .max_by_key(|directory| directory.path.len());
+        directories.extend(holder.map(|holder| (path, &holder.owner)));
+    }
+    directories.sort();
+    directories.dedup();
+    directories
+        .into_iter()
+        .filter(|(path, owner)| keep_one(path, owner.as_deref(), all, outcome) != Some(true))
+        .count()
+        == 0
+}
+
+fn keep_one(
+    path: &str,
+    owner: Option<&str>,
+    all: &Declaration,
+    outcome: &mut Outcome,
+) -> Option<bool> {
+    let named = format!(
+        "the directory {}{}",
+        Quoted(path),
+        owner.map(|owner| format!(" for {owner}")).unwrap_or_default()
+    );
+    let look = || {
+        let found = tree::find(path)?.directory()?;
+        let facts = found.as_ref().map(File::metadata).transpose()?;
+        Ok((owner.map(numbers).transpose()?, found.zip(facts)))
+    };
+    Some(match outcome.check(format_args!("keep {named}"), look())? {
+        (owner, None) => outcome.change(format_args!("make {named}"), || {
+            let directory =
+                tree::make(path, Mode::from_raw_mode(if owner.is_some() { 0o750 } else { 0o755 }))?;
+            owner.map_or(Ok(()), |(uid, gid)| fchown(directory, Some(uid), gid))
+        }),
+        (Some(owner @ (uid, gid)), Some((directory, facts)))
+            if facts.uid() != uid || gid.is_some_and(|gid| gid != facts.gid()) =>
+        {
+            let mut left_alone = 0;
+            let is_done = outcome.change(format_args!("hand over {named}"), || {
+                hand_over(&directory, path, owner, all).map(|count| left_alone = count)
+            });
+            if left_alone > 0 {
+                outcome.warn(format_args!(
+                    "{left_alone} files in {} keep their owner, as they have hard links outside",
+                    Quoted(path)
+                ));
+            }
+            is_done
+        }
+        _ => true,
+    })
+}
+
+/// The directory itself comes last, so that a change which broke off is taken up again. What is
+/// declared inside it keeps its own owner.
+fn hand_over(
+    directory: &File,
+    path: &str,
+    (uid, gid): Owner,
+    all: &Declaration,
+) -> io::Result<usize> {
+    let is_declared = |inner: &Path| {
+        all.resources.iter().any(|resource| match &resource.item {
+            Item::Directory(other) => inner == Path::new(&other.path),
+            Item::Access(folder) => inner == Path::new(&folder.path),
+            Item::Container(_) => false,
+        })
+    };
+    let left_alone = tree::walk(directory, path, &false, |entry, &is_below| match is_below {
+        true if entry.facts.is_dir() && is_declared(entry.path) => Ok(None),
+        true => fchown(entry.file, Some(uid), gid).map(|()| Some(true)),
+        false => Ok(Some(true)),
+    })?;
+    fchown(directory, Some(uid), gid).map(|()| left_alone)
+}
+
+fn numbers(owner: &str) -> io::Result<Owner> {
+    let number = |database: &str, name: &str| match name.parse::<u32>() {
+        Ok(number) => Ok(number),
+        Err(_) => Database::ask(database, is_host_account(name).then(|| name.to_owned()))?
+            .get(name)
+            .map(|(number, _)| number)
+            .ok_or_else(|| {
+                io::Error::other(format!("the host's {database} has no {}", Quoted(name)))
+            }),
+    };
+    let (user, group) =
+        owner.split_once(':').map_or((owner, None), |(user, group)| (user, Some(group)));
+    Ok((number("passwd", user)?, group.map(|group| number("group", group)).transpose()?))
+}

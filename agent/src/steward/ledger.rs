@@ -1,0 +1,72 @@
+//! Whose entries in which folders are the agent's, and so are its to remove.
+//!
+//! A user is entered before its first entry is made, and struck out after its last is gone.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::io;
+use std::path::Path;
+
+use serde::{Deserialize, Serialize};
+
+use crate::data_dir;
+
+const FILE: &str = "folders.json";
+
+#[derive(Default, Clone, PartialEq, Serialize, Deserialize)]
+pub(super) struct Ledger {
+    pub(super) folders: BTreeMap<String, Holders>,
+    /// Those that had entries of the operator's somewhere, so that marks are to be looked for.
+    pub(super) marked: BTreeSet<u32>,
+}
+
+#[derive(Default, Clone, PartialEq, Serialize, Deserialize)]
+pub(super) struct Holders {
+    /// Have access entries and default entries.
+    pub(super) users: BTreeSet<u32>,
+    /// Have only default entries.
+    pub(super) heirs: BTreeSet<u32>,
+}
+
+impl Holders {
+    pub(super) fn all(&self) -> impl Iterator<Item = u32> {
+        self.users.union(&self.heirs).copied()
+    }
+
+    pub(super) fn has(&self, uid: u32) -> bool {
+        self.users.contains(&uid) || self.heirs.contains(&uid)
+    }
+
+    pub(super) fn add(&mut self, other: &Self) {
+        self.users.extend(&other.users);
+        self.heirs.extend(&other.heirs);
+    }
+}
+
+impl Ledger {
+    pub(super) fn read(data_dir: &Path) -> io::Result<Self> {
+        let damaged = |_| {
+            io::Error::other(format!(
+                "{FILE} is damaged; delete it, and the entries made so far stay for good"
+            ))
+        };
+        data_dir::read(&data_dir.join(FILE))?
+            .map_or(Ok(Self::default()), |text| serde_json::from_str(&text).map_err(damaged))
+    }
+
+    pub(super) fn replace(&mut self, new: Self, data_dir: &Path) -> io::Result<()> {
+        if *self != new {
+            data_dir::write(data_dir, FILE, &serde_json::to_string(&new)?)?;
+            *self = new;
+        }
+        Ok(())
+    }
+
+    /// Of every folder that is `path` or holds it.
+    pub(super) fn at(&self, path: &Path) -> Holders {
+        let mut all = Holders::default();
+        path.ancestors()
+            .filter_map(|folder| self.folders.get(folder.to_str()?))
+            .for_each(|holders| all.add(holders));
+        all
+    }
+}

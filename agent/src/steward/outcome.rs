@@ -1,0 +1,86 @@
+//! What one pass found, and the one gate that every change to the host goes through.
+
+use std::collections::BTreeSet;
+use std::fmt::Display;
+use std::io;
+
+use muster_client::HostReport;
+use muster_proto::limits::REPORT_LINES;
+use muster_proto::message;
+
+/// Three full lists must fit in a node.
+const LINE_BYTES: usize = 400;
+
+pub(super) struct Outcome {
+    pub(super) applies: bool,
+    problems: BTreeSet<String>,
+    warnings: BTreeSet<String>,
+    /// Those that were not made.
+    changes: Vec<String>,
+}
+
+/// A file's name and a tool's output may hold anything.
+fn line(text: impl Display) -> String {
+    let text = text.to_string().replace(char::is_control, " ");
+    text[..text.floor_char_boundary(LINE_BYTES)].trim().to_owned()
+}
+
+impl Outcome {
+    pub(super) fn new(applies: bool) -> Self {
+        Self { applies, problems: BTreeSet::new(), warnings: BTreeSet::new(), changes: Vec::new() }
+    }
+
+    pub(super) fn problem(&mut self, text: impl Display) {
+        self.problems.insert(line(text));
+    }
+
+    pub(super) fn warn(&mut self, text: impl Display) {
+        self.warnings.insert(line(text));
+    }
+
+    /// Makes a change, or only notes it. `what` completes "cannot …". False if it failed.
+    pub(super) fn change(
+        &mut self,
+        what: impl Display,
+        make: impl FnOnce() -> io::Result<()>,
+    ) -> bool {
+        if !self.applies {
+            self.changes.push(line(what));
+            return true;
+        }
+        let made = self.check(&what, make());
+        made.inspect(|()| tracing::info!("done: {}", line(&what))).is_some()
+    }
+
+    /// Notes a failure to do `what`.
+    pub(super) fn check<T>(&mut self, what: impl Display, result: io::Result<T>) -> Option<T> {
+        result.map_err(|error| self.problem(format_args!("cannot {what}: {error}"))).ok()
+    }
+
+    pub(super) fn is_empty(&self) -> bool {
+        self.problems.is_empty() && self.warnings.is_empty() && self.changes.is_empty()
+    }
+
+    pub(super) fn log_news(&self, last: &Self) {
+        self.problems.difference(&last.problems).for_each(|line| tracing::error!("{line}"));
+        self.warnings.difference(&last.warnings).for_each(|line| tracing::warn!("{line}"));
+        let known: BTreeSet<_> = last.changes.iter().collect();
+        let new = self.changes.iter().filter(|line| !known.contains(line));
+        new.for_each(|line| tracing::info!("with --apply, would {line}"));
+    }
+
+    pub(super) fn report(&self, declaration_index: u64) -> HostReport {
+        let (problems, warnings, changes) =
+            (brief(&self.problems), brief(&self.warnings), brief(&self.changes));
+        message!(HostReport { declaration_index, problems, warnings, changes })
+    }
+}
+
+fn brief<'a>(lines: impl IntoIterator<Item = &'a String>) -> Vec<String> {
+    let mut lines: Vec<String> = lines.into_iter().cloned().collect();
+    if lines.len() > REPORT_LINES {
+        let unlisted = lines.split_off(REPORT_LINES - 1).len();
+        lines.push(format!("and {unlisted} more, which the agent has logged"));
+    }
+    lines
+}

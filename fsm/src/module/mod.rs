@@ -1,0 +1,195 @@
+//! Modules: the revisions of their manifests, where they are assigned, and what each node is told.
+//!
+//! Two things hold after every command. A revision that declares an identity has its number, and
+//! each assignment's settings suit the revision that it stands at. A declaration can therefore be
+//! composed on demand, and cannot fail.
+
+mod declaration;
+mod hosts;
+mod queries;
+
+use std::collections::BTreeSet;
+use std::io;
+use std::sync::Arc;
+
+use imbl::OrdMap;
+use muster_proto::check::Problems;
+use muster_proto::limits::{MODULES, REVISIONS_KEPT};
+use muster_proto::module::{Layout, Manifest, Settings, to_text};
+use muster_proto::v1::{EnsureIdentityRequest, PutModuleRequest, Reason, RevisionResponse};
+use muster_proto::{Error, Quoted, message};
+
+pub use declaration::GetDeclaration;
+pub(crate) use hosts::Hosts;
+pub use queries::{GetModule, ListAssignments, ListFolders, ListModules};
+
+use crate::log::RevisionRecord;
+use crate::state::{FIRST_INDEX, Step};
+use crate::{State, Topic};
+
+#[derive(Clone, Default)]
+struct Stored {
+    revisions: OrdMap<u64, Arc<Manifest>>,
+    create_index: u64,
+    modify_index: u64,
+}
+
+#[derive(Clone)]
+pub(crate) struct Modules {
+    by_name: OrdMap<String, Stored>,
+    pub(crate) index: u64,
+}
+
+impl Default for Modules {
+    fn default() -> Self {
+        Self { by_name: OrdMap::new(), index: FIRST_INDEX }
+    }
+}
+
+impl Stored {
+    /// 0 means the newest.
+    fn at(&self, revision: u64) -> Option<(u64, &Manifest)> {
+        let found = match revision {
+            0 => self.revisions.iter().next_back(),
+            _ => self.revisions.get_key_value(&revision),
+        };
+        found.map(|(&revision, manifest)| (revision, &**manifest))
+    }
+}
+
+impl Modules {
+    fn find(&self, name: &str) -> Result<&Stored, Error> {
+        self.by_name.get(name).ok_or_else(|| Reason::NotFound.because("module not found"))
+    }
+
+    pub(crate) fn count(&self) -> usize {
+        self.by_name.len()
+    }
+
+    pub(crate) fn stamp(&mut self, index: u64) {
+        self.index = index;
+        let stamped =
+            |(name, stored): (String, Stored)| (name, Stored { modify_index: index, ..stored });
+        self.by_name = std::mem::take(&mut self.by_name).into_iter().map(stamped).collect();
+    }
+
+    pub(crate) fn records(&self) -> impl Iterator<Item = RevisionRecord> {
+        self.by_name.values().flat_map(|stored| {
+            stored.revisions.iter().map(|(&revision, manifest)| RevisionRecord {
+                manifest: to_text(&**manifest),
+                revision,
+                create_index: stored.create_index,
+                modify_index: stored.modify_index,
+            })
+        })
+    }
+
+    pub(crate) fn load(&mut self, record: RevisionRecord) -> io::Result<()> {
+        let manifest: Manifest = serde_json::from_str(&record.manifest)?;
+        let stored = self.by_name.entry(manifest.module.clone()).or_default();
+        (stored.create_index, stored.modify_index) = (record.create_index, record.modify_index);
+        stored.revisions.insert(record.revision, manifest.into());
+        Ok(())
+    }
+}
+
+/// Without the cause, whose wording is a library's and may differ between servers.
+fn logged<T: serde::de::DeserializeOwned>(document: &str) -> Result<T, Error> {
+    serde_json::from_str(document).map_err(|_| Reason::Invalid.because("the document is malformed"))
+}
+
+/// Notes why `layout` cannot be assigned, and returns the warnings.
+fn judge(layout: &Layout, problems: &mut Problems) -> Vec<String> {
+    for id in layout.unplaced() {
+        let cause = format_args!("has no path; give it one in the settings, as accesses.{id}.path");
+        problems.invalid(format_args!("access {}", Quoted(id)), cause);
+    }
+    layout.judge(problems)
+}
+
+impl State {
+    pub(crate) fn put_module(
+        &mut self,
+        request: PutModuleRequest,
+        step: &mut Step,
+    ) -> Result<RevisionResponse, Error> {
+        let (name, manifest) = (request.name, logged::<Manifest>(&request.manifest)?);
+        let mut warnings =
+            Layout::new(&manifest, &Settings::default()).judge(&mut Problems::default());
+        let old = self.modules.by_name.get(&name);
+        if old.is_none() && self.modules.count() >= MODULES {
+            return Err(
+                Reason::Conflict.because(format!("there are {MODULES} modules; delete one first"))
+            );
+        }
+        let mut stored = old.cloned().unwrap_or_default();
+        let (mut revision, is_new) =
+            stored.at(0).map_or((0, true), |(newest, own)| (newest, *own != manifest));
+        if is_new {
+            warnings.extend(self.check_followers(&manifest)?);
+        }
+        if manifest.declares_identity() {
+            self.identities
+                .ensure(EnsureIdentityRequest { name: name.clone(), ..Default::default() }, step)?;
+        }
+        if is_new {
+            revision = revision.saturating_add(1);
+            self.modules.index = step.change(Topic::Modules);
+            stored.modify_index = self.modules.index;
+            if stored.revisions.is_empty() {
+                stored.create_index = self.modules.index;
+            }
+            let assigned: BTreeSet<u64> =
+                self.hosts.running(&name).map(|(_, placed)| placed.revision).collect();
+            let is_kept =
+                |(old, _): &(u64, _)| revision - old < REVISIONS_KEPT || assigned.contains(old);
+            stored.revisions = stored
+                .revisions
+                .into_iter()
+                .filter(is_kept)
+                .chain([(revision, manifest.into())])
+                .collect();
+            self.hosts.note_change_to(&name, |placed| placed.revision == 0, step);
+            self.modules.by_name.insert(name, stored);
+        }
+        Ok(message!(RevisionResponse { revision, warnings, index: step.index() }))
+    }
+
+    /// The nodes that follow the newest revision are assigned `manifest` by its being stored.
+    fn check_followers(&self, manifest: &Manifest) -> Result<BTreeSet<String>, Error> {
+        let (mut conflicts, mut warnings) = (Problems::default(), BTreeSet::new());
+        for (node_id, placed) in
+            self.hosts.running(&manifest.module).filter(|(_, placed)| placed.revision == 0)
+        {
+            let (layout, mut problems) =
+                (Layout::new(manifest, &placed.settings), Problems::default());
+            judge(&layout, &mut problems);
+            for (field, cause) in problems.into_listed() {
+                let way_out = "or hold the node at its revision by assigning that";
+                conflicts.add(
+                    Reason::Conflict,
+                    format_args!("node {node_id}, {field}"),
+                    format_args!("{cause}, {way_out}"),
+                );
+            }
+            let room = muster_proto::limits::REPORT_LINES.saturating_sub(warnings.len());
+            let unused = layout.unused_settings().take(room);
+            warnings.extend(unused.map(|(field, noun)| {
+                format!("{field}: is in a node's settings, and the module has no such {noun}")
+            }));
+        }
+        conflicts.into_result().map(|()| warnings)
+    }
+
+    pub(crate) fn delete_module(&mut self, name: &str, step: &mut Step) -> Result<(), Error> {
+        self.modules.find(name)?;
+        if let nodes @ 1.. = self.hosts.running(name).count() {
+            let message =
+                format!("module {name:?} is assigned to {nodes} nodes; unassign it first");
+            return Err(Reason::Conflict.because(message));
+        }
+        self.modules.by_name.remove(name);
+        self.modules.index = step.change(Topic::Modules);
+        Ok(())
+    }
+}

@@ -1,0 +1,221 @@
+//! Where a module's folders lie under one node's settings, and the rules that depend on that.
+
+use std::ops::Range;
+
+use super::path::{clean, is_within};
+use super::{
+    Container, DIRECTORY_ROOT, Manifest, Mode, OwnDirectory, Resource, Settings, SharedFolder,
+};
+use crate::Quoted;
+use crate::check::Problems;
+
+/// Holds the accesses that have no path, so that they can be compared. No real path starts so.
+const NOWHERE: &str = "/\0";
+
+/// `SOURCE:TARGET[:OPTION]`
+#[derive(Debug, PartialEq)]
+pub struct Volume<'a> {
+    pub source: &'a str,
+    pub target: &'a str,
+    pub option: Option<&'a str>,
+}
+
+impl<'a> Volume<'a> {
+    /// The source ends at the first colon outside `${…}`. `None` if there is no such colon.
+    pub fn parse(text: &'a str) -> Option<Self> {
+        let (source, rest) = split_at_colon(text)?;
+        Some(match split_at_colon(rest) {
+            Some((target, option)) => Self { source, target, option: Some(option) },
+            None => Self { source, target: rest, option: None },
+        })
+    }
+
+    /// `None` for a named volume.
+    pub fn host_path(&self) -> Option<&'a str> {
+        Some(self.source).filter(|source| source.starts_with('/'))
+    }
+}
+
+fn split_at_colon(text: &str) -> Option<(&str, &str)> {
+    let mut is_inside = false;
+    let (at, _) = text.char_indices().find(|&(at, mark)| {
+        is_inside = text[at..].starts_with("${") || is_inside && mark != '}';
+        mark == ':' && !is_inside
+    })?;
+    Some((&text[..at], &text[at + 1..]))
+}
+
+/// Each `${dir:ID}` and `${access:ID}`: where it stands, its kind and its id. Any other `${` is text.
+pub(super) fn placeholders(text: &str) -> impl Iterator<Item = (Range<usize>, &str, &str)> {
+    text.match_indices("${").filter_map(|(start, _)| {
+        let rest = &text[start + 2..];
+        let inner = &rest[..rest.find(['}', '$']).filter(|&end| rest[end..].starts_with('}'))?];
+        let (kind, id) = inner.split_once(':')?;
+        matches!(kind, "dir" | "access").then(|| (start..start + inner.len() + 3, kind, id))
+    })
+}
+
+/// Its paths are clean. Its folders have no users yet.
+pub struct Layout<'a> {
+    manifest: &'a Manifest,
+    settings: &'a Settings,
+    pub directories: Vec<OwnDirectory>,
+    pub accesses: Vec<SharedFolder>,
+}
+
+impl<'a> Layout<'a> {
+    pub fn new(manifest: &'a Manifest, settings: &'a Settings) -> Self {
+        let directories = manifest.resources.iter().filter_map(|resource| {
+            let Resource::Directory { id, place } = resource else { return None };
+            let placed = settings.places.get(id).unwrap_or(place);
+            let unplaced = || format!("{DIRECTORY_ROOT}/{}/{id}", manifest.module);
+            let path =
+                placed.path.as_deref().or(place.path.as_deref()).map_or_else(unplaced, clean);
+            Some(OwnDirectory {
+                id: id.clone(),
+                path,
+                owner: placed.owner.clone().or(place.owner.clone()),
+            })
+        });
+        let accesses = manifest.accesses.iter().map(|access| {
+            let placed = settings.accesses.get(&access.id).and_then(|place| place.path.as_deref());
+            let path = placed
+                .or(access.path.as_deref())
+                .map_or_else(|| format!("{NOWHERE}/{}", access.id), clean);
+            SharedFolder {
+                id: access.id.clone(),
+                path,
+                mode: access.mode,
+                users: None,
+                taken: None,
+            }
+        });
+        Self {
+            manifest,
+            settings,
+            directories: directories.collect(),
+            accesses: accesses.collect(),
+        }
+    }
+
+    pub(super) fn path_of(&self, kind: &str, id: &str) -> Option<&str> {
+        match kind {
+            "dir" => self.directories.iter().find(|found| found.id == id).map(|found| &*found.path),
+            _ => self.accesses.iter().find(|found| found.id == id).map(|found| &*found.path),
+        }
+    }
+
+    /// `text` with a path for each placeholder.
+    pub fn resolve(&self, text: &str) -> String {
+        let (mut resolved, mut copied) = (String::new(), 0);
+        for (span, kind, id) in placeholders(text) {
+            if let Some(path) = self.path_of(kind, id) {
+                resolved.extend([&text[copied..span.start], path]);
+                copied = span.end;
+            }
+        }
+        resolved + &text[copied..]
+    }
+
+    /// As [`Self::resolve`], and with a clean source.
+    pub fn resolve_volume(&self, volume: &str) -> String {
+        let volume = self.resolve(volume);
+        match Volume::parse(&volume).and_then(|parts| parts.host_path()) {
+            Some(source) => clean(source) + &volume[source.len()..],
+            None => volume,
+        }
+    }
+
+    /// The host's paths that it mounts, each with its position among the volumes.
+    pub fn mounts<I>(&self, container: &Container<I>) -> impl Iterator<Item = (usize, String)> {
+        container.volumes.iter().enumerate().filter_map(|(at, volume)| {
+            Some((at, clean(Volume::parse(&self.resolve(volume))?.host_path()?)))
+        })
+    }
+
+    /// The innermost directory that is `path` or holds it.
+    pub fn directory_of(&self, path: &str) -> Option<&OwnDirectory> {
+        let holders = self.directories.iter().filter(|directory| is_within(path, &directory.path));
+        holders.max_by_key(|directory| directory.path.len())
+    }
+
+    /// Notes what is at odds with a module's identity. In a module without one it is returned,
+    /// as warnings.
+    pub fn judge(&self, problems: &mut Problems) -> Vec<String> {
+        let mut findings = self.named_owners();
+        findings.extend(self.mounts_without_identity());
+        let mut warnings = self.overridden_variables();
+        for (field, cause) in findings {
+            match self.manifest.declares_identity() {
+                true => problems.invalid(field, cause),
+                false => warnings.push(format!("{field}: {cause}")),
+            }
+        }
+        warnings
+    }
+
+    fn named_owners(&self) -> Vec<(String, String)> {
+        let owned = self.directories.iter().filter(|directory| directory.owner.is_some());
+        let finding = |OwnDirectory { id, .. }: &OwnDirectory| {
+            let is_placed = self.settings.places.get(id).is_some_and(|place| place.owner.is_some());
+            let holder = if is_placed { "places" } else { "resource" };
+            let cause = "names an owner; leave it out, and give identity to the container that mounts the directory";
+            (format!("{holder} {}, owner", Quoted(id)), cause.into())
+        };
+        owned.map(finding).collect()
+    }
+
+    fn mounts_without_identity(&self) -> impl Iterator<Item = (String, String)> {
+        let lacking = self.manifest.containers().filter(|container| container.identity.is_none());
+        lacking.flat_map(move |container| {
+            self.mounts(container).filter_map(move |(at, path)| {
+                let is_written = |access: &&SharedFolder| {
+                    access.mode == Mode::ReadWrite && is_within(&path, &access.path)
+                };
+                let (kind, id) = match self.directory_of(&path) {
+                    Some(directory) => ("directory", &directory.id),
+                    None => ("read-write access", &self.accesses.iter().find(is_written)?.id),
+                };
+                let cause = format!(
+                    "mounts the {kind} {} without identity, so its files would not be the module's",
+                    Quoted(id)
+                );
+                Some((format!("resource {}, volumes[{at}]", Quoted(&container.id)), cause))
+            })
+        })
+    }
+
+    fn overridden_variables(&self) -> Vec<String> {
+        let overridden = self.manifest.containers().flat_map(|container| {
+            let told = container.identity.as_ref().and_then(|telling| telling.variables());
+            let names = told.into_iter().flat_map(<[&str; 2]>::from);
+            names.filter(|name| container.env.contains_key(*name)).map(|name| {
+                format!(
+                    "resource {}, env.{name}: gives way to the identity's number",
+                    Quoted(&container.id)
+                )
+            })
+        });
+        overridden.collect()
+    }
+
+    /// The ids of the accesses that neither the manifest nor the settings give a path.
+    pub fn unplaced(&self) -> impl Iterator<Item = &str> {
+        self.accesses
+            .iter()
+            .filter(|access| access.path.starts_with(NOWHERE))
+            .map(|access| &*access.id)
+    }
+
+    /// The settings that place what the manifest lacks, each with what it would have to be.
+    pub fn unused_settings(&self) -> impl Iterator<Item = (String, &str)> {
+        let kinds = [
+            ("places", "dir", "directory", &self.settings.places),
+            ("accesses", "access", "access", &self.settings.accesses),
+        ];
+        kinds.into_iter().flat_map(move |(key, kind, noun, placed)| {
+            let unknown = placed.keys().filter(move |id| self.path_of(kind, id).is_none());
+            unknown.map(move |id| (format!("{key} {}", Quoted(id)), noun))
+        })
+    }
+}

@@ -1,0 +1,73 @@
+//! Modules, assignments and folders. The documents inside them keep their own spelling.
+
+use muster_proto::v1::*;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+use serde_json::value::RawValue;
+
+use super::answers::{ToJson, object};
+
+/// `null` for one that was left out.
+pub fn document(text: &str) -> Value {
+    serde_json::from_str(text).unwrap_or_default()
+}
+
+#[derive(Default, Deserialize)]
+#[serde(rename_all = "PascalCase", deny_unknown_fields, default)]
+pub(crate) struct AssignmentBody {
+    revision: Option<u64>,
+    settings: Option<Box<RawValue>>,
+}
+
+impl AssignmentBody {
+    /// It replaces the whole assignment, so no settings are none.
+    pub(crate) fn of(self, node_id: String, module: String) -> AssignModuleRequest {
+        let settings = Some(self.settings.map(|raw| raw.get().to_owned()).unwrap_or_default());
+        AssignModuleRequest { node_id, module, revision: self.revision.unwrap_or(0), settings }
+    }
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "PascalCase", deny_unknown_fields)]
+pub(crate) struct FolderBody {
+    pub(crate) path: String,
+    pub(crate) taken: bool,
+}
+
+object!(RevisionResponse, |stored| {
+    Revision: u64 = stored.revision,
+    Warnings: &'a [String] = &stored.warnings,
+    Index: u64 = stored.index,
+});
+
+object!(Module, |module| {
+    Name: &'a str = &module.name,
+    Revision: u64 = module.revision,
+    Revisions: &'a [u64] = &module.revisions,
+    UID: Option<u32> = module.uid,
+    Manifest: Value = document(&module.manifest),
+    CreateIndex: u64 = module.create_index,
+    ModifyIndex: u64 = module.modify_index,
+});
+
+object!(Assignment, |assignment| {
+    NodeID: &'a str = &assignment.node_id,
+    Module: &'a str = &assignment.module,
+    Revision: u64 = assignment.revision,
+    Settings: Value = document(&assignment.settings),
+});
+
+object!(Folder, |folder| {
+    NodeID: &'a str = &folder.node_id,
+    Path: &'a str = &folder.path,
+    State: &'a str = folder.state().name(),
+    Modules: &'a [String] = &folder.modules,
+});
+
+object!(HostReport, |report| {
+    State: &'a str = report.state(),
+    DeclarationIndex: u64 = report.declaration_index,
+    Problems: &'a [String] = &report.problems,
+    Warnings: &'a [String] = &report.warnings,
+    Changes: &'a [String] = &report.changes,
+});

@@ -1,0 +1,103 @@
+//! A manifest or settings, from a user's file to JSON.
+
+use std::fmt;
+use std::path::Path;
+
+use anyhow::Result;
+use muster_client::Reason;
+use muster_proto::limits::BODY_BYTES;
+use muster_server::json::decode_text;
+use serde::Deserialize;
+use serde::de::{DeserializeSeed, Deserializer, IgnoredAny, MapAccess, SeqAccess, Visitor};
+use serde_json::Value;
+
+use crate::remote::read_input;
+
+/// A file that is named `*.json` is JSON, and any other is YAML.
+pub(crate) fn read(path: &Path) -> Result<String> {
+    let (bytes, shown) = (read_input(path, BODY_BYTES)?, path.display());
+    let invalid = |cause: &str| {
+        Reason::Invalid.because(format!("{shown} {}", cause.replace(char::is_control, " ")))
+    };
+    let text = decode_text(&bytes).ok().filter(|text| !text.contains('\0'));
+    match text.ok_or_else(|| invalid("is not UTF-8 text; save it as UTF-8"))? {
+        text if text.trim().is_empty() => Err(invalid("is empty").into()),
+        text if path.extension().is_some_and(|end| end.eq_ignore_ascii_case("json")) => {
+            Ok(text.into())
+        }
+        text => Ok(from_yaml(&text)
+            .map_err(|error| invalid(&format!("is not valid YAML: {}", error.without_snippet())))?
+            .to_string()),
+    }
+}
+
+/// Every scalar stays as it was typed, so that `UMASK: 022` and `VERSION: 1.10` reach a container
+/// whole. The first reading finds out where the scalars are.
+fn from_yaml(text: &str) -> Result<Value, serde_saphyr::Error> {
+    let mut options = serde_saphyr::Options::default();
+    options.non_finite_float_policy = serde_saphyr::NonFiniteFloatPolicy::AsString;
+    let shape: Value = serde_saphyr::from_str_with_options(text, options)?;
+    serde_saphyr::with_deserializer_from_str(text, |yaml| AsTyped(&shape).deserialize(yaml))
+}
+
+struct AsTyped<'a>(&'a Value);
+
+impl<'de> DeserializeSeed<'de> for AsTyped<'_> {
+    type Value = Value;
+
+    fn deserialize<D: Deserializer<'de>>(self, yaml: D) -> Result<Value, D::Error> {
+        match self.0 {
+            Value::Null => IgnoredAny::deserialize(yaml).map(|_| Value::Null),
+            Value::Array(_) | Value::Object(_) => yaml.deserialize_any(self),
+            _ => String::deserialize(yaml).map(Value::String),
+        }
+    }
+}
+
+impl<'de> Visitor<'de> for AsTyped<'_> {
+    type Value = Value;
+
+    fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str("a list or a mapping")
+    }
+
+    fn visit_seq<A: SeqAccess<'de>>(self, mut items: A) -> Result<Value, A::Error> {
+        (0..)
+            .map_while(|at: usize| items.next_element_seed(AsTyped(&self.0[at])).transpose())
+            .collect()
+    }
+
+    fn visit_map<A: MapAccess<'de>>(self, mut entries: A) -> Result<Value, A::Error> {
+        let mut object = serde_json::Map::new();
+        while let Some(key) = entries.next_key::<String>()? {
+            let value = entries.next_value_seed(AsTyped(&self.0[&key]))?;
+            object.insert(key, value);
+        }
+        Ok(object.into())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn yaml_keeps_each_scalar_as_it_was_typed() {
+        let text = "a: &shared {UMASK: 022, VERSION: 1.10, ON: no, HEX: 0x1F, 80: .inf}\r\nb:\r\n  <<: *shared\r\nc: [22:22, ~, '']\r\nd:\r\n";
+        let shared =
+            json!({"UMASK": "022", "VERSION": "1.10", "ON": "no", "HEX": "0x1F", "80": ".inf"});
+        assert_eq!(
+            from_yaml(text).unwrap(),
+            json!({"a": shared, "b": shared, "c": ["22:22", null, ""], "d": null})
+        );
+    }
+
+    #[test]
+    fn yaml_that_could_be_read_two_ways_is_refused() {
+        for text in ["a: 1\na: 2\n", "a: 1\n---\na: 2\n"] {
+            assert!(from_yaml(text).is_err(), "{text}");
+        }
+    }
+}
