@@ -7,7 +7,7 @@
 use std::time::{Duration, Instant};
 
 use futures::future::join_all;
-use muster_client::{AssignmentSpec, NodeSpec};
+use muster_client::{AssignmentSpec, ModuleSpec, NodeSpec};
 use muster_harness::{Builder, Connection};
 use serde_json::json;
 
@@ -41,14 +41,17 @@ async fn main() {
     };
     register("full").await;
     for module in 0..MODULES {
-        client.put_module(&format!("m{module}"), &manifest("films")).await.unwrap();
+        client.put_module(ModuleSpec::new(format!("m{module}"), manifest("films"))).await.unwrap();
         assign("full", module).await;
     }
 
     // Each follows a change, so that no answer comes from the cache.
     let (mut connection, mut times) = (Connection::open(&server.http).await.unwrap(), Vec::new());
     for round in 0..rounds {
-        client.put_module("m0", &manifest(&format!("films:{round}"))).await.unwrap();
+        client
+            .put_module(ModuleSpec::new("m0", manifest(&format!("films:{round}"))))
+            .await
+            .unwrap();
         let began = Instant::now();
         let reply = connection.send(server.get("/v1/node/full/declaration")).await.unwrap();
         times.push(began.elapsed());
@@ -74,7 +77,7 @@ async fn main() {
     let change = async {
         // So that it finds them waiting. One that came later would return at once, and count alike.
         tokio::time::sleep(Duration::from_secs(1)).await;
-        client.put_module("m7", &manifest("changed")).await.unwrap()
+        client.put_module(ModuleSpec::new("m7", manifest("changed"))).await.unwrap()
     };
     let (returned, _) = tokio::join!(join_all(watchers.iter().map(watch)), change);
     let woken: Vec<usize> = (0..nodes).filter(|&node| returned[node]).collect();

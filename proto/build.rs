@@ -1,6 +1,14 @@
 /// The types that `muster-client` hands to its callers, who must survive a new field or variant.
 const EXPOSED: &[&str] = &[
     "Assignment",
+    "Held",
+    "HeldObject",
+    "Initializer",
+    "InitializerRule",
+    "Initializers",
+    "ObjectKind",
+    "OnTimeout",
+    "RegisterInstancesResponse",
     "Declaration",
     "Folder",
     "FolderState",
@@ -37,7 +45,7 @@ const EXPOSED: &[&str] = &[
 
 fn main() -> Result<(), Box<dyn std::error::Error>> {
     println!("cargo:rerun-if-changed=proto");
-    let names = ["access", "catalog", "cluster", "identity", "module", "watch"];
+    let names = ["access", "admission", "catalog", "cluster", "identity", "module", "watch"];
     let files = protox::compile(names.map(|name| format!("muster/v1/{name}.proto")), ["proto"])?;
     let mut builder = tonic_prost_build::configure().btree_map(".").bytes(".");
     for name in EXPOSED {

@@ -9,6 +9,7 @@ mod events;
 mod exit;
 mod folder;
 mod identity;
+mod initializer;
 mod module;
 mod namespace;
 mod node;
@@ -63,6 +64,8 @@ enum Command {
     Module(Group<module::Args>),
     /// Let muster keep the rights on the folders that modules share
     Folder(Group<folder::Args>),
+    /// Hold new instances and modules back until controllers have acted
+    Initializer(Group<initializer::Args>),
     /// Manage the namespaces that services live in
     Namespace(Group<namespace::Args>),
     /// Manage the machines that own instances
@@ -114,6 +117,7 @@ async fn run(command: Command) -> anyhow::Result<()> {
         Command::Pool(group) => group.run(pool::run).await,
         Command::Module(group) => group.run(module::run).await,
         Command::Folder(group) => group.run(folder::run).await,
+        Command::Initializer(group) => group.run(initializer::run).await,
         Command::Namespace(group) => group.run(namespace::run).await,
         Command::Node(group) => group.run(node::run).await,
         Command::Peer(group) => group.run(peer::run).await,

@@ -3,15 +3,17 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
-use muster_client::{Assignment, AssignmentSpec, Error, Module, RevisionResponse, query};
-use muster_proto::check::Problems;
+use muster_client::{
+    Assignment, AssignmentSpec, Error, Module, ModuleSpec, RevisionResponse, query,
+};
+use muster_proto::check::{Problems, is_account_name};
 use muster_proto::module::{Layout, Manifest, Settings, to_text};
 use muster_server::json::document;
 use serde_json::json;
 
 use crate::node::{Names, id_of};
 use crate::output::{fields, remark, table};
-use crate::remote::{ReadFlags, Remote, found};
+use crate::remote::{HeldFlag, OwnList, ReadFlags, Remote, found};
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
@@ -32,10 +34,17 @@ enum Command {
     Apply {
         /// A manifest in YAML or JSON, or - for standard input
         file: PathBuf,
+        #[command(flatten)]
+        list: OwnList,
     },
     /// List the modules
     #[command(after_help = "Example: muster module list")]
-    List(ReadFlags),
+    List {
+        #[command(flatten)]
+        held: HeldFlag,
+        #[command(flatten)]
+        read: ReadFlags,
+    },
     /// Show one module with its manifest
     #[command(after_help = "Example: muster module show films --revision 2")]
     Show {
@@ -44,6 +53,8 @@ enum Command {
         /// [default: the newest]
         #[arg(long)]
         revision: Option<u64>,
+        #[command(flatten)]
+        held: HeldFlag,
         #[command(flatten)]
         read: ReadFlags,
     },
@@ -93,28 +104,40 @@ pub(crate) async fn run(Args { command }: Args, remote: Remote) -> Result<()> {
     match command {
         Command::Check { file } => {
             let manifest = checked(&file, |text, problems| Manifest::read(text, "", problems))?;
-            let warnings =
+            let mut warnings =
                 Layout::new(&manifest, &Settings::default()).judge(&mut Problems::default());
+            if manifest.declares_identity()
+                && !is_account_name(&format!("mesh-{}", manifest.module))
+            {
+                warnings.push("module: is too long for an account with the prefix mesh-, which has room for 26 letters".into());
+            }
             warn(&warnings);
             let name = &manifest.module;
             remote.show(&json!({"Name": name, "Warnings": warnings}), || {
                 format!("module {name:?} is sound\n")
             })
         }
-        Command::Apply { file } => {
+        Command::Apply { file, list } => {
             let manifest = checked(&file, |text, problems| Manifest::read(text, "", problems))?;
-            let stored = client.put_module(&manifest.module, &to_text(&manifest)).await?;
+            let spec = ModuleSpec::new(&manifest.module, to_text(&manifest));
+            let stored = client.put_module(list.add_to(spec, ModuleSpec::initializers)).await?;
             revised(&remote, &stored, &format!("module {:?} is at", manifest.module))
         }
-        Command::List(read) => {
+        Command::List { held, read } => {
             let row =
                 |module: &Module| [module.name.clone(), module.revision.to_string(), uid(module)];
             let render = |all: Vec<Module>| {
                 remote.render(&all, || table(["MODULE", "REVISION", "UID"], all.iter().map(row)))
             };
-            remote.read(read, query::Modules::all(), render).await
+            remote
+                .read(
+                    read,
+                    held.widen(query::Modules::all(), query::Modules::including_uninitialized),
+                    render,
+                )
+                .await
         }
-        Command::Show { name, revision, read } => {
+        Command::Show { name, revision, held, read } => {
             let kind = revision
                 .map_or("module".into(), |revision| format!("revision {revision} of module"));
             let render = |module| {
@@ -122,13 +145,21 @@ pub(crate) async fn run(Args { command }: Args, remote: Remote) -> Result<()> {
                     .and_then(|module| remote.render(&module, || details(&module)))
             };
             remote
-                .read(read, query::Module::named(&name).revision(revision.unwrap_or(0)), render)
+                .read(
+                    read,
+                    held.widen(
+                        query::Module::named(&name).revision(revision.unwrap_or(0)),
+                        query::Module::including_uninitialized,
+                    ),
+                    render,
+                )
                 .await
         }
         Command::Delete { name } => {
             remote.written(client.delete_module(&name).await?, &format!("deleted module {name:?}"))
         }
         Command::Assign { name, node, revision, settings } => {
+            let how = if revision.is_some() { "is held with" } else { "follows" };
             let settings = settings.map(|file| checked(&file, Settings::read)).transpose()?;
             let spec = AssignmentSpec::new(id_of(client, &node).await?, &name)
                 .revision(revision.unwrap_or(0));
@@ -136,7 +167,7 @@ pub(crate) async fn run(Args { command }: Args, remote: Remote) -> Result<()> {
             revised(
                 &remote,
                 &client.assign_module(spec).await?,
-                &format!("node {node:?} has module {name:?} at"),
+                &format!("node {node:?} {how} module {name:?}, at"),
             )
         }
         Command::Unassign { name, node } => {
@@ -181,6 +212,7 @@ fn warn(warnings: &[String]) {
 
 fn revised(remote: &Remote, response: &RevisionResponse, what: &str) -> Result<()> {
     warn(&response.warnings);
+    response.initializers.iter().for_each(|list| remark(&format!("the module {list}")));
     remote.show(response, || format!("{what} revision {}\n", response.revision))
 }
 
@@ -190,11 +222,15 @@ fn uid(module: &Module) -> String {
 
 fn details(module: &Module) -> String {
     let kept: Vec<_> = module.revisions.iter().map(u64::to_string).collect();
-    let heading = fields([
-        ("Name", module.name.clone()),
-        ("Revision", module.revision.to_string()),
-        ("Revisions", kept.join(",")),
-        ("UID", uid(module)),
-    ]);
+    let heading = fields(
+        [
+            ("Name", module.name.clone()),
+            ("Revision", module.revision.to_string()),
+            ("Revisions", kept.join(",")),
+            ("UID", uid(module)),
+        ]
+        .into_iter()
+        .chain(module.initializers.as_ref().map(|list| ("Note", format!("it {list}")))),
+    );
     format!("{heading}\n{:#}\n", document(&module.manifest))
 }

@@ -58,6 +58,15 @@ enum Command {
         #[arg(long)]
         disable: bool,
     },
+    /// Let a node's instances past all initializers, until --disable
+    #[command(after_help = "Example: muster node exempt host-1")]
+    Exempt {
+        /// The node's id or name
+        node: String,
+        /// End the exemption
+        #[arg(long)]
+        disable: bool,
+    },
     /// Delete a node, its instances and its assignments
     Delete {
         /// The node's id or name
@@ -176,6 +185,19 @@ pub(crate) async fn run(Args { command }: Args, remote: Remote) -> Result<()> {
             let index = remote.client.drain_node(&id, &reason.unwrap_or_default()).await?;
             remote.written(index, &format!("drained node {node:?}"))
         }
+        Command::Exempt { node, disable } => {
+            let id = id_of(&remote.client, &node).await?;
+            match disable {
+                true => remote.written(
+                    remote.client.end_exemption(&id).await?,
+                    &format!("ended the exemption of node {node:?}"),
+                ),
+                false => remote.written(
+                    remote.client.exempt_node(&id).await?,
+                    &format!("exempted node {node:?}"),
+                ),
+            }
+        }
         Command::Delete { node } => remote.written(
             remote.client.delete_node(&id_of(&remote.client, &node).await?).await?,
             &format!("deleted node {node:?} and its instances"),
@@ -228,7 +250,12 @@ impl Names {
 }
 
 pub(crate) fn state(node: &Node) -> String {
-    format!("{}{}", node.status().name(), if node.drained { ",drained" } else { "" })
+    let marks = [(true, node.status().name()), (node.drained, "drained"), (node.exempt, "exempt")];
+    marks
+        .into_iter()
+        .filter_map(|(holds, mark)| holds.then_some(mark))
+        .collect::<Vec<_>>()
+        .join(",")
 }
 
 fn details(node: &Node) -> String {

@@ -10,7 +10,7 @@ use muster_proto::parse_duration;
 use muster_server::json::{ByNamespace, registration_from_file};
 
 use crate::output::{fields, remark, table};
-use crate::remote::{HealthFlag, ReadFlags, Remote, key_value, read_input};
+use crate::remote::{HealthFlag, HeldFlag, OwnList, ReadFlags, Remote, key_value, read_input};
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
@@ -33,6 +33,8 @@ enum Command {
         file: Option<PathBuf>,
         #[command(flatten)]
         described: Described,
+        #[command(flatten)]
+        list: OwnList,
     },
     /// List the services and their tags
     List {
@@ -41,6 +43,8 @@ enum Command {
         prefix: Option<String>,
         #[command(flatten)]
         health: HealthFlag,
+        #[command(flatten)]
+        held: HeldFlag,
         #[command(flatten)]
         read: ReadFlags,
     },
@@ -55,6 +59,8 @@ enum Command {
         #[command(flatten)]
         health: HealthFlag,
         #[command(flatten)]
+        held: HeldFlag,
+        #[command(flatten)]
         read: ReadFlags,
     },
     /// List the instances of every service
@@ -67,6 +73,8 @@ enum Command {
         tags: Vec<String>,
         #[command(flatten)]
         health: HealthFlag,
+        #[command(flatten)]
+        held: HeldFlag,
         #[command(flatten)]
         read: ReadFlags,
     },
@@ -176,7 +184,7 @@ impl Selection {
 
 pub(crate) async fn run(Args { namespace, command }: Args, remote: Remote) -> Result<()> {
     match command {
-        Command::Register { file, described } => {
+        Command::Register { file, described, list } => {
             let instances: Vec<Registration> = match file {
                 Some(path) => registration_from_file(&read_input(&path, BODY_BYTES)?, &namespace)?
                     .into_iter()
@@ -188,13 +196,29 @@ pub(crate) async fn run(Args { namespace, command }: Args, remote: Remote) -> Re
                 1 => "registered 1 instance".into(),
                 count => format!("registered {count} instances"),
             };
-            remote.written(remote.client.register(instances).await?, &done)
+            let registered = remote
+                .client
+                .register(
+                    instances.into_iter().map(|one| list.add_to(one, Registration::initializers)),
+                )
+                .await?;
+            for held in &registered.held {
+                held.initializers
+                    .iter()
+                    .for_each(|list| remark(&format!("instance {:?} {list}", held.id)));
+            }
+            if let unlisted @ 1.. =
+                (registered.held_count as usize).saturating_sub(registered.held.len())
+            {
+                remark(&format!("and {unlisted} more are held; see `muster initializer held`"));
+            }
+            remote.show(&registered, || format!("{done}\n"))
         }
         Command::Delete { id } => remote.written(
             remote.client.deregister(&namespace, &id).await?,
             &format!("deleted instance {id:?}"),
         ),
-        Command::List { prefix, health, read } => {
+        Command::List { prefix, health, held, read } => {
             let query = query::Services::in_namespace(namespace).prefix(prefix.unwrap_or_default());
             let render = |services| {
                 let services = ByNamespace(services);
@@ -205,10 +229,17 @@ pub(crate) async fn run(Args { namespace, command }: Args, remote: Remote) -> Re
                 remote.render(&services, || table(["SERVICE", "NAMESPACE", "TAGS"], rows))
             };
             remote
-                .read(read, health.widen(query, query::Services::including_critical), render)
+                .read(
+                    read,
+                    held.widen(
+                        health.widen(query, query::Services::including_critical),
+                        query::Services::including_uninitialized,
+                    ),
+                    render,
+                )
                 .await
         }
-        Command::Instances { node, tags, health, read } => {
+        Command::Instances { node, tags, health, held, read } => {
             let mut query = tags
                 .into_iter()
                 .fold(query::Instances::in_namespace(namespace), query::Instances::tagged);
@@ -218,10 +249,17 @@ pub(crate) async fn run(Args { namespace, command }: Args, remote: Remote) -> Re
             let render =
                 |instances: Vec<Instance>| remote.render(&instances, || listing(&instances));
             remote
-                .read(read, health.widen(query, query::Instances::including_critical), render)
+                .read(
+                    read,
+                    held.widen(
+                        health.widen(query, query::Instances::including_critical),
+                        query::Instances::including_uninitialized,
+                    ),
+                    render,
+                )
                 .await
         }
-        Command::Show { selection, health, read } => {
+        Command::Show { selection, health, held, read } => {
             let render = |page: query::Page| {
                 if let Some(token) = &page.next_token {
                     remark(&format!("more follow: --next-token {token:?}"));
@@ -230,22 +268,33 @@ pub(crate) async fn run(Args { namespace, command }: Args, remote: Remote) -> Re
             };
             let query =
                 health.widen(selection.into_query(&namespace), query::Service::including_critical);
-            remote.read(read, query, render).await
+            remote
+                .read(read, held.widen(query, query::Service::including_uninitialized), render)
+                .await
         }
     }
 }
 
-/// A table, and below it why the failing ones fail.
+/// A table, and below it why those that fail or are held are so.
 fn listing(instances: &[Instance]) -> String {
     let heading = ["ID", "NAMESPACE", "ADDRESS", "PORT", "STATUS", "NODE", "TAGS"];
-    let failing = instances.iter().filter(|instance| !instance.failure.is_empty());
-    let failures = fields(failing.map(|instance| (&*instance.id, instance.failure.clone())));
+    let failures = fields(instances.iter().flat_map(|instance| {
+        let failure = Some(instance.failure.clone()).filter(|failure| !failure.is_empty());
+        failure
+            .into_iter()
+            .chain(instance.initializers.as_ref().map(ToString::to_string))
+            .map(|why| (&*instance.id, why))
+    }));
     let gap = if failures.is_empty() { "" } else { "\n" };
     format!("{}{gap}{failures}", table(heading, instances.iter().map(row)))
 }
 
 fn row(instance: &Instance) -> [String; 7] {
-    let status = instance.status().name().to_owned();
+    let status = format!(
+        "{}{}",
+        instance.status().name(),
+        if instance.initializers.is_some() { ",held" } else { "" }
+    );
     let Instance { id, namespace, address, port, node_id, tags, .. } = instance.clone();
     [id, namespace, address, port.to_string(), status, node_id, tags.join(",")]
 }

@@ -1,5 +1,7 @@
 //! Compares the cluster with what is wanted, and sends the difference.
 
+use std::cell::RefCell;
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use muster_client::{Client, Error, Instance, Node, NodeSpec, NodeStatus, Reason, query};
@@ -28,6 +30,7 @@ pub(crate) struct Reporter<'a> {
     /// The last revision that the cluster has, but for instances that it refuses.
     reported: watch::Sender<u64>,
     doubt: Notify,
+    holds: RefCell<BTreeSet<String>>,
 }
 
 enum Failure {
@@ -50,7 +53,14 @@ impl<'a> Reporter<'a> {
         contact: &'a Contact<'a>,
         wanted: watch::Receiver<Wanted>,
     ) -> Self {
-        Self { options, contact, wanted, reported: watch::Sender::new(0), doubt: Notify::new() }
+        Self {
+            options,
+            contact,
+            wanted,
+            reported: watch::Sender::new(0),
+            doubt: Notify::new(),
+            holds: RefCell::default(),
+        }
     }
 
     pub(crate) fn look_again(&self) {
@@ -123,7 +133,8 @@ impl<'a> Reporter<'a> {
     async fn report(&self) -> Result<(), Failure> {
         let client = self.contact.client();
         let node = self.report_node(&client).await?;
-        let stored = instances(&client, &node.id).await?;
+        let mut stored = instances(&client, &node.id).await?;
+        self.log_holds(&mut stored);
         let Difference { to_store, to_delete } = self.wanted.borrow().difference(&node, stored);
         let refusals = store(&client, to_store).await?;
         delete(&client, to_delete).await?;
@@ -131,6 +142,15 @@ impl<'a> Reporter<'a> {
             true => Ok(()),
             false => Err(Failure::Refused(Reason::Invalid.because(refusals.join("\n")))),
         }
+    }
+
+    /// Takes the lists of initializers out of `rows`, and logs those that are news.
+    fn log_holds(&self, rows: &mut [Instance]) {
+        let lines = rows.iter_mut().filter_map(|row| {
+            Some(format!("service {} {}", Quoted(&row.service_name), row.initializers.take()?))
+        });
+        let known = self.holds.replace(lines.collect());
+        self.holds.borrow().difference(&known).for_each(|line| tracing::warn!("{line}"));
     }
 
     /// A node's own secret can neither make it nor give it another's name.
@@ -211,7 +231,12 @@ fn has_other_session(node: &Node, session: &str) -> bool {
 
 async fn instances(client: &Client, node_id: &str) -> Result<Vec<Instance>, Error> {
     Ok(client
-        .read(query::Instances::in_namespace("*").of_node(node_id).including_critical())
+        .read(
+            query::Instances::in_namespace("*")
+                .of_node(node_id)
+                .including_critical()
+                .including_uninitialized(),
+        )
         .await?
         .value)
 }
@@ -247,8 +272,8 @@ fn gone(deleted: Result<u64, Error>) -> Result<(), Error> {
         .or_else(|error| if error.reason() == Reason::NotFound { Ok(()) } else { Err(error) })
 }
 
-/// Deletes the node, unless another agent runs it. One that is drained or has modules only loses
-/// its instances, so that those last.
+/// Deletes the node, unless another agent runs it. One that is drained, is exempt or has modules
+/// only loses its instances, so that this lasts.
 pub(crate) async fn leave(contact: &Contact<'_>) -> Result<(), Error> {
     let (client, own) = (contact.client(), contact.node());
     let has_modules = async || {
@@ -260,7 +285,7 @@ pub(crate) async fn leave(contact: &Contact<'_>) -> Result<(), Error> {
     match stored_node(&client, &own.id).await? {
         None => {}
         Some(node) if has_other_session(&node, &own.session) => return Ok(()),
-        Some(node) if node.drained || has_modules().await? => {
+        Some(node) if node.drained || node.exempt || has_modules().await? => {
             delete(&client, instances(&client, &own.id).await?).await?
         }
         _ => gone(client.delete_node(&own.id).await)?,

@@ -44,6 +44,7 @@
 #![warn(missing_docs)]
 
 mod access;
+mod admission;
 mod client;
 mod events;
 mod feed;
@@ -57,17 +58,19 @@ mod watch;
 mod writes;
 
 pub use access::{IssuedToken, PolicySpec, RoleSpec, TokenSpec};
+pub use admission::{InitializerSpec, Verdict};
 pub use client::{Answer, Client};
 pub use events::{EventFilter, Events};
-pub use modules::AssignmentSpec;
+pub use modules::{AssignmentSpec, ModuleSpec};
 pub use muster_proto::Error;
 pub use muster_proto::v1::event::Subject;
 pub use muster_proto::v1::{
     AccountFormat, Assignment, CheckHealthResponse, ClusterStatus, Declaration, Event, EventFrame,
-    EventKind, Explanation, Folder, FolderState, Health, HostReport, Identity,
-    ImportIdentitiesResponse, Instance, Module, Namespace, Node, NodeStatus, Policy, Pool, Range,
-    Reason, RestoreBackupResponse, RevisionResponse, Role, RoleLink, Server, ServiceIdentity,
-    ServiceSummary, Token,
+    EventKind, Explanation, Folder, FolderState, Health, Held, HeldObject, HostReport, Identity,
+    ImportIdentitiesResponse, Initializer, InitializerRule, Initializers, Instance, Module,
+    Namespace, Node, NodeStatus, ObjectKind, OnTimeout, Policy, Pool, Range, Reason,
+    RegisterInstancesResponse, RestoreBackupResponse, RevisionResponse, Role, RoleLink, Server,
+    ServiceIdentity, ServiceSummary, Token,
 };
 pub use operator::Download;
 pub use requests::{Claim, Import, NamespaceSpec, NodeSpec, PoolSpec, Registration};

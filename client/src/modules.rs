@@ -6,6 +6,23 @@ use muster_proto::v1::*;
 use crate::writes::send;
 use crate::{Client, Error};
 
+/// A module to store.
+#[derive(Debug, Clone)]
+pub struct ModuleSpec(PutModuleRequest);
+
+impl ModuleSpec {
+    /// With its manifest in JSON.
+    pub fn new(name: impl Into<String>, manifest: impl Into<String>) -> Self {
+        Self(PutModuleRequest { name: name.into(), manifest: manifest.into(), initializers: None })
+    }
+
+    /// As [`Registration::initializers`](crate::Registration::initializers).
+    #[must_use]
+    pub fn initializers(self, names: impl IntoIterator<Item = impl Into<String>>) -> Self {
+        Self(PutModuleRequest { initializers: Some(Initializers::of(names)), ..self.0 })
+    }
+}
+
 /// A module to put on a node.
 #[derive(Debug, Clone)]
 pub struct AssignmentSpec(AssignModuleRequest);
@@ -34,25 +51,21 @@ impl AssignmentSpec {
 }
 
 impl Client {
-    /// Stores a manifest, in JSON, as the module's next revision.
+    /// Stores a manifest as the module's next revision.
     ///
     /// ```no_run
-    /// use muster_client::AssignmentSpec;
+    /// use muster_client::{AssignmentSpec, ModuleSpec};
     ///
     /// # async fn example(client: muster_client::Client, node_id: &str) -> Result<(), muster_client::Error> {
     /// let manifest = r#"{"resources": [
     ///     {"id": "app", "type": "container", "image": "films:1", "identity": {"user": "run"}}]}"#;
-    /// client.put_module("films", manifest).await?;
+    /// client.put_module(ModuleSpec::new("films", manifest)).await?;
     /// client.assign_module(AssignmentSpec::new(node_id, "films")).await?;
     /// # Ok(())
     /// # }
     /// ```
-    pub async fn put_module(&self, name: &str, manifest: &str) -> Result<RevisionResponse, Error> {
-        send!(
-            self,
-            ModulesClient::put_module,
-            PutModuleRequest { name: name.into(), manifest: manifest.into() }
-        )
+    pub async fn put_module(&self, module: ModuleSpec) -> Result<RevisionResponse, Error> {
+        send!(self, ModulesClient::put_module, module.0)
     }
 
     /// Deletes a module that is assigned to no node. Its identity stays.

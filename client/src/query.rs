@@ -12,6 +12,7 @@
 
 use muster_proto::message;
 use muster_proto::v1::access_client::AccessClient;
+use muster_proto::v1::admission_client::AdmissionClient;
 use muster_proto::v1::catalog_client::CatalogClient;
 use muster_proto::v1::identities_client::IdentitiesClient;
 use muster_proto::v1::modules_client::ModulesClient;
@@ -141,6 +142,15 @@ queries! {
     /// The shared folders that modules use, and those that were answered for.
     Folders = ModulesClient::list_folders as ListFolders(ListFoldersRequest) -> ListFoldersResponse,
         |answer| -> Vec<v1::Folder> { answer.folders }
+    /// The initializers, in the order in which they act.
+    Initializers = AdmissionClient::list_initializers as ListInitializers(ListInitializersRequest) -> ListInitializersResponse,
+        |answer| -> Vec<v1::Initializer> { answer.initializers }
+    /// One initializer, if it exists.
+    Initializer = AdmissionClient::get_initializer as GetInitializer(GetInitializerRequest) -> GetInitializerResponse,
+        |answer| -> Option<v1::Initializer> { answer.initializer }
+    /// The instances and modules that initializers hold.
+    Held = AdmissionClient::list_held as ListHeld(ListHeldRequest) -> ListHeldResponse,
+        |answer| -> Vec<v1::HeldObject> { answer.objects }
     /// The tokens, without their secrets.
     Tokens = AccessClient::list_tokens as ListTokens(ListTokensRequest) -> ListTokensResponse,
         |answer| -> Vec<v1::Token> { answer.tokens }
@@ -270,6 +280,42 @@ macro_rules! passing_by_default {
 }
 
 passing_by_default!(Services, Service, Instances);
+
+macro_rules! released_by_default {
+    ($($name:ident),*) => {$(
+        impl $name {
+            /// Counts what initializers hold too, which is otherwise left out.
+            #[must_use]
+            pub fn including_uninitialized(mut self) -> Self {
+                self.0.include_uninitialized = true;
+                self
+            }
+        }
+    )*};
+}
+
+released_by_default!(Services, Service, Instances, Modules, Module);
+
+impl Initializer {
+    /// The one of this name.
+    pub fn named(name: impl Into<String>) -> Self {
+        Self(v1::GetInitializerRequest { name: name.into(), options: None })
+    }
+}
+
+impl Held {
+    /// Only those whose turn with this initializer has come, longest waiting first.
+    #[must_use]
+    pub fn awaiting(self, initializer: impl Into<String>) -> Self {
+        Self(v1::ListHeldRequest { initializer: initializer.into(), ..self.0 })
+    }
+
+    /// At most this many; 0 means all.
+    #[must_use]
+    pub fn limit(self, limit: u32) -> Self {
+        Self(v1::ListHeldRequest { limit, ..self.0 })
+    }
+}
 
 impl Namespace {
     /// The one of this name.
@@ -421,6 +467,8 @@ listed_whole!(
     Modules,
     Assignments,
     Folders,
+    Initializers,
+    Held,
     Tokens,
     Policies,
     Roles

@@ -104,6 +104,14 @@ impl Registration {
         self
     }
 
+    /// If it is new, exactly these hold it, whatever their rules say; none lets it through. That
+    /// needs the `initialize` capability.
+    #[must_use]
+    pub fn initializers(mut self, names: impl IntoIterator<Item = impl Into<String>>) -> Self {
+        self.0.initializers = Some(Initializers::of(names));
+        self
+    }
+
     /// Adds one tag.
     #[must_use]
     pub fn tag(mut self, tag: impl Into<String>) -> Self {

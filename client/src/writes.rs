@@ -55,14 +55,14 @@ macro_rules! send {
 pub(crate) use send;
 
 impl Client {
-    /// Stores all of the instances, or none and reports every problem.
+    /// Stores all of the instances, or none and reports every problem. The answer names those that
+    /// initializers hold.
     pub async fn register(
         &self,
         instances: impl IntoIterator<Item = Registration>,
-    ) -> Result<u64, Error> {
+    ) -> Result<RegisterInstancesResponse, Error> {
         let instances = instances.into_iter().map(|registration| registration.0).collect();
-        Ok(send!(self, CatalogClient::register_instances, RegisterInstancesRequest { instances })?
-            .index)
+        send!(self, CatalogClient::register_instances, RegisterInstancesRequest { instances })
     }
 
     /// Deletes one instance.

@@ -63,7 +63,7 @@ macro_rules! requests {
 }
 
 requests! {
-    RegisterInstances(RegisterInstancesRequest) -> Written(WriteResponse),
+    RegisterInstances(RegisterInstancesRequest) -> Registered(RegisterInstancesResponse),
     DeleteInstance(DeleteInstanceRequest) -> Written(WriteResponse),
     PutNamespace(PutNamespaceRequest) -> Written(WriteResponse),
     DeleteNamespace(DeleteNamespaceRequest) -> Written(WriteResponse),
@@ -89,6 +89,10 @@ requests! {
     AssignModule(AssignModuleRequest) -> Revision(RevisionResponse),
     UnassignModule(UnassignModuleRequest) -> Written(WriteResponse),
     AnswerFolder(AnswerFolderRequest) -> Written(WriteResponse),
+    PutInitializer(PutInitializerRequest) -> Written(WriteResponse),
+    DeleteInitializer(DeleteInitializerRequest) -> Written(WriteResponse),
+    Complete(CompleteRequest) -> Written(WriteResponse),
+    ExemptNode(ExemptNodeRequest) -> Written(WriteResponse),
 }
 
 /// What the leader knows about a write, beside the request itself.
@@ -115,7 +119,8 @@ impl Write {
             | RetireIdentity(_) | PutPool(_) | ResumePool(_) | ImportIdentities(_) | Restore(_)
             | Bootstrap(_) | PutToken(_) | DeleteToken(_) | PutPolicy(_) | DeletePolicy(_)
             | PutRole(_) | DeleteRole(_) | PutModule(_) | DeleteModule(_) | AssignModule(_)
-            | UnassignModule(_) | AnswerFolder(_) => FIRST_VERSION,
+            | UnassignModule(_) | AnswerFolder(_) | PutInitializer(_) | DeleteInitializer(_)
+            | Complete(_) | ExemptNode(_) => FIRST_VERSION,
         })
     }
 
@@ -123,7 +128,7 @@ impl Write {
         matches!(self.request, Some(write::Request::Heartbeat(_)))
     }
 
-    /// For the audit log: what it changes, if that is a right, a pool, a module or a folder.
+    /// For the audit log: what it changes, if that is an operator's business.
     pub fn audited_subject(&self) -> Option<&str> {
         use write::Request::*;
         Some(match self.request.as_ref()? {
@@ -142,6 +147,9 @@ impl Write {
             | AssignModule(AssignModuleRequest { module: name, .. })
             | UnassignModule(UnassignModuleRequest { module: name, .. }) => name,
             AnswerFolder(request) => &request.path,
+            PutInitializer(request) => &request.initializer.as_ref()?.name,
+            DeleteInitializer(request) => &request.name,
+            ExemptNode(request) => &request.id,
             ImportIdentities(ImportIdentitiesRequest { dry_run: false, .. })
             | Bootstrap(_)
             | Restore(RestoreStep { end: Some(_), .. }) => "",
@@ -220,7 +228,7 @@ impl Write {
             Some(write::Request::PutToken(token)) if !token.accessor_id.is_empty() => {
                 secret.clear()
             }
-            Some(write::Request::PutModule(PutModuleRequest { name, manifest }))
+            Some(write::Request::PutModule(PutModuleRequest { name, manifest, .. }))
                 if !origin.is_denied =>
             {
                 *manifest = to_text(&Manifest::read(manifest, name, checked))
@@ -234,7 +242,15 @@ impl Write {
         let action = Some(log::command::Action::Write(self));
         let (credential_hash, warrant) = (hash(origin.credential), origin.warrant.clone());
         (
-            Command { clock_ms: origin.clock_ms, credential_hash, ticket, stamp, warrant, action },
+            Command {
+                clock_ms: origin.clock_ms,
+                unix_ms: origin.unix_micros / 1000,
+                credential_hash,
+                ticket,
+                stamp,
+                warrant,
+                action,
+            },
             secret,
         )
     }
@@ -268,6 +284,14 @@ impl Command {
         Self { clock_ms, action: Some(log::command::Action::Expiry(expiry)), ..Self::default() }
     }
 
+    pub fn timeouts(room: u32, clock_ms: u64) -> Self {
+        Self {
+            clock_ms,
+            action: Some(log::command::Action::Timeouts(log::Timeouts { room })),
+            ..Self::default()
+        }
+    }
+
     pub(crate) fn request(&self) -> Option<&write::Request> {
         match &self.action {
             Some(log::command::Action::Write(write)) => write.request.as_ref(),
@@ -287,6 +311,8 @@ impl Command {
                     | DeleteNode(_)
                     | Restore(_)
                     | PutModule(_)
+                    | DeleteInitializer(_)
+                    | ExemptNode(_)
             )
         })
     }

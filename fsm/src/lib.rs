@@ -9,9 +9,11 @@
 //! the root to each row that it touches.
 
 mod access;
+mod admission;
 mod command;
 mod event;
 mod filter;
+mod glob;
 mod identity;
 mod liveness;
 mod module;
@@ -28,6 +30,7 @@ pub use access::{
     ExplainAccess, GetPolicy, GetRole, GetToken, ListPolicies, ListRoles, ListTokens, Rights,
     Subject, Verb,
 };
+pub use admission::{GetInitializer, ListHeld, ListInitializers};
 pub use command::{Origin, Request};
 pub use event::{Change, Subscription};
 pub use identity::{ExportIdentities, GetIdentity, ListIdentities, ListPools};

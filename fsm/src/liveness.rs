@@ -58,7 +58,7 @@ impl State {
             }
             (Some(Request::Heartbeat(_)), _) => (Vec::new(), true),
             (_, Some(outcome::Result::Node(registered))) => (node(&registered.id), false),
-            (Some(Request::RegisterInstances(request)), Some(outcome::Result::Written(_))) => {
+            (Some(Request::RegisterInstances(request)), Some(outcome::Result::Registered(_))) => {
                 let leased = request.instances.iter().filter(|row| row.ttl_ms > 0);
                 let leases: Vec<_> = leased
                     .map(|row| {
@@ -82,6 +82,7 @@ impl State {
         ready
             .map(move |(id, _)| (Lease::Node(id.clone()), heartbeat_ttl))
             .chain(self.services.leases())
+            .chain(self.holds.leases())
     }
 
     /// The command that ends `lapsed`, and deletes up to `room` nodes that were down by that time.
@@ -91,7 +92,7 @@ impl State {
             match lease {
                 Lease::Node(id) => expiry.silent_nodes.push(String::from(&**id)),
                 Lease::Instance(namespace, id) => {
-                    expiry.instances.extend(self.services.get(namespace, id).map(|row| {
+                    expiry.instances.extend(self.instance(namespace, id).map(|row| {
                         LapsedInstance {
                             namespace: row.namespace,
                             id: row.id,
@@ -124,9 +125,9 @@ impl State {
         }
         for LapsedInstance { namespace, id, modify_index } in &expiry.instances {
             if let Some(row) =
-                self.services.get(namespace, id).filter(|row| row.modify_index == *modify_index)
+                self.instance(namespace, id).filter(|row| row.modify_index == *modify_index)
             {
-                self.services.remove(&row, step);
+                self.remove_instance(&row, step);
             }
         }
         for id in &expiry.forgotten_nodes {

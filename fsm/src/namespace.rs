@@ -63,7 +63,7 @@ impl State {
         if !self.namespaces.by_name.contains_key(name) {
             return Err(Reason::NotFound.because("Namespace not found"));
         }
-        if let held @ 1.. = self.services.count_in(name) {
+        if let held @ 1.. = self.services.count_in(name) + self.holds.count_in(name) {
             let message =
                 format!("namespace {} holds {held} instances; delete them first", Quoted(name));
             return Err(Reason::Conflict.because(message));

@@ -38,7 +38,7 @@ impl Default for Nodes {
 }
 
 impl Stored {
-    fn edit(&mut self) -> &mut Node {
+    pub(crate) fn edit(&mut self) -> &mut Node {
         Arc::make_mut(&mut self.node)
     }
 
@@ -156,9 +156,10 @@ impl Nodes {
 }
 
 impl State {
-    /// One that is drained or has modules stays, or a long maintenance would cost it those.
+    /// One that is drained, is exempt or has modules stays, or a long maintenance would cost it that.
     pub(crate) fn is_forgotten(&self, stored: &Stored, down_by_ms: u64) -> bool {
-        let is_kept = stored.node.drained || self.hosts.has_modules(&stored.node.id);
+        let is_kept =
+            stored.node.drained || stored.node.exempt || self.hosts.has_modules(&stored.node.id);
         stored.is_down() && stored.down_since_ms <= down_by_ms && !is_kept
     }
 
@@ -282,6 +283,9 @@ impl State {
         let Some(stored) = self.nodes.remove(id) else { return };
         self.nodes.note_change(id, step);
         step.announce(Change::node(EventKind::NodeDeregistration, stored.node));
+        for key in self.holds.keys_of(id) {
+            self.lift_hold(&key, step);
+        }
         self.services.delete_all_of(id, step);
         self.hosts.forget(id, step);
     }

@@ -20,6 +20,8 @@ pub enum Topic {
     Modules,
     /// Any node's declaration, and so its assignments and its folders.
     Assignments,
+    /// Initializers, and what they hold.
+    Admission,
     /// Tokens, roles and policies.
     Access,
     /// A change to those that may alter what some caller may do.

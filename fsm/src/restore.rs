@@ -109,6 +109,9 @@ impl State {
         (self.modules, self.hosts) = (backup.modules, backup.hosts);
         self.modules.stamp(index);
         self.hosts.index = index;
+        (self.initializers, self.holds) =
+            (backup.initializers, backup.holds.stamped(index, self.clock_ms));
+        self.initializers.index = index;
         self.access.restore(backup.access, rights, index);
         (self.restored_index, self.awaits_restore) = (index, false);
         Ok(message!(RestoreBackupResponse { index, fenced_pools: self.identities.fenced_pools() }))

@@ -54,6 +54,8 @@ impl State {
             .chain(self.identities.by_uid.values().map(|i| Content::Identity((**i).clone())))
             .chain(self.modules.records().map(Content::Revision))
             .chain(self.hosts.records())
+            .chain(self.initializers.in_order().cloned().map(Content::Initializer))
+            .chain(self.holds.all().cloned().map(Content::Hold))
             .chain(self.access.records())
             .chain(self.receipts.records().map(Content::Receipt))
     }
@@ -77,6 +79,8 @@ impl State {
             bootstrap_index: self.access.bootstrap_index,
             modules_index: self.modules.index,
             assignments_index: self.hosts.index,
+            initializers_index: self.initializers.index,
+            held_index: self.holds.index,
         }
     }
 
@@ -95,6 +99,8 @@ impl State {
         state.access.bootstrap_index = counters.bootstrap_index;
         state.modules.index = counters.modules_index;
         state.hosts.index = counters.assignments_index;
+        state.initializers.index = counters.initializers_index;
+        state.holds.index = counters.held_index;
         state.ancestors = Arc::new(counters.ancestors.into_iter().collect());
         (state.restored_index, state.awaits_restore) =
             (counters.restored_index, counters.awaits_restore);
@@ -149,6 +155,8 @@ impl Loader {
                 Content::Host(record) => state.hosts.load_host(&record),
                 Content::Assignment(record) => state.hosts.load_assignment(record)?,
                 Content::Folder(record) => state.hosts.load_folder(record),
+                Content::Initializer(initializer) => state.initializers.insert(initializer),
+                Content::Hold(record) => state.holds.insert(record),
                 Content::Policy(record) => state.access.load_policy(record),
                 Content::Role(role) => state.access.load_role(role),
                 Content::Token(record) => state.access.load_token(record),

@@ -9,6 +9,7 @@ use muster_proto::{Error, Quoted, Version};
 use prost::Message;
 
 use crate::access::Access;
+use crate::admission::{Creator, Holds, Initializers};
 use crate::identity::Identities;
 use crate::log::command::Action;
 use crate::log::write::Request;
@@ -38,6 +39,8 @@ pub struct State {
     pub(crate) identities: Identities,
     pub(crate) modules: Modules,
     pub(crate) hosts: Hosts,
+    pub(crate) initializers: Initializers,
+    pub(crate) holds: Holds,
     pub(crate) access: Access,
     pub(crate) receipts: Receipts,
     /// Of the last restore, which counts as a change to every key.
@@ -181,6 +184,8 @@ impl Default for State {
             identities: Identities::default(),
             modules: Modules::default(),
             hosts: Hosts::default(),
+            initializers: Initializers::default(),
+            holds: Holds::default(),
             access: Access::default(),
             receipts: Receipts::default(),
             restored_index: FIRST_INDEX,
@@ -233,6 +238,11 @@ impl State {
                 self.index = step.index();
                 return Ok(self.nothing_to_say());
             }
+            Action::Timeouts(timeouts) => {
+                self.time_out(timeouts.room, &mut step);
+                self.index = step.index();
+                return Ok(self.nothing_to_say());
+            }
             Action::RaiseVersion(raise) => {
                 let version = raise.version.parse().map_err(|_| unknown())?;
                 Unreadable::check_version(&version, supported)?;
@@ -259,7 +269,7 @@ impl State {
                 self.rights_by_hash(&command.credential_hash, warrant)
             }),
             stamp: command.stamp.unwrap_or_default(),
-            unix_ms: warrant.map_or(0, |warrant| warrant.unix_ms),
+            unix_ms: warrant.map_or(command.unix_ms, |warrant| warrant.unix_ms),
         };
         let result = self
             .authorize_request(&request, &circumstances.rights, warrant)
@@ -292,6 +302,7 @@ impl State {
                 "the cluster was formed with --await-restore; run `muster snapshot restore` first";
             return Err(Reason::NotApplied.because(message));
         }
+        let creator = &Creator { rights: &rights, unix_ms };
         match request {
             Request::Restore(request) => {
                 return self.restore(request, &rights, step).map(Done::Restored);
@@ -303,9 +314,11 @@ impl State {
                 return Ok(Done::Imported(self.identities.import(request, step)));
             }
             Request::RegisterInstances(request) => {
-                self.register_instances(request, caller, step)?
+                return self
+                    .register_instances(request, caller, creator, step)
+                    .map(Done::Registered);
             }
-            Request::DeleteInstance(request) => self.services.delete(&request, caller, step)?,
+            Request::DeleteInstance(request) => self.delete_instance(&request, caller, step)?,
             Request::PutNamespace(request) => self.namespaces.put(request, step),
             Request::DeleteNamespace(request) => self.delete_namespace(&request.name, step)?,
             Request::DeleteNode(request) => self.delete_node(&request.id, caller, step)?,
@@ -336,7 +349,7 @@ impl State {
                 return self.identities.ensure(request, step).map(Done::Identity);
             }
             Request::PutModule(request) => {
-                return self.put_module(request, step).map(Done::Revision);
+                return self.put_module(request, creator, step).map(Done::Revision);
             }
             Request::DeleteModule(request) => self.delete_module(&request.name, step)?,
             Request::AssignModule(request) => {
@@ -344,6 +357,12 @@ impl State {
             }
             Request::UnassignModule(request) => self.hosts.unassign(request, step)?,
             Request::AnswerFolder(request) => self.answer_folder(request, step)?,
+            Request::PutInitializer(request) => {
+                self.initializers.put(request.initializer.unwrap_or_default(), step)?
+            }
+            Request::DeleteInitializer(request) => self.delete_initializer(&request.name, step)?,
+            Request::Complete(request) => self.complete(&request, step)?,
+            Request::ExemptNode(request) => self.exempt_node(&request, caller, step)?,
             Request::PutPool(request) => {
                 return self.identities.put_pool(request, step).map(Done::Pool);
             }

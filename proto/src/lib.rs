@@ -8,6 +8,7 @@ pub mod check;
 mod duration;
 mod error;
 pub mod limits;
+mod messages;
 pub mod module;
 pub mod passwd;
 mod spelling;
@@ -58,99 +59,4 @@ macro_rules! message {
     }};
     (@value $field:ident) => { $field };
     (@value $field:ident $value:expr) => { $value };
-}
-
-impl v1::Range {
-    pub fn new(low: u32, high: u32) -> Self {
-        Self { low, high }
-    }
-
-    pub fn contains(&self, number: u32) -> bool {
-        (self.low..=self.high).contains(&number)
-    }
-
-    pub fn overlaps(&self, other: &Self) -> bool {
-        self.low <= other.high && other.low <= self.high
-    }
-}
-
-impl std::fmt::Display for v1::Range {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        write!(f, "{}-{}", self.low, self.high)
-    }
-}
-
-impl v1::Pool {
-    /// How many numbers its ranges hold.
-    pub fn size(&self) -> u32 {
-        let sizes = self.ranges.iter().map(|r| r.high.saturating_sub(r.low).saturating_add(1));
-        sizes.fold(0, u32::saturating_add)
-    }
-
-    /// Its ranges as people write them: `50000-59999, 70000-79999`.
-    pub fn ranges_text(&self) -> String {
-        self.ranges.iter().map(ToString::to_string).collect::<Vec<_>>().join(", ")
-    }
-}
-
-impl v1::ServiceIdentity {
-    /// For `service` in the namespace `default`, in every region.
-    pub fn new(service: impl Into<String>) -> Self {
-        Self { service_name: service.into(), ..Self::default() }
-    }
-
-    /// For the service of that name in this namespace.
-    #[must_use]
-    pub fn in_namespace(self, namespace: impl Into<String>) -> Self {
-        Self { namespace: namespace.into(), ..self }
-    }
-
-    /// Limits it to the regions that are added.
-    #[must_use]
-    pub fn in_region(mut self, region: impl Into<String>) -> Self {
-        self.regions.push(region.into());
-        self
-    }
-}
-
-impl v1::Health {
-    /// As the HTTP API and filters spell it.
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Passing => "passing",
-            Self::Critical => "critical",
-        }
-    }
-}
-
-impl v1::NodeStatus {
-    /// As the HTTP API spells it.
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Ready => "ready",
-            Self::Down => "down",
-        }
-    }
-}
-
-impl v1::FolderState {
-    /// As the HTTP API spells it.
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Asked => "asked",
-            Self::Taken => "taken",
-            Self::Declined => "declined",
-        }
-    }
-}
-
-impl v1::HostReport {
-    /// `failed`, `pending` while an agent without `--apply` has changes to make, or `applied`.
-    pub fn state(&self) -> &'static str {
-        match (self.problems.is_empty(), self.changes.is_empty()) {
-            (false, _) => "failed",
-            (true, false) => "pending",
-            (true, true) => "applied",
-        }
-    }
 }

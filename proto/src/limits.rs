@@ -36,7 +36,7 @@ pub const OUTCOME_RETENTION: Duration = Duration::from_secs(60);
 pub const POLICY_BYTES: usize = 64 << 10;
 pub const POLICIES: usize = 4096;
 pub const ROLES: usize = 4096;
-/// Of each list in a token, a role or a policy.
+/// Of each list in a token, a role, a policy or an initializer.
 pub const LINKS: usize = 32;
 
 /// Of a manifest, or of an assignment's settings.
@@ -55,3 +55,7 @@ pub const FOLDERS_PER_NODE: usize = 4096;
 pub const HOST_ACCOUNTS: usize = 1024;
 /// Of each list in a node's report.
 pub const REPORT_LINES: usize = 32;
+
+pub const INITIALIZERS: usize = 256;
+/// Of the held instances that the answer to one write names.
+pub const HELD_LISTED: usize = 100;

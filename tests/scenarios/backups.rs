@@ -32,7 +32,7 @@ async fn a_restore_in_place_takes_services_back_keeps_numbers_and_wakes_watchers
     client.delete_node(&node.id).await.unwrap();
     client.put_namespace(NamespaceSpec::new("later")).await.unwrap();
     uid(&client, "after").await;
-    let index = client.register(rows("web", 1)).await.unwrap();
+    let index = client.register(rows("web", 1)).await.unwrap().index;
     let paths = [
         "service/web",
         "service/s0",
@@ -95,7 +95,7 @@ async fn a_replacement_cluster_waits_for_its_restore_and_then_for_the_operator()
     old.client().register(rows("web", 1)).await.unwrap();
     let backup = old[0].get("/v1/operator/snapshot").send().await.body;
     uid(&old.client(), "forgotten").await;
-    let seen = old.client().register(rows("web", 9)).await.unwrap();
+    let seen = old.client().register(rows("web", 9)).await.unwrap().index;
 
     let mut new = cluster(1).plan();
     new[0].flags.push("--await-restore".into());

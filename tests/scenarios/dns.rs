@@ -42,6 +42,16 @@ async fn over_tcp(server: &Server, request: &[u8]) -> Vec<u8> {
     reply
 }
 
+pub(crate) async fn addresses(server: &Server, name: &str) -> Vec<String> {
+    ask(server, name, A, Way::Udp)
+        .await
+        .0
+        .answers
+        .iter()
+        .map(|record| record.data.to_string())
+        .collect()
+}
+
 /// The reply and its size.
 async fn ask(server: &Server, name: &str, kind: RecordType, way: Way) -> (Message, usize) {
     let request = question(name, kind, way);

@@ -14,7 +14,7 @@ async fn a_stream_has_nomads_shape_and_tells_of_health_nodes_and_identities() {
     let node = client.register_node(NodeSpec::new("host").id("n1")).await.unwrap();
     let owned =
         ["db", "web"].map(|name| Registration::new(name, format!("{name}-1")).node("n1").job("j"));
-    let index = client.with_token(&node.secret).register(owned).await.unwrap();
+    let index = client.with_token(&node.secret).register(owned).await.unwrap().index;
     server
         .put("/v1/node/n1/drain")
         .json(json!({"Enable": true, "Reason": "disk"}))
@@ -52,7 +52,7 @@ async fn streams_go_on_through_elections_and_miss_nothing() {
     let mut over_http = cluster[follower].get("/v1/event/stream").lines().await;
     let mut over_grpc = client.events(EventFilter::in_namespace("default"));
     let mut is_next = async |name: &str| {
-        let index = client.register(rows(name, 1)).await.unwrap();
+        let index = client.register(rows(name, 1)).await.unwrap().index;
         assert_eq!(over_grpc.next().await.unwrap().index, index);
         index
     };
@@ -82,7 +82,7 @@ async fn streams_go_on_through_elections_and_miss_nothing() {
 async fn a_reader_that_is_behind_the_buffer_is_told_so_and_carries_on() {
     let cluster = steady(1).await;
     let client = cluster.client();
-    let first = client.register(rows("small", 1)).await.unwrap();
+    let first = client.register(rows("small", 1)).await.unwrap().index;
     // Six of these pass the buffer's 16 MiB.
     for round in 0..7 {
         client

@@ -14,6 +14,7 @@ mod errors;
 mod events;
 mod formation;
 mod forwarding;
+mod initializers;
 mod limits;
 mod liveness;
 mod membership;

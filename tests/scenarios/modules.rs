@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use muster_client::{AssignmentSpec, Client, HostReport, NodeSpec, NodeStatus, query};
+use muster_client::{AssignmentSpec, Client, HostReport, ModuleSpec, NodeSpec, NodeStatus, query};
 use muster_harness::{Host, eventually, require};
 use serde_json::{Value, json};
 
@@ -78,7 +78,7 @@ async fn a_declaration_shows_only_the_modules_that_its_reader_may_read() {
     let (_cluster, admin) = guarded(cluster(1)).await;
     admin.register_node(NodeSpec::new("n").id("n").secret("n").contract(5)).await.unwrap();
     for name in ["shop-a", "vault"] {
-        admin.put_module(name, &with_image("i").to_string()).await.unwrap();
+        admin.put_module(ModuleSpec::new(name, with_image("i").to_string())).await.unwrap();
         admin.assign_module(AssignmentSpec::new("n", name)).await.unwrap();
     }
     let shop =

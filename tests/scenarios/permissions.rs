@@ -13,7 +13,7 @@ use crate::{ADMIN, cluster, guarded, one_row, token_for};
 
 /// Besides these, the callers are `admin`, `node` (the secret of n1), `web` (a service identity),
 /// `anonymous`, and `stranger`, whose secret is nobody's.
-const POLICIES: [(&str, &str); 11] = [
+const POLICIES: [(&str, &str); 12] = [
     ("reader", "namespace default { policy = read }"),
     ("writer", "namespace default { capabilities = [submit-job] }"),
     ("registrar", "node { capabilities = [register] }"),
@@ -21,13 +21,13 @@ const POLICIES: [(&str, &str); 11] = [
     ("accounts", "identity_prefix app- { policy = write }"),
     ("author", "module_prefix app- { policy = write }"),
     ("deployer", "module app-a { policy = write } node { policy = write }"),
+    ("controller", "module app-c { capabilities = [initialize] }"),
     ("watcher", "agent { policy = read }"),
     ("auditor", "operator { policy = read }"),
     ("cron", "operator { capabilities = [snapshot-save] }"),
     ("operator", "operator { policy = write }"),
 ];
-const TOKENS: &str =
-    "reader writer registrar hosts accounts author deployer watcher auditor cron operator web";
+const TOKENS: &str = "reader writer registrar hosts accounts author deployer controller watcher auditor cron operator web";
 /// No server has it, so a caller that may remove it removes nothing.
 const NO_SERVER: &str = "0000000000000001";
 
@@ -103,10 +103,10 @@ fn table(Stock { token, role }: &Stock) -> Vec<Row<'_>> {
         "ResumePool" "PUT /v1/pool/{absent}/resume", json!({"Next": 2000}), "operator", |c| c.resume_pool("absent", 2000);
         "ListPools" "GET /v1/pools", none, "auditor operator node", |c| c.read(query::Pools::all());
 
-        "PutModule" "PUT /v1/module/{app-a}", json!({}), "author deployer", |c| c.put_module("app-a", "{}");
+        "PutModule" "PUT /v1/module/{app-a}", json!({}), "author deployer", |c| c.put_module(ModuleSpec::new("app-a", "{}"));
         "DeleteModule" "DELETE /v1/module/{app-b}", none, "author", |c| c.delete_module("app-b");
         "GetModule" "GET /v1/module/{app-b}", none, "author", |c| c.read(query::Module::named("app-b"));
-        "ListModules" "GET /v1/modules", none, "author deployer", |c| c.read(query::Modules::all());
+        "ListModules" "GET /v1/modules", none, "author deployer controller", |c| c.read(query::Modules::all());
         "AssignModule" "PUT /v1/node/{n1}/module/{app-a}", none, "deployer", |c| c.assign_module(AssignmentSpec::new("n1", "app-a"));
         "UnassignModule" "DELETE /v1/node/{n1}/module/{app-a}", none, "deployer", |c| c.unassign_module("n1", "app-a");
         "ListAssignments" "GET /v1/assignments", none, "hosts deployer web", |c| c.read(query::Assignments::all());
@@ -114,6 +114,14 @@ fn table(Stock { token, role }: &Stock) -> Vec<Row<'_>> {
         "GetDeclaration" "GET /v1/node/{n2}/declaration", none, "hosts deployer web", |c| c.read(query::Declaration::of_node("n2"));
         "AnswerFolder" "PUT /v1/node/{n1}/folder", json!({"Path": "/a", "Taken": true}), "operator", |c| c.take_folder("n1", "/a");
         "ListFolders" "GET /v1/folders", none, "hosts deployer web auditor operator", |c| c.read(query::Folders::all());
+
+        "PutInitializer" "PUT /v1/initializer/{i}", json!({"Rules": [{"Names": ["none"]}]}), "operator", |c| c.put_initializer(InitializerSpec::new("i").rule(InitializerRule::any().name("none")));
+        "DeleteInitializer" "DELETE /v1/initializer/{absent}", none, "operator", |c| c.delete_initializer("absent");
+        "GetInitializer" "GET /v1/initializer/{i}", none, "auditor operator", |c| c.read(query::Initializer::named("i"));
+        "ListInitializers" "GET /v1/initializers", none, "auditor operator", |c| c.read(query::Initializers::all());
+        "Complete" "PUT /v1/initializer/{i}/complete", json!({"Kind": "module", "ID": "app-c"}), "controller", |c| c.complete("i", &muster_proto::message!(Held { kind: ObjectKind::Module.into(), id: "app-c".into() }), None);
+        "ListHeld" "GET /v1/held", none, "reader web node author deployer controller", |c| c.read(query::Held::all());
+        "ExemptNode" "PUT /v1/node/{n1}/exempt", json!({"Enable": false}), "operator", |c| c.end_exemption("n1");
 
         "CheckHealth" "GET /v1/agent/health", none, everyone, |c| c.check_health();
         "" "GET /v1/status/leader", none, everyone, |c| http_only(c);

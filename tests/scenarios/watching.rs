@@ -70,7 +70,7 @@ async fn no_new_watch_sleeps_through_the_write_that_it_races() {
 async fn watchers_of_a_quiet_service_wake_only_for_its_one_real_change() {
     let cluster = steady(3).await;
     let client = cluster.client();
-    let index = client.register(rows("quiet", 1000)).await.unwrap();
+    let index = client.register(rows("quiet", 1000)).await.unwrap().index;
     let mut watchers = JoinSet::new();
     for at in 0..1000 {
         let server = &cluster[at % 3];
@@ -95,7 +95,7 @@ async fn watchers_of_a_quiet_service_wake_only_for_its_one_real_change() {
     assert!(watchers.try_join_next().is_none(), "a watcher returned early");
 
     let changed =
-        client.register([Registration::new("quiet", "quiet-999").port(81)]).await.unwrap();
+        client.register([Registration::new("quiet", "quiet-999").port(81)]).await.unwrap().index;
     assert_eq!(watchers.join_all().await, [changed; 1000]);
 }
 
@@ -107,7 +107,7 @@ async fn a_watch_resumes_on_another_server_and_misses_nothing() {
     assert_eq!(watch.next().await.unwrap().value.instances, []);
     for (round, victim) in [leader, (leader + 1) % 3].into_iter().enumerate() {
         cluster[victim].kill();
-        let index = writer.register(rows("web", round + 1)).await.unwrap();
+        let index = writer.register(rows("web", round + 1)).await.unwrap().index;
         let answer = watch.next().await.unwrap();
         assert_eq!((answer.index, answer.value.instances.len()), (index, round + 1));
         cluster.start_all().await;
@@ -116,7 +116,7 @@ async fn a_watch_resumes_on_another_server_and_misses_nothing() {
 
 async fn cut_off(is_leader: bool) {
     let cluster = cluster(3).relayed().start().await;
-    let index = cluster.client().register(rows("web", 1)).await.unwrap();
+    let index = cluster.client().register(rows("web", 1)).await.unwrap().index;
     cluster.healthy().await;
     let victim = if is_leader { cluster.leader().await } else { cluster.follower().await };
     let (server, others) = (&cluster[victim], [(victim + 1) % 3, (victim + 2) % 3]);
@@ -129,7 +129,7 @@ async fn cut_off(is_leader: bool) {
 
     let change = async {
         cluster.network.partition(&[victim], &others);
-        cluster[others[0]].client().register(rows("web", 2)).await.unwrap()
+        cluster[others[0]].client().register(rows("web", 2)).await.unwrap().index
     };
     let (default, stale, pinned, mobile, changed) = tokio::join!(
         server.get(&blocking).send(),

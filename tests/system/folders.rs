@@ -3,6 +3,7 @@
 use std::os::unix::process::CommandExt;
 use std::process::Command;
 
+use muster_client::ModuleSpec;
 use muster_harness::{Builder, Cluster, Signal, eventually, require};
 use serde_json::json;
 
@@ -22,7 +23,7 @@ async fn machine_with(script: &str) -> (Cluster, Machine) {
     machine.start(&cluster, "", "tool_runner = 'tools'").await;
     for (name, mode) in [("reader", "read"), ("writer", "read-write")] {
         let manifest = json!({"tools": {}, "accesses": [{"id": "a", "path": machine.path("media"), "mode": mode}]});
-        cluster.client().put_module(name, &manifest.to_string()).await.unwrap();
+        cluster.client().put_module(ModuleSpec::new(name, manifest.to_string())).await.unwrap();
         machine.assign(name, json!({})).await;
     }
     machine.applied().await;
@@ -69,7 +70,7 @@ async fn a_taken_folder_gives_the_widest_use_and_widens_nobody_else() {
     assert_eq!(of_tools(), ["---"; 4]);
 
     client.take_folder(&id, &media).await.unwrap();
-    assert!(machine.applied().await.warnings[0].starts_with("1 files in"));
+    assert!(machine.applied().await.warnings.iter().any(|line| line.ends_with("(entries: 1)")));
     assert_eq!(of_tools(), ["rwx", "rw-", "rwx", "---"]);
     assert_eq!(rights(&machine, STRANGER, "media"), "r-x");
     assert!(
@@ -149,4 +150,40 @@ async fn a_folder_without_acls_is_reported_as_unsupported() {
         machine.report().await.problems[0]
             .ends_with("unsupported: its file system has no POSIX ACLs")
     );
+}
+
+#[tokio::test]
+async fn a_no_holds_inside_a_taken_folder_for_its_owner_and_under_a_refused_declaration() {
+    let deep = "d/".repeat(70);
+    let (cluster, machine) = machine_with(&format!(
+        "umask 077; mkdir -p media/private media/{deep}; touch media/private/file media/theirs
+         chown {TOOLS} media; chown {STRANGER} media/theirs; chmod 711 media/private"
+    ))
+    .await;
+    let (client, id, media) = (cluster.client(), machine.id().await, machine.path("media"));
+    let of_tools =
+        || ["media/theirs", "media/private/file"].map(|path| rights(&machine, TOOLS, path));
+    client.take_folder(&id, &media).await.unwrap();
+    machine.applied().await;
+    assert_eq!(of_tools(), ["rw-", "rw-"]);
+    client.decline_folder(&id, &machine.path("media/private")).await.unwrap();
+    machine.applied().await;
+    assert_eq!(of_tools(), ["rw-", "---"]);
+
+    let directory = |path: &str| {
+        ModuleSpec::new(
+            "other",
+            json!({"resources": [{"id": "d", "type": "directory", "path": path, "owner": "7"}]})
+                .to_string(),
+        )
+    };
+    client.put_module(directory("/nonexistent/outside")).await.unwrap();
+    machine.assign("other", json!({})).await;
+    client.decline_folder(&id, &media).await.unwrap();
+    assert!(machine.report().await.problems[0].starts_with("the declaration is refused"));
+    assert_eq!(of_tools(), ["---", "---"]);
+
+    client.put_module(directory(&media)).await.unwrap();
+    assert!(machine.applied().await.warnings.iter().any(|line| line.ends_with("is taken")));
+    assert_eq!(machine.shell("find . -uid 7"), "");
 }

@@ -4,6 +4,7 @@ use std::fs;
 use std::os::unix::fs::MetadataExt;
 use std::process::Command;
 
+use muster_client::ModuleSpec;
 use muster_client::PoolSpec;
 use muster_harness::{Builder, eventually, require};
 use serde_json::json;
@@ -74,11 +75,11 @@ async fn containers_on_two_hosts_write_as_their_module_and_only_where_they_may()
              "command": ["sh", "-c", drop_root], "env": {"TEXT": text, "WORK": work}, "volumes": volumes},
         ],
     });
-    client.put_module("films", &manifest.to_string()).await.unwrap();
+    client.put_module(ModuleSpec::new("films", manifest.to_string())).await.unwrap();
 
     let mut machines = ["a", "b"].map(|name| Machine::new(&cluster, name));
     for machine in &mut machines {
-        machine.shell("mkdir taken asked; mkdir -m 777 read");
+        machine.shell("mkdir taken; mkdir -m 777 asked read");
         let compose = format!("docker-compose --project-name {}-{}", image.0, machine.host.name);
         machine
             .start(
@@ -142,7 +143,7 @@ async fn a_clash_is_reported_and_holds_up_only_its_own_module() {
         {"id": "c", "type": "container", "image": "i", "identity": {"user": "run"}, "volumes": ["${dir:d}:/d"]}]});
     machine.start(&cluster, "accounts = ['wide']", "").await;
     for name in ["uid", "name", "gid", "fine"] {
-        client.put_module(name, &manifest.to_string()).await.unwrap();
+        client.put_module(ModuleSpec::new(name, manifest.to_string())).await.unwrap();
         machine.assign(name, json!({"places": {"d": {"path": machine.path(name)}}})).await;
     }
     client.put_pool(PoolSpec::new("wide").range(70_000..=70_009)).await.unwrap();
@@ -186,10 +187,10 @@ async fn a_directory_is_handed_over_whole_and_the_command_runs_until_it_has_succ
             {"id": "c", "type": "container", "image": "i", "identity": {"user": "run"}, "volumes": [volume]}]);
         json!({"resources": resources}).to_string()
     };
-    let (sound, linked) = (manifest("${dir:d}/new:/d"), manifest("${dir:d}/soft:/d"));
+    let (sound, linked) = (manifest("${dir:d}/new/deep:/d"), manifest("${dir:d}/soft:/d"));
     let command =
         format!("on_change = 'cd {}; echo $MUSTER_MODULE >> runs; cat allowed'", machine.path(""));
-    client.put_module("m", &sound).await.unwrap();
+    client.put_module(ModuleSpec::new("m", &sound)).await.unwrap();
     machine.start(&cluster, "", &command).await;
     machine.assign("m", json!({})).await;
     assert!(machine.report().await.problems[0].contains(
@@ -197,15 +198,15 @@ async fn a_directory_is_handed_over_whole_and_the_command_runs_until_it_has_succ
     ));
     assert_eq!(
         machine.shell("find . -uid 50000 | sort | xargs"),
-        "./d ./d/new ./d/sub ./d/sub/old"
+        "./d ./d/new ./d/new/deep ./d/sub ./d/sub/old"
     );
 
     machine.shell("rm runs; touch allowed");
     machine.start(&cluster, "", &command).await;
     machine.agent().says(1, "done: run on_change").await;
-    client.put_module("m", &linked).await.unwrap();
+    client.put_module(ModuleSpec::new("m", linked)).await.unwrap();
     assert!(machine.report().await.problems[0].contains("soft\" is a symbolic link"));
-    client.put_module("m", &sound).await.unwrap();
+    client.put_module(ModuleSpec::new("m", &sound)).await.unwrap();
     machine.applied().await;
     assert_eq!(machine.shell("cat runs; stat -c %u outside"), "m\n0");
 }

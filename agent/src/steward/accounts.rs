@@ -166,14 +166,14 @@ impl Account {
     }
 }
 
-/// Returns the numbers that do not belong to their accounts on this host, and will not.
-pub(super) fn keep(wanted: &BTreeSet<Account>, outcome: &mut Outcome) -> BTreeSet<u32> {
+/// Returns the numbers that do not belong to their accounts on this host, and will not. `None` if
+/// the host does not tell.
+pub(super) fn keep(wanted: &BTreeSet<Account>, outcome: &mut Outcome) -> Option<BTreeSet<u32>> {
     let mut lacking: BTreeSet<u32> = wanted.iter().map(|account| account.number).collect();
-    let before = (!wanted.is_empty()).then(|| Host::ask(wanted.iter()));
-    let Some(before) = before.and_then(|host| outcome.check("read the host's accounts", host))
-    else {
-        return lacking;
-    };
+    if wanted.is_empty() {
+        return Some(lacking);
+    }
+    let before = outcome.check("read the host's accounts", Host::ask(wanted.iter()))?;
     let mut made = Vec::new();
     for account in wanted {
         let what = format!("make {account}");
@@ -184,11 +184,7 @@ pub(super) fn keep(wanted: &BTreeSet<Account>, outcome: &mut Outcome) -> BTreeSe
         }
     }
     if outcome.applies && !made.is_empty() {
-        let Some(after) =
-            outcome.check("read the host's accounts", Host::ask(made.iter().copied()))
-        else {
-            return lacking;
-        };
+        let after = outcome.check("read the host's accounts", Host::ask(made.iter().copied()))?;
         let whole = |parts| {
             if parts == (true, true) { Ok(()) } else { Err(io::Error::other("it is missing")) }
         };
@@ -199,18 +195,22 @@ pub(super) fn keep(wanted: &BTreeSet<Account>, outcome: &mut Outcome) -> BTreeSe
         });
     }
     made.iter().for_each(|account| _ = lacking.remove(&account.number));
-    lacking
+    Some(lacking)
 }
 
 /// The uids of those of `names` that the host has.
-pub(super) fn of_tools(names: &BTreeSet<&String>, outcome: &mut Outcome) -> BTreeMap<String, u32> {
+pub(super) fn of_tools(
+    names: &BTreeSet<&String>,
+    outcome: &mut Outcome,
+) -> Option<BTreeMap<String, u32>> {
     let names: Vec<String> =
         names.iter().filter(|name| is_host_account(name)).map(ToString::to_string).collect();
-    let users = (!names.is_empty()).then(|| Database::ask("passwd", names.clone()));
-    let Some(users) = users.and_then(|users| outcome.check("read the host's accounts", users))
-    else {
-        return BTreeMap::new();
+    let users = if names.is_empty() {
+        Ok(Database::default())
+    } else {
+        Database::ask("passwd", names.clone())
     };
+    let users = outcome.check("read the host's accounts", users)?;
     let with_uid = |name: String| {
         let found = users.get(&name);
         if found.is_none() {
@@ -221,7 +221,7 @@ pub(super) fn of_tools(names: &BTreeSet<&String>, outcome: &mut Outcome) -> BTre
         }
         found.map(|(uid, _)| (name, uid))
     };
-    names.into_iter().filter_map(with_uid).collect()
+    Some(names.into_iter().filter_map(with_uid).collect())
 }
 
 #[cfg(test)]

@@ -6,17 +6,11 @@ use muster_proto::module::{Declaration, Declared, Item, Volume, is_id, is_module
 
 use super::outcome::Outcome;
 
-/// `None` if any part is refused.
-pub(super) fn admit(
-    document: &str,
-    roots: &[String],
-    outcome: &mut Outcome,
-) -> Option<Declaration> {
-    let parsed = serde_json::from_str::<Declaration>(document).map_err(Into::into);
-    let declaration = outcome.check("read the declaration", parsed)?;
+/// Returns whether no part of it is refused.
+pub(super) fn admit(declaration: &Declaration, roots: &[String], outcome: &mut Outcome) -> bool {
     let mut is_sound = true;
     for resource in &declaration.resources {
-        for cause in faults(resource, &declaration, roots) {
+        for cause in faults(resource, declaration, roots) {
             outcome.problem(format_args!(
                 "the declaration is refused: module {} {cause}",
                 Quoted(&resource.module)
@@ -24,7 +18,7 @@ pub(super) fn admit(
             is_sound = false;
         }
     }
-    is_sound.then_some(declaration)
+    is_sound
 }
 
 pub(super) fn is_allowed(place: &str, roots: &[String]) -> bool {
@@ -88,11 +82,13 @@ mod tests {
         resource["id"] = "x".into();
         resource.as_object_mut().unwrap().entry("module").or_insert("m".into());
         let neighbour = json!({"module": "n", "type": "directory", "id": "d", "path": "/srv/n"});
-        let (document, mut outcome) =
-            (json!({"resources": [resource, neighbour]}).to_string(), Outcome::new(false));
-        let admitted = admit(&document, &["/srv".into()], &mut outcome);
+        let (declaration, mut outcome) = (
+            serde_json::from_value(json!({"resources": [resource, neighbour]})).unwrap(),
+            Outcome::new(false),
+        );
+        let is_admitted = admit(&declaration, &["/srv".into()], &mut outcome);
         let problem = outcome.report(1).problems.into_iter().next();
-        assert_eq!(admitted.is_none(), problem.is_some());
+        assert_eq!(is_admitted, problem.is_none());
         problem
     }
 
@@ -116,9 +112,6 @@ mod tests {
             refusal(json!({"module": "../m", "type": "directory", "path": "/srv/m"}))
                 .unwrap()
                 .contains("impossible name")
-        );
-        assert!(
-            refusal(json!({"type": "newer"})).unwrap().starts_with("cannot read the declaration")
         );
     }
 }

@@ -159,7 +159,10 @@ fn service(container: &Container<RunsAs>, module: &[Declared]) -> Value {
 /// In the long form, with which Docker does not make a source that is missing.
 fn mount(volume: &Volume, module: &[Declared]) -> Value {
     let places = module.iter().filter_map(|resource| match &resource.item {
-        Item::Access(folder) => Some((&folder.path, folder.mode)),
+        // An image that starts as root would heed no ACL.
+        Item::Access(folder) => {
+            Some((&folder.path, if folder.taken == Some(true) { folder.mode } else { Mode::Read }))
+        }
         Item::Directory(directory) => Some((&directory.path, Mode::ReadWrite)),
         Item::Container(_) => None,
     });
@@ -180,7 +183,7 @@ mod tests {
     #[test]
     fn a_service_is_told_its_user_in_one_way_and_text_stays_text() {
         let module: Vec<Declared> = serde_json::from_value(json!([
-            {"module": "m", "type": "access", "id": "a", "path": "/a", "mode": "read"},
+            {"module": "m", "type": "access", "id": "a", "path": "/a", "mode": "read-write", "taken": false},
             {"module": "m", "type": "container", "id": "told", "image": "i", "env": {"U": "0", "T": "${HOME}\u{85}\n"},
              "identity": {"mode": "env", "user_env": "U", "group_env": "G", "uid": 7, "gid": 8}},
             {"module": "m", "type": "container", "id": "run", "image": "i", "volumes": ["/a/b:/1", "/ab:/2", "v:/3:ro"],

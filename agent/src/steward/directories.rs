@@ -1,6 +1,6 @@
 //! The modules' own directories.
 
-use std::fs::File;
+use std::fs::{File, Metadata};
 use std::io;
 use std::os::unix::fs::{MetadataExt, fchown};
 use std::path::Path;
@@ -38,11 +38,18 @@ pub(super) fn keep(module: &[Declared], all: &Declaration, outcome: &mut Outcome
     let mut directories: Vec<_> =
         of(module).map(|directory| (&*directory.path, &directory.owner)).collect();
     // Docker would make these for root.
-    for path in mounted(module).filter(|path| matches!(tree::find(path), Ok(Found::Nothing))) {
+    let is_missing = |path: &str| matches!(tree::find(path), Ok(Found::Nothing));
+    for path in mounted(module) {
         let holder = of(module)
             .filter(|directory| is_within(path, &directory.path))
             .max_by_key(|directory| directory.path.len());
-        directories.extend(holder.map(|holder| (path, &holder.owner)));
+        let Some(holder) = holder else { continue };
+        let way = Path::new(path)
+            .ancestors()
+            .filter_map(Path::to_str)
+            .take_while(|step| *step != holder.path);
+        directories
+            .extend(way.take_while(|step| is_missing(step)).map(|step| (step, &holder.owner)));
     }
     directories.sort();
     directories.dedup();
@@ -69,28 +76,48 @@ fn keep_one(
         let facts = found.as_ref().map(File::metadata).transpose()?;
         Ok((owner.map(numbers).transpose()?, found.zip(facts)))
     };
-    Some(match outcome.check(format_args!("keep {named}"), look())? {
+    let (owner, found) = outcome.check(format_args!("keep {named}"), look())?;
+    let is_as_declared = |(_, facts): &(File, Metadata)| {
+        owner
+            .is_none_or(|(uid, gid)| facts.uid() == uid && gid.is_none_or(|gid| gid == facts.gid()))
+    };
+    if found.as_ref().is_some_and(is_as_declared) {
+        return Some(true);
+    }
+    if let Some(folder) = untaken_around(path, all) {
+        outcome.warn(format_args!("{named} waits until the folder {} is taken", Quoted(folder)));
+        return None;
+    }
+    Some(match (owner, found) {
         (owner, None) => outcome.change(format_args!("make {named}"), || {
             let directory =
                 tree::make(path, Mode::from_raw_mode(if owner.is_some() { 0o750 } else { 0o755 }))?;
             owner.map_or(Ok(()), |(uid, gid)| fchown(directory, Some(uid), gid))
         }),
-        (Some(owner @ (uid, gid)), Some((directory, facts)))
-            if facts.uid() != uid || gid.is_some_and(|gid| gid != facts.gid()) =>
-        {
+        (Some(owner), Some((directory, _))) => {
             let mut left_alone = 0;
             let is_done = outcome.change(format_args!("hand over {named}"), || {
                 hand_over(&directory, path, owner, all).map(|count| left_alone = count)
             });
             if left_alone > 0 {
                 outcome.warn(format_args!(
-                    "{left_alone} files in {} keep their owner, as they have hard links outside",
+                    "in {}, what lies too deep or has hard links outside keeps its owner (entries: {left_alone})",
                     Quoted(path)
                 ));
             }
             is_done
         }
         _ => true,
+    })
+}
+
+/// A shared folder is the operator's, whatever another resource says of the same place.
+fn untaken_around<'a>(path: &str, all: &'a Declaration) -> Option<&'a str> {
+    all.resources.iter().find_map(|resource| match &resource.item {
+        Item::Access(folder) if folder.taken != Some(true) && is_within(path, &folder.path) => {
+            Some(&*folder.path)
+        }
+        _ => None,
     })
 }
 

@@ -5,26 +5,23 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs::File;
 use std::io;
-use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use muster_proto::Quoted;
+use muster_proto::module::Declaration;
 use muster_proto::module::path::is_within;
-use muster_proto::module::{Declaration, Item, Mode, Through, User};
 
-use super::acl::{ACCESS, Acl, EXECUTE};
 use super::bounds::is_allowed;
-use super::grants::{Adjustment, Grants, Inherited, survey};
+use super::grants::{Adjustment, Inherited, survey};
 use super::ledger::Ledger;
 use super::outcome::Outcome;
+use super::pass::Orders;
+use super::plan::{Plan, Scope};
 use super::tree::{self, Entry};
 
 /// Default entries miss a file that is moved in, or made with a narrow mode.
 const WALK_INTERVAL: Duration = Duration::from_secs(3600);
-
-/// By folder.
-type Plan = BTreeMap<String, Grants>;
 
 pub(super) struct Folders {
     data_dir: PathBuf,
@@ -46,7 +43,8 @@ impl Folders {
     pub(super) fn keep(
         &mut self,
         declaration: &Declaration,
-        roots: &[String],
+        orders: &Orders,
+        scope: Scope,
         outcome: &mut Outcome,
     ) {
         let Some(mut ledger) =
@@ -54,8 +52,10 @@ impl Folders {
         else {
             return;
         };
-        let plan = plan(declaration, outcome);
+        let (plan, roots) =
+            (Plan::new(declaration, orders, scope, &ledger, outcome), &orders.config.roots);
         let (known, barred): (BTreeSet<_>, _) = plan
+            .folders
             .keys()
             .chain(ledger.folders.keys())
             .cloned()
@@ -71,14 +71,12 @@ impl Folders {
             .iter()
             .filter(|path| !known.iter().any(|outer| outer != *path && is_within(path, outer)))
         {
-            let part = plan.iter().filter(|(path, _)| is_within(path, top));
-            let part: Plan = part.map(|(path, grants)| (path.clone(), grants.clone())).collect();
             if let Some(walked) =
-                self.keep_tree(top, part, walked.remove(top), &mut ledger, outcome)
+                self.keep_tree(top, plan.within(top), walked.remove(top), &mut ledger, outcome)
             {
                 if let count @ 1.. = walked.left_alone {
                     outcome.warn(format_args!(
-                        "{count} files in {} are left alone, as they have hard links outside",
+                        "in {}, what lies too deep or has hard links outside is left as it is (entries: {count})",
                         Quoted(top)
                     ));
                 }
@@ -96,21 +94,33 @@ impl Folders {
         outcome: &mut Outcome,
     ) -> Option<Walked> {
         let look = || {
-            // It may be on a disk that is not mounted, so the ledger keeps it.
             let Some(folder) = tree::find(top)?.directory()? else { return Ok(None) };
-            let entry = Entry { file: &folder, facts: &folder.metadata()?, path: Path::new(top) };
+            let entry = Entry {
+                file: &folder,
+                facts: &folder.metadata()?,
+                path: Path::new(top),
+                aliases: &[],
+            };
             let is_off = adjustment(&entry, &plan, ledger, &Inherited::new())?.is_needed();
             Ok(Some((folder, is_off)))
         };
-        let (folder, is_off) =
-            outcome.check(format_args!("keep the folder {}", Quoted(top)), look())??;
+        let Some((folder, is_off)) =
+            outcome.check(format_args!("keep the folder {}", Quoted(top)), look())?
+        else {
+            // It may be on a disk that is not mounted, so the ledger keeps it.
+            outcome.warn(format_args!(
+                "{} is gone, and muster's entries with it; if it returns, they are put right",
+                Quoted(top)
+            ));
+            return None;
+        };
         let is_fresh =
             |last: &Walked| !is_off && last.plan == plan && last.at.elapsed() < WALK_INTERVAL;
         if let Some(last) = last.filter(is_fresh) {
             return Some(last);
         }
         let (what, is_change) =
-            (describe(top, &plan), is_off || settled(ledger, top, &plan) != *ledger);
+            (plan.describe(top), is_off || settled(ledger, top, &plan) != *ledger);
         let mut left_alone = None;
         let mut walk =
             || self.walk(&folder, top, &plan, ledger).map(|count| left_alone = Some(count));
@@ -130,12 +140,13 @@ impl Folders {
         ledger: &mut Ledger,
     ) -> io::Result<usize> {
         let mut widened = ledger.clone();
-        plan.iter().for_each(|(path, grants)| {
+        widened.declined.retain(|path| !is_within(path, top) || plan.declined.contains(path));
+        plan.folders.iter().for_each(|(path, grants)| {
             widened.folders.entry(path.clone()).or_default().add(&grants.holders())
         });
         if widened != *ledger {
             tree::walk(folder, top, &Inherited::new(), |entry, outer| {
-                let (wanted, own) = (wanted_at(plan, entry.path).holders(), ledger.at(entry.path));
+                let (wanted, own) = (plan.at(&entry).holders(), ledger.at(&entry));
                 survey(
                     &entry,
                     wanted.all().filter(|&uid| !own.has(uid)),
@@ -154,100 +165,23 @@ impl Folders {
     }
 }
 
-/// The taken folders that exist and have users.
-fn plan(declaration: &Declaration, outcome: &mut Outcome) -> Plan {
-    let mut plan = Plan::new();
-    for resource in &declaration.resources {
-        let Item::Access(folder) = &resource.item else { continue };
-        for user in
-            folder.users.iter().flatten().filter(|user| folder.taken == Some(true) && user.uid > 0)
-        {
-            plan.entry(folder.path.clone()).or_default().allow(user.uid, user.r#use);
-            warn_if_shut_out(user, &folder.path, outcome);
-        }
-    }
-    let with_owner = |(path, grants): (String, Grants)| {
-        let owner = || {
-            Ok(tree::find(&path)?
-                .directory()?
-                .ok_or_else(|| io::Error::other("it does not exist"))?
-                .metadata()?
-                .uid())
-        };
-        let owner = outcome.check(format_args!("keep the folder {}", Quoted(&path)), owner())?;
-        Some((path, grants.for_owner(owner)))
-    };
-    plan.into_iter().filter_map(with_owner).collect()
-}
-
-/// A container reaches a folder through its mount, but a tool must pass through every parent.
-fn warn_if_shut_out(user: &User, folder: &str, outcome: &mut Outcome) {
-    let is_shut = |parent: &&Path| {
-        let look = || {
-            let parent = File::open(parent)?;
-            let (facts, named) = (
-                parent.metadata()?,
-                Acl::read(&parent, ACCESS).ok().flatten().and_then(|acl| acl.rights_of(user.uid)),
-            );
-            io::Result::Ok(
-                facts.uid() != user.uid && named.unwrap_or(facts.mode() as u8) & EXECUTE == 0,
-            )
-        };
-        look().unwrap_or(false)
-    };
-    if user.from == Through::ToolRunner
-        && let Some(parent) = Path::new(folder).ancestors().skip(1).find(is_shut)
-    {
-        let (name, folder) = (Quoted(&user.identity), Quoted(folder));
-        outcome.warn(format_args!(
-            "{name} cannot reach {folder}, unless one of its groups may enter {parent:?}"
-        ));
-    }
-}
-
-fn wanted_at(plan: &Plan, path: &Path) -> Grants {
-    let mut all = Grants::default();
-    path.ancestors()
-        .filter_map(|folder| plan.get(folder.to_str()?))
-        .for_each(|grants| all.add(grants));
-    all
-}
-
 fn adjustment(
     entry: &Entry,
     plan: &Plan,
     ledger: &Ledger,
     outer: &Inherited,
 ) -> io::Result<Adjustment> {
-    Adjustment::of(
-        entry,
-        &wanted_at(plan, entry.path),
-        &ledger.at(entry.path),
-        &ledger.marked,
-        outer,
-    )
+    Adjustment::of(entry, &plan.at(entry), &ledger.at(entry), &ledger.marked, outer)
 }
 
 /// The ledger as it is once all below `top` follows `plan`.
 fn settled(ledger: &Ledger, top: &str, plan: &Plan) -> Ledger {
     let mut settled = ledger.clone();
     settled.folders.retain(|path, _| !is_within(path, top));
-    settled.folders.extend(plan.iter().map(|(path, grants)| (path.clone(), grants.holders())));
     settled
-}
-
-fn describe(top: &str, plan: &Plan) -> String {
-    let of_folder = |(path, grants): (&String, &Grants)| {
-        let of_user = |(uid, mode): (&u32, &Mode)| {
-            format!("{uid} {}", if *mode == Mode::Read { "read" } else { "write" })
-        };
-        format!(
-            "let {} {}",
-            grants.users.iter().map(of_user).collect::<Vec<_>>().join(" and "),
-            Quoted(path)
-        )
-    };
-    let released =
-        (!plan.contains_key(top)).then(|| format!("remove muster's entries from {}", Quoted(top)));
-    released.into_iter().chain(plan.iter().map(of_folder)).collect::<Vec<_>>().join(", ")
+        .folders
+        .extend(plan.folders.iter().map(|(path, grants)| (path.clone(), grants.holders())));
+    settled.declined.retain(|path| !is_within(path, top));
+    settled.declined.extend(plan.declined.iter().cloned());
+    settled
 }

@@ -127,9 +127,13 @@ impl Adjustment {
                 .users
                 .get(&uid)
                 .map(|mode| READ | EXECUTE | if *mode == Mode::ReadWrite { WRITE } else { 0 });
-            // The folder's owner keeps its way into what others have made.
-            let is_bequest = own.heirs.contains(&uid) && entry.facts.uid() != uid;
-            match widest {
+            // The folder's owner has a way into what the users have made, and keeps it afterwards.
+            let is_bequest = own.heirs.contains(&uid)
+                && own.users.contains(&entry.facts.uid())
+                && entry.facts.uid() != uid;
+            let bequest = (is_bequest && uid != DEFAULTS && wanted.heirs.contains(&uid))
+                .then_some(READ | WRITE | EXECUTE);
+            match bequest.or(widest) {
                 Some(widest) => {
                     let needed = if is_dir || is_program { widest } else { widest & !EXECUTE };
                     access.grant(uid, needed, widest | former.unwrap_or(0));

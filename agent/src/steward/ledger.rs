@@ -8,6 +8,7 @@ use std::path::Path;
 
 use serde::{Deserialize, Serialize};
 
+use super::tree::Entry;
 use crate::data_dir;
 
 const FILE: &str = "folders.json";
@@ -15,6 +16,8 @@ const FILE: &str = "folders.json";
 #[derive(Default, Clone, PartialEq, Serialize, Deserialize)]
 pub(super) struct Ledger {
     pub(super) folders: BTreeMap<String, Holders>,
+    /// Inside those, and free of their entries.
+    pub(super) declined: BTreeSet<String>,
     /// Those that had entries of the operator's somewhere, so that marks are to be looked for.
     pub(super) marked: BTreeSet<u32>,
 }
@@ -61,12 +64,22 @@ impl Ledger {
         Ok(())
     }
 
-    /// Of every folder that is `path` or holds it.
-    pub(super) fn at(&self, path: &Path) -> Holders {
+    /// Of every folder that the entry is or lies in.
+    pub(super) fn at(&self, entry: &Entry) -> Holders {
         let mut all = Holders::default();
-        path.ancestors()
-            .filter_map(|folder| self.folders.get(folder.to_str()?))
+        around(entry, &self.declined)
+            .filter_map(|folder| self.folders.get(folder))
             .for_each(|holders| all.add(holders));
         all
     }
+}
+
+/// The entry's paths and their parents, as far as a folder that is `declined`.
+pub(super) fn around<'a>(
+    entry: &'a Entry,
+    declined: &BTreeSet<String>,
+) -> impl Iterator<Item = &'a str> {
+    entry.paths().flat_map(|path| {
+        path.ancestors().filter_map(Path::to_str).take_while(|folder| !declined.contains(*folder))
+    })
 }

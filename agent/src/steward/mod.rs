@@ -15,6 +15,7 @@ mod ledger;
 mod outcome;
 mod pass;
 mod people;
+mod plan;
 mod tool;
 mod tree;
 

@@ -1,6 +1,6 @@
 //! One pass over the host, in the order in which its parts depend on one another.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 use std::sync::Arc;
 
@@ -13,6 +13,7 @@ use super::accounts::{self, Account};
 use super::compose::Projects;
 use super::folders::Folders;
 use super::outcome::Outcome;
+use super::plan::Scope;
 use super::{HostFacts, bounds, directories, people};
 use crate::Options;
 use crate::config::HostConfig;
@@ -31,6 +32,8 @@ pub(super) struct Steward {
     data_dir: PathBuf,
     folders: Folders,
     last: Outcome,
+    /// As the host last told them.
+    tool_accounts: BTreeMap<String, u32>,
 }
 
 impl Steward {
@@ -40,6 +43,7 @@ impl Steward {
             folders: Folders::new(data_dir.clone()),
             data_dir,
             last: Outcome::new(options.apply),
+            tool_accounts: BTreeMap::new(),
         }
     }
 
@@ -50,27 +54,42 @@ impl Steward {
 
     pub(super) fn pass(&mut self, orders: &Orders) -> HostFacts {
         let (config, mut outcome) = (&orders.config, Outcome::new(self.last.applies));
-        let declaration = bounds::admit(&orders.declaration.document, &config.roots, &mut outcome);
-        let is_asked = !config.pools.is_empty()
-            || declaration.as_ref().is_some_and(|found| !found.resources.is_empty());
-        let lacking = accounts::keep(
-            &wanted_accounts(orders, declaration.as_ref(), &mut outcome),
-            &mut outcome,
-        );
+        let parsed =
+            serde_json::from_str::<Declaration>(&orders.declaration.document).map_err(Into::into);
+        let declaration = outcome.check("read the declaration", parsed);
+        let admitted =
+            declaration.as_ref().filter(|found| bounds::admit(found, &config.roots, &mut outcome));
+        let is_asked =
+            !config.pools.is_empty() || admitted.is_some_and(|found| !found.resources.is_empty());
+        let lacking =
+            accounts::keep(&wanted_accounts(orders, admitted, &mut outcome), &mut outcome);
         if outcome.applies || !config.pools.is_empty() {
             people::warn_of_overlap(&orders.pools, &mut outcome);
         }
-        if let Some(declaration) = declaration {
-            self.keep_modules(declaration, &lacking, config, &mut outcome);
+        match (admitted.zip(lacking), &declaration) {
+            (Some((admitted, lacking)), _) => {
+                self.keep_modules(admitted.clone(), &lacking, orders, &mut outcome)
+            }
+            // A right that has ended must not outlast a failure.
+            (None, Some(found)) => {
+                self.folders.keep(found, orders, Scope::KnownUsers, &mut outcome)
+            }
+            (None, None) => {}
         }
         let runner = Some(&config.tool_runner).filter(|name| !name.is_empty());
         let runners: BTreeSet<_> =
             orders.declaration.tool_accounts.iter().take(HOST_ACCOUNTS - 1).chain(runner).collect();
-        let accounts = accounts::of_tools(&runners, &mut outcome);
+        if let Some(accounts) = accounts::of_tools(&runners, &mut outcome) {
+            self.tool_accounts = accounts;
+        }
         outcome.log_news(&self.last);
         let report = (is_asked || !outcome.is_empty()).then(|| outcome.report(orders.index));
         self.last = outcome;
-        HostFacts { tool_runner: config.tool_runner.clone(), accounts, report }
+        HostFacts {
+            tool_runner: config.tool_runner.clone(),
+            accounts: self.tool_accounts.clone(),
+            report,
+        }
     }
 
     /// A module whose account is `lacking` gets no file, right or container, since its number may
@@ -79,10 +98,10 @@ impl Steward {
         &mut self,
         mut declaration: Declaration,
         lacking: &BTreeSet<u32>,
-        config: &HostConfig,
+        orders: &Orders,
         outcome: &mut Outcome,
     ) {
-        let projects = Projects::new(&self.data_dir, config);
+        let projects = Projects::new(&self.data_dir, &orders.config);
         projects.remove_all_but(&declaration, outcome);
         let without_account = declaration
             .identities
@@ -95,7 +114,7 @@ impl Steward {
         let modules = || declaration.resources.chunk_by(|a, b| a.module == b.module);
         let ready: Vec<_> =
             modules().filter(|module| directories::keep(module, &declaration, outcome)).collect();
-        self.folders.keep(&declaration, &config.roots, outcome);
+        self.folders.keep(&declaration, orders, Scope::AllUsers, outcome);
         ready.into_iter().for_each(|module| _ = projects.keep(module, outcome));
     }
 }

@@ -14,7 +14,7 @@ use rustix::io::Errno;
 
 /// Each level holds two descriptors.
 const MAX_DEPTH: usize = 64;
-const MAX_LINKED_FILES: usize = 1 << 20;
+const MAX_LINKED_FILES: usize = 1 << 18;
 
 fn open_in(parent: &File, name: &OsStr, flags: OFlags) -> Result<File, Errno> {
     let flags = flags
@@ -92,12 +92,20 @@ pub(super) struct Entry<'a> {
     pub(super) file: &'a File,
     pub(super) facts: &'a Metadata,
     pub(super) path: &'a Path,
+    /// Its other hard links.
+    pub(super) aliases: &'a [PathBuf],
+}
+
+impl Entry<'_> {
+    pub(super) fn paths(&self) -> impl Iterator<Item = &Path> {
+        self.aliases.iter().map(PathBuf::as_path).chain([self.path])
+    }
 }
 
 /// Visits `top` and all below it. `visit` is given what it returned for the entry's directory, and
 /// returns `None` to stay out of one. A failure below `top` holds up no other entry.
 ///
-/// Returns how many files were left alone, because they also have a name outside.
+/// Returns how many were left alone, because they lie too deep or also have a name outside.
 pub(super) fn walk<C>(
     top: &File,
     path: &str,
@@ -124,7 +132,7 @@ struct Walk<V> {
     visit: V,
     path: PathBuf,
     /// By device and inode, of the files that have more names.
-    names_seen: HashMap<(u64, u64), u64>,
+    names_seen: HashMap<(u64, u64), Vec<PathBuf>>,
     uncounted: usize,
     failures: usize,
     first_failure: Option<String>,
@@ -136,13 +144,14 @@ impl<V> Walk<V> {
         V: FnMut(Entry, &C) -> io::Result<Option<C>>,
     {
         let facts = file.metadata()?;
-        if !(facts.is_dir() || facts.is_file() && self.is_last_name(&facts)) {
-            return Ok(());
-        }
-        let inner = (self.visit)(Entry { file, facts: &facts, path: &self.path }, outer)?;
+        let aliases =
+            if facts.is_file() { self.aliases(&facts) } else { facts.is_dir().then(Vec::new) };
+        let Some(aliases) = &aliases else { return Ok(()) };
+        let inner = (self.visit)(Entry { file, facts: &facts, path: &self.path, aliases }, outer)?;
         let Some(inner) = inner.filter(|_| facts.is_dir()) else { return Ok(()) };
         if depth == MAX_DEPTH {
-            return Err(io::Error::other(format!("it lies {MAX_DEPTH} levels deep")));
+            self.uncounted += 1;
+            return Ok(());
         }
         for entry in Dir::read_from(file)? {
             let entry = entry?;
@@ -171,16 +180,20 @@ impl<V> Walk<V> {
         Ok(())
     }
 
-    /// Whether all of the file's names have now been met.
-    fn is_last_name(&mut self, facts: &Metadata) -> bool {
+    /// The file's other names, once all of them have been met.
+    fn aliases(&mut self, facts: &Metadata) -> Option<Vec<PathBuf>> {
         let key = (facts.dev(), facts.ino());
-        let seen = self.names_seen.remove(&key).unwrap_or(0) + 1;
-        if seen < facts.nlink() && self.names_seen.len() < MAX_LINKED_FILES {
+        let mut seen = self.names_seen.remove(&key).unwrap_or_default();
+        if seen.len() as u64 + 1 >= facts.nlink() {
+            return Some(seen);
+        }
+        if self.names_seen.len() < MAX_LINKED_FILES {
+            seen.push(self.path.clone());
             self.names_seen.insert(key, seen);
-        } else if seen < facts.nlink() {
+        } else {
             self.uncounted += 1;
         }
-        seen >= facts.nlink()
+        None
     }
 }
 

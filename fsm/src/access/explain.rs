@@ -11,14 +11,16 @@ use crate::log::rule::Kind;
 use crate::log::{Rule, Warrant};
 use crate::{Query, State, Topic};
 
-const ACTIONS: [(&str, Kind, Verb); 14] = [
+const ACTIONS: [(&str, Kind, Verb); 16] = [
     ("service:read", Kind::Service, Verb::Read),
     ("service:write", Kind::Service, Verb::Write),
     ("service:delete", Kind::Service, Verb::Delete),
+    ("service:initialize", Kind::Service, Verb::Initialize),
     ("identity:read", Kind::Identity, Verb::Read),
     ("identity:write", Kind::Identity, Verb::Write),
     ("module:read", Kind::Module, Verb::Read),
     ("module:write", Kind::Module, Verb::Write),
+    ("module:initialize", Kind::Module, Verb::Initialize),
     ("node:read", Kind::Node, Verb::Read),
     ("node:write", Kind::Node, Verb::Write),
     ("node:register", Kind::Node, Verb::Register),

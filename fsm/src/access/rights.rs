@@ -7,6 +7,7 @@ use muster_proto::v1::{Reason, Token};
 use muster_proto::{Error, namespace_or_default};
 
 use crate::Topic;
+use crate::glob::by_glob;
 use crate::log::Rule;
 use crate::log::rule::Kind;
 
@@ -22,6 +23,8 @@ pub enum Verb {
     Save = 16,
     /// That a namespace exists. Any right in it implies this.
     See = 32,
+    /// Act for initializers on what they hold.
+    Initialize = 64,
 }
 
 impl Verb {
@@ -254,18 +257,4 @@ pub(super) fn closeness(rule: &Rule, subject: Subject) -> Option<(usize, usize)>
         | (Kind::Operator, Subject::Operator) => Some((0, 0)),
         _ => None,
     }
-}
-
-/// How many characters the pattern spells out. One without `*` is closer than any with.
-fn by_glob(pattern: &str, text: &str) -> Option<usize> {
-    if pattern == "*" {
-        return Some(0);
-    }
-    let Some((start, rest)) = pattern.split_once('*') else {
-        return (pattern == text).then_some(usize::MAX);
-    };
-    let (middle, end) = rest.rsplit_once('*').unwrap_or(("", rest));
-    let inside = text.strip_prefix(start)?.strip_suffix(end)?;
-    middle.split('*').try_fold(inside, |left, part| Some(left.split_once(part)?.1))?;
-    Some(pattern.bytes().filter(|&byte| byte != b'*').count())
 }

@@ -34,6 +34,13 @@ const fn by_name(key: &'static str, kind: Kind) -> Block {
     Block { key, kind: Some(kind), is_named: true, policies, ..PLAIN }
 }
 
+/// No policy implies it, or whoever may create an object could also release it.
+const INITIALIZE: Word = ("initialize", &[Read, Initialize]);
+
+const fn holdable(key: &'static str, kind: Kind) -> Block {
+    Block { capabilities: &[INITIALIZE], ..by_name(key, kind) }
+}
+
 const NAMESPACE: Block = Block {
     key: "namespace",
     kind: Some(Kind::Namespace),
@@ -43,6 +50,7 @@ const NAMESPACE: Block = Block {
         ("read-job", &[Read]),
         ("submit-job", &[Write, Delete]),
         ("delete-service-registration", &[Delete]),
+        INITIALIZE,
         (
             "list-jobs parse-job dispatch-job register-job revert-job deregister-job purge-job \
              evaluate-job plan-job tag-job-version stable-job force-periodic-job scale-job \
@@ -57,8 +65,8 @@ const NAMESPACE: Block = Block {
         ),
     ],
     blocks: &[
-        by_name("service", Kind::Service),
-        by_name("service_prefix", Kind::Service),
+        holdable("service", Kind::Service),
+        holdable("service_prefix", Kind::Service),
         VARIABLES,
     ],
 };
@@ -82,12 +90,12 @@ pub(super) const POLICY: Block = Block {
     policies: &[],
     blocks: &[
         NAMESPACE,
-        by_name("service", Kind::Service),
-        by_name("service_prefix", Kind::Service),
+        holdable("service", Kind::Service),
+        holdable("service_prefix", Kind::Service),
         by_name("identity", Kind::Identity),
         by_name("identity_prefix", Kind::Identity),
-        by_name("module", Kind::Module),
-        by_name("module_prefix", Kind::Module),
+        holdable("module", Kind::Module),
+        holdable("module_prefix", Kind::Module),
         Block {
             key: "node",
             kind: Some(Kind::Node),

@@ -10,6 +10,7 @@ use super::Subject::{Identity, Module, Nodes, Operator, Service};
 use super::Verb::{Delete, Read, Register, Write};
 use super::{Rights, commands};
 use crate::State;
+use crate::admission::Key;
 use crate::log::write::Request;
 use crate::log::{self, Warrant};
 
@@ -61,8 +62,14 @@ impl State {
                     && (!request.force || rights.may(Write, Operator))
             }
             Request::RetireIdentity(request) => rights.may(Write, Identity(&request.name)),
-            Request::PutModule(request) => rights.may(Write, Module(&request.name)),
-            Request::DeleteModule(request) => rights.may(Delete, Module(&request.name)),
+            Request::PutModule(request) => {
+                rights.may(Write, Module(&request.name)) && self.may_admit_module(request, rights)
+            }
+            Request::DeleteModule(request) => {
+                rights.may(Delete, Module(&request.name))
+                    && self.may_alter(&Key::module(&request.name), rights)
+            }
+            Request::Complete(request) => self.may_complete(request, rights),
             Request::AssignModule(AssignModuleRequest { module, .. })
             | Request::UnassignModule(UnassignModuleRequest { module, .. }) => {
                 rights.may(Write, Module(module)) && rights.may(Write, Nodes)
@@ -70,7 +77,10 @@ impl State {
             Request::PutPool(_)
             | Request::ResumePool(_)
             | Request::ImportIdentities(_)
-            | Request::AnswerFolder(_) => rights.may(Write, Operator),
+            | Request::AnswerFolder(_)
+            | Request::PutInitializer(_)
+            | Request::DeleteInitializer(_)
+            | Request::ExemptNode(_) => rights.may(Write, Operator),
             Request::PutNamespace(_) | Request::DeleteNamespace(_) | Request::Restore(_) => {
                 rights.manages()
             }
@@ -109,24 +119,28 @@ impl State {
     /// The row that it replaces counts too, or any service could be taken over by its ID.
     fn may_store(&self, row: &Instance, rights: &Rights) -> bool {
         let namespace = namespace_or_default(&row.namespace);
-        let stored = self.services.get(namespace, &row.id);
+        let stored = self.instance(namespace, &row.id);
         let may_write = |row: &Instance| match rights.node() {
             Some(id) => row.node_id == id,
             None => {
                 row.node_id.is_empty() && rights.may(Write, Service(namespace, &row.service_name))
             }
         };
-        may_write(row) && stored.as_ref().is_none_or(may_write)
+        may_write(row)
+            && stored.as_ref().is_none_or(may_write)
+            && self.may_admit_instance(row, stored.as_ref(), rights)
     }
 
     fn may_delete(&self, request: &DeleteInstanceRequest, rights: &Rights) -> bool {
         let namespace = namespace_or_default(&request.namespace);
         let deletes_by_node = rights.may(Write, Nodes);
-        match self.services.get(namespace, &request.id) {
+        match self.instance(namespace, &request.id) {
             Some(row) => {
                 let is_by_node = !row.node_id.is_empty()
                     && (deletes_by_node || rights.node() == Some(&row.node_id));
-                is_by_node || rights.may(Delete, Service(namespace, &row.service_name))
+                is_by_node
+                    || rights.may(Delete, Service(namespace, &row.service_name))
+                        && self.may_alter(&Key::instance(namespace, &row.id), rights)
             }
             // "Not found" goes only to one who could have found that out anyway.
             None => {

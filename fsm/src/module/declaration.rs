@@ -55,8 +55,18 @@ impl Query for GetDeclaration {
                 composer.add(manifest, Layout::new(manifest, settings), identity);
             }
         }
+        let declined_folders = host
+            .answers
+            .iter()
+            .filter(|(_, is_taken)| !**is_taken)
+            .map(|(path, _)| path.clone())
+            .collect();
         let tool_accounts = composer.tool_accounts.into_iter().collect();
-        Some(message!(v1::Declaration { document: to_text(&composer.declaration), tool_accounts }))
+        Some(message!(v1::Declaration {
+            document: to_text(&composer.declaration),
+            tool_accounts,
+            declined_folders
+        }))
     }
 
     fn cost(&self, state: &State) -> usize {
@@ -65,15 +75,17 @@ impl Query for GetDeclaration {
 }
 
 impl State {
-    /// In order of name, each at the revision that the node has.
+    /// In order of name, each at the revision that the node has, and without those that are held.
     pub(super) fn manifests_of<'a>(
         &'a self,
         host: &'a Host,
     ) -> impl Iterator<Item = (&'a Manifest, &'a Settings)> {
-        host.modules.iter().filter_map(|(name, placed)| {
-            let (_, manifest) = self.modules.by_name.get(name)?.at(placed.revision)?;
-            Some((manifest, &*placed.settings))
-        })
+        host.modules.iter().filter(|(name, _)| self.holds.list_of(name).is_none()).filter_map(
+            |(name, placed)| {
+                let (_, manifest) = self.modules.by_name.get(name)?.at(placed.revision)?;
+                Some((manifest, &*placed.settings))
+            },
+        )
     }
 }
 

@@ -191,12 +191,13 @@ impl State {
         }
         let warnings = judge(&layout, &mut problems);
         problems.into_result()?;
-        let placed = Placed { revision: asked, settings };
+        let (placed, initializers) =
+            (Placed { revision: asked, settings }, self.holds.list_of(&module).cloned());
         if old != Some(&placed) {
             self.hosts.note_change(&node_id, step);
             self.hosts.place(node_id, module, placed);
         }
-        Ok(message!(RevisionResponse { revision, warnings, index: step.index() }))
+        Ok(message!(RevisionResponse { revision, warnings, index: step.index(), initializers }))
     }
 
     /// It may come before the question, so that a host can be prepared.

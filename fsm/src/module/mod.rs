@@ -23,6 +23,7 @@ pub use declaration::GetDeclaration;
 pub(crate) use hosts::Hosts;
 pub use queries::{GetModule, ListAssignments, ListFolders, ListModules};
 
+use crate::admission::{Creator, Key};
 use crate::log::RevisionRecord;
 use crate::state::{FIRST_INDEX, Step};
 use crate::{State, Topic};
@@ -60,6 +61,10 @@ impl Stored {
 impl Modules {
     fn find(&self, name: &str) -> Result<&Stored, Error> {
         self.by_name.get(name).ok_or_else(|| Reason::NotFound.because("module not found"))
+    }
+
+    pub(crate) fn has(&self, name: &str) -> bool {
+        self.by_name.contains_key(name)
     }
 
     pub(crate) fn count(&self) -> usize {
@@ -111,6 +116,7 @@ impl State {
     pub(crate) fn put_module(
         &mut self,
         request: PutModuleRequest,
+        creator: &Creator,
         step: &mut Step,
     ) -> Result<RevisionResponse, Error> {
         let (name, manifest) = (request.name, logged::<Manifest>(&request.manifest)?);
@@ -122,6 +128,13 @@ impl State {
                 Reason::Conflict.because(format!("there are {MODULES} modules; delete one first"))
             );
         }
+        let (is_created, mut problems) = (old.is_none(), Problems::default());
+        self.initializers.check_list(
+            "initializers",
+            request.initializers.as_ref().filter(|_| is_created),
+            &mut problems,
+        );
+        problems.into_result()?;
         let mut stored = old.cloned().unwrap_or_default();
         let (mut revision, is_new) =
             stored.at(0).map_or((0, true), |(newest, own)| (newest, *own != manifest));
@@ -136,7 +149,7 @@ impl State {
             revision = revision.saturating_add(1);
             self.modules.index = step.change(Topic::Modules);
             stored.modify_index = self.modules.index;
-            if stored.revisions.is_empty() {
+            if is_created {
                 stored.create_index = self.modules.index;
             }
             let assigned: BTreeSet<u64> =
@@ -149,10 +162,29 @@ impl State {
                 .filter(is_kept)
                 .chain([(revision, manifest.into())])
                 .collect();
-            self.hosts.note_change_to(&name, |placed| placed.revision == 0, step);
-            self.modules.by_name.insert(name, stored);
+            if self.holds.list_of(&name).is_none() {
+                self.hosts.note_change_to(&name, |placed| placed.revision == 0, step);
+            }
+            self.modules.by_name.insert(name.clone(), stored);
+            self.admit_module(&name, is_created, request.initializers, creator, step);
         }
-        Ok(message!(RevisionResponse { revision, warnings, index: step.index() }))
+        Ok(message!(RevisionResponse {
+            revision,
+            warnings,
+            index: step.index(),
+            initializers: self.holds.list_of(&name).cloned()
+        }))
+    }
+
+    /// Its hold has changed, or has ended.
+    pub(crate) fn note_change_of_module(&mut self, name: &str, step: &mut Step) {
+        self.modules.index = step.change(Topic::Modules);
+        if let Some(stored) = self.modules.by_name.get_mut(name) {
+            stored.modify_index = self.modules.index;
+        }
+        if self.holds.list_of(name).is_none() {
+            self.hosts.note_change_to(name, |_| true, step);
+        }
     }
 
     /// The nodes that follow the newest revision are assigned `manifest` by its being stored.
@@ -168,7 +200,10 @@ impl State {
                 let way_out = "or hold the node at its revision by assigning that";
                 conflicts.add(
                     Reason::Conflict,
-                    format_args!("node {node_id}, {field}"),
+                    format_args!(
+                        "node {}, {field}",
+                        Quoted(self.nodes.get(node_id).map_or(node_id, |node| &node.name))
+                    ),
                     format_args!("{cause}, {way_out}"),
                 );
             }
@@ -185,9 +220,10 @@ impl State {
         self.modules.find(name)?;
         if let nodes @ 1.. = self.hosts.running(name).count() {
             let message =
-                format!("module {name:?} is assigned to {nodes} nodes; unassign it first");
+                format!("module {name:?} is still assigned (nodes: {nodes}); unassign it first");
             return Err(Reason::Conflict.because(message));
         }
+        self.lift_hold(&Key::module(name), step);
         self.modules.by_name.remove(name);
         self.modules.index = step.change(Topic::Modules);
         Ok(())

@@ -21,6 +21,7 @@ impl State {
             revisions: stored.revisions.keys().copied().collect(),
             create_index: stored.create_index,
             modify_index: stored.modify_index,
+            initializers: self.holds.list_of(&manifest.module).cloned(),
         }))
     }
 
@@ -35,6 +36,7 @@ pub struct GetModule {
     pub name: String,
     /// 0 means the newest.
     pub revision: u64,
+    pub include_held: bool,
 }
 
 impl Query for GetModule {
@@ -57,11 +59,15 @@ impl Query for GetModule {
     }
 
     fn answer(&self, state: &State, _: &Rights) -> Option<Module> {
-        state.shown_module(state.modules.by_name.get(&self.name)?, self.revision, true)
+        let module =
+            state.shown_module(state.modules.by_name.get(&self.name)?, self.revision, true);
+        module.filter(|module| self.include_held || module.initializers.is_none())
     }
 }
 
-pub struct ListModules;
+pub struct ListModules {
+    pub include_held: bool,
+}
 
 impl Query for ListModules {
     type Answer = Vec<Module>;
@@ -88,7 +94,8 @@ impl Query for ListModules {
             .by_name
             .iter()
             .filter(|(name, _)| rights.may(Verb::Read, Subject::Module(name)));
-        readable.filter_map(|(_, stored)| state.shown_module(stored, 0, false)).collect()
+        let modules = readable.filter_map(|(_, stored)| state.shown_module(stored, 0, false));
+        modules.filter(|module| self.include_held || module.initializers.is_none()).collect()
     }
 
     fn cost(&self, state: &State) -> usize {

@@ -9,12 +9,14 @@ use super::queries::{shown, spaces};
 use super::space::{Service, Space, Text, decode, start_of};
 use crate::{Query, Rights, State, Topic};
 
+#[derive(Default)]
 pub struct ListInstances {
     pub namespace: String,
     /// Empty for those of any node or none.
     pub node_id: String,
     pub tags: Vec<String>,
     pub include_critical: bool,
+    pub include_held: bool,
 }
 
 #[derive(Debug)]
@@ -22,6 +24,12 @@ pub struct Inventory {
     pub instances: Vec<Instance>,
     /// By id.
     pub node_names: BTreeMap<String, String>,
+}
+
+impl ListInstances {
+    fn index_of_all(&self, state: &State) -> u64 {
+        state.services.index.max(state.nodes.index).max(state.holds.index_if(self.include_held))
+    }
 }
 
 impl Query for ListInstances {
@@ -45,7 +53,7 @@ impl Query for ListInstances {
 
     fn index(&self, state: &State) -> u64 {
         match &*self.node_id {
-            "" => state.services.index.max(state.nodes.index),
+            "" => self.index_of_all(state),
             id => state.index_of_node_and_instances(id),
         }
     }
@@ -54,11 +62,15 @@ impl Query for ListInstances {
         if rights.may_read_node(&self.node_id) {
             self.index(state)
         } else {
-            state.services.index.max(state.nodes.index)
+            self.index_of_all(state)
         }
     }
 
     fn answer(&self, state: &State, rights: &Rights) -> Inventory {
+        let state = &*match &*self.node_id {
+            "" => state.showing(state.holds.instances_if(self.include_held)),
+            id => state.showing(state.holds.of_node(id).filter(|_| self.include_held)),
+        };
         let mut instances = Vec::new();
         let mut keep = |row: Instance| {
             if self.tags.iter().all(|tag| row.tags.contains(tag))
@@ -88,7 +100,8 @@ impl Query for ListInstances {
             "" => space.rows.len(),
             id => space.ids_of(id).count(),
         };
-        spaces(state, &self.namespace).into_iter().map(rows).sum()
+        spaces(state, &self.namespace).into_iter().map(rows).sum::<usize>()
+            + state.holds.cost_if(self.include_held && self.node_id.is_empty())
     }
 }
 

@@ -7,15 +7,20 @@ mod space;
 mod table;
 
 use muster_proto::check::Problems;
-use muster_proto::v1::{DeleteInstanceRequest, Health, Instance, Reason, RegisterInstancesRequest};
+use muster_proto::limits::HELD_LISTED;
+use muster_proto::v1::{
+    DeleteInstanceRequest, Health, Instance, Reason, RegisterInstancesRequest,
+    RegisterInstancesResponse,
+};
 use muster_proto::{Error, Quoted, namespace_or_default};
 
 pub use across::{Inventory, ListInstances, Lookup};
 pub use queries::{GetService, ListServices, Page};
 pub(crate) use space::Encoded;
-pub(crate) use table::{Loaded, Services};
+pub(crate) use table::{Loaded, Services, says_the_same};
 
 use crate::State;
+use crate::admission::{Creator, Key, is_new};
 use crate::state::{Caller, Step};
 
 impl State {
@@ -40,18 +45,43 @@ impl State {
         &mut self,
         request: RegisterInstancesRequest,
         caller: &Caller,
+        creator: &Creator,
         step: &mut Step,
-    ) -> Result<(), Error> {
+    ) -> Result<RegisterInstancesResponse, Error> {
         let mut problems = Problems::default();
         self.check_namespaces(&request, &mut problems);
         for (row, instance) in request.instances.iter().enumerate() {
-            self.check_owner(row, instance, caller, &mut problems);
+            let stored = self.instance(namespace_or_default(&instance.namespace), &instance.id);
+            self.check_owner(row, instance, stored.as_ref(), caller, &mut problems);
+            let list = instance.initializers.as_ref().filter(|_| is_new(instance, stored.as_ref()));
+            self.initializers.check_list(
+                format_args!("Services[{row}].Initializers"),
+                list,
+                &mut problems,
+            );
         }
         problems.into_result()?;
+        let mut response = RegisterInstancesResponse::default();
         for instance in request.instances {
-            self.services.upsert(self.with_defaults(instance), step);
+            if let Some(held) = self.admit_instance(self.with_defaults(instance), creator, step) {
+                response.held_count += 1;
+                response.held.extend((response.held.len() < HELD_LISTED).then_some(held));
+            }
         }
-        Ok(())
+        response.index = step.index();
+        Ok(response)
+    }
+
+    /// Whether it is released or held.
+    pub(crate) fn instance(&self, namespace: &str, id: &str) -> Option<Instance> {
+        self.services.get(namespace, id).or_else(|| self.holds.instance(namespace, id).cloned())
+    }
+
+    /// `instance` is as [`Self::instance`] returned it.
+    pub(crate) fn remove_instance(&mut self, instance: &Instance, step: &mut Step) {
+        if self.lift_hold(&Key::instance(&instance.namespace, &instance.id), step).is_none() {
+            self.services.remove(instance, step);
+        }
     }
 
     /// Both the node that the instance names and the one that its stored form names must be the
@@ -60,10 +90,10 @@ impl State {
         &self,
         row: usize,
         instance: &Instance,
+        stored: Option<&Instance>,
         caller: &Caller,
         problems: &mut Problems,
     ) {
-        let stored = self.services.get(namespace_or_default(&instance.namespace), &instance.id);
         let is_foreign = |node: &&String| !node.is_empty() && !caller.is_node(node);
         let (field, cause) = if let Some(node) = Some(&instance.node_id).filter(is_foreign) {
             let cause = match self.nodes.get(node) {
@@ -71,8 +101,7 @@ impl State {
                 None => format!("node {} is not registered", Quoted(node)),
             };
             ("NodeID", cause)
-        } else if let Some(node) = stored.as_ref().map(|stored| &stored.node_id).filter(is_foreign)
-        {
+        } else if let Some(node) = stored.map(|stored| &stored.node_id).filter(is_foreign) {
             ("ID", format!("{} belongs to node {}", Quoted(&instance.id), Quoted(node)))
         } else {
             return;
@@ -80,7 +109,7 @@ impl State {
         problems.add(Reason::Denied, format_args!("Services[{row}].{field}"), cause);
     }
 
-    fn with_defaults(&self, mut instance: Instance) -> Instance {
+    pub(crate) fn with_defaults(&self, mut instance: Instance) -> Instance {
         instance.namespace = namespace_or_default(&instance.namespace).to_owned();
         instance.weight.get_or_insert(1);
         if let Some(node) =
@@ -106,21 +135,22 @@ impl State {
         for instance in self.services.owned_by(node_id) {
             self.services.upsert(self.judged(instance), step);
         }
+        for instance in self.holds.instances_of(node_id).cloned().collect::<Vec<_>>() {
+            self.update_held(self.judged(instance), step);
+        }
     }
-}
 
-impl Services {
-    pub(crate) fn delete(
+    pub(crate) fn delete_instance(
         &mut self,
         request: &DeleteInstanceRequest,
         caller: &Caller,
         step: &mut Step,
     ) -> Result<(), Error> {
-        let stored = self.get(namespace_or_default(&request.namespace), &request.id);
+        let stored = self.instance(namespace_or_default(&request.namespace), &request.id);
         let stored =
             stored.ok_or_else(|| Reason::NotFound.because("service registration not found"))?;
         caller.check_may_delete(&stored.node_id)?;
-        self.remove(&stored, step);
+        self.remove_instance(&stored, step);
         Ok(())
     }
 }

@@ -25,10 +25,12 @@ pub(super) fn shown(mut row: Instance, state: &State, include_critical: bool) ->
 }
 
 /// Its index moves with any instance of the namespace, as Nomad's clients expect.
+#[derive(Default)]
 pub struct ListServices {
     pub namespace: String,
     pub prefix: String,
     pub include_critical: bool,
+    pub include_held: bool,
 }
 
 impl Query for ListServices {
@@ -48,13 +50,15 @@ impl Query for ListServices {
 
     fn index(&self, state: &State) -> u64 {
         let services = &state.services;
-        match namespace_or_default(&self.namespace) {
+        let released = match namespace_or_default(&self.namespace) {
             ALL_NAMESPACES => services.index,
             name => services.spaces.get(name).map_or(services.departure_index, |space| space.index),
-        }
+        };
+        released.max(state.holds.index_if(self.include_held))
     }
 
     fn answer(&self, state: &State, rights: &Rights) -> Vec<ServiceSummary> {
+        let state = &*state.showing(state.holds.instances_if(self.include_held));
         let mut summaries = Vec::new();
         for (namespace, space) in spaces(state, &self.namespace) {
             let mut all_tags = space.tags.range(start_of(&self.prefix)..).peekable();
@@ -76,7 +80,8 @@ impl Query for ListServices {
 
     fn cost(&self, state: &State) -> usize {
         let spaces = spaces(state, &self.namespace).into_iter();
-        spaces.map(|(_, space)| space.services.len() + space.tags.len()).sum()
+        spaces.map(|(_, space)| space.services.len() + space.tags.len()).sum::<usize>()
+            + state.holds.cost_if(self.include_held)
     }
 }
 
@@ -90,6 +95,7 @@ pub struct GetService {
     page_size: usize,
     choice: Option<Choice>,
     include_critical: bool,
+    include_held: bool,
 }
 
 #[derive(Debug)]
@@ -118,6 +124,7 @@ impl TryFrom<GetServiceRequest> for GetService {
             start: Some(request.next_token).filter(given).map(split_token),
             reverse: request.reverse,
             include_critical: request.include_critical,
+            include_held: request.include_uninitialized,
             // As in Nomad, a negative size gives an empty page.
             page_size: match request.per_page {
                 0 => usize::MAX,
@@ -181,14 +188,21 @@ impl Query for GetService {
             .filter(|(namespace, _)| rights.may_read_service(namespace, &self.name));
         let newest =
             spaces.filter_map(|(_, space)| Some(space.services.get(&self.name)?.index)).max();
-        match newest {
+        let released = match newest {
             Some(index) if self.namespace != ALL_NAMESPACES => index,
             // The namespace that held the highest index may just have emptied.
             _ => newest.unwrap_or(0).max(state.services.departure_index),
-        }
+        };
+        released.max(state.holds.index_if(self.include_held))
     }
 
     fn answer(&self, state: &State, rights: &Rights) -> Page {
+        let state = &*state.showing(
+            state
+                .holds
+                .instances_if(self.include_held)
+                .filter(|hold| hold.held().name == *self.name),
+        );
         let mut spaces = spaces(state, &self.namespace);
         spaces.retain(|(namespace, _)| rights.may_read_service(namespace, &self.name));
         if self.reverse {
@@ -210,6 +224,7 @@ impl Query for GetService {
         let spaces = spaces(state, &self.namespace).into_iter();
         let rows =
             spaces.filter_map(|(_, space)| Some(space.services.get(&self.name)?.instances.all()));
-        rows.sum::<usize>().saturating_mul(self.filter.as_ref().map_or(1, Filter::cost))
+        (rows.sum::<usize>() + state.holds.cost_if(self.include_held))
+            .saturating_mul(self.filter.as_ref().map_or(1, Filter::cost))
     }
 }

@@ -35,7 +35,7 @@ impl Default for Services {
 }
 
 /// The order of tags is no difference.
-fn says_the_same(old: &Instance, new: &Instance) -> bool {
+pub(crate) fn says_the_same(old: &Instance, new: &Instance) -> bool {
     let normal = |instance: &Instance| {
         let mut instance = instance.clone();
         instance.tags.sort_unstable();
@@ -75,7 +75,7 @@ impl Services {
         })
     }
 
-    pub(super) fn upsert(&mut self, mut instance: Instance, step: &mut Step) {
+    pub(crate) fn upsert(&mut self, mut instance: Instance, step: &mut Step) {
         let old = self.get(&instance.namespace, &instance.id);
         if let Some(old) = &old {
             if says_the_same(old, &instance) {
@@ -91,6 +91,16 @@ impl Services {
         instance.modify_index = self.index;
         instance.create_index = old.as_ref().map_or(self.index, |old| old.create_index);
 
+        let was_passing = old.is_some_and(|old| {
+            old.status() == Health::Passing && old.service_name == instance.service_name
+        });
+        let row = self.insert(instance);
+        step.change(Topic::Service(row.key.0.clone()));
+        step.announce(Change::stored(row, was_passing));
+    }
+
+    /// As it is, and unnoticed. No row may have its id.
+    pub(crate) fn insert(&mut self, mut instance: Instance) -> Encoded {
         let namespace = Text::from(std::mem::take(&mut instance.namespace));
         let (name, id) =
             (std::mem::take(&mut instance.service_name), std::mem::take(&mut instance.id));
@@ -101,10 +111,7 @@ impl Services {
         space.index = self.index;
         let key = space.insert(&name, id.into(), &instance, row.clone(), self.index);
         space.index_id(key.1.clone().into(), key.0.clone());
-        step.change(Topic::Service(key.0.clone()));
-        let was_passing =
-            old.is_some_and(|old| old.status() == Health::Passing && old.service_name == name);
-        step.announce(Change::stored(Encoded { namespace, key, row }, was_passing));
+        Encoded { namespace, key, row }
     }
 
     /// `instance` is as [`Self::get`] returned it.
@@ -126,6 +133,10 @@ impl Services {
 
     fn note_change(&mut self, instance: &Instance, step: &mut Step) {
         self.index = step.change(Topic::Services);
+        self.note_change_of_owner(instance, step);
+    }
+
+    pub(crate) fn note_change_of_owner(&mut self, instance: &Instance, step: &mut Step) {
         if !instance.node_id.is_empty() {
             let owner = Text::from(&*instance.node_id);
             self.owner_indexes.insert(owner.clone(), step.change(Topic::Node(owner)));

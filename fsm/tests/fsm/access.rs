@@ -231,7 +231,12 @@ fn a_filtered_answer_moves_with_its_callers_rights_and_not_with_a_new_token() {
     cluster.make(ADMIN, row("db", "d", ""), "").unwrap();
     let listed = |cluster: &Cluster| {
         let (query, rights) = (
-            ListServices { namespace: "*".into(), prefix: String::new(), include_critical: false },
+            ListServices {
+                include_held: false,
+                namespace: "*".into(),
+                prefix: String::new(),
+                include_critical: false,
+            },
             cluster.rights("t"),
         );
         (query.index_for(&cluster.state, &rights), query.answer(&cluster.state, &rights).len())
@@ -263,6 +268,7 @@ fn an_index_does_not_show_that_a_hidden_name_exists() {
     };
     let of_node = |id: &str| {
         ListInstances {
+            include_held: false,
             namespace: "*".into(),
             node_id: id.into(),
             tags: Vec::new(),

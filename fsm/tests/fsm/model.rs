@@ -216,9 +216,13 @@ impl Model {
         for (key, row) in self.visible(include_critical) {
             summaries.entry((key.0, row.service)).or_default().extend(&row.tags);
         }
-        let listed =
-            ListServices { namespace: "*".into(), prefix: String::new(), include_critical }
-                .answer(state, &Rights::UNCHECKED);
+        let listed = ListServices {
+            include_held: false,
+            namespace: "*".into(),
+            prefix: String::new(),
+            include_critical,
+        }
+        .answer(state, &Rights::UNCHECKED);
         let listed = listed
             .iter()
             .map(|s| ((&*s.namespace, &*s.name), s.tags.iter().map(|t| &**t).collect()));
@@ -252,6 +256,7 @@ impl Model {
 
 fn of_node(node: &str, include_critical: bool) -> ListInstances {
     ListInstances {
+        include_held: false,
         namespace: "*".into(),
         node_id: node.into(),
         tags: Vec::new(),
@@ -320,6 +325,7 @@ impl Change<'_> {
     fn check_every_query(&self, include_critical: bool) {
         for namespace in ["default", "prod", "*"] {
             self.check(ListServices {
+                include_held: false,
                 namespace: namespace.into(),
                 prefix: String::new(),
                 include_critical,

@@ -71,6 +71,7 @@ fn check_instance(row: usize, instance: &Instance, problems: &mut Problems) {
         }
     }
     problems.plain_text(field("Failure"), &instance.failure, FAILURE_BYTES);
+    super::admission::check_list(field("Initializers"), instance.initializers.as_ref(), problems);
     if instance.ttl_ms > 0 && !instance.node_id.is_empty() {
         problems.invalid(
             field("TTL"),

@@ -4,6 +4,7 @@
 //! stricter without refusing old entries. Fields are named as the HTTP API spells them.
 
 mod access;
+mod admission;
 mod catalog;
 mod identity;
 mod module;

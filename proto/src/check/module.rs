@@ -8,6 +8,7 @@ impl Check for PutModuleRequest {
     fn check(&self, problems: &mut Problems) {
         problems.required("Name", &self.name);
         Manifest::read(&self.manifest, &self.name, problems);
+        super::admission::check_list("initializers", self.initializers.as_ref(), problems);
     }
 }
 

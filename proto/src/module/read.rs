@@ -109,6 +109,17 @@ impl Manifest {
                 .iter()
                 .flat_map(Command::words)
                 .map(|text| ("command".into(), text));
+            let mut targets = BTreeSet::new();
+            for (at, volume) in container.volumes.iter().enumerate() {
+                if Volume::parse(volume)
+                    .is_some_and(|volume| !targets.insert(path::clean(volume.target)))
+                {
+                    problems.invalid(
+                        format_args!("resource {id}, volumes[{at}]"),
+                        "has the target of an earlier volume",
+                    );
+                }
+            }
             count += container.volumes.len();
             for (key, text) in volumes.chain(env).chain(command) {
                 for (span, kind, name) in placeholders(text) {
@@ -215,6 +226,15 @@ impl Reader<'_> {
         Some((id, fields))
     }
 
+    /// One that was left blank must not pass for the default, or data would go elsewhere.
+    fn path(&mut self, fields: &mut Fields) -> Option<String> {
+        let (is_given, path) = (fields.has("path"), self.text(fields, "path", path::check));
+        if is_given && path.is_none() {
+            fields.refuse("path", "is blank; give one, or leave the key out", self.problems);
+        }
+        path
+    }
+
     fn refuse_identity(&mut self, fields: &mut Fields) {
         if fields.discard("identity") {
             fields.refuse("identity", "may stand only on a container", self.problems);
@@ -223,7 +243,7 @@ impl Reader<'_> {
 
     fn access(&mut self, field: Field) -> Option<Access> {
         let (id, mut fields) = self.identified(field, "access")?;
-        let path = self.text(&mut fields, "path", path::check);
+        let path = self.path(&mut fields);
         let mode = match self.text(&mut fields, "mode", one_of(&["read", "read-write"])).as_deref()
         {
             Some("read-write") => Mode::ReadWrite,
@@ -256,7 +276,7 @@ impl Reader<'_> {
             |owner| owner.splitn(2, ':').all(is_party),
             "USER or USER:GROUP, as names or numbers",
         );
-        let path = self.text(fields, "path", path::check);
+        let path = self.path(fields);
         Place {
             path,
             owner: may_have_owner.then(|| self.text(fields, "owner", is_owner)).flatten(),
@@ -278,14 +298,6 @@ impl Reader<'_> {
     fn container(&mut self, id: String, fields: &mut Fields) -> Container<Telling> {
         let is_image =
             must(|image| is_word(image, "-_./:@", ID_BYTES), "an image's name, such as films:1");
-        let is_port = |port: &str| {
-            let numbers = port
-                .rsplit_once('/')
-                .filter(|(_, of)| ["tcp", "udp", "sctp"].contains(of))
-                .map_or(port, |parts| parts.0);
-            numbers.ends_with(|last: char| last.is_ascii_digit())
-                && numbers.chars().all(|c| c.is_ascii_hexdigit() || ":.-[]".contains(c))
-        };
         let image = fields
             .require("image", self.problems)
             .and_then(|image| image.text(self.problems, is_image));
@@ -379,4 +391,20 @@ fn check_volume(text: &str) -> Verdict {
         .unwrap_or_else(|| path::check(target))
         .map_err(|cause| format!("its target {cause}"))?;
     option.map_or(Ok(()), one_of(&["ro", "rw"])).map_err(|cause| format!("its option {cause}"))
+}
+
+fn is_port(text: &str) -> bool {
+    let numbers = ["/tcp", "/udp", "/sctp"]
+        .iter()
+        .find_map(|protocol| text.strip_suffix(protocol))
+        .unwrap_or(text);
+    let is_range = |range: &str| range.splitn(2, '-').all(|port| port.parse::<u16>().is_ok());
+    match numbers.rsplitn(3, ':').collect::<Vec<_>>()[..] {
+        [inner, outer, address] => {
+            is_range(inner)
+                && (outer.is_empty() || is_range(outer))
+                && address.trim_matches(['[', ']']).parse::<std::net::IpAddr>().is_ok()
+        }
+        ref ports => ports.iter().all(|range| is_range(range)),
+    }
 }

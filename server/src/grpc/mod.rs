@@ -9,6 +9,7 @@ use futures::stream::BoxStream;
 use futures::{StreamExt, TryStreamExt};
 use muster_proto::v1::WatchResponse;
 use muster_proto::v1::access_server::AccessServer;
+use muster_proto::v1::admission_server::AdmissionServer;
 use muster_proto::v1::catalog_server::CatalogServer;
 use muster_proto::v1::cluster_server::ClusterServer;
 use muster_proto::v1::identities_server::IdentitiesServer;
@@ -34,6 +35,7 @@ pub(crate) fn add_routes(routes: Routes, pipeline: &Arc<Pipeline>) -> axum::Rout
         .add_service(CatalogServer::new(grpc()).max_decoding_message_size(limits::BODY_BYTES))
         .add_service(IdentitiesServer::new(grpc()).max_decoding_message_size(limits::BODY_BYTES))
         .add_service(ModulesServer::new(grpc()))
+        .add_service(AdmissionServer::new(grpc()))
         .add_service(AccessServer::new(grpc()))
         .add_service(ClusterServer::new(grpc()))
         .add_service(WatchesServer::new(grpc()))

@@ -53,12 +53,14 @@ macro_rules! reads {
 reads! {
     ListServices: |r: ListServicesRequest| ListServices {
             namespace: r.namespace, prefix: r.prefix, include_critical: r.include_critical,
+            include_held: r.include_uninitialized,
         },
         |services| ListServicesResponse { services };
     GetService: |r: GetServiceRequest| r.try_into()?,
         |Page { instances, next_token }| GetServiceResponse { instances, next_token };
     ListInstances: |r: ListInstancesRequest| ListInstances {
             namespace: r.namespace, node_id: r.node_id, tags: r.tags, include_critical: r.include_critical,
+            include_held: r.include_uninitialized,
         },
         |Inventory { instances, node_names }| ListInstancesResponse { instances, node_names };
     ListNamespaces: |r: ListNamespacesRequest| ListNamespaces { prefix: r.prefix },
@@ -77,9 +79,9 @@ reads! {
         |text| ExportIdentitiesResponse { text };
     ListPools: |r: ListPoolsRequest| ListPools,
         |pools| ListPoolsResponse { pools };
-    GetModule: |r: GetModuleRequest| GetModule { name: r.name, revision: r.revision },
+    GetModule: |r: GetModuleRequest| GetModule { name: r.name, revision: r.revision, include_held: r.include_uninitialized },
         |module| GetModuleResponse { module };
-    ListModules: |r: ListModulesRequest| ListModules,
+    ListModules: |r: ListModulesRequest| ListModules { include_held: r.include_uninitialized },
         |modules| ListModulesResponse { modules };
     ListAssignments: |r: ListAssignmentsRequest| ListAssignments { node_id: r.node_id, module: r.module },
         |assignments| ListAssignmentsResponse { assignments };
@@ -87,6 +89,12 @@ reads! {
         |declaration| GetDeclarationResponse { declaration };
     ListFolders: |r: ListFoldersRequest| ListFolders { node_id: r.node_id },
         |folders| ListFoldersResponse { folders };
+    GetInitializer: |r: GetInitializerRequest| GetInitializer { name: r.name },
+        |initializer| GetInitializerResponse { initializer };
+    ListInitializers: |r: ListInitializersRequest| ListInitializers,
+        |initializers| ListInitializersResponse { initializers };
+    ListHeld: |r: ListHeldRequest| ListHeld { initializer: r.initializer, limit: r.limit },
+        |objects| ListHeldResponse { objects };
     GetToken: |r: GetTokenRequest| GetToken { accessor_id: r.accessor_id },
         |token| GetTokenResponse { token };
     ListTokens: |r: ListTokensRequest| ListTokens { prefix: r.prefix },

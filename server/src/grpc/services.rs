@@ -22,7 +22,7 @@ macro_rules! service {
 }
 
 service!(catalog_server::Catalog {
-    register_instances: write(RegisterInstancesRequest) -> WriteResponse,
+    register_instances: write(RegisterInstancesRequest) -> RegisterInstancesResponse,
     delete_instance: write(DeleteInstanceRequest) -> WriteResponse,
     list_services: read(ListServicesRequest) -> ListServicesResponse,
     get_service: read(GetServiceRequest) -> GetServiceResponse,
@@ -62,6 +62,16 @@ service!(modules_server::Modules {
     get_declaration: read(GetDeclarationRequest) -> GetDeclarationResponse,
     answer_folder: write(AnswerFolderRequest) -> WriteResponse,
     list_folders: read(ListFoldersRequest) -> ListFoldersResponse,
+});
+
+service!(admission_server::Admission {
+    put_initializer: write(PutInitializerRequest) -> WriteResponse,
+    delete_initializer: write(DeleteInitializerRequest) -> WriteResponse,
+    get_initializer: read(GetInitializerRequest) -> GetInitializerResponse,
+    list_initializers: read(ListInitializersRequest) -> ListInitializersResponse,
+    complete: write(CompleteRequest) -> WriteResponse,
+    list_held: read(ListHeldRequest) -> ListHeldResponse,
+    exempt_node: write(ExemptNodeRequest) -> WriteResponse,
 });
 
 service!(access_server::Access {

@@ -89,6 +89,10 @@ impl Ask {
         })
     }
 
+    pub(super) fn includes_held(&self) -> Result<bool, Error> {
+        self.flag("include_uninitialized")
+    }
+
     /// Set by its bare name, or by one of Go's spellings of a boolean.
     pub(super) fn flag(&self, name: &str) -> Result<bool, Error> {
         match self.param(name) {

@@ -26,6 +26,7 @@ pub(super) async fn list_services(ask: Ask) -> Reply {
         namespace: ask.text("namespace"),
         prefix: ask.text("prefix"),
         include_critical: ask.includes_critical()?,
+        include_held: ask.includes_held()?,
     };
     ask.read(query, |style, services| style.json(&ByNamespace(services))).await
 }
@@ -41,6 +42,7 @@ pub(super) async fn get_service(ask: Ask, Named(name): Named<String>) -> Reply {
         reverse: ask.flag("reverse")?,
         choose: ask.text("choose"),
         include_critical: ask.includes_critical()?,
+        include_uninitialized: ask.includes_held()?,
     })?;
     ask.read(query, |style, page| style.json(&page.instances).with_next_token(&page.next_token))
         .await
@@ -86,6 +88,6 @@ pub(super) async fn prometheus_targets(ask: Ask) -> Reply {
             .into());
     }
     let include_critical = ask.text("health").is_empty() || ask.includes_critical()?;
-    let query = ListInstances { namespace, node_id: String::new(), tags, include_critical };
+    let query = ListInstances { namespace, tags, include_critical, ..Default::default() };
     ask.read(query, |style, inventory| style.json(&Targets(inventory))).await
 }

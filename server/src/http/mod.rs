@@ -1,6 +1,7 @@
 //! The HTTP front end: Nomad's service API, and muster's own routes in the same style.
 
 mod access;
+mod admission;
 mod ask;
 mod cache;
 mod catalog;
@@ -71,6 +72,14 @@ pub(crate) fn routes(pipeline: Arc<Pipeline>) -> Router {
         .route("/v1/node/{id}/declaration", get(modules::get_declaration))
         .route("/v1/folders", get(modules::list_folders))
         .route("/v1/node/{id}/folder", write(modules::answer_folder))
+        .route("/v1/initializers", get(admission::list))
+        .route(
+            "/v1/initializer/{name}",
+            write(admission::put).get(admission::get).delete(admission::delete),
+        )
+        .route("/v1/initializer/{name}/complete", write(admission::complete))
+        .route("/v1/held", get(admission::list_held))
+        .route("/v1/node/{id}/exempt", write(admission::exempt_node))
         .route("/v1/acl/bootstrap", write(access::bootstrap))
         .route("/v1/acl/tokens", get(access::list_tokens))
         .route("/v1/acl/token", write(access::put_token))

@@ -8,8 +8,12 @@ use super::reply::Reply;
 use crate::json::{self, AssignmentBody, FolderBody};
 
 pub(super) async fn put(ask: Ask, Named(name): Named<String>, Payload(body): Payload) -> Reply {
-    ask.allow_only(&[])?;
-    ask.write(PutModuleRequest { name, manifest: json::decode_text(&body)?.into() }).await
+    ask.allow_only(&["initializers"])?;
+    let initializers = ask
+        .param("initializers")
+        .map(|names| Initializers::of(names.split(',').filter(|name| !name.is_empty())));
+    ask.write(PutModuleRequest { name, manifest: json::decode_text(&body)?.into(), initializers })
+        .await
 }
 
 pub(super) async fn delete(ask: Ask, Named(name): Named<String>) -> Reply {
@@ -18,12 +22,14 @@ pub(super) async fn delete(ask: Ask, Named(name): Named<String>) -> Reply {
 }
 
 pub(super) async fn get(ask: Ask, Named(name): Named<String>) -> Reply {
-    let query = GetModule { name, revision: ask.number("revision")? };
+    let query =
+        GetModule { name, revision: ask.number("revision")?, include_held: ask.includes_held()? };
     ask.read(query, |style, found| style.json_or(found, "module not found")).await
 }
 
 pub(super) async fn list(ask: Ask) -> Reply {
-    ask.read(ListModules, |style, modules| style.json(&modules)).await
+    let query = ListModules { include_held: ask.includes_held()? };
+    ask.read(query, |style, modules| style.json(&modules)).await
 }
 
 pub(super) async fn assign(

@@ -36,8 +36,13 @@ pub(super) async fn drain(ask: Ask, Named(id): Named<String>, Payload(body): Pay
 
 pub(super) async fn list_instances(ask: Ask, Named(node_id): Named<String>) -> Reply {
     let (namespace, tags) = (ask.text("namespace"), ask.all("tag"));
-    let query =
-        ListInstances { namespace, node_id, tags, include_critical: ask.includes_critical()? };
+    let query = ListInstances {
+        namespace,
+        node_id,
+        tags,
+        include_critical: ask.includes_critical()?,
+        include_held: ask.includes_held()?,
+    };
     ask.read(query, |style, inventory| style.json(&inventory.instances)).await
 }
 

@@ -27,13 +27,13 @@ impl ToJson for Value {
 
 /// Implements [`ToJson`] as an object with these keys, in this order, without building a tree.
 macro_rules! object {
-    ($type:ty, |$row:ident| { $($key:ident: $field_type:ty = $value:expr,)* }) => {
+    ($type:ty, |$row:ident| { $($(#[$how:meta])* $key:ident: $field_type:ty = $value:expr,)* }) => {
         impl ToJson for $type {
             fn to_json(&self) -> impl Serialize {
                 #[derive(Serialize)]
                 #[allow(non_snake_case)]
                 struct Object<'a> {
-                    $($key: $field_type,)*
+                    $($(#[$how])* $key: $field_type,)*
                 }
                 let $row = self;
                 Object { $($key: $value,)* }
@@ -47,7 +47,7 @@ pub(super) use object;
 type Map = BTreeMap<String, String>;
 
 /// Empty for none.
-fn duration(ms: u64) -> String {
+pub(super) fn duration(ms: u64) -> String {
     if ms == 0 { String::new() } else { format_duration(Duration::from_millis(ms)) }
 }
 
@@ -67,6 +67,8 @@ object!(Instance, |row| {
     TTL: String = duration(row.ttl_ms),
     Status: &'a str = row.status().name(),
     Failure: &'a str = &row.failure,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    Initializers: Option<Value> = row.initializers.as_ref().map(super::admission::list),
     CreateIndex: u64 = row.create_index,
     ModifyIndex: u64 = row.modify_index,
 });
@@ -93,6 +95,7 @@ object!(Node, |node| {
     DrainReason: &'a str = &node.drain_reason,
     SchedulingEligibility: &'a str = if node.drained { "ineligible" } else { "eligible" },
     Session: &'a str = &node.session,
+    Exempt: bool = node.exempt,
     Attributes: &'a Map = &node.attributes,
     Links: &'a Map = &node.links,
     Contract: u32 = node.contract,

@@ -1,6 +1,7 @@
 //! The JSON of the HTTP API, in Nomad's spelling. The CLI prints and reads the same.
 
 mod access;
+mod admission;
 mod answers;
 mod decode;
 mod events;
@@ -10,6 +11,8 @@ mod targets;
 
 pub(crate) use access::{BootstrapBody, PolicyBody, RoleBody, TokenBody};
 pub use access::{Unruled, time_text};
+pub use admission::initializer_from_file;
+pub(crate) use admission::{CompleteBody, ExemptBody, InitializerBody};
 pub use answers::*;
 pub(crate) use decode::decode;
 pub use decode::text as decode_text;

@@ -38,6 +38,8 @@ object!(RevisionResponse, |stored| {
     Revision: u64 = stored.revision,
     Warnings: &'a [String] = &stored.warnings,
     Index: u64 = stored.index,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    Initializers: Option<Value> = stored.initializers.as_ref().map(super::admission::list),
 });
 
 object!(Module, |module| {
@@ -46,6 +48,8 @@ object!(Module, |module| {
     Revisions: &'a [u64] = &module.revisions,
     UID: Option<u32> = module.uid,
     Manifest: Value = document(&module.manifest),
+    #[serde(skip_serializing_if = "Option::is_none")]
+    Initializers: Option<Value> = module.initializers.as_ref().map(super::admission::list),
     CreateIndex: u64 = module.create_index,
     ModifyIndex: u64 = module.modify_index,
 });

@@ -12,6 +12,7 @@ use serde::de::IgnoredAny;
 use serde::de::value::MapDeserializer;
 use serde_json::Value;
 
+use super::admission::ListBody;
 use super::decode::{self, Object, one_line, or_empty};
 use crate::pipeline::Problem;
 
@@ -61,6 +62,7 @@ struct InstanceBody {
     /// Counts only without `Failure`, so that a row which was read can be sent back.
     status: Option<Status>,
     failure: Option<String>,
+    initializers: Option<Object<ListBody>>,
     #[serde(rename = "CreateIndex")]
     _create_index: IgnoredAny,
     #[serde(rename = "ModifyIndex")]
@@ -76,7 +78,7 @@ enum Status {
 
 #[derive(Deserialize)]
 #[serde(try_from = "Value")]
-struct Millis(u64);
+pub(super) struct Millis(pub(super) u64);
 
 impl TryFrom<Value> for Millis {
     type Error = String;
@@ -129,6 +131,7 @@ impl InstanceBody {
             meta: self.meta,
             weight: self.weight.map(|weight| weight.0),
             ttl_ms: self.ttl.map_or(0, |ttl| ttl.0),
+            initializers: self.initializers.map(|Object(list)| list.into()),
             failure: match (self.failure, self.status) {
                 (None, Some(Status::Critical)) => "reported as critical".into(),
                 (failure, _) => failure.unwrap_or_default(),

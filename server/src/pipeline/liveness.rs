@@ -106,7 +106,7 @@ impl Pipeline {
                 self.tick();
             }
         };
-        tokio::select! { never = expiring => never, never = ticking => never }
+        tokio::select! { never = expiring => never, never = ticking => never, never = self.keep_timing_out() => never }
     }
 
     fn tick(&self) -> bool {

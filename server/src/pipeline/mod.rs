@@ -19,6 +19,7 @@ mod liveness;
 mod members;
 mod read;
 mod status;
+mod timeouts;
 mod write;
 
 use std::sync::Arc;

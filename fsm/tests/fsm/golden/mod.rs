@@ -1,5 +1,6 @@
 //! Runs the scripts in `scripts/`. `UPDATE_GOLDENFILES=1` rewrites their answers.
 
+mod admission;
 mod modules;
 
 use std::collections::BTreeMap;
@@ -22,6 +23,7 @@ macro_rules! scripts {
 
 scripts!(services, nodes, liveness, events, identities, pools, retries, restores, imports);
 scripts!(manifests, revisions, declarations, folders);
+scripts!(initializers, holds, timeouts, initialize_capability);
 
 #[derive(Default)]
 struct Runner {
@@ -29,6 +31,8 @@ struct Runner {
     backups: BTreeMap<String, Vec<u8>>,
     /// Once a script has subscribed, each write shows this reader's events and not what it woke.
     reader: Option<Subscription>,
+    /// Set once a script has made a token.
+    warrant: Option<log::Warrant>,
 }
 
 struct Args {
@@ -61,6 +65,7 @@ impl Args {
                 address: self.text("address"),
                 port: self.number("port").unwrap_or(0),
                 failure: self.text("failure"),
+                initializers: self.own_list(),
                 ttl_ms: self.number("ttl").unwrap_or(0).into(),
                 tags: self.text("tags").split_whitespace().map(Into::into).collect(),
             })
@@ -177,8 +182,9 @@ fn show_instance(i: &Instance) -> String {
         namespace, id, port, tags, node_id, datacenter, create_index, modify_index, ..
     } = i;
     let health = if i.status() == Health::Passing { "" } else { " critical" };
+    let hold = i.initializers.as_ref().map(|list| format!(" {list}")).unwrap_or_default();
     format!(
-        "{namespace}/{id} port={port} tags={tags:?} node={node_id:?} dc={datacenter:?} @{create_index},{modify_index}{health}"
+        "{namespace}/{id} port={port} tags={tags:?} node={node_id:?} dc={datacenter:?} @{create_index},{modify_index}{health}{hold}"
     )
 }
 
@@ -210,7 +216,7 @@ impl Runner {
             clock_ms,
             datacenter: "dc1",
             unix_micros: 9000,
-            warrant: None,
+            warrant: self.warrant.clone(),
         };
         if args.named.contains_key("rehearse") {
             let Rehearsal { renewed, needs_no_log, .. } =
@@ -276,8 +282,14 @@ impl Runner {
                 format!("ok index={} fenced={:?}", r.index, r.fenced_pools)
             }
             Ok(outcome::Result::Heard(heard)) => format!("ok index={}", heard.index),
+            Ok(outcome::Result::Registered(r)) => {
+                let held = r.held.iter().map(|held| format!("\n  {}", admission::show_held(held)));
+                format!("ok index={}{}", r.index, held.collect::<String>())
+            }
             Ok(outcome::Result::Revision(r)) => {
                 let warnings = r.warnings.iter().map(|line| format!("\n  warning: {line}"));
+                let warnings =
+                    warnings.chain(r.initializers.iter().map(|list| format!("\n  it {list}")));
                 format!(
                     "ok revision={} index={}{}",
                     r.revision,
@@ -377,6 +389,7 @@ impl goldenscript::Runner for Runner {
                     per_page: args.number("page").unwrap_or(0) as i32,
                     next_token: args.text("from"),
                     reverse: args.named.contains_key("reverse"),
+                    include_uninitialized: args.includes_held(),
                     include_critical,
                     ..Default::default()
                 };
@@ -390,6 +403,7 @@ impl goldenscript::Runner for Runner {
                 ListServices {
                     namespace: args.text("ns"),
                     prefix: args.text("prefix"),
+                    include_held: args.includes_held(),
                     include_critical,
                 },
                 |all| {

@@ -14,7 +14,12 @@ impl Args {
 
     pub(super) fn module_write(&self, verb: &str) -> Option<Write> {
         Some(match verb {
-            "put_module" => PutModuleRequest { name: self.word(0), manifest: self.word(1) }.into(),
+            "put_module" => PutModuleRequest {
+                name: self.word(0),
+                manifest: self.word(1),
+                initializers: self.own_list(),
+            }
+            .into(),
             "delete_module" => DeleteModuleRequest { name: self.word(0) }.into(),
             "assign" => {
                 let (module, node_id, settings) =
@@ -30,7 +35,7 @@ impl Args {
                 taken: verb == "take",
             }
             .into(),
-            _ => return None,
+            _ => return self.admission_write(verb),
         })
     }
 }
@@ -65,11 +70,17 @@ fn show_declaration(declaration: Declaration, only: &str) -> Vec<String> {
 impl Runner {
     pub(super) fn module_read(&mut self, verb: &str, args: &Args) -> Option<String> {
         Some(match verb {
-            "module" => self
-                .read(GetModule { name: args.word(0), revision: args.revision() }, |found| {
-                    found.iter().map(show_module).collect()
-                }),
-            "modules" => self.read(ListModules, |all| all.iter().map(show_module).collect()),
+            "module" => self.read(
+                GetModule {
+                    name: args.word(0),
+                    revision: args.revision(),
+                    include_held: args.includes_held(),
+                },
+                |found| found.iter().map(show_module).collect(),
+            ),
+            "modules" => self.read(ListModules { include_held: args.includes_held() }, |all| {
+                all.iter().map(show_module).collect()
+            }),
             "assignments" => self.read(
                 ListAssignments { node_id: args.text("node"), module: args.text("module") },
                 |all| {
@@ -100,12 +111,13 @@ impl Runner {
                     let request = PutModuleRequest {
                         name: args.word(0),
                         manifest: format!(r#"{{"description": "{number}"}}"#),
+                        initializers: None,
                     };
                     crate::submit(&mut self.state, request.into(), &Origin::default()).0.unwrap();
                 }
                 "revised".into()
             }
-            _ => return None,
+            _ => return self.admission_command(verb, args),
         })
     }
 }

@@ -1,0 +1,199 @@
+//! The initializers, and which of them match a new object.
+
+use std::fmt::Display;
+use std::sync::Arc;
+
+use muster_proto::check::Problems;
+use muster_proto::limits::INITIALIZERS;
+use muster_proto::v1::{self, Initializer, InitializerRule, ObjectKind, Reason};
+use muster_proto::{Error, Quoted};
+
+use crate::Topic;
+use crate::glob::by_glob;
+use crate::state::{FIRST_INDEX, Step};
+
+#[derive(Clone)]
+pub(crate) struct Initializers {
+    /// By `order`, then by name.
+    ordered: Arc<Vec<Entry>>,
+    pub(crate) index: u64,
+}
+
+#[derive(Clone)]
+struct Entry {
+    /// What all of its rules require of a namespace and of a name. They lie side by side in memory,
+    /// so most writes are told that nothing matches without a pointer being followed.
+    starts: [Start; 2],
+    initializer: Arc<Initializer>,
+}
+
+/// The first bytes of a text, in any case.
+#[derive(Clone, Copy)]
+struct Start {
+    bytes: u64,
+    known: u64,
+}
+
+impl Start {
+    fn of(text: &str) -> Self {
+        let literal = text.bytes().take_while(|&byte| byte != b'*').take(8).enumerate();
+        literal.fold(Self { bytes: 0, known: 0 }, |start, (at, byte)| Self {
+            bytes: start.bytes | u64::from(byte.to_ascii_lowercase()) << (8 * at),
+            known: start.known | 0xff << (8 * at),
+        })
+    }
+
+    /// The bits on which all patterns agree. An empty list is a `*`.
+    fn shared_by<'a>(lists: impl Iterator<Item = &'a Vec<String>>) -> Self {
+        let starts = lists.flat_map(|list| {
+            list.iter()
+                .map(|pattern| Self::of(pattern))
+                .chain(list.is_empty().then(|| Self::of("*")))
+        });
+        let shared =
+            starts.reduce(|a, b| Self { known: a.known & b.known & !(a.bytes ^ b.bytes), ..a });
+        shared.unwrap_or(Self::of("*"))
+    }
+
+    fn allows(self, text: Self) -> bool {
+        (self.bytes ^ text.bytes) & self.known == 0
+    }
+}
+
+fn matches(
+    rule: &InitializerRule,
+    kind: ObjectKind,
+    namespace: &str,
+    lower_case_name: &str,
+) -> bool {
+    (rule.kinds.is_empty() || rule.kinds().any(|own| own == kind))
+        && (rule.namespaces.is_empty()
+            || rule.namespaces.iter().any(|pattern| by_glob(pattern, namespace).is_some()))
+        && (rule.names.is_empty()
+            || rule
+                .names
+                .iter()
+                .any(|pattern| by_glob(&pattern.to_ascii_lowercase(), lower_case_name).is_some()))
+}
+
+impl Default for Initializers {
+    fn default() -> Self {
+        Self { ordered: Arc::default(), index: FIRST_INDEX }
+    }
+}
+
+impl Initializers {
+    pub(super) fn is_empty(&self) -> bool {
+        self.ordered.is_empty()
+    }
+
+    pub(crate) fn in_order(&self) -> impl Iterator<Item = &Initializer> {
+        self.ordered.iter().map(|entry| &*entry.initializer)
+    }
+
+    pub(super) fn get(&self, name: &str) -> Option<&Initializer> {
+        self.in_order().find(|initializer| initializer.name == name)
+    }
+
+    pub(super) fn find(&self, name: &str) -> Result<&Initializer, Error> {
+        self.get(name).ok_or_else(|| Reason::NotFound.because("initializer not found"))
+    }
+
+    /// The pending list of a new object. Its name matches in any case, as it does in DNS.
+    pub(super) fn matching(&self, kind: ObjectKind, namespace: &str, name: &str) -> Vec<String> {
+        let (starts, name) = ([namespace, name].map(Start::of), name.to_ascii_lowercase());
+        let likely = self
+            .ordered
+            .iter()
+            .filter(|entry| entry.starts[0].allows(starts[0]) && entry.starts[1].allows(starts[1]));
+        let matching = likely.filter(|entry| {
+            entry.initializer.rules.iter().any(|rule| matches(rule, kind, namespace, &name))
+        });
+        matching.map(|entry| entry.initializer.name.clone()).collect()
+    }
+
+    /// Nobody would release an object that waits for an unknown one.
+    pub(crate) fn check_list(
+        &self,
+        field: impl Display,
+        list: Option<&v1::Initializers>,
+        problems: &mut Problems,
+    ) {
+        if let Some(name) =
+            list.iter().flat_map(|list| &list.pending).find(|name| self.get(name).is_none())
+        {
+            problems.invalid(field, format_args!("there is no initializer {}", Quoted(name)));
+        }
+    }
+
+    pub(crate) fn insert(&mut self, initializer: Initializer) {
+        self.remove(&initializer.name);
+        let rules = || initializer.rules.iter();
+        let starts = [
+            Start::shared_by(rules().map(|rule| &rule.namespaces)),
+            Start::shared_by(rules().map(|rule| &rule.names)),
+        ];
+        let at = self
+            .in_order()
+            .take_while(|own| (own.order, &own.name) < (initializer.order, &initializer.name))
+            .count();
+        Arc::make_mut(&mut self.ordered)
+            .insert(at, Entry { starts, initializer: initializer.into() });
+    }
+
+    pub(super) fn remove(&mut self, name: &str) {
+        Arc::make_mut(&mut self.ordered).retain(|entry| entry.initializer.name != name);
+    }
+
+    pub(crate) fn put(
+        &mut self,
+        mut initializer: Initializer,
+        step: &mut Step,
+    ) -> Result<(), Error> {
+        let old = self.get(&initializer.name);
+        if old.is_none() && self.ordered.len() >= INITIALIZERS {
+            return Err(Reason::Conflict
+                .because(format!("there are {INITIALIZERS} initializers; delete one first")));
+        }
+        (initializer.create_index, initializer.modify_index) =
+            old.map_or((0, 0), |old| (old.create_index, old.modify_index));
+        if old != Some(&initializer) {
+            initializer.modify_index = step.change(Topic::Admission);
+            initializer.create_index = old.map_or(initializer.modify_index, |old| old.create_index);
+            self.index = initializer.modify_index;
+            self.insert(initializer);
+        }
+        Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use muster_proto::message;
+    use proptest::collection::vec;
+    use proptest::prelude::*;
+
+    use super::*;
+
+    proptest! {
+        #![proptest_config(ProptestConfig {
+            rng_seed: prop::test_runner::RngSeed::Fixed(1),
+            failure_persistence: None,
+            cases: 2000,
+            ..ProptestConfig::default()
+        })]
+
+        #[test]
+        fn the_shortcut_turns_away_nothing_that_a_rule_matches(
+            lists in vec((vec("[aAc*]{1,2}", 0..3), vec("(long-name)?[aAc*]{1,3}", 0..3)), 1..3),
+            namespace in "[aAc]{1,2}",
+            name in "(long-name)?[aAc]{1,3}",
+        ) {
+            let rules: Vec<_> = lists.into_iter().map(|(namespaces, names)| message!(InitializerRule { namespaces, names })).collect();
+            let is_match = rules.iter().any(|rule| matches(rule, ObjectKind::Service, &namespace, &name.to_lowercase()));
+            let mut all = Initializers::default();
+            all.insert(message!(Initializer { rules }));
+            prop_assert_eq!(all.matching(ObjectKind::Service, &namespace, &name).len(), usize::from(is_match));
+        }
+    }
+}

@@ -1,0 +1,181 @@
+//! Admission: a new instance or module is held back until its initializers have acted.
+//!
+//! A held instance lives in a table of its own, so no default read, DNS answer or event has to
+//! leave it out. Its release is what creates it there. A held module stays among the others, since
+//! it can be assigned, and the few reads of modules ask for its hold.
+//!
+//! A pending list names only initializers that exist. So with none, nothing is held.
+
+mod holds;
+mod initializers;
+mod queries;
+mod rights;
+mod turns;
+
+use muster_proto::message;
+use muster_proto::v1::{self, Held, Instance, ObjectKind};
+
+pub(crate) use holds::{Holds, Key};
+pub(crate) use initializers::Initializers;
+pub use queries::{GetInitializer, ListHeld, ListInitializers};
+
+use crate::log::HoldRecord;
+use crate::service::says_the_same;
+use crate::state::Step;
+use crate::{Rights, State, Topic};
+
+/// Who sends a write that may create an object, and when.
+pub(crate) struct Creator<'a> {
+    pub(crate) rights: &'a Rights,
+    pub(crate) unix_ms: u64,
+}
+
+/// An id that moves to another service is new to that one, or a rule could be passed by renaming.
+pub(crate) fn is_new(instance: &Instance, stored: Option<&Instance>) -> bool {
+    stored.is_none_or(|stored| stored.service_name != instance.service_name)
+}
+
+impl State {
+    /// Stores the instance, in view or held. Returns its hold.
+    pub(crate) fn admit_instance(
+        &mut self,
+        mut instance: Instance,
+        creator: &Creator,
+        step: &mut Step,
+    ) -> Option<Held> {
+        let own_list = instance.initializers.take();
+        if self.initializers.is_empty() {
+            self.services.upsert(instance, step);
+            return None;
+        }
+        let stored = self.instance(&instance.namespace, &instance.id);
+        let pending = match own_list {
+            _ if !is_new(&instance, stored.as_ref()) => None,
+            Some(own) => Some(own.pending),
+            None if self.nodes.get(&instance.node_id).is_some_and(|node| node.exempt) => {
+                Some(Vec::new())
+            }
+            None => Some(self.initializers.matching(
+                ObjectKind::Service,
+                &instance.namespace,
+                &instance.service_name,
+            )),
+        };
+        let is_held =
+            stored.is_some() && self.holds.instance(&instance.namespace, &instance.id).is_some();
+        match pending {
+            None if is_held => self.update_held(instance, step),
+            Some(pending) if !pending.is_empty() => {
+                stored.inspect(|stored| self.remove_instance(stored, step));
+                let (key, name) = (
+                    Key::instance(&instance.namespace, &instance.id),
+                    instance.service_name.clone(),
+                );
+                let hold = HoldRecord {
+                    instance: Some(instance),
+                    ..self.new_hold(key, name, pending, creator)
+                };
+                Some(self.store_hold(hold, step))
+            }
+            _ => {
+                stored.filter(|_| is_held).inspect(|stored| self.remove_instance(stored, step));
+                self.services.upsert(instance, step);
+                None
+            }
+        }
+    }
+
+    /// Its list, and any failure, stay as they are.
+    pub(crate) fn update_held(&mut self, mut instance: Instance, step: &mut Step) -> Option<Held> {
+        let hold = self.holds.get(&Key::instance(&instance.namespace, &instance.id))?;
+        let old = hold.instance.as_ref()?;
+        if says_the_same(old, &instance) {
+            return hold.held.clone();
+        }
+        instance.create_index = old.create_index;
+        Some(self.store_hold(HoldRecord { instance: Some(instance), ..hold.clone() }, step))
+    }
+
+    /// After a revision of the module has been stored.
+    pub(crate) fn admit_module(
+        &mut self,
+        name: &str,
+        is_created: bool,
+        own_list: Option<v1::Initializers>,
+        creator: &Creator,
+        step: &mut Step,
+    ) {
+        let hold = self.holds.get(&Key::module(name)).cloned().or_else(|| {
+            let by_rules = || {
+                self.initializers.matching(
+                    ObjectKind::Module,
+                    muster_proto::DEFAULT_NAMESPACE,
+                    name,
+                )
+            };
+            let pending = is_created.then(|| own_list.map_or_else(by_rules, |own| own.pending))?;
+            (!pending.is_empty())
+                .then(|| self.new_hold(Key::module(name), name.into(), pending, creator))
+        });
+        hold.into_iter().for_each(|hold| drop(self.store_hold(hold, step)));
+    }
+
+    fn new_hold(
+        &self,
+        Key { kind, namespace, id }: Key,
+        name: String,
+        pending: Vec<String>,
+        creator: &Creator,
+    ) -> HoldRecord {
+        let initializers = Some(v1::Initializers::of(pending));
+        let held = message!(Held {
+            kind: kind.into(),
+            namespace,
+            id,
+            name,
+            initializers,
+            create_time_ms: creator.unix_ms
+        });
+        HoldRecord {
+            held: Some(held),
+            instance: None,
+            owner: creator.rights.to_string(),
+            turn_since_ms: self.clock_ms,
+        }
+    }
+
+    fn store_hold(&mut self, mut hold: HoldRecord, step: &mut Step) -> Held {
+        let (index, old) = (step.change(Topic::Admission), self.holds.remove(&hold.key()));
+        // It may have had another node.
+        if let Some(instance) = old.as_ref().and_then(|old| old.instance.as_ref()) {
+            self.services.note_change_of_owner(instance, step);
+        }
+        hold.held.get_or_insert_default().modify_index = index;
+        if let Some(instance) = &mut hold.instance {
+            instance.modify_index = index;
+            instance.create_index = old.map_or(index, |_| instance.create_index);
+        }
+        self.holds.insert(hold.clone());
+        self.note_change_of_hold(&hold, step);
+        hold.held.unwrap_or_default()
+    }
+
+    /// Removes a hold, and an instance with it.
+    pub(crate) fn lift_hold(&mut self, key: &Key, step: &mut Step) -> Option<HoldRecord> {
+        self.holds.remove(key).inspect(|hold| self.note_change_of_hold(hold, step))
+    }
+
+    /// Wakes the readers that include what is held. The others find their index as it was.
+    fn note_change_of_hold(&mut self, hold: &HoldRecord, step: &mut Step) {
+        self.holds.index = step.change(Topic::Admission);
+        let Some(instance) = &hold.instance else {
+            return self.note_change_of_module(&hold.held().id, step);
+        };
+        for topic in
+            [Topic::Services, Topic::Service(instance.service_name.as_str().into()), Topic::Events]
+        {
+            step.change(topic);
+        }
+        self.services.note_change_of_owner(instance, step);
+    }
+}

@@ -1,0 +1,77 @@
+//! What takes the `initialize` capability, beside the right that a write needs anyway.
+
+use muster_proto::namespace_or_default;
+use muster_proto::v1::{CompleteRequest, Initializers, Instance, ObjectKind, PutModuleRequest};
+
+use super::{Key, is_new};
+use crate::service::says_the_same;
+use crate::{Rights, State, Subject, Verb};
+
+impl Key {
+    /// `name` is the service's or the module's.
+    pub(super) fn subject<'a>(&'a self, name: &'a str) -> Subject<'a> {
+        match self.kind {
+            ObjectKind::Module => Subject::Module(name),
+            _ => Subject::Service(&self.namespace, name),
+        }
+    }
+}
+
+impl State {
+    /// True unless the object is held and is another's.
+    pub(crate) fn may_alter(&self, key: &Key, rights: &Rights) -> bool {
+        self.holds.get(key).is_none_or(|hold| {
+            hold.owner == rights.to_string()
+                || rights.may(Verb::Initialize, key.subject(&hold.held().name))
+        })
+    }
+
+    /// Whether a request's list asks for anything. One that was read may be sent back.
+    fn is_a_wish(&self, key: &Key, list: Option<&Initializers>, is_new: bool) -> bool {
+        list.is_some_and(|list| {
+            is_new || self.holds.get(key).is_some_and(|hold| hold.list().pending != list.pending)
+        })
+    }
+
+    pub(crate) fn may_admit_instance(
+        &self,
+        row: &Instance,
+        stored: Option<&Instance>,
+        rights: &Rights,
+    ) -> bool {
+        let namespace = namespace_or_default(&row.namespace);
+        let held = self.holds.instance(namespace, &row.id);
+        if held.is_none() && row.initializers.is_none() {
+            return true;
+        }
+        let key = Key::instance(namespace, &row.id);
+        let only_reports_or_renews = |held: &Instance| {
+            let mut sent = row.clone();
+            (sent.failure, sent.initializers) = (held.failure.clone(), None);
+            says_the_same(held, &self.with_defaults(sent))
+        };
+        (!self.is_a_wish(&key, row.initializers.as_ref(), is_new(row, stored))
+            || rights.may(Verb::Initialize, key.subject(&row.service_name)))
+            && (self.may_alter(&key, rights) || held.is_some_and(only_reports_or_renews))
+    }
+
+    pub(crate) fn may_admit_module(&self, request: &PutModuleRequest, rights: &Rights) -> bool {
+        let key = Key::module(&request.name);
+        let is_a_wish =
+            self.is_a_wish(&key, request.initializers.as_ref(), !self.modules.has(&request.name));
+        (!is_a_wish || rights.may(Verb::Initialize, key.subject(&request.name)))
+            && self.may_alter(&key, rights)
+    }
+
+    /// "Not found" goes only to one who could have found that out anyway.
+    pub(crate) fn may_complete(&self, request: &CompleteRequest, rights: &Rights) -> bool {
+        let key = Key::named_in(request);
+        match self.name_of(&key).or((key.kind == ObjectKind::Module).then(|| key.id.clone())) {
+            Some(name) => rights.may(Verb::Initialize, key.subject(&name)),
+            None => {
+                rights.may_some_service(Verb::Initialize, &key.namespace)
+                    && rights.may_every_service(Verb::Read, &key.namespace)
+            }
+        }
+    }
+}

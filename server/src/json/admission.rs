@@ -1,0 +1,209 @@
+//! Initializers, and what they hold.
+
+use muster_proto::v1::*;
+use muster_proto::{Error, message};
+use serde::de::IgnoredAny;
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+
+use super::answers::{ToJson, duration, object};
+use super::decode::{Object, or_empty};
+use super::requests::Millis;
+use super::time_text;
+
+#[derive(Deserialize, PartialEq)]
+#[serde(rename_all = "lowercase")]
+enum Kind {
+    Service,
+    Module,
+}
+
+impl From<Kind> for i32 {
+    fn from(kind: Kind) -> Self {
+        (if kind == Kind::Module { ObjectKind::Module } else { ObjectKind::Service }).into()
+    }
+}
+
+#[derive(Default, Deserialize)]
+#[serde(rename_all = "PascalCase", deny_unknown_fields, default)]
+struct RuleBody {
+    #[serde(deserialize_with = "or_empty")]
+    kinds: Vec<String>,
+    #[serde(deserialize_with = "or_empty")]
+    namespaces: Vec<String>,
+    #[serde(deserialize_with = "or_empty")]
+    names: Vec<String>,
+}
+
+impl From<Object<RuleBody>> for InitializerRule {
+    /// A kind that is unknown stays so, for the check to report with the rest.
+    fn from(Object(RuleBody { kinds, namespaces, names }): Object<RuleBody>) -> Self {
+        let numbers = |name: &String| {
+            let named = [ObjectKind::Service, ObjectKind::Module]
+                .into_iter()
+                .filter(|kind| name == "*" || name == kind.name());
+            Some(named.map(i32::from).collect::<Vec<_>>())
+                .filter(|all| !all.is_empty())
+                .unwrap_or(vec![-1])
+        };
+        message!(InitializerRule {
+            kinds: kinds.iter().flat_map(numbers).collect(),
+            namespaces,
+            names
+        })
+    }
+}
+
+#[derive(Default, Deserialize)]
+#[serde(rename_all = "lowercase")]
+enum Lapse {
+    #[default]
+    #[serde(alias = "")]
+    Fail,
+    Ignore,
+}
+
+/// One that was read can be sent back.
+#[derive(Default, Deserialize)]
+#[serde(rename_all = "PascalCase", deny_unknown_fields, default)]
+pub(crate) struct InitializerBody {
+    name: Option<String>,
+    rules: Vec<Object<RuleBody>>,
+    order: i32,
+    timeout: Option<Millis>,
+    on_timeout: Lapse,
+    #[serde(rename = "CreateIndex")]
+    _create_index: IgnoredAny,
+    #[serde(rename = "ModifyIndex")]
+    _modify_index: IgnoredAny,
+}
+
+impl InitializerBody {
+    pub(crate) fn named(self, name: String) -> Result<PutInitializerRequest, Error> {
+        if self.name.is_some_and(|own| own != name) {
+            return Err(Reason::Invalid.because("Name: differs from the name in the path"));
+        }
+        let initializer = message!(Initializer {
+            name,
+            rules: self.rules.into_iter().map(Into::into).collect(),
+            order: self.order,
+            timeout_ms: self.timeout.map_or(0, |timeout| timeout.0),
+            on_timeout: (if matches!(self.on_timeout, Lapse::Ignore) {
+                OnTimeout::Ignore
+            } else {
+                OnTimeout::Fail
+            })
+            .into(),
+        });
+        Ok(PutInitializerRequest { initializer: Some(initializer) })
+    }
+}
+
+/// Reads a file that holds the body of `PUT /v1/initializer/NAME`.
+pub fn initializer_from_file(bytes: &[u8], name: &str) -> Result<Initializer, Error> {
+    Ok(super::decode::<InitializerBody>(bytes)?.named(name.into())?.initializer.unwrap_or_default())
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "PascalCase", deny_unknown_fields)]
+pub(crate) struct CompleteBody {
+    kind: Kind,
+    namespace: Option<String>,
+    #[serde(rename = "ID")]
+    id: String,
+    failure: Option<String>,
+    modify_index: Option<u64>,
+}
+
+impl CompleteBody {
+    pub(crate) fn by(self, initializer: String, default_namespace: String) -> CompleteRequest {
+        CompleteRequest {
+            initializer,
+            kind: self.kind.into(),
+            namespace: self.namespace.filter(|own| !own.is_empty()).unwrap_or(default_namespace),
+            id: self.id,
+            failure: self.failure.unwrap_or_default(),
+            modify_index: self.modify_index.unwrap_or(0),
+        }
+    }
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "PascalCase", deny_unknown_fields)]
+pub(crate) struct ExemptBody {
+    pub(crate) enable: bool,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(rename_all = "PascalCase", deny_unknown_fields, default)]
+pub(super) struct ListBody {
+    #[serde(deserialize_with = "or_empty")]
+    pending: Vec<Object<PendingBody>>,
+    #[serde(rename = "Result")]
+    _result: IgnoredAny,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "PascalCase", deny_unknown_fields)]
+struct PendingBody {
+    name: String,
+}
+
+impl From<ListBody> for Initializers {
+    fn from(list: ListBody) -> Self {
+        Self::of(list.pending.into_iter().map(|Object(one)| one.name))
+    }
+}
+
+pub(super) fn list(Initializers { pending, failure, .. }: &Initializers) -> Value {
+    let pending: Vec<_> = pending.iter().map(|name| json!({"Name": name})).collect();
+    json!({"Pending": pending, "Result": Some(failure).filter(|failure| !failure.is_empty())})
+}
+
+fn rule(rule: &InitializerRule) -> Value {
+    json!({"Kinds": rule.kinds().map(ObjectKind::name).collect::<Vec<_>>(), "Namespaces": rule.namespaces, "Names": rule.names})
+}
+
+object!(Initializer, |initializer| {
+    Name: &'a str = &initializer.name,
+    Rules: Vec<Value> = initializer.rules.iter().map(rule).collect(),
+    Order: i32 = initializer.order,
+    Timeout: String = duration(initializer.timeout_ms),
+    OnTimeout: &'a str = initializer.on_timeout().name(),
+    CreateIndex: u64 = initializer.create_index,
+    ModifyIndex: u64 = initializer.modify_index,
+});
+
+object!(Held, |held| {
+    Kind: &'a str = held.kind().name(),
+    Namespace: &'a str = &held.namespace,
+    ID: &'a str = &held.id,
+    Name: &'a str = &held.name,
+    Initializers: Option<Value> = held.initializers.as_ref().map(list),
+    CreateTime: Option<String> = time_text(held.create_time_ms),
+    ModifyIndex: u64 = held.modify_index,
+});
+
+impl ToJson for HeldObject {
+    fn to_json(&self) -> impl Serialize {
+        let mut object = json!(self.held.as_ref().map(ToJson::to_json));
+        object["Service"] = json!(self.instance.as_ref().map(ToJson::to_json));
+        object["Module"] = json!(self.module.as_ref().map(ToJson::to_json));
+        object
+    }
+}
+
+impl ToJson for RegisterInstancesResponse {
+    fn to_json(&self) -> impl Serialize {
+        #[derive(Serialize)]
+        #[serde(rename_all = "PascalCase")]
+        struct Registered {
+            index: u64,
+            #[serde(flatten)]
+            held: Option<Value>,
+        }
+        let held = (self.held_count > 0)
+            .then(|| json!({"HeldCount": self.held_count, "Held": self.held.to_json()}));
+        Registered { index: self.index, held }
+    }
+}
