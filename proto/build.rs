@@ -1,6 +1,7 @@
 /// The types that `muster-client` hands to its callers, who must survive a new field or variant.
 const EXPOSED: &[&str] = &[
     "Assignment",
+    "RegionStatus",
     "Held",
     "HeldObject",
     "Initializer",

@@ -1,12 +1,11 @@
 fn main() -> Result<(), Box<dyn std::error::Error>> {
     let includes = ["proto", "../fsm/proto", "../proto/proto"];
     includes.iter().for_each(|dir| println!("cargo:rerun-if-changed={dir}"));
-    let files = protox::compile(["backup.proto", "errand.proto"], includes)?;
-    tonic_prost_build::configure()
-        .build_client(false)
-        .build_server(false)
+    let builder = tonic_prost_build::configure()
         .extern_path(".muster.v1", "::muster_proto::v1")
-        .extern_path(".muster.fsm.v1", "::muster_fsm::log")
-        .compile_fds(files)?;
+        .extern_path(".muster.fsm.v1", "::muster_fsm::log");
+    let with_errands = builder.clone().extern_path(".muster.errand.v1", "crate::pipeline::errand");
+    with_errands.compile_fds(protox::compile(["region.proto"], includes)?)?;
+    builder.compile_fds(protox::compile(["backup.proto", "errand.proto"], includes)?)?;
     Ok(())
 }

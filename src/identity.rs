@@ -55,6 +55,9 @@ enum Command {
     Export {
         /// The kind of file
         file: AccountFile,
+        /// With the retired ones too, as for an import elsewhere
+        #[arg(long)]
+        include_retired: bool,
         #[command(flatten)]
         read: ReadFlags,
     },
@@ -123,14 +126,17 @@ pub(crate) async fn run(Args { command }: Args, remote: Remote) -> Result<()> {
                 .read(read, query::Identities::all(), |all| remote.render(&all, || listing(&all)))
                 .await
         }
-        Command::Export { file, read } => {
+        Command::Export { file, include_retired, read } => {
             let format = match file {
                 AccountFile::Passwd => AccountFormat::Passwd,
                 AccountFile::Group => AccountFormat::Group,
                 AccountFile::Sysusers => AccountFormat::Sysusers,
             };
             let render = |text: String| remote.render(&serde_json::json!(text), || text);
-            remote.read(read, query::Accounts::in_format(format), render).await
+            let query = query::Accounts::in_format(format);
+            remote
+                .read(read, if include_retired { query.including_retired() } else { query }, render)
+                .await
         }
         Command::Import { files, dry_run, force } => {
             let read =

@@ -36,8 +36,10 @@ struct Flags {
     )]
     #[arg(default_value = "127.0.0.1:7647")]
     addr: Vec<String>,
+    /// Have the servers forward to this region [default: their own]
+    #[arg(long, global = true, env = "MUSTER_REGION", value_name = "NAME")]
+    region: Option<String>,
     /// The secret of a token or a node
-
     #[arg(long, global = true, env = "MUSTER_TOKEN", hide_env_values = true)]
     token: Option<String>,
     #[command(flatten)]
@@ -58,7 +60,7 @@ impl<A: clap::Args> Group<A> {
         self,
         command: impl AsyncFnOnce(A, Remote) -> Result<()>,
     ) -> Result<()> {
-        let Flags { addr, token, tls, timeout, request_id, json } = self.flags;
+        let Flags { addr, region, token, tls, timeout, request_id, json } = self.flags;
         let addresses = addr.iter().filter(|address| !address.trim().is_empty());
         let mut client = match tls.for_client()? {
             Some(tls) => Client::secure(addresses, &tls),
@@ -67,6 +69,9 @@ impl<A: clap::Args> Group<A> {
         .with_timeout(timeout);
         if let Some(token) = token.filter(|token| !token.is_empty()) {
             client = client.with_token(&token);
+        }
+        if let Some(region) = region.filter(|region| !region.is_empty()) {
+            client = client.with_region(&region);
         }
         if let Some(id) = request_id {
             client = client.with_request_id(&id);

@@ -1,5 +1,6 @@
 //! `muster server`
 
+use std::collections::BTreeMap;
 use std::ops::RangeInclusive;
 use std::path::PathBuf;
 use std::time::Duration;
@@ -74,7 +75,7 @@ pub(crate) struct Args {
     #[arg(long, env = "MUSTER_HEARTBEAT_TTL", value_name = "DURATION", default_value = "15s")]
     #[arg(value_parser = within(TTL))]
     heartbeat_ttl: Duration,
-    /// A node that stays down this long is deleted, unless it is drained
+    /// A node that stays down this long is deleted, unless it is drained, is exempt or has modules
     #[arg(long, env = "MUSTER_FORGET_NODES_AFTER", value_name = "DURATION", default_value = "72h")]
     #[arg(value_parser = within(Duration::from_secs(1)..=Duration::from_secs(100_000 * 3600)))]
     forget_nodes_after: Duration,
@@ -96,6 +97,22 @@ pub(crate) struct Args {
     /// Listen beyond loopback even without TLS and --acl
     #[arg(long, env = "MUSTER_INSECURE", value_parser = BoolishValueParser::new())]
     insecure: bool,
+    /// The region that owns rights and numbers. Another than --region makes this one a secondary, for good
+    #[arg(long, env = "MUSTER_PRIMARY_REGION", value_name = "NAME", value_parser = name)]
+    primary_region: Option<String>,
+    /// The rpc address of a server of another region; repeat for each
+    #[arg(long, env = "MUSTER_REGION_ADDR", value_name = "NAME=HOST:PORT", value_delimiter = ',', value_parser = region_address)]
+    region_addr: Vec<(String, String)>,
+    /// In a secondary with --acl: holds a management token of the primary
+    #[arg(long, env = "MUSTER_REPLICATION_TOKEN_FILE", value_name = "FILE")]
+    replication_token_file: Option<PathBuf>,
+    /// What a secondary does with global tokens once it lags by --down-after
+    #[arg(long, env = "MUSTER_DOWN_POLICY", default_value = "extend-cache", value_parser = ["extend-cache", "deny"])]
+    down_policy: String,
+    /// How long a secondary may be cut off before --down-policy counts
+    #[arg(long, env = "MUSTER_DOWN_AFTER", value_name = "DURATION", default_value = "30s")]
+    #[arg(value_parser = within(Duration::from_secs(1)..=Duration::from_secs(24 * 3600)))]
+    down_after: Duration,
     #[command(flatten)]
     daemon: Daemon,
 }
@@ -104,6 +121,11 @@ pub(crate) fn name(text: &str) -> Result<String, &'static str> {
     is_plain_name(text)
         .then(|| text.to_owned())
         .ok_or("expected 1 to 128 letters, digits and any of -_.")
+}
+
+fn region_address(text: &str) -> Result<(String, String), String> {
+    let (region, at) = text.split_once('=').ok_or("expected NAME=HOST:PORT")?;
+    Ok((name(region.trim())?, address(at)?))
 }
 
 fn version(text: &str) -> Result<Version, String> {
@@ -133,7 +155,18 @@ pub(crate) async fn run(args: Args) -> Result<()> {
             .because("TLS on a server needs all of --tls-ca, --tls-cert and --tls-key")
             .into());
     }
+    // So that every region's servers can have the same flags.
+    let mut region_addrs = BTreeMap::<_, Vec<_>>::new();
+    for (region, address) in
+        args.region_addr.into_iter().filter(|(region, _)| *region != args.region)
+    {
+        region_addrs.entry(region).or_default().push(address);
+    }
     let config = Config {
+        primary_region: args.primary_region.filter(|primary| *primary != args.region),
+        region_addrs,
+        replication_token_file: args.replication_token_file,
+        deny_after: (args.down_policy == "deny").then_some(args.down_after),
         name: args.name,
         data_dir: args.data_dir,
         http_addr: args.http_addr,

@@ -3,7 +3,8 @@
 use std::time::Duration;
 
 use anyhow::Result;
-use muster_client::{ClusterStatus, Reason, Server};
+use muster_client::{ClusterStatus, Reason, RegionStatus, Server};
+use muster_proto::format_duration;
 
 use crate::output::{fields, print, table};
 use crate::remote::Remote;
@@ -64,7 +65,24 @@ fn report(status: &ClusterStatus) -> String {
     );
     let notice =
         if status.awaiting_restore { "\nWrites wait for `muster snapshot restore`.\n" } else { "" };
-    format!("{summary}\n{servers}{notice}")
+    let regions = match &status.regions[..] {
+        [] => String::new(),
+        all => format!(
+            "\n{}",
+            table(["REGION", "FOLLOWS", "LAG", "LAST ERROR"], all.iter().map(region_row))
+        ),
+    };
+    format!("{summary}\n{servers}{regions}{notice}")
+}
+
+fn region_row(region: &RegionStatus) -> [String; 4] {
+    let RegionStatus { name, primary_region, lag_ms, last_error, .. } = region.clone();
+    [
+        name,
+        primary_region,
+        lag_ms.map(|ms| format_duration(Duration::from_millis(ms))).unwrap_or_default(),
+        last_error,
+    ]
 }
 
 fn row(server: &Server) -> [String; 6] {

@@ -28,6 +28,7 @@ pub struct Client {
     pub(crate) token: Option<Arc<str>>,
     pub(crate) request_id: Option<Arc<str>>,
     pub(crate) cluster: Option<Arc<str>>,
+    pub(crate) region: Option<Arc<str>>,
     pub(crate) timeout: Duration,
     pub(crate) attempt_timeout: Duration,
     pub(crate) stale: bool,
@@ -100,6 +101,7 @@ impl Client {
             token: None,
             request_id: None,
             cluster: None,
+            region: None,
             timeout: DEFAULT_TIMEOUT,
             attempt_timeout: ATTEMPT_TIMEOUT,
             stale: false,
@@ -133,6 +135,12 @@ impl Client {
         Self { cluster: Some(id.into()), ..self.clone() }
     }
 
+    /// A client whose calls are forwarded to the servers of this region.
+    #[must_use]
+    pub fn with_region(&self, region: &str) -> Self {
+        Self { region: Some(region.into()), ..self.clone() }
+    }
+
     /// A client for one write, which a later process can send again under the same `id` to learn
     /// its outcome. Otherwise each write gets a random id.
     #[must_use]
@@ -164,7 +172,7 @@ impl Client {
 
     /// The servers, as the one that answers sees them. Needs no leader.
     pub async fn status(&self) -> Result<ClusterStatus, Error> {
-        self.call(GetStatusRequest {}, |channel, request| async {
+        self.call(GetStatusRequest::default(), |channel, request| async {
             ClusterClient::new(channel).get_status(request).await
         })
         .await

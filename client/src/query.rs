@@ -341,7 +341,13 @@ impl Identity {
 impl Accounts {
     /// As lines of passwd, group or sysusers.d.
     pub fn in_format(format: v1::AccountFormat) -> Self {
-        Self(v1::ExportIdentitiesRequest { format: format.into(), options: None })
+        Self(v1::ExportIdentitiesRequest { format: format.into(), ..Default::default() })
+    }
+
+    /// With the retired ones too, whose numbers stay spent.
+    #[must_use]
+    pub fn including_retired(self) -> Self {
+        Self(v1::ExportIdentitiesRequest { include_retired: true, ..self.0 })
     }
 }
 

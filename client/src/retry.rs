@@ -54,6 +54,7 @@ impl Client {
         let entries = [
             ("authorization", "token", bearer),
             (header::CLUSTER, "cluster id", self.cluster.as_deref().map(str::to_owned)),
+            (header::REGION, "region", self.region.as_deref().map(str::to_owned)),
             (header::IDEMPOTENCY_KEY, "request id", request_id.map(str::to_owned)),
             (header::MIN_VERSION, "version", Some(FIRST_VERSION.to_string())),
         ];

@@ -302,6 +302,12 @@ impl Command {
     /// Whether its work may be out of proportion to its size.
     pub fn is_far_reaching(&self) -> bool {
         use write::Request::*;
+        if let Some(log::command::Action::Replicate(replicate)) = &self.action {
+            return replicate
+                .batches
+                .iter()
+                .any(|batch| batch.page_after.is_some() || batch.records.len() > 64);
+        }
         self.request().is_none_or(|request| {
             matches!(
                 request,
@@ -317,8 +323,17 @@ impl Command {
         })
     }
 
-    pub fn raise_version(to: &Version, await_restore: bool) -> Self {
-        let raise = RaiseVersion { version: to.to_string(), await_restore };
+    pub fn replicate(replicate: log::Replicate, clock_ms: u64) -> Self {
+        Self {
+            clock_ms,
+            action: Some(log::command::Action::Replicate(replicate)),
+            ..Self::default()
+        }
+    }
+
+    /// `founding` counts only in a cluster's first raise.
+    pub fn raise_version(to: &Version, founding: RaiseVersion) -> Self {
+        let raise = RaiseVersion { version: to.to_string(), ..founding };
         Self { action: Some(log::command::Action::RaiseVersion(raise)), ..Self::default() }
     }
 
@@ -346,6 +361,9 @@ impl Outcome {
         match self.result {
             Some(outcome::Result::Refusal(refusal)) => {
                 Err(refusal.reason().because(refusal.message))
+            }
+            Some(outcome::Result::NeedsNumber(_)) => {
+                Err(Reason::NotApplied.because("only the primary region gives numbers"))
             }
             Some(result) => Ok(result),
             None => Err(Reason::Internal.because("the outcome is unreadable")),

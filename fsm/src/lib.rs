@@ -21,14 +21,16 @@ mod namespace;
 mod node;
 mod query;
 mod receipts;
+mod region;
 mod restore;
 mod service;
 mod snapshot;
 mod state;
+mod step;
 
 pub use access::{
-    ExplainAccess, GetPolicy, GetRole, GetToken, ListPolicies, ListRoles, ListTokens, Rights,
-    Subject, Verb,
+    ExplainAccess, GetPolicy, GetRole, GetToken, GetVisitor, ListPolicies, ListRoles, ListTokens,
+    Rights, Subject, Verb,
 };
 pub use admission::{GetInitializer, ListHeld, ListInitializers};
 pub use command::{Origin, Request};
@@ -39,10 +41,12 @@ pub use module::{GetDeclaration, GetModule, ListAssignments, ListFolders, ListMo
 pub use namespace::{GetNamespace, ListNamespaces};
 pub use node::{GetNode, ListNodes};
 pub use query::{Query, Topic};
+pub use region::{Changes, Owner, Secondary};
 pub use restore::{Backup, Census};
 pub use service::{GetService, Inventory, ListInstances, ListServices, Lookup, Page};
 pub use snapshot::next_record;
-pub use state::{Effects, State, Unreadable};
+pub use state::{State, Unreadable};
+pub use step::Effects;
 
 /// The messages of the log and of snapshots.
 #[allow(clippy::large_enum_variant)]

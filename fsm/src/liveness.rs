@@ -12,7 +12,8 @@ use prost::Message;
 
 use crate::log::write::Request;
 use crate::log::{Command, Expiry, LapsedInstance, Outcome, outcome};
-use crate::state::{Caller, Step};
+use crate::state::Caller;
+use crate::step::Step;
 use crate::{Effects, State};
 
 /// Something that lapses unless it is renewed.

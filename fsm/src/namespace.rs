@@ -6,7 +6,9 @@ use imbl::OrdMap;
 use muster_proto::v1::{Namespace, PutNamespaceRequest, Reason};
 use muster_proto::{DEFAULT_NAMESPACE, Error, Quoted, message};
 
-use crate::state::{FIRST_INDEX, Step};
+use crate::log::SharedKind;
+use crate::state::FIRST_INDEX;
+use crate::step::Step;
 use crate::{Query, Rights, State, Topic};
 
 #[derive(Clone)]
@@ -48,6 +50,7 @@ impl Namespaces {
         if old.is_some_and(|old| old.description == description && old.meta == meta) {
             return;
         }
+        step.share(SharedKind::Namespace, &name);
         let modify_index = step.change(Topic::Namespaces);
         let create_index = old.map_or(modify_index, |old| old.create_index);
         self.insert(message!(Namespace { name, description, meta, create_index, modify_index }));
@@ -68,6 +71,7 @@ impl State {
                 format!("namespace {} holds {held} instances; delete them first", Quoted(name));
             return Err(Reason::Conflict.because(message));
         }
+        step.share(SharedKind::Namespace, name);
         self.namespaces.by_name.remove(name);
         self.namespaces.index = step.change(Topic::Namespaces);
         Ok(())
@@ -125,7 +129,8 @@ impl Query for GetNamespace {
     }
 
     fn index(&self, state: &State) -> u64 {
-        state.namespaces.by_name.get(&self.name).map_or(state.namespaces.index, |n| n.modify_index)
+        let own = state.namespaces.by_name.get(&self.name).map(|found| found.modify_index);
+        state.local_index(own, state.namespaces.index, state.namespaces.index)
     }
 
     fn answer(&self, state: &State, _: &Rights) -> Option<Namespace> {

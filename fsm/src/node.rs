@@ -11,7 +11,8 @@ use muster_proto::v1::{
 use muster_proto::{Error, Quoted};
 
 use crate::log::{NodeRecord, Stamp};
-use crate::state::{Caller, FIRST_INDEX, Step};
+use crate::state::{Caller, FIRST_INDEX};
+use crate::step::Step;
 use crate::{Change, Query, Rights, State, Subject, Topic, Verb};
 
 #[derive(Clone, Default, PartialEq)]

@@ -26,6 +26,8 @@ pub enum Topic {
     Access,
     /// A change to those that may alter what some caller may do.
     Rights,
+    /// What regions share, or how far this one has got with it.
+    Shared,
     /// Any change that makes an event: to an instance, a node or an identity.
     Events,
     /// A restore, which wakes every waiter.

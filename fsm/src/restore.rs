@@ -11,8 +11,9 @@ use muster_proto::v1::{Reason, RestoreBackupResponse};
 use muster_proto::{Error, message};
 
 use crate::log::{RestoreEnd, RestoreStep, StagingRecord};
+use crate::region::{Journal, Secondary};
 use crate::snapshot::Loader;
-use crate::state::Step;
+use crate::step::Step;
 use crate::{Query, Rights, State, Subject, Topic, Verb};
 
 const ABANDONED_AFTER_MS: u64 = 5 * 60 * 1000;
@@ -84,7 +85,7 @@ impl State {
     /// The version, the clock and the stored outcomes stay the cluster's own.
     fn take_over(
         &mut self,
-        backup: State,
+        mut backup: State,
         end: &RestoreEnd,
         rights: &Rights,
         step: &mut Step,
@@ -99,6 +100,17 @@ impl State {
         )?;
         step.skip_past(floor);
         let index = step.change(Topic::Everything);
+        self.journal = Journal::starting_after(index);
+        if let Some(secondary) = &mut self.secondary {
+            // What the primary owns must not go back in time, or a revoked token would return.
+            backup.access = self.access.with_local_tokens_of(&backup.access);
+            backup.namespaces.by_name.extend(self.namespaces.by_name.clone());
+            secondary.copy_anew();
+        } else {
+            // A secondary's backup can stand in for that of its lost primary.
+            Arc::make_mut(&mut self.ancestors)
+                .extend(backup.secondary.as_ref().and_then(Secondary::primary_cluster_id));
+        }
         (self.namespaces, self.nodes, self.services) =
             (backup.namespaces, backup.nodes, backup.services);
         self.namespaces.stamp(index);
@@ -169,6 +181,13 @@ impl Query for Backup {
     }
 
     fn answer(&self, state: &State, _: &Rights) -> State {
-        State { clock_ms: 0, receipts: Default::default(), staging: None, ..state.clone() }
+        let secondary = state.secondary.as_ref().map(Secondary::for_backup);
+        State {
+            clock_ms: 0,
+            receipts: Default::default(),
+            staging: None,
+            secondary,
+            ..state.clone()
+        }
     }
 }

@@ -8,6 +8,7 @@ use prost::Message;
 
 use crate::log::record::Content;
 use crate::log::{Counters, IndexRecord, Record, StagingRecord};
+use crate::region::{Journal, Secondary};
 use crate::restore::Staging;
 use crate::service::Loaded;
 use crate::{State, Unreadable};
@@ -57,6 +58,7 @@ impl State {
             .chain(self.initializers.in_order().cloned().map(Content::Initializer))
             .chain(self.holds.all().cloned().map(Content::Hold))
             .chain(self.access.records())
+            .chain(self.secondary.iter().flat_map(Secondary::records))
             .chain(self.receipts.records().map(Content::Receipt))
     }
 
@@ -104,6 +106,7 @@ impl State {
         state.ancestors = Arc::new(counters.ancestors.into_iter().collect());
         (state.restored_index, state.awaits_restore) =
             (counters.restored_index, counters.awaits_restore);
+        state.journal = Journal::starting_after(state.shared_index());
         Ok(state)
     }
 }
@@ -160,6 +163,12 @@ impl Loader {
                 Content::Policy(record) => state.access.load_policy(record),
                 Content::Role(role) => state.access.load_role(role),
                 Content::Token(record) => state.access.load_token(record),
+                Content::Secondary(record) => state.secondary = Some(Secondary::new(record)),
+                Content::Difference(record) => state
+                    .secondary
+                    .as_mut()
+                    .ok_or_else(|| malformed("a difference from no primary"))?
+                    .load(record),
                 Content::Receipt(record) => state.receipts.load(record),
                 Content::Staging(record) => staging = Some(record),
             }

@@ -13,14 +13,16 @@ use crate::admission::{Creator, Holds, Initializers};
 use crate::identity::Identities;
 use crate::log::command::Action;
 use crate::log::write::Request;
-use crate::log::{Command, Outcome, Stamp, outcome};
+use crate::log::{Command, Outcome, RaiseVersion, SecondaryRecord, Stamp, outcome};
 use crate::module::{Hosts, Modules};
 use crate::namespace::Namespaces;
 use crate::node::Nodes;
 use crate::receipts::Receipts;
+use crate::region::{Journal, Secondary};
 use crate::restore::Staging;
 use crate::service::Services;
-use crate::{Change, Rights, Topic};
+use crate::step::{Effects, Step};
+use crate::{Rights, Topic};
 
 /// The index of everything that a new cluster starts with. No read reports less.
 pub(crate) const FIRST_INDEX: u64 = 1;
@@ -49,6 +51,8 @@ pub struct State {
     /// The ids of the clusters whose backups were restored into this one, or into one of those.
     pub(crate) ancestors: Arc<BTreeSet<u64>>,
     pub(crate) staging: Option<Arc<Staging>>,
+    pub(crate) secondary: Option<Secondary>,
+    pub(crate) journal: Journal,
 }
 
 /// This server cannot follow the log or the snapshot, and must stop rather than diverge.
@@ -85,59 +89,6 @@ impl Unreadable {
             "the cluster is at version {cluster}, which never falls, and this server is at \
              {supported}; run release {cluster} or later, without an older --compat-version"
         )))
-    }
-}
-
-/// What commands did, beside changing the state.
-#[derive(Default)]
-pub struct Effects {
-    pub woken: Vec<Topic>,
-    /// Each with its index, in order.
-    pub changes: Vec<(u64, Change)>,
-}
-
-/// One command's effect on the index and on waiting readers.
-pub(crate) struct Step<'a> {
-    before: u64,
-    changed: bool,
-    effects: &'a mut Effects,
-}
-
-impl Step<'_> {
-    /// Records that the command changes `topic`, and returns the index of that change.
-    pub(crate) fn change(&mut self, topic: Topic) -> u64 {
-        self.changed = true;
-        if self.effects.woken.last() != Some(&topic) {
-            self.effects.woken.push(topic);
-        }
-        self.index()
-    }
-
-    pub(crate) fn announce(&mut self, change: Change) {
-        let index = self.change(Topic::Events);
-        self.effects.changes.push((index, change));
-    }
-
-    pub(crate) fn index(&self) -> u64 {
-        self.before.saturating_add(self.changed.into())
-    }
-
-    /// Makes this command's index exceed `index`.
-    pub(crate) fn skip_past(&mut self, index: u64) {
-        self.before = self.before.max(index);
-    }
-
-    /// Runs `work`, which must change only a copy, and counts its changes only if it returns true.
-    pub(crate) fn tentatively(&mut self, work: impl FnOnce(&mut Self) -> bool) -> bool {
-        let (changed, woken, changes) =
-            (self.changed, self.effects.woken.len(), self.effects.changes.len());
-        let is_kept = work(self);
-        if !is_kept {
-            self.changed = changed;
-            self.effects.woken.truncate(woken);
-            self.effects.changes.truncate(changes);
-        }
-        is_kept
     }
 }
 
@@ -192,6 +143,8 @@ impl Default for State {
             awaits_restore: false,
             ancestors: Arc::default(),
             staging: None,
+            secondary: None,
+            journal: Journal::default(),
         }
     }
 }
@@ -200,6 +153,11 @@ impl State {
     /// The highest version that every member has supported at one time.
     pub fn version(&self) -> &Version {
         &self.version
+    }
+
+    /// Whether its first command, which fixes its role among regions, has been applied.
+    pub fn is_founded(&self) -> bool {
+        self.version != NO_VERSION
     }
 
     pub fn index(&self) -> u64 {
@@ -223,35 +181,60 @@ impl State {
     /// decides only whether to stop, never what a command does.
     pub fn apply(
         &mut self,
-        command: Command,
+        mut command: Command,
         supported: &Version,
         effects: &mut Effects,
     ) -> Result<Vec<u8>, Unreadable> {
-        let unknown = Unreadable::command;
-        let generates_secret = command.generates_secret();
-        let mut step = Step { before: self.index, changed: false, effects };
+        let mut step = Step::after(self.index, effects);
         self.clock_ms = self.clock_ms.max(command.clock_ms);
-        let request = match command.action.ok_or_else(unknown)? {
-            Action::Write(write) => write.request.ok_or_else(unknown)?,
-            Action::Expiry(expiry) => {
-                self.expire(&expiry, &mut step);
-                self.index = step.index();
-                return Ok(self.nothing_to_say());
+        let (generates_secret, mut outcome) = (command.generates_secret(), None);
+        match command.action.take().ok_or_else(Unreadable::command)? {
+            Action::Write(write) => {
+                let request = write.request.ok_or_else(Unreadable::command)?;
+                outcome = Some(self.write(request, command, generates_secret, &mut step));
             }
-            Action::Timeouts(timeouts) => {
-                self.time_out(timeouts.room, &mut step);
-                self.index = step.index();
-                return Ok(self.nothing_to_say());
-            }
-            Action::RaiseVersion(raise) => {
-                let version = raise.version.parse().map_err(|_| unknown())?;
-                Unreadable::check_version(&version, supported)?;
-                self.awaits_restore |= raise.await_restore && self.version == NO_VERSION;
-                self.version = version.max(self.version.clone());
-                return Ok(self.nothing_to_say());
-            }
-        };
+            Action::Expiry(expiry) => self.expire(&expiry, &mut step),
+            Action::Timeouts(timeouts) => self.time_out(timeouts.room, &mut step),
+            Action::Replicate(replicate) => self.replicate(replicate, &mut step)?,
+            Action::RaiseVersion(raise) => self.raise_version(raise, supported)?,
+        }
+        self.index = step.index();
+        if !step.shared.is_empty() && self.secondary.is_none() {
+            step.wake(Topic::Shared);
+            step.shared
+                .into_iter()
+                .for_each(|(kind, key)| self.journal.note(self.index, kind, key));
+        }
+        let written =
+            || Outcome::from(Ok(outcome::Result::Written(WriteResponse { index: self.index })));
+        Ok(outcome.unwrap_or_else(|| written().encode_to_vec()))
+    }
 
+    fn raise_version(
+        &mut self,
+        raise: RaiseVersion,
+        supported: &Version,
+    ) -> Result<(), Unreadable> {
+        let version = raise.version.parse().map_err(|_| Unreadable::command())?;
+        Unreadable::check_version(&version, supported)?;
+        if !self.is_founded() {
+            self.awaits_restore = raise.await_restore;
+            let primary = Some(raise.primary_region).filter(|name| !name.is_empty());
+            self.secondary = primary.map(|primary_region| {
+                Secondary::new(SecondaryRecord { primary_region, ..Default::default() })
+            });
+        }
+        self.version = version.max(self.version.clone());
+        Ok(())
+    }
+
+    fn write(
+        &mut self,
+        request: Request,
+        command: Command,
+        generates_secret: bool,
+        step: &mut Step,
+    ) -> Vec<u8> {
         self.receipts.expire(self.clock_ms);
         self.drop_abandoned_restore();
         if let Some(ticket) = &command.ticket
@@ -260,7 +243,7 @@ impl State {
             if matches!(request, Request::Restore(_)) {
                 self.staging = None;
             }
-            return Ok(settled);
+            return settled;
         }
         let warrant = command.warrant.as_ref();
         let circumstances = Circumstances {
@@ -271,22 +254,22 @@ impl State {
             stamp: command.stamp.unwrap_or_default(),
             unix_ms: warrant.map_or(command.unix_ms, |warrant| warrant.unix_ms),
         };
+        let is_module = matches!(request, Request::PutModule(_));
         let result = self
-            .authorize_request(&request, &circumstances.rights, warrant)
-            .and_then(|()| self.perform(request, circumstances, &mut step));
-        self.index = step.index();
-        // What invites a retry must not answer it.
-        let is_final = !result.as_ref().is_err_and(|error| error.reason() == Reason::NotApplied);
+            .check_owns(&request)
+            .and_then(|()| self.authorize_request(&request, &circumstances.rights, warrant))
+            .and_then(|()| self.perform(request, circumstances, step));
+        // What invites a retry must not answer it. That of a claim is to reach the primary again,
+        // which has its first outcome.
+        let is_final = match &result {
+            Ok(done) => !(is_module && matches!(done, outcome::Result::NeedsNumber(_))),
+            Err(error) => error.reason() != Reason::NotApplied,
+        };
         let outcome = Outcome::from(result).encode_to_vec();
         if let Some(ticket) = command.ticket.as_ref().filter(|_| is_final) {
             self.receipts.record(ticket, self.clock_ms, &outcome);
         }
-        Ok(outcome)
-    }
-
-    fn nothing_to_say(&self) -> Vec<u8> {
-        Outcome::from(Ok(outcome::Result::Written(WriteResponse { index: self.index })))
-            .encode_to_vec()
+        outcome
     }
 
     fn perform(
@@ -346,10 +329,13 @@ impl State {
             }
             Request::DeleteRole(request) => self.access.delete_role(&request.id, step)?,
             Request::EnsureIdentity(request) => {
-                return self.identities.ensure(request, step).map(Done::Identity);
+                return match self.needs_number(&request) {
+                    Some(needed) => Ok(needed),
+                    None => self.identities.ensure(request, step).map(Done::Identity),
+                };
             }
             Request::PutModule(request) => {
-                return self.put_module(request, creator, step).map(Done::Revision);
+                return self.put_module(request, creator, step);
             }
             Request::DeleteModule(request) => self.delete_module(&request.name, step)?,
             Request::AssignModule(request) => {

@@ -1,3 +1,4 @@
+use std::collections::BTreeMap;
 use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -11,6 +12,7 @@ const VERSION: &str = "version";
 const DATACENTER: &str = "datacenter";
 const REGION: &str = "region";
 const AWAIT_RESTORE: &str = "await-restore";
+const PRIMARY_REGION: &str = "primary-region";
 
 /// A server's settings. `docs/running.md` explains each.
 #[derive(Debug, Clone)]
@@ -37,6 +39,13 @@ pub struct Config {
     pub acl: bool,
     pub dns_token_file: Option<PathBuf>,
     pub insecure: bool,
+    /// `None` unless this region is a secondary.
+    pub primary_region: Option<String>,
+    /// The rpc addresses of each other region.
+    pub region_addrs: BTreeMap<String, Vec<String>>,
+    pub replication_token_file: Option<PathBuf>,
+    /// With `--down-policy deny`, how long a secondary may lag before it refuses global tokens.
+    pub deny_after: Option<Duration>,
 }
 
 impl Config {
@@ -77,6 +86,7 @@ impl Config {
         let labels = labels
             .into_iter()
             .chain(self.await_restore.then(|| (AWAIT_RESTORE, "true".into())))
+            .chain(self.primary_region.clone().map(|name| (PRIMARY_REGION, name)))
             .map(|(key, value)| (key.to_owned(), value))
             .collect();
         Ok(muster_raft::Config {
@@ -109,6 +119,11 @@ pub(crate) trait Labels {
 
     fn awaits_restore(&self) -> bool {
         !self.label(AWAIT_RESTORE).is_empty()
+    }
+
+    /// Empty unless it runs as a secondary.
+    fn primary_region(&self) -> &str {
+        self.label(PRIMARY_REGION)
     }
 
     fn region(&self) -> &str {

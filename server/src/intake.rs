@@ -9,7 +9,7 @@ use std::time::Duration;
 use axum::body::{Body, HttpBody};
 use axum::extract::{Request, State};
 use axum::middleware::Next;
-use axum::response::{IntoResponse, Response};
+use axum::response::Response;
 use bytes::Bytes;
 use futures::StreamExt;
 use http_body_util::{BodyStream, StreamBody};
@@ -20,8 +20,8 @@ use muster_proto::v1::Reason;
 use prost::encoding::{DecodeContext, decode_key, skip_field};
 use tokio::sync::{Semaphore, SemaphorePermit};
 
-use crate::http::Refusal;
 use crate::listener::Protocol;
+use crate::regions::HTTP_PREFIX;
 
 /// A body up to this size is neither counted nor heavy, so large ones cannot starve ordinary work.
 const SMALL_BYTES: usize = 32 << 10;
@@ -49,7 +49,11 @@ pub(crate) async fn admit(
     request: Request,
     next: Next,
 ) -> Response {
-    if STREAMS.iter().any(|path| request.uri().path().starts_with(path)) {
+    let (path, protocol) = match request.uri().path().strip_prefix(HTTP_PREFIX) {
+        Some(path) => (path, Protocol::Http),
+        None => (request.uri().path(), protocol),
+    };
+    if STREAMS.iter().any(|start| path.starts_with(start)) {
         return next.run(request).await;
     }
     match (serve(protocol, request, next).await, protocol) {
@@ -57,8 +61,7 @@ pub(crate) async fn admit(
             response.map(counted)
         }
         (Ok(response), _) => response,
-        (Err(error), Protocol::Http) => Refusal::from(error).into_response(),
-        (Err(error), Protocol::Grpc) => error.into_status().into_http(),
+        (Err(error), _) => protocol.refusal(error),
     }
 }
 

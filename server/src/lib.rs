@@ -14,6 +14,7 @@ mod intake;
 pub mod json;
 mod listener;
 mod pipeline;
+mod regions;
 mod run;
 mod store;
 mod waiters;

@@ -8,7 +8,7 @@ use std::time::Duration;
 use axum::Router;
 use axum::extract::{Request, State};
 use axum::middleware::Next;
-use axum::response::Response;
+use axum::response::{IntoResponse, Response};
 use hyper::body::Incoming;
 use hyper::server::conn::{http1, http2};
 use hyper::service::{Service, service_fn};
@@ -51,6 +51,15 @@ const NOT_TLS: &[u8] = b"HTTP/1.1 400 Bad Request\r\nConnection: close\r\n\
 pub(crate) enum Protocol {
     Http,
     Grpc,
+}
+
+impl Protocol {
+    pub(crate) fn refusal(self, error: muster_proto::Error) -> Response {
+        match self {
+            Self::Http => crate::http::Refusal::from(error).into_response(),
+            Self::Grpc => error.into_status().into_http(),
+        }
+    }
 }
 
 /// Whose part of the process's open files.
@@ -234,17 +243,22 @@ async fn shake_hands(stream: TcpStream, protocol: Protocol, tls: Tls) -> io::Res
     tls.accept(stream, matches!(protocol, Protocol::Grpc)).await
 }
 
-/// Keeps callers that are not servers of `region` from the routes that servers use.
+/// Keeps callers that are not servers of `region`, or of any, from the routes that servers use.
 pub(crate) async fn only_servers(
-    State(region): State<Arc<str>>,
+    State(region): State<Option<Arc<str>>>,
     request: Request,
     next: Next,
 ) -> Response {
-    if request.extensions().get::<Bearer>().is_some_and(|bearer| bearer.is(Role::Server, &region)) {
+    let is_server = |bearer: &Bearer| {
+        region
+            .as_ref()
+            .map_or(bearer.server_name().is_some(), |region| bearer.is(Role::Server, region))
+    };
+    if request.extensions().get().is_some_and(is_server) {
         return next.run(request).await;
     }
-    let message =
-        format!("Permission denied: this call needs a server's certificate for region {region:?}");
+    let of = region.map(|region| format!(" for region {region:?}")).unwrap_or_default();
+    let message = format!("Permission denied: this call needs a server's certificate{of}");
     tracing::warn!(accessor = "none", operation = "Peer", "denied: {message}");
     Reason::Denied.because(message).into_status().into_http()
 }

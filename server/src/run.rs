@@ -6,6 +6,8 @@ use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
+use axum::Router;
+use axum::middleware::from_fn_with_state;
 use muster_raft::Replica;
 use muster_tls::Tls;
 use tokio::runtime::Handle;
@@ -15,6 +17,7 @@ use tokio_util::sync::CancellationToken;
 use crate::callers::Callers;
 use crate::listener::{self, Protocol};
 use crate::pipeline::Pipeline;
+use crate::regions::{self, Regions};
 use crate::store::Store;
 use crate::{Config, dns, grpc, http};
 
@@ -47,6 +50,29 @@ async fn bind<T: Send + 'static>(
 
 fn read_dns_token(config: &Config) -> Result<String, String> {
     config.dns_token_file.as_deref().map_or(Ok(String::new()), muster_tls::read_secret)
+}
+
+/// Those of the rpc listener, and those of the HTTP one.
+fn routes(config: &Config, replica: &Arc<Replica>, pipeline: &Arc<Pipeline>) -> (Router, Router) {
+    let for_servers = |routes: Router, region: Option<&str>| match config.tls {
+        Some(_) => {
+            routes.route_layer(from_fn_with_state(region.map(Arc::from), listener::only_servers))
+        }
+        None => routes,
+    };
+    let forwarding = |routes: Router, protocol| match config.region_addrs.is_empty() {
+        true => routes,
+        false => routes.layer(from_fn_with_state((pipeline.clone(), protocol), regions::forward)),
+    };
+    let http = http::routes(pipeline.clone());
+    let of_peers =
+        for_servers(replica.peer_routes(pipeline.clone()).into_axum_router(), Some(&config.region));
+    let of_regions = for_servers(regions::routes(pipeline, http.clone()), None);
+    let of_callers = forwarding(grpc::routes(pipeline), Protocol::Grpc);
+    (
+        of_peers.merge(of_regions).merge(of_callers.reset_fallback()),
+        forwarding(http, Protocol::Http),
+    )
 }
 
 /// Serves until `stop` resolves, or until the server cannot go on.
@@ -84,6 +110,8 @@ pub async fn run(
         bound.map_or(Ok(()), |bound| config.check_exposure(flag, bound)).map_err(Error::Config)?;
     }
     let replica_config = config.for_replica(rpc_addr, tls.clone()).map_err(Error::Config)?;
+    let regions =
+        (callers.handle.enter(), Regions::new(&config, tls.as_ref())).1.map_err(Error::Config)?;
     let store = Arc::new(Store::new(config.version.clone()));
     let (replica, mut duties) = Replica::open(replica_config, store.clone()).await?;
     on_open();
@@ -92,16 +120,11 @@ pub async fn run(
     }
 
     let stopping = CancellationToken::new();
-    let pipeline = Arc::new(Pipeline::new(&config, replica.clone(), store, stopping.clone()));
+    let pipeline =
+        Arc::new(Pipeline::new(&config, replica.clone(), store, regions, stopping.clone()));
+    pipeline.check_role(replica.profile()).map_err(Error::Config)?;
     pipeline.set_dns_token(dns_token);
-    let mut peer_routes = replica.peer_routes(pipeline.clone()).into_axum_router();
-    if tls.is_some() {
-        peer_routes = peer_routes.route_layer(axum::middleware::from_fn_with_state(
-            Arc::from(&*config.region),
-            listener::only_servers,
-        ));
-    }
-    let rpc_routes = grpc::add_routes(peer_routes.into(), &pipeline);
+    let (rpc_routes, http_routes) = routes(&config, &replica, &pipeline);
     let serve = |socket, protocol, routes| {
         listener::serve(
             socket,
@@ -114,16 +137,15 @@ pub async fn run(
     };
     let mut listeners = JoinSet::new();
     listeners.spawn(serve(rpc_listener, Protocol::Grpc, rpc_routes));
-    listeners.spawn_on(
-        serve(http_listener, Protocol::Http, http::routes(pipeline.clone())),
-        &callers.handle,
-    );
+    listeners.spawn_on(serve(http_listener, Protocol::Http, http_routes), &callers.handle);
 
     if let Some(sockets) = dns_sockets {
         callers.handle.spawn(dns::serve(sockets, pipeline.clone()));
     }
     let expiring = pipeline.clone();
     callers.handle.spawn(async move { expiring.keep_expiring().await });
+    let following = pipeline.clone();
+    callers.handle.spawn(async move { following.keep_following_primary().await });
     let id = replica.view().me;
     tracing::info!(name = config.name, %id, version = %config.version, http = %http_addr, rpc = %rpc_addr, dns = dns_addr.map(tracing::field::display), tls = tls.is_some(), acl = config.acl, "serving");
 
@@ -144,6 +166,7 @@ pub async fn run(
     tokio::select! {
         () = keep_reloading => {}
         error = duties.run(&*pipeline) => return Err(error.into()),
+        cause = pipeline.role_contradicted() => return Err(Error::Config(cause)),
         never = pipeline.keep_version_raised() => match never {},
         () = stop => tracing::info!("stopping"),
     }

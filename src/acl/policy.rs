@@ -26,7 +26,7 @@ pub(super) enum Command {
         #[arg(long)]
         description: Option<String>,
         /// Count only in this region; repeat for more [default: everywhere]
-        #[arg(long = "region", value_name = "NAME", value_delimiter = ',')]
+        #[arg(long = "in-region", value_name = "NAME", value_delimiter = ',')]
         regions: Vec<String>,
         #[command(flatten)]
         condition: Condition,

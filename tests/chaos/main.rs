@@ -9,6 +9,7 @@ mod checks;
 mod clock;
 mod faults;
 mod history;
+mod regions;
 mod workload;
 
 use std::time::Instant;

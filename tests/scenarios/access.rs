@@ -158,7 +158,7 @@ async fn the_command_line_manages_all_of_it_and_explains_a_denial() {
         ),
         ("policy apply shop shop.hcl --if-index 0", 0, "applied"),
         ("policy apply shop shop.hcl --if-index 0", 4, "exists already"),
-        ("policy apply far shop.hcl --region west", 0, "applied"),
+        ("policy apply far shop.hcl --in-region west", 0, "applied"),
         ("policy show shop", 0, rules),
         ("role apply team --policy absent", 2, "no policy \"absent\""),
         ("role apply team --policy far", 0, "applied"),

@@ -23,6 +23,8 @@ mod nodes;
 mod nomad;
 mod permissions;
 mod recovery;
+mod region_tokens;
+mod regions;
 mod revocation;
 mod runbook;
 mod snapshots;

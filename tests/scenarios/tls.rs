@@ -286,3 +286,32 @@ async fn where_certificates_are_required_a_node_needs_a_clients_and_forwarding_l
         }
     }
 }
+
+#[tokio::test]
+async fn regions_know_one_another_by_their_certificates_and_vouch_for_no_caller() {
+    let plan = |region: &str| cluster(1).flag("--region", region).flag("--primary-region", "east");
+    let (mut east, mut west) =
+        (plan("east").switch("--tls-verify-client").plan(), plan("west").plan());
+    let east_certs = init(&east, "certs", None, &["--region", "east"]).await;
+    let west_certs = init(&west, "certs", Some(&east_certs), &["--region", "west"]).await;
+    let addresses = format!("east={0},impostor={0}", east[0].rpc);
+    west[0].set_flag("--region-addr", Some(&addresses));
+    for (server, certs) in [(&mut east[0], &east_certs), (&mut west[0], &west_certs)] {
+        give(server, certs, "server");
+        server.start();
+    }
+    let (bare, certified) =
+        (client(&west[0], &west_certs, None), client(&west[0], &west_certs, Some("client")));
+    assert_eq!(uid(&bare.with_timeout(Duration::from_secs(30)), "films").await, 50_000);
+    certified.with_region("east").read(query::Nodes::all()).await.unwrap();
+    let refused = async |region| {
+        bare.with_timeout(Duration::ZERO)
+            .with_region(region)
+            .read(query::Nodes::all())
+            .await
+            .unwrap_err()
+            .to_string()
+    };
+    assert!(refused("east").await.contains("requires a client certificate"));
+    assert!(refused("impostor").await.contains("server.impostor.muster"));
+}

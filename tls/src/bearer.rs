@@ -48,7 +48,7 @@ impl Bearer {
     }
 
     /// Its name as a server of any region.
-    pub(crate) fn server_name(&self) -> Option<&str> {
+    pub fn server_name(&self) -> Option<&str> {
         let is_servers =
             |name: &&str| name.strip_prefix("server.").is_some_and(|rest| rest.ends_with(ZONE));
         self.0.iter().map(String::as_str).find(is_servers)

@@ -11,7 +11,7 @@ use tokio_rustls::{TlsAcceptor, TlsConnector, client, server};
 use tonic::transport::{Channel, Endpoint, Uri};
 
 use crate::load::plainly;
-use crate::{Bearer, Tls};
+use crate::{Bearer, Role, Tls};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(1);
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(5);
@@ -26,21 +26,30 @@ pub struct Accepted {
 impl Tls {
     /// Connects on first use and after each failure, with the certificates of that time.
     pub fn channel(&self, endpoint: Endpoint) -> Channel {
-        let tls = self.clone();
+        self.channel_to(endpoint, self.0.region.as_deref())
+    }
+
+    /// A server takes only a server of `region` for the other end.
+    pub fn channel_to(&self, endpoint: Endpoint, region: Option<&str>) -> Channel {
+        let (tls, name) = (self.clone(), region.map(|region| Role::Server.name_in(region)));
         let connector = tower::service_fn(move |uri: Uri| {
-            let tls = tls.clone();
-            async move { tls.dial(&uri).await.map(TokioIo::new) }
+            let (tls, name) = (tls.clone(), name.clone());
+            async move { tls.dial(&uri, name).await.map(TokioIo::new) }
         });
         // The timeouts within must come first: only they show that nothing was sent.
         endpoint.connect_timeout(2 * HANDSHAKE_TIMEOUT).connect_with_connector_lazy(connector)
     }
 
-    async fn dial(&self, uri: &Uri) -> io::Result<client::TlsStream<TcpStream>> {
+    async fn dial(
+        &self,
+        uri: &Uri,
+        name: Option<String>,
+    ) -> io::Result<client::TlsStream<TcpStream>> {
         let (host, port) =
             (uri.host().unwrap_or_default().trim_matches(['[', ']']), uri.port_u16().unwrap_or(0));
         let stream = timeout(CONNECT_TIMEOUT, TcpStream::connect((host, port))).await??;
         stream.set_nodelay(true)?;
-        let name = ServerName::try_from(host.to_owned()).map_err(io::Error::other)?;
+        let name = ServerName::try_from(name.unwrap_or(host.into())).map_err(io::Error::other)?;
         let handshake =
             TlsConnector::from(self.0.loaded.load().dialling.clone()).connect(name, stream);
         timeout(HANDSHAKE_TIMEOUT, handshake)

@@ -39,7 +39,7 @@ pub struct Tls(Arc<Shared>);
 
 struct Shared {
     files: Files,
-    /// Set for a server, which must be one of this region, and dials only those.
+    /// Set for a server, which must be one of this region.
     region: Option<String>,
     loaded: ArcSwap<Loaded>,
     complained: Mutex<Option<Instant>>,

@@ -90,8 +90,7 @@ impl Loaded {
         let chains = WebPkiServerVerifier::builder_with_provider(roots, provider.clone())
             .build()
             .map_err(at(&files.ca))?;
-        let of_servers =
-            Arc::new(ByRole { chains, name: region.map(|region| Role::Server.name_in(region)) });
+        let of_servers = Arc::new(ByRole { chains, is_dialled_by_role: region.is_some() });
         let dialling = ClientConfig::builder_with_provider(provider.clone())
             .with_safe_default_protocol_versions();
         let dialling = dialling
@@ -121,7 +120,9 @@ impl Loaded {
         of_clients.verify_client_cert(&chain[0], &chain[1..], now).map_err(unsound)?;
         let dialling = dialling.with_client_auth_cert(chain.clone(), key.clone_key());
         let dialling = for_dialling(dialling.map_err(|error| at(key_path)(plainly(&error)))?);
-        let Some(name) = &of_servers.name else { return Ok(Self { dialling, accepting: None }) };
+        let Some(name) = region.map(|region| Role::Server.name_in(region)) else {
+            return Ok(Self { dialling, accepting: None });
+        };
 
         let name = ServerName::try_from(name.as_str()).map_err(at(path))?;
         of_servers.verify_server_cert(&chain[0], &chain[1..], &name, &[], now).map_err(unsound)?;
@@ -152,8 +153,9 @@ fn for_dialling(mut config: ClientConfig) -> Arc<ClientConfig> {
 #[derive(Debug)]
 struct ByRole {
     chains: Arc<WebPkiServerVerifier>,
-    /// Without one, any region's will do, and so will the host's own, as a proxy has.
-    name: Option<String>,
+    /// A server dials the name of a region's servers. For a client any region's will do, and so will
+    /// the host's own, as a proxy has.
+    is_dialled_by_role: bool,
 }
 
 impl ServerCertVerifier for ByRole {
@@ -166,7 +168,8 @@ impl ServerCertVerifier for ByRole {
         now: UnixTime,
     ) -> Result<ServerCertVerified, Error> {
         let bearer = Bearer::of(certificate);
-        let name = self.name.as_deref().or(bearer.server_name()).map(ServerName::try_from);
+        let name =
+            bearer.server_name().filter(|_| !self.is_dialled_by_role).map(ServerName::try_from);
         let name = name.transpose().map_err(|_| CertificateError::NotValidForName)?;
         self.chains.verify_server_cert(
             certificate,

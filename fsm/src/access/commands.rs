@@ -6,8 +6,8 @@ use muster_proto::v1::*;
 use muster_proto::{Error, Quoted, message, namespace_or_default};
 
 use super::Access;
-use crate::log::{PolicyRecord, Stamp, TokenRecord};
-use crate::state::Step;
+use crate::log::{PolicyRecord, SharedKind, Stamp, TokenRecord};
+use crate::step::Step;
 use crate::{State, Topic};
 
 pub(super) fn not_found(kind: &str) -> Error {
@@ -35,7 +35,14 @@ fn with_namespaces(mut identities: Vec<ServiceIdentity>) -> Vec<ServiceIdentity>
 }
 
 impl Access {
-    fn note_change(&mut self, alters_rights: bool, step: &mut Step) -> u64 {
+    pub(super) fn note_change(
+        &mut self,
+        kind: SharedKind,
+        key: &str,
+        alters_rights: bool,
+        step: &mut Step,
+    ) -> u64 {
+        step.share(kind, key);
         self.index = step.change(Topic::Access);
         if alters_rights {
             self.rights_index = step.change(Topic::Rights);
@@ -60,7 +67,7 @@ impl Access {
         (policy.name, policy.description, policy.rules, policy.regions) =
             (name, description, rules, regions);
         if old.as_ref() != Some(&policy) {
-            policy.modify_index = self.note_change(true, step);
+            policy.modify_index = self.note_change(SharedKind::Policy, &policy.name, true, step);
             policy.create_index = old.map_or(policy.modify_index, |old| old.create_index);
             self.load_policy(PolicyRecord { policy: Some(policy.clone()), rules: stamp.rules });
         }
@@ -69,7 +76,7 @@ impl Access {
 
     pub(crate) fn delete_policy(&mut self, name: &str, step: &mut Step) -> Result<(), Error> {
         self.policies.remove(name).ok_or_else(|| not_found("policy"))?;
-        self.note_change(true, step);
+        self.note_change(SharedKind::Policy, name, true, step);
         Ok(())
     }
 
@@ -109,7 +116,7 @@ impl Access {
         (role.name, role.description, role.policies) = (name, description, policies);
         role.service_identities = with_namespaces(service_identities);
         if old.as_ref() != Some(&role) {
-            role.modify_index = self.note_change(old.is_some(), step);
+            role.modify_index = self.note_change(SharedKind::Role, &role.id, old.is_some(), step);
             role.create_index = old.map_or(role.modify_index, |old| old.create_index);
             self.load_role(role.clone());
         }
@@ -118,13 +125,13 @@ impl Access {
 
     pub(crate) fn delete_role(&mut self, id: &str, step: &mut Step) -> Result<(), Error> {
         self.remove_role(id).ok_or_else(|| not_found("role"))?;
-        self.note_change(true, step);
+        self.note_change(SharedKind::Role, id, true, step);
         Ok(())
     }
 
     pub(crate) fn delete_token(&mut self, accessor: &str, step: &mut Step) -> Result<(), Error> {
         self.remove_token(accessor).ok_or_else(|| not_found("token"))?;
-        self.note_change(true, step);
+        self.note_change(SharedKind::Token, accessor, true, step);
         Ok(())
     }
 
@@ -132,7 +139,7 @@ impl Access {
     pub(crate) fn delete_expired(&mut self, accessors: &[String], step: &mut Step) {
         for accessor in accessors {
             if self.remove_token(accessor).is_some() {
-                self.note_change(false, step);
+                self.note_change(SharedKind::Token, accessor, false, step);
             }
         }
     }
@@ -232,7 +239,8 @@ impl State {
             (request.name, request.management, request.policies, roles);
         token.service_identities = with_namespaces(request.service_identities);
         if old.as_ref().is_none_or(|old| *old.token != token) {
-            token.modify_index = self.access.note_change(old.is_some(), step);
+            token.modify_index =
+                self.access.note_change(SharedKind::Token, &token.accessor_id, old.is_some(), step);
             token.create_index = old.map_or(token.modify_index, |old| old.token.create_index);
             self.access.load_token(TokenRecord { token: Some(token.clone()), secret_hash });
         }

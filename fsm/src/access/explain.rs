@@ -72,6 +72,7 @@ impl ExplainAccess {
         let reasons = match &rights.holder {
             _ if rights.manages() => vec!["a management token may do everything".into()],
             Holder::Expired(_) => vec!["the token has expired".into()],
+            Holder::Suspended(_) => vec![rights.denial().to_string()],
             Holder::Node(_) => vec!["a node's secret reads services, identities and its declaration, and writes only that node and its instances".into()],
             _ => self.matching_rules(rights).into_iter().chain(self.idle_sources(access, rights)).collect(),
         };

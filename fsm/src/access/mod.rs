@@ -9,6 +9,7 @@ mod compile;
 mod explain;
 mod queries;
 mod rights;
+mod sharing;
 mod syntax;
 #[cfg(test)]
 mod tests;
@@ -25,6 +26,7 @@ pub(crate) use compile::compile;
 pub use explain::ExplainAccess;
 pub use queries::{GetPolicy, GetRole, GetToken, ListPolicies, ListRoles, ListTokens};
 pub use rights::{Rights, Subject, Verb};
+pub use sharing::GetVisitor;
 
 use crate::State;
 use crate::command::hash;
@@ -154,7 +156,11 @@ impl Access {
 
     fn remove_role(&mut self, id: &str) -> Option<()> {
         let stored = self.roles.remove(id)?;
-        self.role_id_by_name.remove(&stored.role.name).map(drop)
+        // In a secondary, another role may have come with that name first.
+        if self.role_id_by_name.get(&stored.role.name).is_some_and(|holder| holder == id) {
+            self.role_id_by_name.remove(&stored.role.name);
+        }
+        Some(())
     }
 
     fn remove_token(&mut self, accessor: &str) -> Option<()> {
@@ -167,11 +173,7 @@ impl Access {
     }
 
     pub(crate) fn records(&self) -> impl Iterator<Item = Content> {
-        let policy = |stored: &Arc<StoredPolicy>| PolicyRecord {
-            policy: Some(stored.policy.clone()),
-            rules: stored.compiled.rules.clone(),
-        };
-        let policies = self.policies.values().map(policy).map(Content::Policy);
+        let policies = self.policies.values().map(|stored| Content::Policy(stored.record()));
         let roles = self.roles.values().map(|stored| Content::Role(stored.role.clone()));
         policies
             .chain(roles)
@@ -200,6 +202,10 @@ impl Access {
             }
             backup.load_token(kept.record());
             backup.bootstrap_index = backup.bootstrap_index.max(self.bootstrap_index);
+        }
+        // A secondary's backup has tokens, and has seen no bootstrap.
+        if backup.bootstrap_index == 0 && !backup.tokens.is_empty() {
+            backup.bootstrap_index = index;
         }
         *self = Self { index, rights_index: index, ..backup };
     }
@@ -236,6 +242,9 @@ impl Access {
             Some(stored) if (1..=warrant.unix_ms).contains(&stored.token.expiration_time_ms) => {
                 (Holder::Expired(stored.token.clone()), Vec::new())
             }
+            Some(stored) if stored.token.global && warrant.denies_global_tokens => {
+                (Holder::Suspended(stored.token.clone()), Vec::new())
+            }
             Some(stored) => (Holder::Token(stored.token.clone()), self.sources(stored)),
             None => (
                 Holder::Anonymous,
@@ -247,13 +256,19 @@ impl Access {
             ),
         };
         sources.retain(|source| source.counts_in(&warrant.region));
-        Rights { holder, sources }
+        Rights { holder, sources, visit: None }
     }
 }
 
 impl Compiled {
     fn counts_in(&self, region: &str) -> bool {
         self.regions.is_empty() || self.regions.iter().any(|own| own == region)
+    }
+}
+
+impl StoredPolicy {
+    fn record(&self) -> PolicyRecord {
+        PolicyRecord { policy: Some(self.policy.clone()), rules: self.compiled.rules.clone() }
     }
 }
 
@@ -277,11 +292,24 @@ impl State {
         if token.is_some() || credential_hash.is_empty() {
             return self.access.rights_of(token.map(|stored| &**stored), warrant);
         }
-        let holder = self
-            .nodes
-            .with_secret(credential_hash)
-            .map_or(Holder::Unknown, |id| Holder::Node(id.clone()));
-        Rights { holder, sources: Vec::new() }
+        match self.nodes.with_secret(credential_hash) {
+            Some(id) => Rights::bare(Holder::Node(id.clone())),
+            None => self
+                .rights_of_visitor(credential_hash, warrant)
+                .unwrap_or(Rights::bare(Holder::Unknown)),
+        }
+    }
+
+    /// Whether it is a token's or a node's here.
+    pub fn knows_secret(&self, credential: &str) -> bool {
+        let hash = hash(credential);
+        self.access.has_secret(&hash) || self.nodes.with_secret(&hash).is_some()
+    }
+
+    /// Whether it is the secret of what no other region knows.
+    pub fn is_local_secret(&self, credential: &str) -> bool {
+        self.is_node_secret(credential)
+            || self.access.with_secret(&hash(credential)).is_some_and(|stored| !stored.token.global)
     }
 
     pub fn is_node_secret(&self, credential: &str) -> bool {

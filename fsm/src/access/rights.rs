@@ -60,6 +60,8 @@ pub(super) enum Holder {
     Node(Arc<str>),
     Token(Arc<Token>),
     Expired(Arc<Token>),
+    /// A global token in a secondary that is cut off.
+    Suspended(Arc<Token>),
     /// The secret is nobody's.
     Unknown,
 }
@@ -69,6 +71,8 @@ pub struct Rights {
     pub(super) holder: Holder,
     /// Those that count in this region.
     pub(super) sources: Vec<Arc<Compiled>>,
+    /// Set if the token was resolved at the primary, to that one's index.
+    pub(super) visit: Option<u64>,
 }
 
 /// Stands for every name that no rule spells out.
@@ -76,7 +80,21 @@ const ANY_OTHER: &str = "\0";
 
 impl Rights {
     /// For when access control is off.
-    pub const UNCHECKED: Self = Self { holder: Holder::Anyone, sources: Vec::new() };
+    pub const UNCHECKED: Self = Self::bare(Holder::Anyone);
+
+    pub(super) const fn bare(holder: Holder) -> Self {
+        Self { holder, sources: Vec::new(), visit: None }
+    }
+
+    /// Two callers that have the same one have the same rights at the same index.
+    pub fn audience(&self) -> String {
+        self.visit.map_or_else(|| self.to_string(), |index| format!("{self}@{index}"))
+    }
+
+    /// Whether the primary must be asked about them again from time to time.
+    pub fn is_visiting(&self) -> bool {
+        self.visit.is_some()
+    }
 
     pub fn is_checked(&self) -> bool {
         !matches!(self.holder, Holder::Anyone)
@@ -84,7 +102,7 @@ impl Rights {
 
     /// False for a secret that is wrong or has expired, which gets less than no secret does.
     pub fn is_valid(&self) -> bool {
-        !matches!(self.holder, Holder::Expired(_) | Holder::Unknown)
+        !matches!(self.holder, Holder::Expired(_) | Holder::Suspended(_) | Holder::Unknown)
     }
 
     pub fn manages(&self) -> bool {
@@ -117,6 +135,7 @@ impl Rights {
     pub fn denial(&self) -> Error {
         Reason::Denied.because(match self.holder {
             Holder::Expired(_) => "Permission denied: the token has expired",
+            Holder::Suspended(_) => "Permission denied: this region is cut off from the primary, and takes only local tokens",
             _ => "Permission denied",
         })
     }
@@ -219,14 +238,16 @@ impl Rights {
     }
 }
 
-/// Names the caller without its secret. Two that have the same name have the same rights.
+/// Names the caller without its secret.
 impl fmt::Display for Rights {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match &self.holder {
             Holder::Anyone => f.write_str("unchecked"),
             Holder::Anonymous => f.write_str("anonymous"),
             Holder::Node(id) => write!(f, "node:{id}"),
-            Holder::Token(token) | Holder::Expired(token) => f.write_str(&token.accessor_id),
+            Holder::Token(token) | Holder::Expired(token) | Holder::Suspended(token) => {
+                f.write_str(&token.accessor_id)
+            }
             Holder::Unknown => f.write_str("unknown"),
         }
     }

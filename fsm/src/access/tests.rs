@@ -14,7 +14,11 @@ fn holding(policies: &[&str]) -> Rights {
             rules: compile(text).unwrap(),
         })
     };
-    Rights { holder: Holder::Anonymous, sources: policies.iter().map(source).collect() }
+    Rights {
+        visit: None,
+        holder: Holder::Anonymous,
+        sources: policies.iter().map(source).collect(),
+    }
 }
 
 /// `r`, `w` and `d` for what the policies allow on `NAMESPACE/NAME`.

@@ -10,7 +10,8 @@ use muster_proto::{Error, Quoted};
 
 use crate::Topic;
 use crate::glob::by_glob;
-use crate::state::{FIRST_INDEX, Step};
+use crate::state::FIRST_INDEX;
+use crate::step::Step;
 
 #[derive(Clone)]
 pub(crate) struct Initializers {
@@ -21,43 +22,67 @@ pub(crate) struct Initializers {
 
 #[derive(Clone)]
 struct Entry {
-    /// What all of its rules require of a namespace and of a name. They lie side by side in memory,
-    /// so most writes are told that nothing matches without a pointer being followed.
-    starts: [Start; 2],
+    /// What all of its rules require of an object's outline. These lie side by side in memory, so
+    /// most writes are told that nothing matches without a pointer being followed.
+    outline: Outline,
     initializer: Arc<Initializer>,
 }
 
-/// The first bytes of a text, in any case.
+/// The kind, the start of the namespace, and the start and the end of the name.
+type Outline = [Edge; 4];
+
+fn outline(kind: Option<ObjectKind>, namespace: &str, name: &str) -> Outline {
+    [
+        Edge::of(kind.map_or("*", ObjectKind::name).bytes()),
+        Edge::of(namespace.bytes()),
+        Edge::of(name.bytes()),
+        Edge::of(name.bytes().rev()),
+    ]
+}
+
+/// Up to eight bytes, in any case, as far as a `*`.
 #[derive(Clone, Copy)]
-struct Start {
+struct Edge {
     bytes: u64,
     known: u64,
 }
 
-impl Start {
-    fn of(text: &str) -> Self {
-        let literal = text.bytes().take_while(|&byte| byte != b'*').take(8).enumerate();
-        literal.fold(Self { bytes: 0, known: 0 }, |start, (at, byte)| Self {
-            bytes: start.bytes | u64::from(byte.to_ascii_lowercase()) << (8 * at),
-            known: start.known | 0xff << (8 * at),
+impl Edge {
+    fn of(text: impl Iterator<Item = u8>) -> Self {
+        let literal = text.take_while(|&byte| byte != b'*').take(8).enumerate();
+        literal.fold(Self { bytes: 0, known: 0 }, |edge, (at, byte)| Self {
+            bytes: edge.bytes | u64::from(byte.to_ascii_lowercase()) << (8 * at),
+            known: edge.known | 0xff << (8 * at),
         })
     }
 
-    /// The bits on which all patterns agree. An empty list is a `*`.
-    fn shared_by<'a>(lists: impl Iterator<Item = &'a Vec<String>>) -> Self {
-        let starts = lists.flat_map(|list| {
-            list.iter()
-                .map(|pattern| Self::of(pattern))
-                .chain(list.is_empty().then(|| Self::of("*")))
-        });
-        let shared =
-            starts.reduce(|a, b| Self { known: a.known & b.known & !(a.bytes ^ b.bytes), ..a });
-        shared.unwrap_or(Self::of("*"))
+    /// The bits on which both agree.
+    fn shared_with(self, other: Self) -> Self {
+        Self { known: self.known & other.known & !(self.bytes ^ other.bytes), ..self }
     }
 
     fn allows(self, text: Self) -> bool {
         (self.bytes ^ text.bytes) & self.known == 0
     }
+}
+
+fn shared_outline(rules: &[InitializerRule]) -> Outline {
+    // An empty list is a `*`, and a short one repeats.
+    fn nth(patterns: &[String], at: usize) -> &str {
+        patterns.get(at).or(patterns.first()).map_or("*", String::as_str)
+    }
+    let each = rules.iter().flat_map(|rule| {
+        let longest = rule.kinds.len().max(rule.namespaces.len()).max(rule.names.len());
+        (0..longest.max(1)).map(|at| {
+            outline(
+                rule.kinds().nth(at).or(rule.kinds().next()),
+                nth(&rule.namespaces, at),
+                nth(&rule.names, at),
+            )
+        })
+    });
+    each.reduce(|a, b| std::array::from_fn(|at| a[at].shared_with(b[at])))
+        .unwrap_or(outline(None, "*", "*"))
 }
 
 fn matches(
@@ -83,10 +108,6 @@ impl Default for Initializers {
 }
 
 impl Initializers {
-    pub(super) fn is_empty(&self) -> bool {
-        self.ordered.is_empty()
-    }
-
     pub(crate) fn in_order(&self) -> impl Iterator<Item = &Initializer> {
         self.ordered.iter().map(|entry| &*entry.initializer)
     }
@@ -101,13 +122,17 @@ impl Initializers {
 
     /// The pending list of a new object. Its name matches in any case, as it does in DNS.
     pub(super) fn matching(&self, kind: ObjectKind, namespace: &str, name: &str) -> Vec<String> {
-        let (starts, name) = ([namespace, name].map(Start::of), name.to_ascii_lowercase());
+        let seen = outline(Some(kind), namespace, name);
         let likely = self
             .ordered
             .iter()
-            .filter(|entry| entry.starts[0].allows(starts[0]) && entry.starts[1].allows(starts[1]));
+            .filter(|entry| entry.outline.iter().zip(seen).all(|(own, seen)| own.allows(seen)));
         let matching = likely.filter(|entry| {
-            entry.initializer.rules.iter().any(|rule| matches(rule, kind, namespace, &name))
+            entry
+                .initializer
+                .rules
+                .iter()
+                .any(|rule| matches(rule, kind, namespace, &name.to_ascii_lowercase()))
         });
         matching.map(|entry| entry.initializer.name.clone()).collect()
     }
@@ -128,17 +153,14 @@ impl Initializers {
 
     pub(crate) fn insert(&mut self, initializer: Initializer) {
         self.remove(&initializer.name);
-        let rules = || initializer.rules.iter();
-        let starts = [
-            Start::shared_by(rules().map(|rule| &rule.namespaces)),
-            Start::shared_by(rules().map(|rule| &rule.names)),
-        ];
         let at = self
             .in_order()
             .take_while(|own| (own.order, &own.name) < (initializer.order, &initializer.name))
             .count();
-        Arc::make_mut(&mut self.ordered)
-            .insert(at, Entry { starts, initializer: initializer.into() });
+        Arc::make_mut(&mut self.ordered).insert(
+            at,
+            Entry { outline: shared_outline(&initializer.rules), initializer: initializer.into() },
+        );
     }
 
     pub(super) fn remove(&mut self, name: &str) {
@@ -185,11 +207,11 @@ mod tests {
 
         #[test]
         fn the_shortcut_turns_away_nothing_that_a_rule_matches(
-            lists in vec((vec("[aAc*]{1,2}", 0..3), vec("(long-name)?[aAc*]{1,3}", 0..3)), 1..3),
+            lists in vec((vec("[aAc*]{1,2}", 0..3), vec("(long-name)?[aAc*]{1,3}", 0..3), vec(0..2, 0..3)), 1..3),
             namespace in "[aAc]{1,2}",
             name in "(long-name)?[aAc]{1,3}",
         ) {
-            let rules: Vec<_> = lists.into_iter().map(|(namespaces, names)| message!(InitializerRule { namespaces, names })).collect();
+            let rules: Vec<_> = lists.into_iter().map(|(namespaces, names, kinds)| message!(InitializerRule { kinds, namespaces, names })).collect();
             let is_match = rules.iter().any(|rule| matches(rule, ObjectKind::Service, &namespace, &name.to_lowercase()));
             let mut all = Initializers::default();
             all.insert(message!(Initializer { rules }));

@@ -21,7 +21,7 @@ pub use queries::{GetInitializer, ListHeld, ListInitializers};
 
 use crate::log::HoldRecord;
 use crate::service::says_the_same;
-use crate::state::Step;
+use crate::step::Step;
 use crate::{Rights, State, Topic};
 
 /// Who sends a write that may create an object, and when.
@@ -43,26 +43,17 @@ impl State {
         creator: &Creator,
         step: &mut Step,
     ) -> Option<Held> {
-        let own_list = instance.initializers.take();
-        if self.initializers.is_empty() {
-            self.services.upsert(instance, step);
-            return None;
-        }
-        let stored = self.instance(&instance.namespace, &instance.id);
-        let pending = match own_list {
-            _ if !is_new(&instance, stored.as_ref()) => None,
-            Some(own) => Some(own.pending),
-            None if self.nodes.get(&instance.node_id).is_some_and(|node| node.exempt) => {
-                Some(Vec::new())
-            }
-            None => Some(self.initializers.matching(
-                ObjectKind::Service,
-                &instance.namespace,
-                &instance.service_name,
-            )),
-        };
-        let is_held =
-            stored.is_some() && self.holds.instance(&instance.namespace, &instance.id).is_some();
+        let Instance { namespace, id, service_name, node_id, initializers, .. } = &mut instance;
+        let if_new = initializers.take().map(|own| own.pending).unwrap_or_else(|| {
+            let mut matching =
+                self.initializers.matching(ObjectKind::Service, namespace, service_name);
+            matching.retain(|_| self.nodes.get(node_id).is_none_or(|node| !node.exempt));
+            matching
+        });
+        let is_held = self.holds.instance(namespace, id).is_some();
+        let stored =
+            (is_held || !if_new.is_empty()).then(|| self.instance(namespace, id)).flatten();
+        let pending = is_new(&instance, stored.as_ref()).then_some(if_new);
         match pending {
             None if is_held => self.update_held(instance, step),
             Some(pending) if !pending.is_empty() => {

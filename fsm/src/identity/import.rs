@@ -6,7 +6,7 @@ use muster_proto::v1::{
 };
 
 use super::{Identities, pool};
-use crate::state::Step;
+use crate::step::Step;
 
 impl Identities {
     pub(crate) fn import(

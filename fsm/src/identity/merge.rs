@@ -48,6 +48,11 @@ impl Identities {
         Ok(merged)
     }
 
+    /// The one that has its name, its number or its account, and is not the same.
+    pub(crate) fn rival_of(&self, identity: &Identity) -> Option<&Identity> {
+        self.holder_of_any_part(identity).filter(|holder| key(holder) != key(identity))
+    }
+
     fn holder_of_any_part(&self, identity: &Identity) -> Option<&Identity> {
         let uid =
             self.uid_by_name.get(&*identity.name).or(self.uid_by_account.get(&*identity.account));

@@ -17,14 +17,16 @@ use muster_proto::{DEFAULT_POOL, Error, Quoted, message};
 
 pub use queries::{ExportIdentities, GetIdentity, ListIdentities, ListPools};
 
-use crate::state::{FIRST_INDEX, Step};
+use crate::log::SharedKind;
+use crate::state::FIRST_INDEX;
+use crate::step::Step;
 use crate::{Change, Topic};
 
 #[derive(Clone)]
 pub(crate) struct Identities {
     pub(crate) pools: OrdMap<String, Pool>,
     pub(crate) by_uid: OrdMap<u32, Arc<Identity>>,
-    uid_by_name: OrdMap<Arc<str>, u32>,
+    pub(crate) uid_by_name: OrdMap<Arc<str>, u32>,
     uid_by_account: OrdMap<Arc<str>, u32>,
     /// Of the last change to an identity or a pool.
     pub(crate) index: u64,
@@ -59,7 +61,7 @@ impl Identities {
         self.by_uid.insert(identity.uid, identity);
     }
 
-    fn store(&mut self, identity: &Identity, step: &mut Step) {
+    pub(crate) fn store(&mut self, identity: &Identity, step: &mut Step) {
         let identity = Arc::new(identity.clone());
         step.announce(Change::identity(identity.clone()));
         self.insert(identity);
@@ -131,11 +133,11 @@ impl Identities {
         }
         match self.by_uid.get(&uid) {
             None if uid >= pool.floor || force => Ok(uid),
-None => Err(Reason::Conflict.because(format!(
-    "UID: {uid} is below {}, where pool {:?} was resumed, and may belong to a name that the backup lacks; \
-     if you know that it does not, use Force",
-    pool.floor, pool.name
-))),
+            None => Err(Reason::Conflict.because(format!(
+                "UID: {uid} is below {}, where pool {:?} was resumed, and may belong to a name \
+                 that the backup lacks; if you know that it does not, use Force",
+                pool.floor, pool.name
+            ))),
             Some(holder) => Err(Reason::Conflict.because(format!(
                 "UID: {uid} belongs to identity {:?}, and is never given to another",
                 holder.name
@@ -148,6 +150,7 @@ None => Err(Reason::Conflict.because(format!(
         identity.modify_index = identity.create_index;
         self.store(&identity, step);
         if let Some(pool) = self.pools.get_mut(&identity.pool) {
+            step.share(SharedKind::Pool, &pool.name);
             pool.issued = pool.issued.saturating_add(1);
             pool.next = pool.next.and_then(|next| pool::first_unissued(pool, next, &self.by_uid));
         }
@@ -163,7 +166,8 @@ None => Err(Reason::Conflict.because(format!(
         identity
     }
 
-    fn note_change(&mut self, name: &str, step: &mut Step) -> u64 {
+    pub(crate) fn note_change(&mut self, name: &str, step: &mut Step) -> u64 {
+        step.share(SharedKind::Identity, name);
         step.change(Topic::Identity(name.into()));
         self.index = step.change(Topic::Identities);
         self.index
@@ -171,7 +175,10 @@ None => Err(Reason::Conflict.because(format!(
 }
 
 /// A request that names a pool or a number gets exactly that, or a refusal.
-fn check_agrees(identity: &Identity, request: &EnsureIdentityRequest) -> Result<(), Error> {
+pub(crate) fn check_agrees(
+    identity: &Identity,
+    request: &EnsureIdentityRequest,
+) -> Result<(), Error> {
     let Identity { name, pool, uid, .. } = identity;
     if request.uid.is_none_or(|asked| asked == *uid)
         && (request.pool.is_empty() || request.pool == *pool)

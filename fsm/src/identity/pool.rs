@@ -11,7 +11,9 @@ use muster_proto::{DEFAULT_POOL, Error, Quoted, message};
 
 use super::Identities;
 use crate::Topic;
-use crate::state::{FIRST_INDEX, Step};
+use crate::log::SharedKind;
+use crate::state::FIRST_INDEX;
+use crate::step::Step;
 
 const DEFAULT_PREFIX: &str = "mesh-";
 
@@ -122,6 +124,7 @@ impl Identities {
     fn store_pool(&mut self, mut pool: Pool, step: &mut Step) -> PutPoolResponse {
         let old = self.pools.get(&pool.name);
         if old != Some(&pool) {
+            step.share(SharedKind::Pool, &pool.name);
             self.index = step.change(Topic::Identities);
             pool.modify_index = self.index;
             pool.create_index = old.map_or(self.index, |old| old.create_index);

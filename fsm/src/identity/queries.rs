@@ -21,10 +21,8 @@ impl Query for GetIdentity {
 
     /// No identity is ever removed, so an absent one has never changed.
     fn index(&self, state: &State) -> u64 {
-        state
-            .identities
-            .get(&self.name)
-            .map_or(state.restored_index, |identity| identity.modify_index)
+        let own = state.identities.get(&self.name).map(|identity| identity.modify_index);
+        state.local_index(own, state.restored_index, state.identities.index)
     }
 
     fn answer(&self, state: &State, _: &Rights) -> Option<Identity> {
@@ -86,10 +84,14 @@ whole_table!(ListIdentities => Vec<Identity>, Rights::may_read_some_identity, |_
     readable(table, rights).cloned().collect()
 });
 
-pub struct ExportIdentities(pub AccountFormat);
+pub struct ExportIdentities {
+    pub format: AccountFormat,
+    pub include_retired: bool,
+}
+
 whole_table!(ExportIdentities => String, Rights::may_read_some_identity, |query, table, rights| {
-    let active = readable(table, rights).filter(|identity| !identity.retired);
-    active.map(|identity| account_line(query.0, identity)).collect()
+    let active = readable(table, rights).filter(|identity| query.include_retired || !identity.retired);
+    active.map(|identity| account_line(query.format, identity)).collect()
 });
 
 fn account_line(format: AccountFormat, Identity { account, uid, .. }: &Identity) -> String {

@@ -16,7 +16,8 @@ use muster_proto::{Error, message};
 use super::{judge, logged};
 use crate::log::IndexRecord;
 use crate::log::record::Content;
-use crate::state::{FIRST_INDEX, Step};
+use crate::state::FIRST_INDEX;
+use crate::step::Step;
 use crate::{State, Topic};
 
 #[derive(Clone, PartialEq)]

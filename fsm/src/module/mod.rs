@@ -24,8 +24,9 @@ pub(crate) use hosts::Hosts;
 pub use queries::{GetModule, ListAssignments, ListFolders, ListModules};
 
 use crate::admission::{Creator, Key};
-use crate::log::RevisionRecord;
-use crate::state::{FIRST_INDEX, Step};
+use crate::log::{RevisionRecord, outcome};
+use crate::state::FIRST_INDEX;
+use crate::step::Step;
 use crate::{State, Topic};
 
 #[derive(Clone, Default)]
@@ -118,7 +119,7 @@ impl State {
         request: PutModuleRequest,
         creator: &Creator,
         step: &mut Step,
-    ) -> Result<RevisionResponse, Error> {
+    ) -> Result<outcome::Result, Error> {
         let (name, manifest) = (request.name, logged::<Manifest>(&request.manifest)?);
         let mut warnings =
             Layout::new(&manifest, &Settings::default()).judge(&mut Problems::default());
@@ -142,8 +143,11 @@ impl State {
             warnings.extend(self.check_followers(&manifest)?);
         }
         if manifest.declares_identity() {
-            self.identities
-                .ensure(EnsureIdentityRequest { name: name.clone(), ..Default::default() }, step)?;
+            let claim = EnsureIdentityRequest { name: name.clone(), ..Default::default() };
+            if let Some(needed) = self.needs_number(&claim) {
+                return Ok(needed);
+            }
+            self.identities.ensure(claim, step)?;
         }
         if is_new {
             revision = revision.saturating_add(1);
@@ -168,12 +172,12 @@ impl State {
             self.modules.by_name.insert(name.clone(), stored);
             self.admit_module(&name, is_created, request.initializers, creator, step);
         }
-        Ok(message!(RevisionResponse {
+        Ok(outcome::Result::Revision(message!(RevisionResponse {
             revision,
             warnings,
             index: step.index(),
             initializers: self.holds.list_of(&name).cloned()
-        }))
+        })))
     }
 
     /// Its hold has changed, or has ended.

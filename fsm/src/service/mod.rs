@@ -21,7 +21,8 @@ pub(crate) use table::{Loaded, Services, says_the_same};
 
 use crate::State;
 use crate::admission::{Creator, Key, is_new};
-use crate::state::{Caller, Step};
+use crate::state::Caller;
+use crate::step::Step;
 
 impl State {
     pub(crate) fn check_namespaces(

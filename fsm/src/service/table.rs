@@ -11,7 +11,8 @@ use prost::Message;
 use super::space::{Encoded, Hashed, Row, Service, Space, Text, start_of};
 use crate::log::record::Content;
 use crate::log::{IndexRecord, InstanceRecord};
-use crate::state::{FIRST_INDEX, Step};
+use crate::state::FIRST_INDEX;
+use crate::step::Step;
 use crate::{Change, Lease, Topic};
 
 #[derive(Clone)]

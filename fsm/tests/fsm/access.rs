@@ -24,7 +24,7 @@ impl Cluster {
     }
 
     fn warrant(&self) -> Option<Warrant> {
-        Some(Warrant { region: "east".into(), unix_ms: self.unix_ms, bootstrap_reset_index: 0 })
+        Some(Warrant { region: "east".into(), unix_ms: self.unix_ms, ..Warrant::default() })
     }
 
     fn origin<'a>(&self, credential: &'a str) -> Origin<'a> {
@@ -324,7 +324,7 @@ fn a_restore_brings_the_backups_tokens_keeps_its_callers_and_reopens_no_bootstra
     for (backup, has_old_admin) in [(&old.state, true), (&State::default(), false)] {
         let mut new = Cluster::bootstrapped();
         new.token("later", "");
-        let raise = log::Command::raise_version(&muster_proto::FIRST_VERSION, false);
+        let raise = log::Command::raise_version(&muster_proto::FIRST_VERSION, Default::default());
         apply(&mut new.state, &prost::Message::encode_to_vec(&raise)).0.unwrap();
         let step = RestoreStep {
             records: snapshot(backup),

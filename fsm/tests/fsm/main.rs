@@ -4,6 +4,7 @@ mod access;
 mod golden;
 mod model;
 mod receipts;
+mod regions;
 
 use muster_fsm::log::{Command, Outcome, Write, outcome};
 use muster_fsm::{Effects, Origin, Rights, State, Subscription, Unreadable};

@@ -62,7 +62,8 @@ fn no_secret_reaches_the_log_or_a_snapshot() {
 #[test]
 fn a_server_stops_at_what_it_cannot_follow_and_the_version_never_falls() {
     let mut state = State::default();
-    let raise = |to: &str| Command::raise_version(&to.parse().unwrap(), false).encode_to_vec();
+    let raise =
+        |to: &str| Command::raise_version(&to.parse().unwrap(), Default::default()).encode_to_vec();
     apply(&mut state, &raise("0.1.0")).0.unwrap();
     apply(&mut state, &raise("0.0.9")).0.unwrap();
     assert_eq!(*state.version(), FIRST_VERSION);

@@ -23,15 +23,15 @@ use crate::intake::Applied;
 use crate::pipeline::{Call, Pipeline, Reading};
 use reads::Read;
 
-type Answer<T> = Result<Response<T>, Status>;
+pub(crate) type Answer<T> = Result<Response<T>, Status>;
 type Updates = BoxStream<'static, Result<WatchResponse, Status>>;
 
 #[derive(Clone)]
 struct Grpc(Arc<Pipeline>);
 
-pub(crate) fn add_routes(routes: Routes, pipeline: &Arc<Pipeline>) -> axum::Router {
+pub(crate) fn routes(pipeline: &Arc<Pipeline>) -> axum::Router {
     let grpc = || Grpc(pipeline.clone());
-    routes
+    Routes::default()
         .add_service(CatalogServer::new(grpc()).max_decoding_message_size(limits::BODY_BYTES))
         .add_service(IdentitiesServer::new(grpc()).max_decoding_message_size(limits::BODY_BYTES))
         .add_service(ModulesServer::new(grpc()))
@@ -43,7 +43,10 @@ pub(crate) fn add_routes(routes: Routes, pipeline: &Arc<Pipeline>) -> axum::Rout
         .into_axum_router()
 }
 
-async fn answer<M, T, F>(request: Request<M>, work: impl FnOnce(Call, M) -> F) -> Answer<T>
+pub(crate) async fn answer<M, T, F>(
+    request: Request<M>,
+    work: impl FnOnce(Call, M) -> F,
+) -> Answer<T>
 where
     F: Future<Output = Result<T, Error>>,
 {

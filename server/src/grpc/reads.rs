@@ -75,7 +75,7 @@ reads! {
         |identities| ListIdentitiesResponse { identities };
     GetIdentity: |r: GetIdentityRequest| GetIdentity { name: r.name },
         |identity| GetIdentityResponse { identity };
-    ExportIdentities: |r: ExportIdentitiesRequest| ExportIdentities(account_format(r.format)?),
+    ExportIdentities: |r: ExportIdentitiesRequest| ExportIdentities { format: account_format(r.format)?, include_retired: r.include_retired },
         |text| ExportIdentitiesResponse { text };
     ListPools: |r: ListPoolsRequest| ListPools,
         |pools| ListPoolsResponse { pools };
@@ -107,7 +107,7 @@ reads! {
         |role| GetRoleResponse { role };
     ListRoles: |r: ListRolesRequest| ListRoles { prefix: r.prefix },
         |roles| ListRolesResponse { roles };
-    ExplainAccess: |r: ExplainAccessRequest, pipeline| ExplainAccess::new(r, pipeline.warrant())?,
+    ExplainAccess: |r: ExplainAccessRequest, pipeline| ExplainAccess::new(r, pipeline.warrant(""))?,
         |explanation| ExplainAccessResponse { explanation };
 }
 

@@ -153,7 +153,10 @@ impl cluster_server::Cluster for Grpc {
     }
 
     async fn get_status(&self, request: Request<GetStatusRequest>) -> Answer<ClusterStatus> {
-        answer(request, async |call, _| self.0.status(&call).await).await
+        answer(request, async |call, asked: GetStatusRequest| {
+            self.0.status(&call, asked.own_region_only).await
+        })
+        .await
     }
 
     async fn check_health(

@@ -30,11 +30,11 @@ pub(super) async fn peers(ask: Ask) -> Reply {
 }
 
 pub(super) async fn regions(ask: Ask) -> Reply {
-    local(&ask, &json!([ask.api.pipeline.profile().region()]))
+    local(&ask, &json!(ask.api.pipeline.known_regions()))
 }
 
 pub(super) async fn status(ask: Ask) -> Reply {
-    Ok(ask.style.json(&ask.api.pipeline.status(&ask.call).await?).into_response())
+    Ok(ask.style.json(&ask.api.pipeline.status(&ask.call, false).await?).into_response())
 }
 
 pub(super) async fn health(ask: Ask) -> Reply {

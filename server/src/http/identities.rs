@@ -38,7 +38,8 @@ pub(super) async fn list_identities(ask: Ask) -> Reply {
             return Err(Reason::Invalid.because(message).into());
         }
     };
-    ask.read(ExportIdentities(format), |_, text| Content::text(text)).await
+    let query = ExportIdentities { format, include_retired: ask.flag("include_retired")? };
+    ask.read(query, |_, text| Content::text(text)).await
 }
 
 pub(super) async fn put_pool(

@@ -151,6 +151,13 @@ object!(Server, |server| {
     Lag: Option<u64> = server.lag,
 });
 
+object!(RegionStatus, |region| {
+    Name: &'a str = &region.name,
+    PrimaryRegion: &'a str = &region.primary_region,
+    Lag: Option<String> = region.lag_ms.map(|ms| format_duration(Duration::from_millis(ms))),
+    LastError: &'a str = &region.last_error,
+});
+
 object!(RestoreBackupResponse, |restored| {
     Index: u64 = restored.index,
     FencedPools: &'a [String] = &restored.fenced_pools,
@@ -185,6 +192,7 @@ impl ToJson for ClusterStatus {
             "LogEntries": self.log_entries,
             "HeartbeatTTL": duration(self.heartbeat_ttl_ms),
             "Servers": self.servers.to_json(),
+            "Regions": self.regions.to_json(),
         })
     }
 }

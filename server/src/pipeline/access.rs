@@ -82,14 +82,16 @@ impl Pipeline {
         self.guard.checks_access
     }
 
-    pub(crate) fn warrant(&self) -> Option<Warrant> {
-        self.guard.checks_access.then(|| self.warrant_regardless())
+    pub(crate) fn warrant(&self, credential: &str) -> Option<Warrant> {
+        self.guard.checks_access.then(|| self.warrant_regardless(credential))
     }
 
-    pub(super) fn warrant_regardless(&self) -> Warrant {
+    pub(super) fn warrant_regardless(&self, credential: &str) -> Warrant {
         let (region, unix_ms) =
             (self.profile().region().to_owned(), unix_time().as_millis() as u64);
-        Warrant { region, unix_ms, bootstrap_reset_index: 0 }
+        let (visitor, denies_global_tokens) =
+            (self.visitor(credential), self.following.denies_global_tokens());
+        Warrant { region, unix_ms, bootstrap_reset_index: 0, visitor, denies_global_tokens }
     }
 
     /// The secret that DNS queries are answered for.
@@ -99,13 +101,18 @@ impl Pipeline {
 
     /// What every call but a health check must pass, before anything is looked up for it.
     pub(crate) fn admit(&self, call: &Call) -> Result<(), Error> {
+        self.check_certificate(call)?;
+        self.check_addressee(call)
+    }
+
+    pub(crate) fn check_certificate(&self, call: &Call) -> Result<(), Error> {
         if self.guard.requires_certificates && call.bearer.is_none() {
             let error = Reason::Denied
                 .because("Permission denied: this server requires a client certificate");
             log_denial(&self.sight(call).rights, "any", &error);
             return Err(error);
         }
-        self.check_addressee(call)
+        Ok(())
     }
 
     pub(super) fn is_barred_from_nodes(&self, call: &Call) -> bool {
@@ -119,7 +126,10 @@ impl Pipeline {
 
     pub(super) fn sight(&self, call: &Call) -> Sight {
         let state = self.store.state();
-        Sight { rights: state.rights(&call.credential, self.warrant().as_ref()), state }
+        Sight {
+            rights: state.rights(&call.credential, self.warrant(&call.credential).as_ref()),
+            state,
+        }
     }
 
     fn judge(&self, call: &Call, sight: &Sight, need: &Need) -> Result<(), Error> {
@@ -151,6 +161,7 @@ impl Pipeline {
                 verdict => return verdict.map(|()| sight),
             }
         }
+        self.resolve(&call.credential).await?;
         self.look(call, need)
     }
 
@@ -171,10 +182,14 @@ impl Pipeline {
                 return Ok(());
             }
             // A waiter must keep no old state alive.
-            let expiry_ms = { sight }.rights.expiry_ms();
+            let (is_visiting, expiry_ms) =
+                (sight.rights.is_visiting(), { sight }.rights.expiry_ms());
             tokio::select! {
                 () = subscription.woken() => {}
-                () = sleep_toward(expiry_ms) => {}
+                () = sleep_toward(expiry_ms.or(is_visiting.then_some(u64::MAX))) => {}
+            }
+            if is_visiting {
+                self.resolve(&call.credential).await?;
             }
         }
     }

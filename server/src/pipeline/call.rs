@@ -6,6 +6,7 @@ use muster_proto::{Error, Quoted, Version, header};
 use muster_tls::Bearer;
 
 use super::Problem;
+use crate::regions::VIA;
 
 /// Who is asking, and on what terms. It holds a secret, so it has no `Debug`.
 #[derive(Default, Clone)]
@@ -57,7 +58,10 @@ impl Call {
                 .find(|token| !token.is_empty())
                 .unwrap_or_default()
                 .to_owned(),
-            bearer: extensions.get().cloned(),
+            bearer: extensions
+                .get()
+                .cloned()
+                .filter(|_| headers.get(VIA).is_none_or(|via| via != "uncertified")),
             request_id: request_id.to_owned(),
             region: text(header::REGION)?.to_owned(),
             min_version: min_version.transpose()?,

@@ -4,7 +4,7 @@
 use std::convert::Infallible;
 
 use muster_fsm::Unreadable;
-use muster_fsm::log::Command;
+use muster_fsm::log::{Command, RaiseVersion};
 use muster_proto::v1::Reason;
 use muster_proto::{Error, Version};
 use muster_raft::{NoLeader, Profile};
@@ -37,9 +37,17 @@ impl Pipeline {
     async fn raise_version(&self) -> Result<(), NoLeader> {
         self.replica.catch_up().await?;
         if let Some(version) = self.pending_version() {
-            let await_restore =
-                self.replica.view().members.iter().any(|member| member.profile.awaits_restore());
-            let command = Command::raise_version(&version, await_restore).encode_to_vec();
+            let view = self.replica.view();
+            let profiles = || view.members.iter().map(|member| &member.profile);
+            // If the founders disagree, a secondary is the safe choice: it issues no number.
+            let primary_region =
+                profiles().map(Labels::primary_region).max().unwrap_or_default().to_owned();
+            let founding = RaiseVersion {
+                await_restore: profiles().any(Labels::awaits_restore),
+                primary_region,
+                ..Default::default()
+            };
+            let command = Command::raise_version(&version, founding).encode_to_vec();
             self.replica.propose(command.into()).await.map_err(|_| NoLeader)?;
             tracing::info!(%version, "raised the cluster version");
         }
@@ -94,6 +102,7 @@ impl Pipeline {
                 "the cluster is of region {own:?}, and this server has --region {theirs:?}"
             ));
         }
+        self.check_role(applicant)?;
         Unreadable::check_version(self.store.state().version(), &applicant.version())
             .map_err(|e| e.to_string())
     }

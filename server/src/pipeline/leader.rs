@@ -49,6 +49,9 @@ fn unknown_to_this_release() -> Outcome {
 impl Pipeline {
     /// `None` if this server turns out not to lead, and has done nothing.
     pub(super) async fn lead(&self, mut errand: Errand) -> Option<Outcome> {
+        if let Err(error) = self.resolve(&errand.credential).await {
+            return Some(Err(error).into());
+        }
         let write = match errand.task.take() {
             Some(Task::Write(write)) => write,
             // Never gated: removing a server is one way to open the gate.
@@ -75,7 +78,8 @@ impl Pipeline {
     }
 
     pub(super) fn warrant_for(&self, errand: &Errand) -> Option<Warrant> {
-        (errand.checks_access || self.checks_access()).then(|| self.warrant_regardless())
+        (errand.checks_access || self.checks_access())
+            .then(|| self.warrant_regardless(&errand.credential))
     }
 
     /// The state that judged, and its verdict. A refusal stands only once a majority has confirmed

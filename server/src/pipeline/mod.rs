@@ -2,6 +2,7 @@
 //!
 //! - [`Pipeline::write`]: forward one hop to the leader, gate on the cluster version, authorize,
 //!   check the shape, propose, apply. A heartbeat or a renewal that changes nothing stops short of the log.
+//!   In a secondary region, a write that the primary owns goes there instead.
 //! - `on_leader`: the same hop, for changes of members, which log no command.
 //! - [`Pipeline::read`]: catch up with the leader, authorize, wait if asked to, answer from local state.
 //! - [`Pipeline::stream`]: the same, again after each change. [`Pipeline::events`]: the changes.
@@ -18,6 +19,7 @@ mod leases;
 mod liveness;
 mod members;
 mod read;
+mod regions;
 mod status;
 mod timeouts;
 mod write;
@@ -38,10 +40,11 @@ pub(crate) use read::{Reading, Wait};
 
 use crate::Config;
 use crate::config::Labels;
+use crate::regions::Regions;
 use crate::store::Store;
 
 #[allow(unreachable_pub, clippy::module_inception, clippy::large_enum_variant)]
-mod errand {
+pub(crate) mod errand {
     include!(concat!(env!("OUT_DIR"), "/muster.errand.v1.rs"));
 }
 
@@ -54,7 +57,9 @@ pub(crate) struct Pipeline {
     clock: clock::LogClock,
     guard: access::Guard,
     liveness: liveness::Liveness,
-    stopping: CancellationToken,
+    pub(crate) regions: Regions,
+    following: regions::Following,
+    pub(crate) stopping: CancellationToken,
     writes: TaskTracker,
 }
 
@@ -63,6 +68,7 @@ impl Pipeline {
         config: &Config,
         replica: Arc<Replica>,
         store: Arc<Store>,
+        regions: Regions,
         stopping: CancellationToken,
     ) -> Self {
         Self {
@@ -71,9 +77,23 @@ impl Pipeline {
             clock: clock::LogClock::default(),
             guard: access::Guard::new(config),
             liveness: liveness::Liveness::new(config),
+            regions,
+            following: regions::Following::new(config),
             stopping,
             writes: TaskTracker::new(),
         }
+    }
+
+    pub(crate) fn known_regions(&self) -> Vec<&str> {
+        let mut names: Vec<_> = self
+            .regions
+            .others
+            .keys()
+            .map(String::as_str)
+            .chain([self.profile().region()])
+            .collect();
+        names.sort_unstable();
+        names
     }
 
     /// Whether the call is meant for this region and this cluster.
@@ -81,8 +101,10 @@ impl Pipeline {
         let own = self.replica.profile().region();
         if !call.region.is_empty() && call.region != own {
             let asked = Quoted(&call.region);
-            return Err(Reason::UnknownRegion
-                .because(format!("No path to region {asked}; this is region {own:?}")));
+            return Err(Reason::UnknownRegion.because(format!(
+                "No path to region {asked}; this is region {own:?}, and the known ones are {}",
+                self.known_regions().join(", ")
+            )));
         }
         match call.cluster_id {
             // Not applied, so that the caller tries its other servers.

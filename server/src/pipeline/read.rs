@@ -62,7 +62,7 @@ impl<Q: Query> Reading<Q> {
     /// Callers that have the same one get the same answer at the same index.
     pub(crate) fn audience(&self) -> Option<String> {
         let rights = &self.sight.rights;
-        (rights.is_checked() && self.query.is_filtered()).then(|| rights.to_string())
+        (rights.is_checked() && self.query.is_filtered()).then(|| rights.audience())
     }
 
     pub(crate) async fn render<T: Send + 'static>(

@@ -24,11 +24,17 @@ impl Pipeline {
         self.replica.profile()
     }
 
-    pub(crate) async fn status(&self, call: &Call) -> Result<ClusterStatus, Error> {
-        self.survey(call, "GetStatus", |rights| {
+    pub(crate) async fn status(
+        &self,
+        call: &Call,
+        own_region_only: bool,
+    ) -> Result<ClusterStatus, Error> {
+        let may_ask = |rights: &Rights| {
             rights.may(Verb::Read, Subject::Agent) || rights.may(Verb::Read, Subject::Operator)
-        })
-        .await
+        };
+        let mut status = self.survey(call, "GetStatus", may_ask).await?;
+        status.regions = self.status_of_regions(call, own_region_only).await;
+        Ok(status)
     }
 
     /// Asks every member how far it has got, and waits up to a second for the silent ones.

@@ -8,6 +8,7 @@ use muster_proto::Error;
 use muster_proto::v1::Reason;
 use muster_raft::{Member, WriteError};
 use prost::Message;
+use tokio_util::task::task_tracker::TaskTrackerToken;
 
 use super::errand::errand::Task;
 use super::errand::{Errand, Reply};
@@ -24,21 +25,34 @@ impl Pipeline {
         call: Call,
         request: R,
     ) -> Result<R::Response, Error> {
-        R::response(self.on_leader(call, Task::Write(request.into())).await?)
+        R::response(match &self.regions.primary {
+            None => self.on_leader(call, Task::Write(request.into())).await,
+            Some(primary) => Box::pin(self.write_in_secondary(primary, call, request.into())).await,
+        }?)
     }
 
-    /// Has the leader perform `task`. It is sent again only while it is certain to have reached none.
-    pub(super) async fn on_leader(&self, call: Call, task: Task) -> Result<Outcome, Error> {
-        self.admit(&call)?;
-        let _in_progress = self.writes.token();
+    /// The write counts as in progress until the result is dropped.
+    pub(super) fn begin_write(
+        &self,
+        call: &Call,
+        is_heartbeat: bool,
+    ) -> Result<TaskTrackerToken, Error> {
+        self.admit(call)?;
+        let in_progress = self.writes.token();
         if self.stopping.is_cancelled() {
             return Err(stopping());
         }
         // A flood of writes must not take nodes down.
-        let is_heartbeat = matches!(&task, Task::Write(write) if write.is_heartbeat());
         if self.writes.len() > MAX_WRITES && !is_heartbeat {
             return Err(too_many());
         }
+        Ok(in_progress)
+    }
+
+    /// Has the leader perform `task`. It is sent again only while it is certain to have reached none.
+    pub(super) async fn on_leader(&self, call: Call, task: Task) -> Result<Outcome, Error> {
+        let _in_progress =
+            self.begin_write(&call, matches!(&task, Task::Write(write) if write.is_heartbeat()))?;
         let errand = Errand {
             checks_access: self.checks_access(),
             is_barred_from_nodes: self.is_barred_from_nodes(&call),

@@ -11,6 +11,7 @@ mod http;
 mod network;
 mod ports;
 mod program;
+mod regions;
 mod server;
 
 use std::fmt::Debug;
@@ -24,6 +25,7 @@ pub use http::{Connection, Lines, Reply, Request};
 pub use network::{Link, Network};
 pub use ports::Ports;
 pub use program::Program;
+pub use regions::Regions;
 pub use rustix::process::Signal;
 pub use server::{Server, signal};
 

@@ -308,7 +308,7 @@ impl Runner {
             };
             return shown + &changes.iter().filter_map(line).collect::<String>();
         }
-        woken.retain(|topic| *topic != Topic::Events);
+        woken.retain(|topic| ![Topic::Events, Topic::Shared].contains(topic));
         if woken.is_empty() { shown } else { format!("{shown}\n  woke {woken:?}") }
     }
 
@@ -377,8 +377,13 @@ impl goldenscript::Runner for Runner {
             }),
             "new_cluster" => {
                 self.state = State::default();
-                let raise =
-                    Command::raise_version(&FIRST_VERSION, args.named.contains_key("await"));
+                let raise = Command::raise_version(
+                    &FIRST_VERSION,
+                    log::RaiseVersion {
+                        await_restore: args.named.contains_key("await"),
+                        ..Default::default()
+                    },
+                );
                 crate::apply(&mut self.state, &prost::Message::encode_to_vec(&raise)).0?;
                 "formed".into()
             }
@@ -417,7 +422,9 @@ impl goldenscript::Runner for Runner {
             "export" => {
                 let name = format!("ACCOUNT_FORMAT_{}", args.word(0).to_uppercase());
                 let format = AccountFormat::from_str_name(&name).ok_or("no such format")?;
-                self.read(ExportIdentities(format), |text| text.lines().map(Into::into).collect())
+                self.read(ExportIdentities { format, include_retired: false }, |text| {
+                    text.lines().map(Into::into).collect()
+                })
             }
             other => self.module_read(other, &args).ok_or(format!("no command {other}"))?,
         })

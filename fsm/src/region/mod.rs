@@ -1,0 +1,241 @@
+//! Regions: what a primary shares, and how a secondary takes it.
+//!
+//! One mechanism serves every kind of record. The primary's journal names the keys that changed
+//! after a cursor, or else the table is copied in pages, and the secondary logs each batch.
+//! `tables.rs` has all that differs between kinds.
+//!
+//! A secondary never issues a number and never drops or changes one. That it is a secondary is
+//! replicated state, so no server's flags can make it an allocator.
+
+mod feed;
+mod ownership;
+mod tables;
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use imbl::OrdMap;
+use muster_proto::v1::Reason;
+use muster_proto::{Error, Quoted, Version};
+use prost::Message;
+
+pub use feed::Changes;
+pub(crate) use feed::Journal;
+pub use ownership::Owner;
+pub(crate) use tables::keys_after;
+
+use crate::log::record::Content;
+use crate::log::{
+    Batch, CopyProgress, Cursor, Difference, Record, Replicate, SecondaryRecord, SharedKind,
+    SharedRecord,
+};
+use crate::step::Step;
+use crate::{State, Topic, Unreadable};
+
+const DIFFERENCES_NAMED: usize = 3;
+
+#[derive(Clone, Default)]
+pub struct Secondary {
+    record: Arc<SecondaryRecord>,
+    differences: OrdMap<(SharedKind, String), String>,
+}
+
+impl Secondary {
+    pub(crate) fn new(record: SecondaryRecord) -> Self {
+        Self { record: record.into(), differences: OrdMap::new() }
+    }
+
+    pub fn primary_region(&self) -> &str {
+        &self.record.primary_region
+    }
+
+    /// `None` until the primary has been reached.
+    pub fn primary_cluster_id(&self) -> Option<u64> {
+        Some(self.record.primary_cluster_id).filter(|&id| id != 0)
+    }
+
+    pub fn trouble(&self) -> &str {
+        &self.record.trouble
+    }
+
+    pub fn cursor(&self, kind: SharedKind) -> Cursor {
+        let found = self.record.cursors.iter().find(|cursor| cursor.kind() == kind);
+        found.cloned().unwrap_or(Cursor { kind: kind.into(), ..Cursor::default() })
+    }
+
+    /// The primary's index up to which every change is here.
+    pub fn index(&self) -> u64 {
+        self.record.cursors.iter().map(|cursor| cursor.index).min().unwrap_or(0)
+    }
+
+    pub(crate) fn index_of_rights(&self) -> u64 {
+        let kinds = [SharedKind::Policy, SharedKind::Role, SharedKind::Token];
+        kinds.into_iter().map(|kind| self.cursor(kind).index).min().unwrap_or(0)
+    }
+
+    pub fn differs_in(&self, kind: SharedKind) -> bool {
+        self.differences
+            .range((kind, String::new())..)
+            .next()
+            .is_some_and(|((own, _), _)| *own == kind)
+    }
+
+    /// For people; empty if there is none.
+    pub fn differences(&self) -> String {
+        let line = |((kind, key), cause): (&(SharedKind, String), &String)| {
+            format!("{} {} {cause}", kind.noun(), Quoted(key))
+        };
+        let mut parts: Vec<_> = self.differences.iter().take(DIFFERENCES_NAMED).map(line).collect();
+        if let unnamed @ 1.. = self.differences.len() - parts.len() {
+            parts.push(format!("and {unnamed} more"));
+        }
+        if self.differs_in(SharedKind::Identity) {
+            parts.push("`muster identity import` at the primary adopts what it lacks".into());
+        }
+        parts.join("; ")
+    }
+
+    fn edit(&mut self) -> &mut SecondaryRecord {
+        Arc::make_mut(&mut self.record)
+    }
+
+    fn move_to(&mut self, cursor: Cursor) {
+        let cursors = &mut self.edit().cursors;
+        cursors.retain(|own| own.kind != cursor.kind);
+        cursors.insert(cursors.partition_point(|own| own.kind < cursor.kind), cursor);
+    }
+
+    /// After a restore, the tables may hold anything.
+    pub(crate) fn copy_anew(&mut self) {
+        self.edit()
+            .cursors
+            .iter_mut()
+            .for_each(|cursor| cursor.copy = Some(CopyProgress::default()));
+    }
+
+    /// Without what moves while the index stands still.
+    pub(crate) fn for_backup(&self) -> Self {
+        Self::new(SecondaryRecord {
+            cursors: Vec::new(),
+            trouble: String::new(),
+            ..SecondaryRecord::clone(&self.record)
+        })
+    }
+
+    pub(crate) fn records(&self) -> impl Iterator<Item = Content> {
+        let differences = self.differences.iter().map(|((kind, key), cause)| Difference {
+            kind: (*kind).into(),
+            key: key.clone(),
+            cause: cause.clone(),
+        });
+        std::iter::once(Content::Secondary(SecondaryRecord::clone(&self.record)))
+            .chain(differences.map(Content::Difference))
+    }
+
+    pub(crate) fn load(&mut self, difference: Difference) {
+        self.differences.insert((difference.kind(), difference.key), difference.cause);
+    }
+}
+
+impl Batch {
+    /// Fails unless a cluster of `version` would store every record whole.
+    pub fn check_readable(&self, version: &Version) -> Result<(), Error> {
+        let is_readable = |own: &SharedRecord| {
+            // Decoding drops what it does not know.
+            let is_whole = Record::decode(&own.record[..])
+                .is_ok_and(|decoded| decoded.encoded_len() == own.record.len());
+            is_whole && own.version.parse().is_ok_and(|needed: Version| needed <= *version)
+        };
+        let Some(SharedRecord { key, version: needed, .. }) =
+            self.records.iter().find(|own| !is_readable(own))
+        else {
+            return Ok(());
+        };
+        let noun = self.to.as_ref().map_or("record", |to| to.kind().noun());
+        Err(Reason::VersionGate.because(format!(
+            "{noun} {} (of version {}) is too new for this region, which is at {version}, so no {noun} is replicated; upgrade its servers",
+            Quoted(key),
+            Quoted(needed)
+        )))
+    }
+}
+
+impl State {
+    /// `None` in a primary, and in a cluster that is alone.
+    pub fn secondary(&self) -> Option<&Secondary> {
+        self.secondary.as_ref()
+    }
+
+    /// The index of a record that a read of one may report. A secondary's bear the primary's.
+    pub(crate) fn local_index(
+        &self,
+        modify_index: Option<u64>,
+        if_absent: u64,
+        table_index: u64,
+    ) -> u64 {
+        if self.secondary.is_some() { table_index } else { modify_index.unwrap_or(if_absent) }
+    }
+
+    pub(crate) fn replicate(
+        &mut self,
+        command: Replicate,
+        step: &mut Step,
+    ) -> Result<(), Unreadable> {
+        let Some(mut secondary) = self.secondary.clone() else { return Ok(()) };
+        let rights_index = secondary.index_of_rights();
+        if command.primary_cluster_id != 0 {
+            secondary.edit().primary_cluster_id = command.primary_cluster_id;
+        }
+        secondary.edit().trouble = command.trouble;
+        for batch in command.batches {
+            self.take_batch(batch, &mut secondary, step)?;
+        }
+        // A token that was resolved at the primary may now be known to be gone.
+        if secondary.index_of_rights() != rights_index {
+            step.wake(Topic::Rights);
+        }
+        step.wake(Topic::Shared);
+        self.secondary = Some(secondary);
+        Ok(())
+    }
+
+    fn take_batch(
+        &mut self,
+        batch: Batch,
+        secondary: &mut Secondary,
+        step: &mut Step,
+    ) -> Result<(), Unreadable> {
+        let (Some(from), Some(to)) = (batch.from, batch.to) else { return Ok(()) };
+        let kind = SharedKind::try_from(to.kind).map_err(|_| Unreadable::command())?;
+        // A deposed leader's batch may follow a newer one through the log.
+        if from != secondary.cursor(kind) {
+            return Ok(());
+        }
+        let mut absent = BTreeSet::new();
+        if let Some(after) = &batch.page_after {
+            let is_on_page = |key: &&str| to.copy.as_ref().is_none_or(|copy| **key <= *copy.after);
+            let differing = secondary
+                .differences
+                .range((kind, after.clone())..)
+                .take_while(|((own, _), _)| *own == kind);
+            let differing = differing.map(|((_, key), _)| &**key).filter(|key| *key != after);
+            absent.extend(
+                self.shared_keys(kind, after)
+                    .take_while(is_on_page)
+                    .chain(differing.take_while(is_on_page))
+                    .map(String::from),
+            );
+            batch.records.iter().for_each(|own| _ = absent.remove(&own.key));
+        }
+        let absent = absent.into_iter().map(|key| SharedRecord { key, ..SharedRecord::default() });
+        for SharedRecord { key, record, .. } in absent.chain(batch.records) {
+            let content = Record::decode(&record[..]).map_err(|_| Unreadable::command())?.content;
+            match self.mirror(kind, &key, content, step) {
+                Ok(()) => secondary.differences.remove(&(kind, key)),
+                Err(cause) => secondary.differences.insert((kind, key), cause),
+            };
+        }
+        secondary.move_to(to);
+        Ok(())
+    }
+}

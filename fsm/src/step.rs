@@ -1,0 +1,76 @@
+//! What a command does, beside changing tables.
+
+use std::sync::Arc;
+
+use crate::log::SharedKind;
+use crate::{Change, Topic};
+
+/// What commands did, beside changing the state.
+#[derive(Default)]
+pub struct Effects {
+    pub woken: Vec<Topic>,
+    /// Each with its index, in order.
+    pub changes: Vec<(u64, Change)>,
+}
+
+/// One command's effect on the index and on waiting readers.
+pub(crate) struct Step<'a> {
+    before: u64,
+    changed: bool,
+    effects: &'a mut Effects,
+    /// The keys that it has changed, of what regions share.
+    pub(crate) shared: Vec<(SharedKind, Arc<str>)>,
+}
+
+impl<'a> Step<'a> {
+    pub(crate) fn after(before: u64, effects: &'a mut Effects) -> Self {
+        Self { before, changed: false, effects, shared: Vec::new() }
+    }
+
+    /// Records that the command changes `topic`, and returns the index of that change.
+    pub(crate) fn change(&mut self, topic: Topic) -> u64 {
+        self.changed = true;
+        self.wake(topic);
+        self.index()
+    }
+
+    /// For what no index covers.
+    pub(crate) fn wake(&mut self, topic: Topic) {
+        if self.effects.woken.last() != Some(&topic) {
+            self.effects.woken.push(topic);
+        }
+    }
+
+    pub(crate) fn share(&mut self, kind: SharedKind, key: &str) {
+        self.shared.push((kind, key.into()));
+    }
+
+    pub(crate) fn announce(&mut self, change: Change) {
+        let index = self.change(Topic::Events);
+        self.effects.changes.push((index, change));
+    }
+
+    pub(crate) fn index(&self) -> u64 {
+        self.before.saturating_add(self.changed.into())
+    }
+
+    /// Makes this command's index exceed `index`.
+    pub(crate) fn skip_past(&mut self, index: u64) {
+        self.before = self.before.max(index);
+    }
+
+    /// Runs `work`, which must change only a copy, and counts its changes only if it returns true.
+    pub(crate) fn tentatively(&mut self, work: impl FnOnce(&mut Self) -> bool) -> bool {
+        let (changed, woken, changes) =
+            (self.changed, self.effects.woken.len(), self.effects.changes.len());
+        let shared = self.shared.len();
+        let is_kept = work(self);
+        if !is_kept {
+            self.changed = changed;
+            self.effects.woken.truncate(woken);
+            self.effects.changes.truncate(changes);
+            self.shared.truncate(shared);
+        }
+        is_kept
+    }
+}

@@ -1,0 +1,140 @@
+//! The servers of one other region.
+
+use std::error::Error as _;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::time::Duration;
+
+use futures::StreamExt;
+use futures::stream::FuturesUnordered;
+use muster_proto::v1::Reason;
+use muster_proto::{Error, header};
+use muster_tls::Tls;
+use tokio::time::{Instant, sleep, timeout_at};
+use tonic::transport::{Channel, Endpoint};
+use tonic::{Request, Status};
+
+use super::wire::region_client::RegionClient;
+use super::wire::{DescribeRequest, Description};
+use crate::pipeline::Call;
+
+/// Pings end a call, a blocking one too, soon after its link has gone silent.
+const PING_INTERVAL: Duration = Duration::from_secs(1);
+const PING_TIMEOUT: Duration = Duration::from_secs(3);
+const REACH_TIMEOUT: Duration = Duration::from_millis(2500);
+/// The head start of each server over the next.
+const STAGGER: Duration = Duration::from_millis(300);
+const ANSWER_BYTES: usize = 32 << 20;
+
+pub(crate) struct Link {
+    pub(crate) region: String,
+    servers: Vec<Channel>,
+    /// The one that answered last.
+    current: AtomicUsize,
+}
+
+/// A server that has just answered.
+pub(crate) struct Reached {
+    pub(crate) channel: Channel,
+    pub(crate) description: Description,
+}
+
+impl Reached {
+    pub(crate) fn client(&self) -> RegionClient<Channel> {
+        RegionClient::new(self.channel.clone()).max_decoding_message_size(ANSWER_BYTES)
+    }
+}
+
+impl Link {
+    pub(super) fn new(
+        own_name: &str,
+        region: &str,
+        addresses: &[String],
+        tls: Option<&Tls>,
+    ) -> Result<Self, String> {
+        let dial = |address: &String| {
+            let endpoint = Endpoint::from_shared(format!("http://{address}"))?
+                .user_agent(format!("muster-server/{own_name}"))?
+                .connect_timeout(REACH_TIMEOUT)
+                .http2_keep_alive_interval(PING_INTERVAL)
+                .keep_alive_timeout(PING_TIMEOUT);
+            Ok(tls.map_or_else(
+                || endpoint.connect_lazy(),
+                |tls| tls.channel_to(endpoint.clone(), Some(region)),
+            ))
+        };
+        let servers = addresses.iter().map(dial).collect::<Result<_, tonic::transport::Error>>();
+        let servers = servers.map_err(|error| format!("--region-addr {region}: {error}"))?;
+        Ok(Self { region: region.into(), servers, current: AtomicUsize::new(0) })
+    }
+
+    /// `message` as `call` would send it to this region.
+    pub(crate) fn request<M>(&self, call: &Call, message: M) -> Request<M> {
+        let entries = [
+            ("x-muster-token", call.credential.clone()),
+            (header::REGION, self.region.clone()),
+            (header::IDEMPOTENCY_KEY, call.request_id.clone()),
+            (
+                header::MIN_VERSION,
+                call.min_version.as_ref().map(ToString::to_string).unwrap_or_default(),
+            ),
+            (header::CLUSTER, call.cluster_id.map(|id| format!("{id:016x}")).unwrap_or_default()),
+            (super::VIA, "server".into()),
+        ];
+        let mut request = Request::new(message);
+        for (name, value) in entries.into_iter().filter(|(_, value)| !value.is_empty()) {
+            value.parse().ok().and_then(|value| request.metadata_mut().insert(name, value));
+        }
+        request
+    }
+
+    /// Finds a server, one that is up to date if there is any. Whatever is then sent has a known
+    /// fate, unless the link fails at that very moment.
+    ///
+    /// With a `cluster_id`, only that cluster will do, or one that was restored from it.
+    pub(crate) async fn reach(&self, cluster_id: Option<u64>) -> Result<Reached, Error> {
+        let (first, call) =
+            (self.current.load(Ordering::Relaxed), &Call { cluster_id, ..Call::default() });
+        let ask = |turn: usize| async move {
+            if turn > 0 {
+                sleep(STAGGER * turn.min(4) as u32).await;
+            }
+            let at = (first + turn) % self.servers.len();
+            let described = RegionClient::new(self.servers[at].clone())
+                .describe(self.request(call, DescribeRequest {}))
+                .await;
+            (at, described.map(tonic::Response::into_inner))
+        };
+        let mut answers: FuturesUnordered<_> = (0..self.servers.len()).map(ask).collect();
+        let (deadline, mut found, mut cause) = (Instant::now() + REACH_TIMEOUT, None, None);
+        while let Ok(Some((at, answer))) = timeout_at(deadline, answers.next()).await {
+            match answer {
+                Ok(description) => {
+                    self.current.store(at, Ordering::Relaxed);
+                    let reached =
+                        found.insert(Reached { channel: self.servers[at].clone(), description });
+                    if reached.description.shared_index.is_some() {
+                        break;
+                    }
+                }
+                // A server's refusal says more than another's silence.
+                Err(status) if cause.is_none() || Error::from_status(&status).is_some() => {
+                    cause = Some(error_of(&status, Reason::NotApplied))
+                }
+                Err(_) => {}
+            }
+        }
+        let cause = cause.as_ref().map_or("no answer", Error::message);
+        found.ok_or_else(|| {
+            Reason::NotApplied.because(format!("region {:?} is out of reach: {cause}", self.region))
+        })
+    }
+}
+
+/// What the other server said, or `otherwise` if the call failed on its way.
+pub(crate) fn error_of(status: &Status, otherwise: Reason) -> Error {
+    Error::from_status(status).unwrap_or_else(|| {
+        let cause = std::iter::successors(status.source(), |&cause| cause.source()).last();
+        let cause = cause.map_or_else(|| status.message().to_owned(), ToString::to_string);
+        otherwise.because(format!("a call between regions failed: {cause}"))
+    })
+}
