@@ -48,6 +48,10 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
     println!("cargo:rerun-if-changed=proto");
     let names = ["access", "admission", "catalog", "cluster", "identity", "module", "watch"];
     let files = protox::compile(names.map(|name| format!("muster/v1/{name}.proto")), ["proto"])?;
+    std::fs::write(
+        std::env::var("OUT_DIR")? + "/schema.bin",
+        prost::Message::encode_to_vec(&files),
+    )?;
     let mut builder = tonic_prost_build::configure().btree_map(".").bytes(".");
     for name in EXPOSED {
         builder = builder.type_attribute(format!("muster.v1.{name}"), "#[non_exhaustive]");

@@ -14,6 +14,9 @@ pub(crate) struct Daemon {
     /// A level, or levels by module such as info,openraft=debug
     #[arg(long, env = "MUSTER_LOG", value_name = "FILTER", default_value = "info", value_parser = log_filter)]
     log: Targets,
+    /// With json, each line of the log is an object
+    #[arg(long, env = "MUSTER_LOG_FORMAT", default_value = "text", value_parser = ["text", "json"])]
+    log_format: String,
     /// Stop when standard input closes, so that a parent leaves nothing behind even if it is killed
     #[arg(long, hide = true)]
     stop_with_stdin: bool,
@@ -22,7 +25,7 @@ pub(crate) struct Daemon {
 impl Daemon {
     /// Starts the log. The result resolves when the process is to stop.
     pub(crate) fn start(self) -> io::Result<impl Future<Output = ()>> {
-        start_logging(self.log);
+        start_logging(self.log, self.log_format == "json");
         let signalled = stop_requested()?;
         Ok(async move {
             tokio::select! {
@@ -52,7 +55,7 @@ pub(crate) fn exit_on_panic() {
     }));
 }
 
-fn start_logging(mut filter: Targets) {
+fn start_logging(mut filter: Targets, is_json: bool) {
     // openraft logs an error for every call to a server that is down.
     for chatty in ["openraft", "sled"] {
         if !filter.iter().any(|(target, _)| target.starts_with(chatty)) {
@@ -60,7 +63,10 @@ fn start_logging(mut filter: Targets) {
         }
     }
     let format = tracing_subscriber::fmt::layer().with_writer(io::stderr).with_target(false);
-    let format = format.with_ansi(io::stderr().is_terminal()).log_internal_errors(false);
+    let format = match format.log_internal_errors(false) {
+        format if is_json => format.json().flatten_event(true).boxed(),
+        format => format.with_ansi(io::stderr().is_terminal()).boxed(),
+    };
     tracing_subscriber::registry().with(filter).with(format).init();
 }
 

@@ -40,6 +40,7 @@ enum Command {
         format: Option<Format>,
     },
     /// Show one identity
+    #[command(after_help = "Example: muster identity show films")]
     Show {
         /// The identity's name
         name: String,
@@ -47,6 +48,7 @@ enum Command {
         read: ReadFlags,
     },
     /// List the identities by number, retired ones included
+    #[command(after_help = "Example: muster identity list --watch")]
     List(ReadFlags),
     /// Print the identities that are not retired, as an account file
     #[command(
@@ -76,6 +78,7 @@ enum Command {
     },
     /// Retire an identity; its number is never given to another name
     #[command(visible_alias = "retire")]
+    #[command(after_help = "Example: muster identity delete films")]
     Delete {
         /// The identity's name
         name: String,

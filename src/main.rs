@@ -2,6 +2,7 @@
 
 mod acl;
 mod agent;
+mod config;
 mod daemon;
 mod dev;
 mod document;
@@ -45,12 +46,14 @@ struct Cli {
 #[derive(Subcommand)]
 enum Command {
     /// Start a cluster on this machine, to try muster
+    #[command(after_help = "Example: muster dev --servers 5 --data-dir trial")]
     Dev(dev::Args),
     /// Run one server of a cluster
     Server(Box<server::Args>),
     /// Register this host and its services, and check their health
     Agent(Box<agent::Args>),
     /// Show the servers, the leader, versions and lag
+    #[command(after_help = "Example: muster status --watch")]
     Status(Group<status::Args>),
     /// Register, find and delete service instances
     Service(Group<service::Args>),
@@ -79,6 +82,17 @@ enum Command {
     /// Make certificates
     #[command(subcommand)]
     Tls(tls::Command),
+    /// Check a server's or an agent's configuration
+    #[command(subcommand)]
+    Config(config::Command),
+    /// Print a script that completes muster's commands in a shell
+    #[command(
+        after_help = "Example: muster completions bash > ~/.local/share/bash-completion/completions/muster"
+    )]
+    Completions {
+        /// The shell
+        shell: clap_complete::Shell,
+    },
 }
 
 fn main() -> ExitCode {
@@ -111,6 +125,13 @@ async fn run(command: Command) -> anyhow::Result<()> {
         Command::Events(group) => group.run(events::run).await,
         Command::Acl(group) => group.run(acl::run).await,
         Command::Tls(command) => tls::run(command),
+        Command::Config(command) => config::run(command, Cli::command()),
+        Command::Completions { shell } => {
+            // The generator would panic on a closed pipe.
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Cli::command(), "muster", &mut script);
+            Ok(output::print(&String::from_utf8_lossy(&script))?)
+        }
         Command::Status(group) => group.run(status::run).await,
         Command::Service(group) => group.run(service::run).await,
         Command::Identity(group) => group.run(identity::run).await,
@@ -122,5 +143,35 @@ async fn run(command: Command) -> anyhow::Result<()> {
         Command::Node(group) => group.run(node::run).await,
         Command::Peer(group) => group.run(peer::run).await,
         Command::Snapshot(group) => group.run(snapshot::run).await,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Each command that has no commands of its own, by its whole name.
+    fn leaves(command: &clap::Command, name: &str) -> Vec<(String, String)> {
+        let inner = command
+            .get_subcommands()
+            .flat_map(|own| leaves(own, &format!("{name} {}", own.get_name())));
+        let help = command.get_after_help().map(ToString::to_string).unwrap_or_default();
+        if command.has_subcommands() { inner.collect() } else { vec![(name.into(), help)] }
+    }
+
+    #[test]
+    fn every_command_has_an_example_that_it_accepts() {
+        for (name, help) in leaves(&Cli::command(), "muster") {
+            let examples = help
+                .split_once("Example")
+                .unwrap_or_else(|| panic!("{name} has none"))
+                .1
+                .replace("\\\n", " ");
+            let line =
+                &examples[examples.find(&name).unwrap_or_else(|| panic!("{name}: {help}"))..];
+            let words = shlex::split(line.lines().next().unwrap()).unwrap();
+            let words = words.into_iter().take_while(|word| !word.starts_with(['>', '|']));
+            Cli::try_parse_from(words).unwrap_or_else(|error| panic!("{name}: {error}"));
+        }
     }
 }

@@ -16,6 +16,7 @@ pub(crate) struct Args {
 enum Command {
     /// Make a namespace, or replace its description and metadata
     #[command(visible_alias = "create")]
+    #[command(after_help = "Example: muster namespace apply prod --description 'The shop'")]
     Apply {
         /// Letters, digits and dashes
         name: String,
@@ -27,8 +28,10 @@ enum Command {
         meta: Vec<(String, String)>,
     },
     /// List the namespaces
+    #[command(after_help = "Example: muster namespace list")]
     List(ReadFlags),
     /// Show one namespace
+    #[command(after_help = "Example: muster namespace show prod")]
     Show {
         /// The namespace's name
         name: String,
@@ -36,6 +39,7 @@ enum Command {
         read: ReadFlags,
     },
     /// Delete a namespace that holds no instance
+    #[command(after_help = "Example: muster namespace delete prod")]
     Delete {
         /// The namespace's name
         name: String,

@@ -22,11 +22,15 @@ pub(crate) struct Args {
 #[derive(clap::Subcommand)]
 enum Command {
     /// Register a node and print its secret, which is shown only once
-    #[command(after_help = "To change a node, give its --id, and its secret as --token.")]
+    #[command(after_help = "To change a node, give its --id, and its secret as --token.
+
+Example: muster node register host-7 --attribute rack=3")]
     Register(Described),
     /// List the nodes
+    #[command(after_help = "Example: muster node list")]
     List(ReadFlags),
     /// Show one node
+    #[command(after_help = "Example: muster node show host-7")]
     Show {
         /// The node's id or name
         node: String,
@@ -42,6 +46,7 @@ enum Command {
         read: ReadFlags,
     },
     /// Keep a node ready; needs its secret as --token
+    #[command(after_help = "Example: muster node heartbeat host-7 --token SECRET")]
     Heartbeat {
         /// The node's id or name
         node: String,
@@ -68,6 +73,7 @@ enum Command {
         disable: bool,
     },
     /// Delete a node, its instances and its assignments
+    #[command(after_help = "Example: muster node delete host-7")]
     Delete {
         /// The node's id or name
         node: String,

@@ -15,11 +15,13 @@ pub(crate) struct Args {
 #[derive(clap::Subcommand)]
 enum Command {
     /// Remove a server from the cluster, unless that would lose the quorum
+    #[command(after_help = "Example: muster peer remove c")]
     Remove {
         /// Its name or id, as `muster status` shows them
         server: String,
     },
     /// Hand the leadership to another server
+    #[command(after_help = "Example: muster peer transfer b")]
     Transfer {
         /// Its name or id [default: the one that is furthest along]
         server: Option<String>,

@@ -29,7 +29,9 @@ enum Command {
     #[command(after_help = "Example: muster pool extend default 80000-89999")]
     Extend(Numbers),
     /// Lift the fence that a restore put up
-    #[command(after_help = "`muster identity import --dry-run` proposes the number.")]
+    #[command(after_help = "`muster identity import --dry-run` proposes the number.
+
+Example: muster pool resume default --next 50200")]
     Resume {
         /// The pool's name
         name: String,
@@ -41,6 +43,7 @@ enum Command {
         force: bool,
     },
     /// List the pools and how full each is
+    #[command(after_help = "Example: muster pool list")]
     List(ReadFlags),
 }
 

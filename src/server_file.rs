@@ -2,12 +2,13 @@
 
 use std::collections::BTreeMap;
 use std::error::Error as _;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use clap::{Arg, ArgAction, Command};
 use muster_agent::TomlFile;
 use muster_client::Reason;
+use muster_proto::spelling_hint;
 use toml::{Spanned, Value};
 
 const SERVER: &str = "server";
@@ -18,17 +19,26 @@ pub(crate) fn with_defaults(cli: Command) -> Result<Command> {
     let path = given
         .as_ref()
         .and_then(|given| given.subcommand_matches(SERVER)?.get_one::<PathBuf>(CONFIG));
-    let (Some(path), Some(mut server)) = (path, cli.find_subcommand(SERVER).cloned()) else {
-        return Ok(cli);
-    };
+    path.cloned().into_iter().try_fold(cli, |cli, path| with_file(cli, &path))
+}
+
+/// Fails with every problem of the file.
+pub(crate) fn with_file(cli: Command, path: &Path) -> Result<Command> {
+    let Some(mut server) = cli.find_subcommand(SERVER).cloned() else { return Ok(cli) };
     let (file, mut problems) = (TomlFile::read(path)?, BTreeMap::new());
     for (key, value) in file.parse::<BTreeMap<Spanned<String>, Value>>()? {
         let (offset, key) = (key.span().start, key.into_inner());
         let is_setting = |flag: &&Arg| !flag.is_hide_set() && flag.get_id() != CONFIG;
         let flag = server.get_arguments().filter(is_setting).find(|flag| *flag.get_id() == key);
         let judged = flag.ok_or_else(|| {
-            "is no setting; the keys are the flags of `muster server --help`, with _ for -"
-                .to_owned()
+            let keys = server.get_arguments().filter(is_setting).map(|flag| flag.get_id().as_str());
+            match spelling_hint(&key, keys) {
+                hint if hint.is_empty() => {
+                    "is no setting; the keys are the flags of `muster server --help`, with _ for -"
+                        .into()
+                }
+                hint => format!("is no setting{hint}"),
+            }
         });
         match judged.and_then(|flag| texts_for(flag, value)) {
             Ok(texts) => {

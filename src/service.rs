@@ -37,6 +37,7 @@ enum Command {
         list: OwnList,
     },
     /// List the services and their tags
+    #[command(after_help = "Example: muster service list --namespace prod")]
     List {
         /// Only names that start with this
         #[arg(long)]
@@ -64,6 +65,7 @@ enum Command {
         read: ReadFlags,
     },
     /// List the instances of every service
+    #[command(after_help = "Example: muster service instances --node host-7 --health any")]
     Instances {
         /// Only those of the node with this id or name
         #[arg(long)]
@@ -79,6 +81,7 @@ enum Command {
         read: ReadFlags,
     },
     /// Delete an instance
+    #[command(after_help = "Example: muster service delete web-1")]
     Delete {
         /// The instance's id
         id: String,

@@ -24,6 +24,7 @@ pub(crate) struct Args {
 #[derive(clap::Subcommand)]
 enum Command {
     /// Save a backup; the file is replaced only by one that has been checked
+    #[command(after_help = "Example: muster snapshot save muster.backup")]
     Save {
         /// Where to save it
         file: PathBuf,
@@ -32,16 +33,21 @@ enum Command {
         stale: bool,
     },
     /// Check a backup and show what it holds; needs no cluster
+    #[command(after_help = "Example: muster snapshot inspect muster.backup")]
     Inspect {
         /// The backup
         file: PathBuf,
     },
     /// Replace services, namespaces and nodes with a backup's, and add its identities and pools
+    #[command(after_help = "Example: muster snapshot restore muster.backup")]
     Restore {
         /// The backup
         file: PathBuf,
     },
     /// Make a backup from a stopped server's data directory; needs no cluster
+    #[command(
+        after_help = "Example: muster snapshot recover --data-dir /var/lib/muster-server recovered.backup"
+    )]
     Recover {
         /// The server's data directory
         #[arg(long, value_name = "DIR")]
@@ -143,28 +149,17 @@ fn publish(mut draft: NamedTempFile, file: &Path) -> Result<Summary> {
 }
 
 fn report(remote: &Remote, summary: &Summary, unconfirmed: Option<&Vec<Identity>>) -> Result<()> {
-    let census = summary.census;
     let facts = [
         ("ClusterID", json!(format!("{:016x}", summary.cluster_id))),
         ("Made", json!(humantime::format_rfc3339_seconds(summary.made).to_string())),
         ("Recovered", json!(summary.is_recovered)),
         ("Version", json!(summary.version.to_string())),
         ("Index", json!(summary.index)),
-        ("Namespaces", json!(census.namespaces)),
-        ("Nodes", json!(census.nodes)),
-        ("Services", json!(census.services)),
-        ("Instances", json!(census.instances)),
-        ("Pools", json!(census.pools)),
-        ("Identities", json!(census.identities)),
-        ("Modules", json!(census.modules)),
-        ("Tokens", json!(census.tokens)),
-        ("Roles", json!(census.roles)),
-        ("Policies", json!(census.policies)),
-        (
-            "Digest",
-            summary.digest.iter().map(|byte| format!("{byte:02x}")).collect::<String>().into(),
-        ),
     ];
+    let counts = summary.census.iter().map(|&(table, rows)| (table, json!(rows)));
+    let digest = summary.digest.iter().map(|byte| format!("{byte:02x}")).collect::<String>();
+    let facts: Vec<_> =
+        facts.into_iter().chain(counts).chain([("Digest", digest.into())]).collect();
     let plain = |value: &Value| value.as_str().map_or_else(|| value.to_string(), str::to_owned);
     let mut text = fields(facts.iter().map(|(name, value)| (*name, plain(value))));
     let mut object: Value = facts.into_iter().collect();

@@ -110,6 +110,11 @@ pub async fn run(
     Ok(())
 }
 
+/// Fails with every problem of the configuration at `path`.
+pub fn check_config(path: &std::path::Path) -> Result<(), Error> {
+    Sources::read(Some(path))?.parse().map(drop)
+}
+
 async fn serve(
     options: &Options,
     contact: &Contact<'_>,

@@ -10,6 +10,7 @@
 
 mod access;
 mod admission;
+mod census;
 mod command;
 mod event;
 mod filter;
@@ -42,8 +43,8 @@ pub use namespace::{GetNamespace, ListNamespaces};
 pub use node::{GetNode, ListNodes};
 pub use query::{Query, Topic};
 pub use region::{Changes, Owner, Secondary};
-pub use restore::{Backup, Census};
-pub use service::{GetService, Inventory, ListInstances, ListServices, Lookup, Page};
+pub use restore::Backup;
+pub use service::{GetService, Inventory, ListInstances, ListServices, Lookup, Page, Search};
 pub use snapshot::next_record;
 pub use state::{State, Unreadable};
 pub use step::Effects;

@@ -100,15 +100,15 @@ impl Receipts {
 fn lost_secret(first: &[u8]) -> Option<Error> {
     match Outcome::decode(first).ok()?.result? {
         outcome::Result::Node(node) if node.created => Some(Reason::Conflict.because(format!(
-            "an earlier attempt registered node {}, and its generated secret is shown only once; \
-             delete that node, and register again with a SecretID of your own",
+            "an earlier attempt registered node {}, and its generated secret is shown only \
+             once; delete that node, and register again with a SecretID of your own",
             node.id
         ))),
         outcome::Result::Token(made) => Some(Reason::Conflict.because(format!(
-    "an earlier attempt made the token with accessor {}, and its generated secret is shown only \
-     once; delete that token, and send a secret of your own",
-    made.token?.accessor_id
-))),
-_ => None,
+            "an earlier attempt made the token with accessor {}, and its generated secret is \
+             shown only once; delete that token, and send a secret of your own",
+            made.token?.accessor_id
+        ))),
+        _ => None,
     }
 }

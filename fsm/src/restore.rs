@@ -128,38 +128,6 @@ impl State {
         (self.restored_index, self.awaits_restore) = (index, false);
         Ok(message!(RestoreBackupResponse { index, fenced_pools: self.identities.fenced_pools() }))
     }
-
-    pub fn census(&self) -> Census {
-        let (services, instances) = self.services.counts();
-        let [tokens, roles, policies] = self.access.counts();
-        Census {
-            tokens,
-            roles,
-            policies,
-            namespaces: self.namespaces.by_name.len(),
-            nodes: self.nodes.count(),
-            services,
-            instances,
-            pools: self.identities.pools.len(),
-            identities: self.identities.by_uid.len(),
-            modules: self.modules.count(),
-        }
-    }
-}
-
-/// How much a state holds.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub struct Census {
-    pub namespaces: usize,
-    pub nodes: usize,
-    pub services: usize,
-    pub instances: usize,
-    pub pools: usize,
-    pub identities: usize,
-    pub modules: usize,
-    pub tokens: usize,
-    pub roles: usize,
-    pub policies: usize,
 }
 
 /// The state as a backup holds it. Its snapshot is the same on every server at the same index.

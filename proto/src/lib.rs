@@ -17,11 +17,14 @@ pub use address::check_host_port;
 pub use duration::{format_duration, parse_duration};
 pub use error::{Error, Quoted};
 pub use semver::Version;
-pub use spelling::spelling_hint;
+pub use spelling::{spelling_hint, with_nearest_name};
 
 pub mod v1 {
     tonic::include_proto!("muster.v1");
 }
+
+/// The `.proto` files as an encoded `FileDescriptorSet`, for reflection.
+pub const SCHEMA: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/schema.bin"));
 
 /// The names of request and response metadata, which HTTP shares with gRPC.
 pub mod header {
@@ -30,6 +33,7 @@ pub mod header {
     pub const IDEMPOTENCY_KEY: &str = "idempotency-key";
     pub const MIN_VERSION: &str = "x-muster-min-version";
     pub const REGION: &str = "x-muster-region";
+    pub const TRACE: &str = "x-request-id";
 }
 
 pub const DEFAULT_NAMESPACE: &str = "default";

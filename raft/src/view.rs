@@ -170,7 +170,10 @@ impl Lookout {
         self.links.note_members(&view.members);
         match &view.leader {
             _ if view.leader_id() == old.leader_id() => {}
-            Some(leader) => tracing::info!(leader = leader.profile.name, view.term, "new leader"),
+            Some(leader) => {
+                metrics::counter!("muster_elections_total").increment(1);
+                tracing::info!(leader = leader.profile.name, view.term, "new leader")
+            }
             None => tracing::warn!(view.term, "no leader"),
         }
         self.views.send_replace(Arc::new(view));

@@ -37,8 +37,12 @@ static OUTGOING: Semaphore = Semaphore::const_new(OUTGOING_BYTES);
 static HEAVY: Semaphore = Semaphore::const_new(2);
 
 /// These stream, within limits of their own.
-const STREAMS: [&str; 3] =
-    ["/muster.peer.", "/muster.v1.Cluster/RestoreBackup", "/v1/operator/snapshot"];
+const STREAMS: [&str; 4] = [
+    "/grpc.reflection.",
+    "/muster.peer.",
+    "/muster.v1.Cluster/RestoreBackup",
+    "/v1/operator/snapshot",
+];
 
 /// Marks the answer to a write, which no refusal may replace.
 #[derive(Clone)]

@@ -13,6 +13,7 @@ mod http;
 mod intake;
 pub mod json;
 mod listener;
+mod metrics;
 mod pipeline;
 mod regions;
 mod run;

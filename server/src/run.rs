@@ -16,10 +16,10 @@ use tokio_util::sync::CancellationToken;
 
 use crate::callers::Callers;
 use crate::listener::{self, Protocol};
-use crate::pipeline::Pipeline;
+use crate::pipeline::{Meters, Pipeline};
 use crate::regions::{self, Regions};
 use crate::store::Store;
-use crate::{Config, dns, grpc, http};
+use crate::{Config, dns, grpc, http, metrics};
 
 /// How long requests in progress may take to finish at shutdown.
 const DRAIN_TIMEOUT: Duration = Duration::from_secs(2);
@@ -53,7 +53,11 @@ fn read_dns_token(config: &Config) -> Result<String, String> {
 }
 
 /// Those of the rpc listener, and those of the HTTP one.
-fn routes(config: &Config, replica: &Arc<Replica>, pipeline: &Arc<Pipeline>) -> (Router, Router) {
+fn routes(
+    config: &Config,
+    replica: &Arc<Replica>,
+    pipeline: &Arc<Pipeline>,
+) -> Result<(Router, Router), String> {
     let for_servers = |routes: Router, region: Option<&str>| match config.tls {
         Some(_) => {
             routes.route_layer(from_fn_with_state(region.map(Arc::from), listener::only_servers))
@@ -68,11 +72,11 @@ fn routes(config: &Config, replica: &Arc<Replica>, pipeline: &Arc<Pipeline>) -> 
     let of_peers =
         for_servers(replica.peer_routes(pipeline.clone()).into_axum_router(), Some(&config.region));
     let of_regions = for_servers(regions::routes(pipeline, http.clone()), None);
-    let of_callers = forwarding(grpc::routes(pipeline), Protocol::Grpc);
-    (
+    let of_callers = forwarding(grpc::routes(pipeline)?, Protocol::Grpc);
+    Ok((
         of_peers.merge(of_regions).merge(of_callers.reset_fallback()),
         forwarding(http, Protocol::Http),
-    )
+    ))
 }
 
 /// Serves until `stop` resolves, or until the server cannot go on.
@@ -112,6 +116,8 @@ pub async fn run(
     let replica_config = config.for_replica(rpc_addr, tls.clone()).map_err(Error::Config)?;
     let regions =
         (callers.handle.enter(), Regions::new(&config, tls.as_ref())).1.map_err(Error::Config)?;
+    let meters = Meters { exporter: metrics::install().map_err(Error::Config)?, tls: tls.clone() };
+    callers.handle.spawn(metrics::keep_up(meters.exporter.clone()));
     let store = Arc::new(Store::new(config.version.clone()));
     let (replica, mut duties) = Replica::open(replica_config, store.clone()).await?;
     on_open();
@@ -121,10 +127,10 @@ pub async fn run(
 
     let stopping = CancellationToken::new();
     let pipeline =
-        Arc::new(Pipeline::new(&config, replica.clone(), store, regions, stopping.clone()));
+        Arc::new(Pipeline::new(&config, replica.clone(), store, regions, meters, stopping.clone()));
     pipeline.check_role(replica.profile()).map_err(Error::Config)?;
     pipeline.set_dns_token(dns_token);
-    let (rpc_routes, http_routes) = routes(&config, &replica, &pipeline);
+    let (rpc_routes, http_routes) = routes(&config, &replica, &pipeline).map_err(Error::Config)?;
     let serve = |socket, protocol, routes| {
         listener::serve(
             socket,

@@ -5,6 +5,7 @@
 
 use std::io::{self, BufRead};
 use std::sync::Arc;
+use std::time::Instant;
 
 use arc_swap::ArcSwap;
 use bytes::Bytes;
@@ -38,12 +39,13 @@ impl Store {
     }
 
     fn apply_and_publish(&self, commands: Vec<Command>) -> io::Result<Vec<Bytes>> {
-        let mut state = State::clone(&self.state());
+        let (mut state, began) = (State::clone(&self.state()), Instant::now());
         let mut effects = Effects::default();
         let applied =
             commands.into_iter().map(|command| state.apply(command, &self.supported, &mut effects));
         let outcomes = applied.map(|outcome| Ok(outcome?.into())).collect::<io::Result<_>>()?;
         self.publish(state, effects);
+        metrics::histogram!("muster_apply_seconds").record(began.elapsed());
         Ok(outcomes)
     }
 

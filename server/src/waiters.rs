@@ -47,6 +47,10 @@ impl Waiters {
         Ok(Subscription { waiters: self, main: join(topic), other: other.map(join) })
     }
 
+    pub(crate) fn count(&self) -> usize {
+        self.0.lock().waiters
+    }
+
     pub(crate) fn wake(&self, topics: &[Topic]) {
         let table = self.0.lock();
         let wake = |(sender, _): &(watch::Sender<()>, usize)| sender.send_replace(());

@@ -20,6 +20,7 @@ pub(crate) struct Args {
 #[derive(clap::Subcommand)]
 enum Command {
     /// Make the first management token, and print its secret, which is shown only once
+    #[command(after_help = "Example: muster acl bootstrap --quiet >> admin.token")]
     Bootstrap(NewSecret),
     /// Manage the credentials
     #[command(subcommand)]

@@ -32,9 +32,11 @@ pub(super) enum Command {
         condition: Condition,
     },
     /// List the policies
+    #[command(after_help = "Example: muster acl policy list")]
     List(ReadFlags),
     /// Show one policy with its rules
     #[command(visible_alias = "info")]
+    #[command(after_help = "Example: muster acl policy show shop")]
     Show {
         /// The policy's name
         name: String,
@@ -42,6 +44,7 @@ pub(super) enum Command {
         read: ReadFlags,
     },
     /// Delete a policy
+    #[command(after_help = "Example: muster acl policy delete shop")]
     Delete {
         /// The policy's name
         name: String,

@@ -26,9 +26,11 @@ pub(super) enum Command {
         condition: Condition,
     },
     /// List the roles
+    #[command(after_help = "Example: muster acl role list")]
     List(ReadFlags),
     /// Show one role
     #[command(visible_alias = "info")]
+    #[command(after_help = "Example: muster acl role show shop-team")]
     Show {
         /// The role's name
         name: String,
@@ -36,6 +38,7 @@ pub(super) enum Command {
         read: ReadFlags,
     },
     /// Delete a role, which its tokens lose
+    #[command(after_help = "Example: muster acl role delete shop-team")]
     Delete {
         /// The role's name
         name: String,

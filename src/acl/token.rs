@@ -31,6 +31,7 @@ pub(super) enum Command {
         new: NewSecret,
     },
     /// Replace all of a token's rights with those that are given. Its secret and expiry stay
+    #[command(after_help = "Example: muster acl token update ACCESSOR --policy shop")]
     Update {
         /// The token's accessor
         accessor: String,
@@ -40,9 +41,11 @@ pub(super) enum Command {
         condition: Condition,
     },
     /// List the tokens
+    #[command(after_help = "Example: muster acl token list")]
     List(ReadFlags),
     /// Show one token
     #[command(visible_aliases = ["info", "self"])]
+    #[command(after_help = "Example: muster acl token show")]
     Show {
         /// The token's accessor [default: the token that is presented]
         accessor: Option<String>,
@@ -50,6 +53,7 @@ pub(super) enum Command {
         read: ReadFlags,
     },
     /// Delete a token, which ends its watches too
+    #[command(after_help = "Example: muster acl token delete ACCESSOR")]
     Delete {
         /// The token's accessor
         accessor: String,

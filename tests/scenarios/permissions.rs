@@ -130,6 +130,9 @@ fn table(Stock { token, role }: &Stock) -> Vec<Row<'_>> {
         "" "GET /v1/agent/self", none, "watcher", |c| http_only(c);
         "" "GET /v1/agent/members", none, "hosts deployer web", |c| http_only(c);
         "" "GET /v1/operator/raft/configuration", none, "auditor operator", |c| http_only(c);
+        "" "GET /v1/metrics?format=prometheus", none, "watcher auditor operator", |c| http_only(c);
+        "" "GET /ui/rows?table=instances", none, services, |c| http_only(c);
+        "" "GET /ui/rows?table=servers", none, "watcher auditor operator", |c| http_only(c);
         "GetStatus" "GET /v1/status/cluster", none, "watcher auditor operator", |c| c.status();
         "RemoveServer" format!("DELETE /v1/operator/raft/peer?id={NO_SERVER}"), none, "", |c| c.remove_server(NO_SERVER);
         "TransferLeadership" format!("PUT /v1/operator/raft/transfer-leadership?id={NO_SERVER}"), none, "", |c| c.transfer_leadership(Some(NO_SERVER));

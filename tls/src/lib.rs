@@ -21,7 +21,7 @@ use parking_lot::Mutex;
 
 pub use bearer::{Bearer, Role};
 pub use connect::Accepted;
-pub use load::read_secret;
+pub use load::{Expiry, read_secret};
 
 use load::Loaded;
 
@@ -57,6 +57,10 @@ impl Tls {
     fn new(files: Files, region: Option<String>) -> Result<Self, String> {
         let loaded = ArcSwap::from_pointee(Loaded::read(&files, region.as_deref())?);
         Ok(Self(Arc::new(Shared { files, region, loaded, complained: Mutex::default() })))
+    }
+
+    pub fn expiry(&self) -> Expiry {
+        self.0.loaded.load().expiry
     }
 
     /// For new connections. After an error the old certificates stay in use.

@@ -25,6 +25,20 @@ pub(crate) struct Loaded {
     pub(crate) dialling: Arc<ClientConfig>,
     /// For HTTP/1.1, and for gRPC. Only a server has them.
     pub(crate) accepting: Option<[Arc<ServerConfig>; 2]>,
+    pub(crate) expiry: Expiry,
+}
+
+/// In seconds since the Unix epoch, and 0 if there is no such certificate.
+#[derive(Debug, Clone, Copy, Default)]
+pub struct Expiry {
+    /// Of the last of the authorities, since an old one may stay while it is replaced.
+    pub ca: i64,
+    pub own: i64,
+}
+
+fn end_of(certificate: &CertificateDer) -> i64 {
+    x509_parser::parse_x509_certificate(certificate)
+        .map_or(0, |(_, parsed)| parsed.validity().not_after.timestamp())
 }
 
 fn at<E: Display>(path: &Path) -> impl Fn(E) -> String {
@@ -76,11 +90,9 @@ pub(crate) fn plainly(error: &Error) -> String {
 impl Loaded {
     /// `region` is set for a server.
     pub(crate) fn read(files: &Files, region: Option<&str>) -> Result<Self, String> {
-        let mut roots = RootCertStore::empty();
-        certificates(&files.ca)?
-            .into_iter()
-            .try_for_each(|ca| roots.add(ca))
-            .map_err(at(&files.ca))?;
+        let (mut roots, authorities) = (RootCertStore::empty(), certificates(&files.ca)?);
+        let mut expiry = Expiry { ca: authorities.iter().map(end_of).max().unwrap_or(0), own: 0 };
+        authorities.into_iter().try_for_each(|ca| roots.add(ca)).map_err(at(&files.ca))?;
         let (roots, provider) =
             (Arc::new(roots), Arc::new(rustls::crypto::aws_lc_rs::default_provider()));
         let of_clients =
@@ -102,6 +114,7 @@ impl Loaded {
             return Ok(Self {
                 dialling: for_dialling(dialling.with_no_client_auth()),
                 accepting: None,
+                expiry,
             });
         };
         let (chain, now, unsound) =
@@ -117,11 +130,12 @@ impl Loaded {
                 "is not a server's certificate for region {region:?}, which would have the name {name}"
             )));
         }
+        expiry.own = end_of(&chain[0]);
         of_clients.verify_client_cert(&chain[0], &chain[1..], now).map_err(unsound)?;
         let dialling = dialling.with_client_auth_cert(chain.clone(), key.clone_key());
         let dialling = for_dialling(dialling.map_err(|error| at(key_path)(plainly(&error)))?);
         let Some(name) = region.map(|region| Role::Server.name_in(region)) else {
-            return Ok(Self { dialling, accepting: None });
+            return Ok(Self { dialling, accepting: None, expiry });
         };
 
         let name = ServerName::try_from(name.as_str()).map_err(at(path))?;
@@ -140,7 +154,7 @@ impl Loaded {
             config.alpn_protocols = vec![protocol.to_vec()];
             Arc::new(config)
         };
-        Ok(Self { dialling, accepting: Some([speaking(b"http/1.1"), speaking(H2)]) })
+        Ok(Self { dialling, accepting: Some([speaking(b"http/1.1"), speaking(H2)]), expiry })
     }
 }
 

@@ -6,6 +6,7 @@ use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
 use muster_client::{Error, Reason};
+use muster_proto::with_nearest_name;
 use serde::de::DeserializeOwned;
 
 /// Of one file, and of all the files of a configuration.
@@ -25,7 +26,7 @@ impl TomlFile {
 
     pub fn parse<T: DeserializeOwned>(&self) -> Result<T, Error> {
         toml::from_str(&self.text).map_err(|error| {
-            let cause = error.message().trim().replace('\n', "; ");
+            let cause = with_nearest_name(&error.message().trim().replace('\n', "; "));
             Reason::Invalid.because(self.at(error.span().map_or(0, |span| span.start), cause))
         })
     }

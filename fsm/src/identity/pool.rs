@@ -38,13 +38,15 @@ pub(super) fn next_number(pool: &Pool) -> Result<u32, Error> {
     if pool.fenced {
         return Err(Reason::PoolFenced.because(format!(
             "pool {name:?} is fenced, since numbers may have been issued after the backup; \
-         run `muster identity import`, then `muster pool resume`"
+             run `muster identity import`, then `muster pool resume`"
         )));
     }
     pool.next.ok_or_else(|| {
-let floor = if pool.floor > 0 { format!(", resumed at {}", pool.floor) } else { String::new() };
+        let floor =
+            if pool.floor > 0 { format!(", resumed at {}", pool.floor) } else { String::new() };
         Reason::PoolExhausted.because(format!(
-            "pool {name:?} has no numbers left ({}, {issued} issued{floor}); add a range with `muster pool extend`",
+            "pool {name:?} has no numbers left ({}, {issued} issued{floor}); add a range with \
+             `muster pool extend`",
             pool.ranges_text()
         ))
     })

@@ -73,6 +73,10 @@ impl Secondary {
         kinds.into_iter().map(|kind| self.cursor(kind).index).min().unwrap_or(0)
     }
 
+    pub fn difference_count(&self) -> usize {
+        self.differences.len()
+    }
+
     pub fn differs_in(&self, kind: SharedKind) -> bool {
         self.differences
             .range((kind, String::new())..)

@@ -3,6 +3,7 @@
 mod across;
 mod choose;
 mod queries;
+mod search;
 mod space;
 mod table;
 
@@ -16,6 +17,7 @@ use muster_proto::{Error, Quoted, namespace_or_default};
 
 pub use across::{Inventory, ListInstances, Lookup};
 pub use queries::{GetService, ListServices, Page};
+pub use search::Search;
 pub(crate) use space::Encoded;
 pub(crate) use table::{Loaded, Services, says_the_same};
 

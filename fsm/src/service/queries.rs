@@ -71,7 +71,14 @@ impl Query for ListServices {
                     && rights.may_read_service(namespace, name)
                 {
                     let (namespace, name) = (String::from(&**namespace), String::from(&**name));
-                    summaries.push(message!(ServiceSummary { namespace, name, tags }));
+                    let (passing, critical) = service.instances.by_health();
+                    summaries.push(message!(ServiceSummary {
+                        namespace,
+                        name,
+                        tags,
+                        passing,
+                        critical
+                    }));
                 }
             }
         }

@@ -50,6 +50,11 @@ impl Count {
         self.all as usize
     }
 
+    /// The passing ones, and the critical ones.
+    pub(super) fn by_health(self) -> (u32, u32) {
+        (self.passing, self.all.saturating_sub(self.passing))
+    }
+
     pub(super) fn any(self, include_critical: bool) -> bool {
         include_critical || self.passing > 0
     }

@@ -73,7 +73,7 @@ impl Fields {
     /// Refuses each key that was not asked for.
     pub(super) fn finish(self, problems: &mut Problems) {
         for key in self.left.keys() {
-            let hint = spelling_hint(&key.to_lowercase(), self.known.iter().copied());
+            let hint = spelling_hint(key, self.known.iter().copied());
             self.refuse(
                 &Quoted(key).to_string(),
                 format_args!("is not a key here{hint}"),

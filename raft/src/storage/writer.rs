@@ -111,13 +111,14 @@ impl Writer {
 
     fn append(&mut self, entries: &[Entry]) -> io::Result<()> {
         let Some(last) = entries.last() else { return Ok(()) };
-        let earlier = self.unfiled.len();
+        let (earlier, began) = (self.unfiled.len(), Instant::now());
         for entry in entries {
             self.unfiled.push((entry.log_id.index, encode_entry(entry)?));
         }
         if !self.journal.append(&self.unfiled[earlier..])? {
             self.file_in_sled()?;
         }
+        metrics::histogram!("muster_log_sync_seconds").record(began.elapsed());
         self.marks_dirty_since.get_or_insert_with(Instant::now);
         self.shelves.marks.update(|levels| levels.durable = Some(last.log_id))
     }

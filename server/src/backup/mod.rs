@@ -6,7 +6,7 @@ mod recover;
 use std::io::{self, BufRead, BufReader, Read, Write};
 use std::time::{Duration, SystemTime};
 
-use muster_fsm::{Census, State};
+use muster_fsm::State;
 use muster_proto::v1::Reason;
 use muster_proto::{Error, Version};
 use muster_raft::{ChunkReader, ChunkWriter};
@@ -32,7 +32,7 @@ pub struct Summary {
     pub is_recovered: bool,
     pub version: Version,
     pub index: u64,
-    pub census: Census,
+    pub census: Vec<(&'static str, usize)>,
     /// SHA-256 of the state alone, which is equal on every server at the same index.
     pub digest: [u8; 32],
 }

@@ -2,6 +2,7 @@
 
 mod reads;
 mod services;
+mod standard;
 
 use std::sync::Arc;
 
@@ -16,7 +17,6 @@ use muster_proto::v1::identities_server::IdentitiesServer;
 use muster_proto::v1::modules_server::ModulesServer;
 use muster_proto::v1::watches_server::WatchesServer;
 use muster_proto::{Error, limits};
-use tonic::service::Routes;
 use tonic::{Request, Response, Status};
 
 use crate::intake::Applied;
@@ -29,9 +29,11 @@ type Updates = BoxStream<'static, Result<WatchResponse, Status>>;
 #[derive(Clone)]
 struct Grpc(Arc<Pipeline>);
 
-pub(crate) fn routes(pipeline: &Arc<Pipeline>) -> axum::Router {
+pub(crate) fn routes(pipeline: &Arc<Pipeline>) -> Result<axum::Router, String> {
     let grpc = || Grpc(pipeline.clone());
-    Routes::default()
+    let routes =
+        standard::routes(grpc()).map_err(|error| format!("cannot serve reflection: {error}"))?;
+    Ok(routes
         .add_service(CatalogServer::new(grpc()).max_decoding_message_size(limits::BODY_BYTES))
         .add_service(IdentitiesServer::new(grpc()).max_decoding_message_size(limits::BODY_BYTES))
         .add_service(ModulesServer::new(grpc()))
@@ -40,7 +42,7 @@ pub(crate) fn routes(pipeline: &Arc<Pipeline>) -> axum::Router {
         .add_service(ClusterServer::new(grpc()))
         .add_service(WatchesServer::new(grpc()))
         .prepare()
-        .into_axum_router()
+        .into_axum_router())
 }
 
 pub(crate) async fn answer<M, T, F>(

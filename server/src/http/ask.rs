@@ -154,7 +154,7 @@ impl Ask {
     pub(super) async fn read<Q: Query>(
         self,
         query: Q,
-        encode: fn(Style, Q::Answer) -> Content,
+        encode: impl FnOnce(Style, Q::Answer) -> Content + Send + 'static,
     ) -> Reply {
         let reading = self.api.pipeline.read(&self.call, self.wait()?, Arc::new(query)).await?;
         let (meta, style, audience) = (reading.meta, self.style, reading.audience());

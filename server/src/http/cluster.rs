@@ -1,11 +1,12 @@
 //! The servers, in Nomad's shapes. A server is named by its rpc address.
 
 use muster_fsm::{Subject, Verb};
+use muster_proto::v1::Reason;
 use muster_raft::{Member, Profile};
 use serde_json::{Value, json};
 
 use super::ask::Ask;
-use super::reply::Reply;
+use super::reply::{Content, Reply};
 use crate::config::Labels;
 
 /// Nomad's tools expect its current protocol number.
@@ -35,6 +36,17 @@ pub(super) async fn regions(ask: Ask) -> Reply {
 
 pub(super) async fn status(ask: Ask) -> Reply {
     Ok(ask.style.json(&ask.api.pipeline.status(&ask.call, false).await?).into_response())
+}
+
+pub(super) async fn metrics(ask: Ask) -> Reply {
+    if !matches!(ask.param("format"), None | Some("prometheus")) {
+        return Err(Reason::Invalid.because("format: the only one is prometheus").into());
+    }
+    Ok(Content::new(
+        "text/plain; version=0.0.4; charset=utf-8",
+        ask.api.pipeline.scrape(&ask.call).await?,
+    )
+    .into_response())
 }
 
 pub(super) async fn health(ask: Ask) -> Reply {

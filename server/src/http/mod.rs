@@ -11,6 +11,7 @@ mod identities;
 mod modules;
 mod nodes;
 mod operator;
+mod page;
 mod reply;
 
 use std::sync::Arc;
@@ -112,6 +113,9 @@ pub(crate) fn routes(pipeline: Arc<Pipeline>) -> Router {
         .route("/v1/operator/raft/peer", delete(operator::remove_peer))
         .route("/v1/operator/raft/transfer-leadership", write(operator::transfer_leadership))
         .route("/v1/operator/snapshot", write(operator::restore).get(operator::save))
+        .route("/v1/metrics", get(cluster::metrics))
+        .route("/ui/rows", get(page::rows))
+        .merge(page::files())
         .method_not_allowed_fallback(wrong_method)
         .fallback(no_such_route)
         .with_state(Arc::new(Api { pipeline, answers: cache::Answers::default() }))

@@ -94,7 +94,7 @@ impl From<Error> for Content {
 }
 
 impl Content {
-    fn new(media_type: &'static str, body: String) -> Self {
+    pub(super) fn new(media_type: &'static str, body: String) -> Self {
         Self { media_type, body: body.into(), error: None, next_token: None }
     }
 

@@ -10,7 +10,7 @@ use serde::de::value::MapAccessDeserializer;
 use serde::de::{DeserializeOwned, MapAccess, Visitor};
 use serde::{Deserialize, Deserializer};
 
-const MESSAGE_CHARS: usize = 300;
+const MESSAGE_CHARS: usize = 400;
 
 /// A byte order mark picks the encoding, as editors and PowerShell write one.
 pub fn text(bytes: &[u8]) -> Result<Cow<'_, str>, Error> {
@@ -48,6 +48,7 @@ pub(super) fn parse<T: DeserializeOwned>(text: &str) -> Result<T, Error> {
 
 /// serde's messages quote the input as it is.
 pub(super) fn one_line(message: &str) -> String {
+    let message = muster_proto::with_nearest_name(message);
     let shown = message.chars().take(MESSAGE_CHARS);
     shown.map(|c| if c.is_control() { char::REPLACEMENT_CHARACTER } else { c }).collect()
 }

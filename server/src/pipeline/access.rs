@@ -66,9 +66,10 @@ pub(super) struct Need<'a> {
     pub(super) rule: &'a (dyn Fn(&State, &Rights) -> Result<(), Error> + Sync),
 }
 
-pub(super) fn log_denial(rights: &Rights, operation: &str, error: &Error) {
+pub(super) fn log_denial(rights: &Rights, operation: &str, request_id: &str, error: &Error) {
     if error.reason() == Reason::Denied {
-        tracing::warn!(accessor = %rights, operation, "denied: {}", error.message().lines().next().unwrap_or_default());
+        let request_id = Some(request_id).filter(|id| !id.is_empty());
+        tracing::warn!(request_id, accessor = %rights, operation, "denied: {}", error.message().lines().next().unwrap_or_default());
     }
 }
 
@@ -109,7 +110,7 @@ impl Pipeline {
         if self.guard.requires_certificates && call.bearer.is_none() {
             let error = Reason::Denied
                 .because("Permission denied: this server requires a client certificate");
-            log_denial(&self.sight(call).rights, "any", &error);
+            log_denial(&self.sight(call).rights, "any", &call.trace_id, &error);
             return Err(error);
         }
         Ok(())
@@ -142,8 +143,9 @@ impl Pipeline {
     /// For a caller to whom this server's state is current, or was allowed by an earlier one.
     pub(super) fn look(&self, call: &Call, need: &Need) -> Result<Sight, Error> {
         let sight = self.sight(call);
-        self.judge(call, &sight, need)
-            .inspect_err(|error| log_denial(&sight.rights, need.operation, error))?;
+        self.judge(call, &sight, need).inspect_err(|error| {
+            log_denial(&sight.rights, need.operation, &call.trace_id, error)
+        })?;
         Ok(sight)
     }
 

@@ -48,7 +48,10 @@ impl Pipeline {
             (backup::write(Pieces(pieces), cluster_id, false, &state), drop(turn)).0
         });
         let failure = stream::once(writing).filter_map(async |written| match written {
-            Ok(Ok(())) => None,
+            Ok(Ok(())) => {
+                metrics::gauge!(crate::metrics::LAST_BACKUP).set(backup::unix_time().as_secs_f64());
+                None
+            }
             _ => Some(Err(Reason::NotApplied.because("the backup broke off; save it again"))),
         });
         Ok((

@@ -15,6 +15,8 @@ pub(crate) struct Call {
     /// Of the connection's certificate.
     pub(crate) bearer: Option<Bearer>,
     pub(crate) request_id: String,
+    /// For the log. Empty if the caller has named its request in no way.
+    pub(crate) trace_id: String,
     pub(crate) region: String,
     pub(crate) cluster_id: Option<u64>,
     pub(crate) min_version: Option<Version>,
@@ -42,6 +44,7 @@ impl Call {
             let message = format!("Idempotency-Key: is longer than {IDEMPOTENCY_KEY_BYTES} bytes");
             return Err(Reason::Invalid.because(message));
         }
+        let trace_id = Some(text(header::TRACE)?).filter(|id| !id.is_empty()).unwrap_or(request_id);
         let min_version =
             Some(text(header::MIN_VERSION)?).filter(|text| !text.is_empty()).map(|text| {
                 let invalid = |_| format!("{}: {} is not X.Y.Z", header::MIN_VERSION, Quoted(text));
@@ -63,6 +66,7 @@ impl Call {
                 .cloned()
                 .filter(|_| headers.get(VIA).is_none_or(|via| via != "uncertified")),
             request_id: request_id.to_owned(),
+            trace_id: trace_id[..trace_id.len().min(IDEMPOTENCY_KEY_BYTES)].to_owned(),
             region: text(header::REGION)?.to_owned(),
             min_version: min_version.transpose()?,
             cluster_id: cluster_id.transpose()?,

@@ -104,6 +104,8 @@ impl Pipeline {
 
     async fn commit(&self, write: Write, errand: &Errand) -> Option<Outcome> {
         let (operation, mut warrant) = (write.operation(), self.warrant_for(errand));
+        let request_id = &errand.trace_id;
+        tracing::debug!(request_id, operation, "leading a write");
         let is_bootstrap = matches!(write.request, Some(Request::Bootstrap(_)));
         if let Some(warrant) = warrant.as_mut().filter(|_| is_bootstrap) {
             warrant.bootstrap_reset_index = self.guard.bootstrap_reset_index().await;
@@ -124,7 +126,7 @@ impl Pipeline {
             Err(_) => Ok(()),
         };
         if let Err(refusal) = checked {
-            log_denial(&rights, operation, &refusal);
+            log_denial(&rights, operation, request_id, &refusal);
             return Some(Err(refusal).into());
         }
         let origin = Origin {
@@ -146,7 +148,7 @@ impl Pipeline {
         drop(state);
         if let Some(subject) = &audited {
             // Beforehand, since a caller that hangs up ends this function but not its write.
-            tracing::info!(accessor = %rights, operation, %subject, id = command.id_of_subject(), "making a change");
+            tracing::info!(request_id, accessor = %rights, operation, %subject, id = command.id_of_subject(), "making a change");
         }
         let outcome = match refused {
             Some(outcome) => outcome,
@@ -156,8 +158,8 @@ impl Pipeline {
         match &outcome.result {
             Some(outcome::Result::Refusal(refusal)) => {
                 let error = refusal.reason().because(&refusal.message);
-                log_denial(&rights, operation, &error);
-                audited.inspect(|subject| tracing::info!(accessor = %rights, operation, %subject, reason = error.reason().name(), "the change failed"));
+                log_denial(&rights, operation, request_id, &error);
+                audited.inspect(|subject| tracing::info!(request_id, accessor = %rights, operation, %subject, reason = error.reason().name(), "the change failed"));
             }
             _ if is_bootstrap => self.guard.forget_bootstrap_reset().await,
             _ => {}

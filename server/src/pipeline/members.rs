@@ -55,7 +55,7 @@ impl Pipeline {
         }
         let rights = self.store.state().rights(&errand.credential, warrant.as_ref());
         if let Err(denial) = rights.require(rights.manages()) {
-            log_denial(&rights, operation, &denial);
+            log_denial(&rights, operation, &errand.trace_id, &denial);
             return Some(Err(denial).into());
         }
         tracing::info!(accessor = %rights, operation, subject = %Quoted(id), "making a change");

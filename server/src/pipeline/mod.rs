@@ -14,6 +14,7 @@ mod call;
 mod clock;
 mod events;
 mod gate;
+mod gauges;
 mod leader;
 mod leases;
 mod liveness;
@@ -36,6 +37,7 @@ use tokio_util::task::TaskTracker;
 pub(crate) use call::Call;
 pub(crate) use errand::Problem;
 pub(crate) use events::{Tidings, events_lost};
+pub(crate) use gauges::Meters;
 pub(crate) use read::{Reading, Wait};
 
 use crate::Config;
@@ -59,6 +61,7 @@ pub(crate) struct Pipeline {
     liveness: liveness::Liveness,
     pub(crate) regions: Regions,
     following: regions::Following,
+    meters: Meters,
     pub(crate) stopping: CancellationToken,
     writes: TaskTracker,
 }
@@ -69,6 +72,7 @@ impl Pipeline {
         replica: Arc<Replica>,
         store: Arc<Store>,
         regions: Regions,
+        meters: Meters,
         stopping: CancellationToken,
     ) -> Self {
         Self {
@@ -78,6 +82,7 @@ impl Pipeline {
             guard: access::Guard::new(config),
             liveness: liveness::Liveness::new(config),
             regions,
+            meters,
             following: regions::Following::new(config),
             stopping,
             writes: TaskTracker::new(),

@@ -2,7 +2,7 @@
 
 use std::future::pending;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use futures::{Stream, StreamExt, stream};
 use muster_fsm::{Query, Rights, State, Subject, Topic, Verb};
@@ -15,6 +15,7 @@ use tokio::time::{sleep, timeout};
 
 use super::access::{Need, Sight, log_denial};
 use super::{Call, Pipeline, stopping};
+use crate::metrics::count_request;
 
 /// How long a read waits for an election to end. Shorter than a write's hold, so that the
 /// watchers of a server that is cut off soon move to another.
@@ -92,6 +93,17 @@ impl Pipeline {
         wait: Wait,
         query: Arc<Q>,
     ) -> Result<Reading<Q>, Error> {
+        let (began, result) = (Instant::now(), self.read_uncounted(call, wait, query).await);
+        count_request(operation::<Q>(), (wait.index == 0).then_some(began), &result);
+        result
+    }
+
+    async fn read_uncounted<Q: Query>(
+        &self,
+        call: &Call,
+        wait: Wait,
+        query: Arc<Q>,
+    ) -> Result<Reading<Q>, Error> {
         let need = Need {
             operation: operation::<Q>(),
             rule: &|state, rights| query.authorize(state, rights),
@@ -158,7 +170,17 @@ impl Pipeline {
         &self,
         query: impl FnOnce(&State, &Rights) -> Q,
     ) -> Result<Reading<Q>, Error> {
-        let is_current = self.catch_up_briefly().await;
+        let (began, is_current) = (Instant::now(), self.catch_up_briefly().await);
+        let result = self.read_as_dns(is_current, query);
+        count_request("DNS", Some(began), &result);
+        result
+    }
+
+    fn read_as_dns<Q: Query>(
+        &self,
+        is_current: bool,
+        query: impl FnOnce(&State, &Rights) -> Q,
+    ) -> Result<Reading<Q>, Error> {
         if !is_current && !self.replica.has_caught_up() {
             return Err(self.no_leader());
         }
@@ -168,7 +190,7 @@ impl Pipeline {
             Ok(()) => Ok(self.reading(query, sight, !is_current)),
             Err(_) if !is_current => Err(self.no_leader()),
             Err(error) => {
-                log_denial(&sight.rights, "DNS", &error);
+                log_denial(&sight.rights, "DNS", "", &error);
                 Err(error)
             }
         }

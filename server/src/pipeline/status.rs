@@ -15,6 +15,10 @@ use crate::config::Labels;
 
 const HEALTH_TIMEOUT: Duration = Duration::from_secs(1);
 
+pub(super) fn may_see_status(rights: &Rights) -> bool {
+    rights.may(Verb::Read, Subject::Agent) || rights.may(Verb::Read, Subject::Operator)
+}
+
 impl Pipeline {
     pub(crate) fn view(&self) -> Arc<View> {
         self.replica.view()
@@ -29,10 +33,7 @@ impl Pipeline {
         call: &Call,
         own_region_only: bool,
     ) -> Result<ClusterStatus, Error> {
-        let may_ask = |rights: &Rights| {
-            rights.may(Verb::Read, Subject::Agent) || rights.may(Verb::Read, Subject::Operator)
-        };
-        let mut status = self.survey(call, "GetStatus", may_ask).await?;
+        let mut status = self.survey(call, "GetStatus", may_see_status).await?;
         status.regions = self.status_of_regions(call, own_region_only).await;
         Ok(status)
     }

@@ -1,9 +1,9 @@
 //! A write, on the server that received it.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use muster_fsm::Request;
-use muster_fsm::log::Outcome;
+use muster_fsm::log::{Outcome, Write};
 use muster_proto::Error;
 use muster_proto::v1::Reason;
 use muster_raft::{Member, WriteError};
@@ -13,6 +13,7 @@ use tokio_util::task::task_tracker::TaskTrackerToken;
 use super::errand::errand::Task;
 use super::errand::{Errand, Reply};
 use super::{Call, Pipeline, stopping};
+use crate::metrics::count_request;
 
 /// How long a write waits for an election to end.
 const HOLD: Duration = Duration::from_secs(5);
@@ -22,13 +23,21 @@ const MAX_WRITES: usize = 8192;
 impl Pipeline {
     pub(crate) async fn write<R: Request>(
         &self,
-        call: Call,
+        mut call: Call,
         request: R,
     ) -> Result<R::Response, Error> {
-        R::response(match &self.regions.primary {
-            None => self.on_leader(call, Task::Write(request.into())).await,
-            Some(primary) => Box::pin(self.write_in_secondary(primary, call, request.into())).await,
-        }?)
+        if call.trace_id.is_empty() {
+            call.trace_id = format!("{:016x}", rand::random::<u64>());
+        }
+        let write: Write = request.into();
+        let (operation, began) = (write.operation(), Instant::now());
+        let outcome = match &self.regions.primary {
+            None => self.on_leader(call, Task::Write(write)).await,
+            Some(primary) => Box::pin(self.write_in_secondary(primary, call, write)).await,
+        };
+        let response = outcome.and_then(R::response);
+        count_request(operation, Some(began), &response);
+        response
     }
 
     /// The write counts as in progress until the result is dropped.
@@ -58,6 +67,7 @@ impl Pipeline {
             is_barred_from_nodes: self.is_barred_from_nodes(&call),
             credential: call.credential,
             request_id: call.request_id,
+            trace_id: call.trace_id,
             min_version: call.min_version.map(|version| version.to_string()).unwrap_or_default(),
             problems: call.problems,
             task: Some(task),
@@ -73,6 +83,11 @@ impl Pipeline {
     }
 
     async fn forward(&self, leader: &Member, errand: &Errand) -> Option<Outcome> {
+        tracing::debug!(
+            request_id = errand.trace_id,
+            leader = leader.profile.name,
+            "forwarding a write"
+        );
         let reply = self.replica.forward(leader, errand.encode_to_vec().into()).await;
         match reply.and_then(|reply| Reply::decode(reply).map_err(|_| WriteError::Unknown)) {
             Ok(reply) => reply.outcome,

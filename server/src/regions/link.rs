@@ -72,6 +72,7 @@ impl Link {
         let entries = [
             ("x-muster-token", call.credential.clone()),
             (header::REGION, self.region.clone()),
+            (header::TRACE, call.trace_id.clone()),
             (header::IDEMPOTENCY_KEY, call.request_id.clone()),
             (
                 header::MIN_VERSION,

@@ -56,7 +56,11 @@ impl Pipeline {
             return self.write_at_primary(primary, call, claim).await;
         }
         // The right to store a module covers its number, so the region asks in its own name.
-        let own = Call { bearer: call.bearer.clone(), ..self.following.own_call(None).await? };
+        let own = Call {
+            bearer: call.bearer.clone(),
+            trace_id: call.trace_id.clone(),
+            ..self.following.own_call(None).await?
+        };
         self.write_at_primary(primary, own, claim).await.map_err(|error| match error.reason() {
             Reason::OutcomeUnknown => {
                 Reason::NotApplied.because(format!("the module has no number yet: {error}"))
@@ -79,12 +83,13 @@ impl Pipeline {
                 primary.region
             );
             let denial = Reason::Denied.because(message);
-            log_denial(&self.sight(&call).rights, write.operation(), &denial);
+            log_denial(&self.sight(&call).rights, write.operation(), &call.trace_id, &denial);
             return Err(denial);
         }
         call.cluster_id = Some(self.met_primary().await?);
         let in_primary = |error: Error| error.reason().because(format!("the primary {error}"));
         let mut client = primary.reach(call.cluster_id).await.map_err(in_primary)?.client();
+        tracing::debug!(request_id = call.trace_id, region = primary.region, "forwarding a write");
         let request =
             PerformRequest { write: Some(write), problems: std::mem::take(&mut call.problems) };
         let performed = client.perform(primary.request(&call, request)).await;

@@ -1,0 +1,65 @@
+# Alerts for muster's servers. They expect one job named muster for each cluster, or a `region` label.
+groups:
+  - name: muster
+    rules:
+      - alert: MusterServerDown
+        expr: up{job="muster"} == 0
+        for: 2m
+        labels: {severity: warning}
+        annotations: {summary: A server does not answer.}
+      - alert: MusterNoLeader
+        expr: muster_has_leader == 0
+        for: 1m
+        labels: {severity: critical}
+        annotations: {summary: A server knows no leader.}
+      - alert: MusterFrequentElections
+        expr: increase(muster_elections_total[15m]) > 5
+        labels: {severity: warning}
+        annotations: {summary: The leader keeps changing. Look at the network and the disks.}
+      - alert: MusterServerLags
+        expr: muster_lag_entries > 10000
+        for: 5m
+        labels: {severity: warning}
+        annotations: {summary: A server is far behind the others.}
+      - alert: MusterSlowDisk
+        expr: histogram_quantile(0.99, rate(muster_log_sync_seconds_bucket[5m])) > 0.1
+        for: 10m
+        labels: {severity: warning}
+        annotations: {summary: Syncing the log takes over 100 ms.}
+      - alert: MusterRequestsFail
+        expr: |
+          sum without (operation, outcome) (rate(muster_requests_total{outcome=~"internal|not_applied|outcome_unknown|over_limit"}[5m]))
+            / sum without (operation, outcome) (rate(muster_requests_total[5m])) > 0.05
+        for: 5m
+        labels: {severity: warning}
+        annotations: {summary: Over 5% of requests fail through no fault of their own.}
+      - alert: MusterNodesDown
+        expr: max without (instance) (muster_nodes_down) > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations: {summary: Nodes that are not drained are down.}
+      - alert: MusterPoolNearlyFull
+        expr: min without (instance) (muster_pool_numbers_left / muster_pool_numbers) < 0.1
+        for: 5m
+        labels: {severity: warning}
+        annotations: {summary: A pool is fenced or has under a tenth of its numbers left.}
+      - alert: MusterCertificateExpires
+        expr: muster_certificate_expiry_timestamp_seconds - time() < 30 * 86400
+        labels: {severity: warning}
+        annotations: {summary: A certificate expires within 30 days.}
+      - alert: MusterNoRecentBackup
+        # A server forgets its last backup when it restarts.
+        expr: time() - max without (instance) (max_over_time(muster_last_backup_timestamp_seconds[2d])) > 2 * 86400
+        for: 1h
+        labels: {severity: warning}
+        annotations: {summary: No backup was saved in two days.}
+      - alert: MusterReplicationLags
+        expr: muster_replication_lag_seconds > 60
+        for: 2m
+        labels: {severity: critical}
+        annotations: {summary: A secondary region lacks changes of its primary.}
+      - alert: MusterRegionsDiffer
+        expr: max without (instance) (muster_replication_differences) > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations: {summary: A secondary region differs from its primary. See muster status.}

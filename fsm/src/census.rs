@@ -1,0 +1,46 @@
+//! How much a state holds, for metrics and for the summary of a backup.
+
+use muster_proto::v1::Pool;
+
+use crate::State;
+
+impl State {
+    /// The number of rows in each table.
+    pub fn census(&self) -> Vec<(&'static str, usize)> {
+        let (services, instances) = self.services.counts();
+        let [tokens, roles, policies] = self.access.counts();
+        vec![
+            ("Namespaces", self.namespaces.by_name.len()),
+            ("Nodes", self.nodes.count()),
+            ("Services", services),
+            ("Instances", instances),
+            ("Pools", self.identities.pools.len()),
+            ("Identities", self.identities.by_uid.len()),
+            ("Modules", self.modules.count()),
+            ("Initializers", self.initializers.in_order().count()),
+            ("Held", self.holds.cost_if(true)),
+            ("Tokens", tokens),
+            ("Roles", roles),
+            ("Policies", policies),
+        ]
+    }
+
+    /// Those that nobody has drained.
+    pub fn nodes_down(&self) -> usize {
+        self.nodes.by_id.values().filter(|stored| stored.is_down() && !stored.node.drained).count()
+    }
+
+    /// Each pool, with how many numbers it can still choose.
+    pub fn numbers_left(&self) -> impl Iterator<Item = (&Pool, u32)> {
+        self.identities.pools.values().map(|pool| {
+            let ahead = pool.next.into_iter().flat_map(|next| {
+                pool.ranges.iter().map(move |range| range.low.max(next)..=range.high)
+            });
+            let free = ahead.filter(|numbers| !numbers.is_empty()).map(|numbers| {
+                let adopted = self.identities.by_uid.range(numbers.clone()).count() as u32;
+                (numbers.end() - numbers.start() + 1).saturating_sub(adopted)
+            });
+            (pool, free.sum())
+        })
+    }
+}

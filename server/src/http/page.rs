@@ -1,0 +1,173 @@
+//! The web page: its files, and the rows that it shows. Those are no part of the API.
+
+use std::sync::Arc;
+
+use axum::Router;
+use axum::http::header::{
+    CACHE_CONTROL, CONTENT_SECURITY_POLICY, CONTENT_TYPE, X_CONTENT_TYPE_OPTIONS,
+};
+use axum::response::Redirect;
+use axum::routing::get;
+use muster_fsm::*;
+use muster_proto::Quoted;
+use muster_proto::v1::{HeldObject, Reason, ServiceSummary};
+use serde_json::{Value, json};
+
+use super::Api;
+use super::ask::Ask;
+use super::reply::{Content, Reply, Style};
+use crate::json::ToJson;
+
+const PAGE_ROWS: usize = 50;
+const SEARCH_BYTES: usize = 800;
+const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; connect-src 'self'; \
+    img-src data:; form-action 'none'; frame-ancestors 'none'; base-uri 'none'";
+const SCRIPT: &str = "text/javascript; charset=utf-8";
+const FILES: [(&str, &str, &str); 4] = [
+    ("/ui/", "text/html; charset=utf-8", include_str!("../../ui/index.html")),
+    ("/ui/style.css", "text/css; charset=utf-8", include_str!("../../ui/style.css")),
+    ("/ui/app.js", SCRIPT, include_str!("../../ui/app.js")),
+    ("/ui/tables.js", SCRIPT, include_str!("../../ui/tables.js")),
+];
+
+/// They hold no data, so they need no token.
+pub(super) fn files() -> Router<Arc<Api>> {
+    let onward = get(async || Redirect::temporary("ui/"));
+    FILES.into_iter().fold(
+        Router::new().route("/", onward.clone()).route("/ui", onward),
+        |routes, (path, media_type, text)| {
+            let headers = [
+                (CONTENT_TYPE, media_type),
+                (CONTENT_SECURITY_POLICY, POLICY),
+                (X_CONTENT_TYPE_OPTIONS, "nosniff"),
+                (CACHE_CONTROL, "no-cache"),
+            ];
+            routes.route(path, get(async move || (headers, text)))
+        },
+    )
+}
+
+pub(super) async fn rows(ask: Ask) -> Reply {
+    let search =
+        Search { text: ask.text("search"), offset: ask.number("offset")?, limit: PAGE_ROWS };
+    if search.text.len() > SEARCH_BYTES {
+        return Err(Reason::Invalid
+            .because(format!("search: is longer than {SEARCH_BYTES} bytes"))
+            .into());
+    }
+    match &*ask.text("table") {
+        "servers" => servers(ask, &search).await,
+        "instances" => {
+            ask.read(search, |style, (total, page)| encode(style, total, json!(page.to_json())))
+                .await
+        }
+        "services" => {
+            let query = ListServices {
+                namespace: "*".into(),
+                include_critical: true,
+                ..Default::default()
+            };
+            let words = |own: &ServiceSummary| {
+                format!("{} {} {}", own.name, own.namespace, own.tags.join(" "))
+            };
+            ask.read(query, move |style, all| paged(style, &search, &all, words, service)).await
+        }
+        "nodes" => {
+            let query = ListNodes { prefix: String::new() };
+            list(ask, search, query, |own| {
+                format!("{} {} {} {}", own.name, own.id, own.datacenter, own.status().name())
+            })
+            .await
+        }
+        "identities" => {
+            list(ask, search, ListIdentities, |own| {
+                format!("{} {} {}", own.account, own.uid, own.pool)
+            })
+            .await
+        }
+        "pools" => list(ask, search, ListPools, |own| own.name.clone()).await,
+        "held" => {
+            list(ask, search, ListHeld { initializer: String::new(), limit: 0 }, words_of_held)
+                .await
+        }
+        "folders" => {
+            let words = |own: &muster_proto::v1::Folder| {
+                format!(
+                    "{} {} {} {}",
+                    own.path,
+                    own.node_id,
+                    own.state().name(),
+                    own.modules.join(" ")
+                )
+            };
+            ask.read(ListFolders { node_id: String::new() }, move |style, mut all| {
+                // Those that wait for an answer come first.
+                all.sort_by_key(|own| own.state);
+                paged(style, &search, &all, words, as_in_the_api)
+            })
+            .await
+        }
+        other => Err(Reason::Invalid
+            .because(format!("table: there is none named {}", Quoted(other)))
+            .into()),
+    }
+}
+
+/// It has no index, since lag is not in the state.
+async fn servers(ask: Ask, search: &Search) -> Reply {
+    let all = ask.api.pipeline.status(&ask.call, true).await?.servers;
+    let content = paged(
+        ask.style,
+        search,
+        &all,
+        |own| format!("{} {} {}", own.name, own.rpc_address, own.datacenter),
+        as_in_the_api,
+    );
+    Ok(content.into_read_response(ask.api.pipeline.meta(0, true)))
+}
+
+async fn list<T: ToJson + 'static>(
+    ask: Ask,
+    search: Search,
+    query: impl Query<Answer = Vec<T>>,
+    words: fn(&T) -> String,
+) -> Reply {
+    ask.read(query, move |style, all| paged(style, &search, &all, words, as_in_the_api)).await
+}
+
+fn paged<T>(
+    style: Style,
+    search: &Search,
+    all: &[T],
+    words: fn(&T) -> String,
+    shown: fn(&T) -> Value,
+) -> Content {
+    let (total, page) =
+        search.page(all.iter().filter(|row| search.text.is_empty() || search.finds_in(words(row))));
+    encode(style, total, page.into_iter().map(shown).collect())
+}
+
+fn encode(style: Style, total: usize, rows: Value) -> Content {
+    style.json(&json!({"Total": total, "PageSize": PAGE_ROWS, "Rows": rows}))
+}
+
+fn as_in_the_api(row: &impl ToJson) -> Value {
+    json!(row.to_json())
+}
+
+fn service(
+    ServiceSummary { name, namespace, tags, passing, critical, .. }: &ServiceSummary,
+) -> Value {
+    json!({"ServiceName": name, "Namespace": namespace, "Tags": tags, "Passing": passing, "Critical": critical})
+}
+
+fn words_of_held(object: &HeldObject) -> String {
+    let held = object.held.clone().unwrap_or_default();
+    format!(
+        "{} {} {} {}",
+        held.name,
+        held.id,
+        held.namespace,
+        held.initializers.unwrap_or_default()
+    )
+}

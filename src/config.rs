@@ -1,0 +1,35 @@
+//! `muster config`
+
+use std::path::PathBuf;
+
+use anyhow::Result;
+
+use crate::output::print;
+use crate::server_file;
+
+#[derive(clap::Subcommand)]
+pub(crate) enum Command {
+    /// Report every mistyped key and wrong value of a configuration, and start nothing
+    #[command(after_help = "Example: muster config check agent /etc/muster/agent.d")]
+    Check {
+        /// Whose it is
+        of: Program,
+        /// What would be given as --config
+        path: PathBuf,
+    },
+}
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+pub(crate) enum Program {
+    Server,
+    Agent,
+}
+
+/// `cli` has the flags that a server's file may set.
+pub(crate) fn run(Command::Check { of, path }: Command, cli: clap::Command) -> Result<()> {
+    match of {
+        Program::Server => drop(server_file::with_file(cli, &path)?),
+        Program::Agent => muster_agent::check_config(&path)?,
+    }
+    Ok(print(&format!("{} is sound\n", path.display()))?)
+}
