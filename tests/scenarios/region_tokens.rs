@@ -124,3 +124,22 @@ async fn the_down_policy_decides_about_global_tokens_alone() {
         ([None; 2], [Some(Reason::Denied); 2])
     );
 }
+
+#[tokio::test]
+async fn a_primary_without_acls_makes_no_write_for_a_secondary_with_them() {
+    let regions = Regions::start(cluster(1), cluster(1).switch("--acl")).await;
+    let write = regions.secondary[0].put("/v1/namespace/prod").body("{}");
+    write.send().await.assert_error(503, "not_applied", "runs with --acl; give it to both");
+}
+
+#[tokio::test]
+async fn the_primarys_local_tokens_neither_act_nor_change_through_a_secondary() {
+    let (regions, east, west) = guarded(cluster(1)).await;
+    regions.set_replication_token(ADMIN);
+    let local = east.create_token(TokenSpec::management()).await.unwrap();
+    let acting =
+        west.with_token(&local.secret).put_policy(PolicySpec::new("p", "operator = read")).await;
+    assert_eq!(acting.unwrap_err().reason(), Reason::Denied);
+    let deleting = west.delete_token(&local.token.accessor_id).await;
+    assert_eq!(deleting.unwrap_err().reason(), Reason::Denied);
+}

@@ -165,3 +165,33 @@ async fn sharing_starts_by_itself_once_both_regions_support_it_and_each_has_its_
     eventually("the identity", async || require(numbers(&west).await, |all| all.len() == 1)).await;
     west_says(&west, "").await;
 }
+
+#[tokio::test]
+async fn a_secondary_asks_for_no_number_while_it_has_some_that_the_primary_lacks() {
+    let old = cluster(1).start().await;
+    uid(&old.client(), "old").await;
+    let backup = old[0].get("/v1/operator/snapshot").send().await.body;
+    let regions = Regions::start(cluster(1), cluster(1)).await;
+    let (east, west) = (regions.primary.client(), regions.secondary.client());
+    west.put_namespace(NamespaceSpec::new("prod")).await.unwrap();
+    regions.secondary[0].put("/v1/operator/snapshot").body(backup).send().await.json();
+    let refused = async || {
+        regions.secondary[0].put("/v1/identity/new").send().await.assert_error(
+            503,
+            "not_applied",
+            "numbers that its primary lacks",
+        );
+    };
+    refused().await;
+    west_says(&west, "identity \"old\" has 50000 here").await;
+    refused().await;
+    assert_eq!(numbers(&east).await, []);
+    assert_eq!([uid(&east, "old").await, uid(&west, "new").await], [50_000, 50_001]);
+
+    west.register(rows("web", 1).map(|row| row.namespace("prod"))).await.unwrap();
+    regions.secondary[0].delete("/v1/namespace/prod").send().await.assert_error(
+        409,
+        "conflict",
+        "stays here until its instances are gone",
+    );
+}

@@ -135,7 +135,7 @@ impl Rights {
     pub fn denial(&self) -> Error {
         Reason::Denied.because(match self.holder {
             Holder::Expired(_) => "Permission denied: the token has expired",
-            Holder::Suspended(_) => "Permission denied: this region is cut off from the primary, and takes only local tokens",
+            Holder::Suspended(_) => "Permission denied: this region is cut off from the primary, and takes only local tokens; its log says why",
             _ => "Permission denied",
         })
     }

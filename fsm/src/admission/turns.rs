@@ -36,7 +36,11 @@ impl State {
                 None => Reason::NotFound.because("object not found"),
             });
         };
-        if hold.list().pending.first() != Some(name) || !hold.list().failure.is_empty() {
+        if !hold.list().failure.is_empty() {
+            return Err(Reason::Conflict
+                .because(format!("the object {}; delete it, and create it anew", hold.list())));
+        }
+        if hold.list().pending.first() != Some(name) {
             return Err(Reason::Conflict
                 .because(format!("it is not the turn of {name}: the object {}", hold.list())));
         }

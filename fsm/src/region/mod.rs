@@ -33,6 +33,7 @@ use crate::step::Step;
 use crate::{State, Topic, Unreadable};
 
 const DIFFERENCES_NAMED: usize = 3;
+const MISSING: &str = "is missing in the primary";
 
 #[derive(Clone, Default)]
 pub struct Secondary {
@@ -82,6 +83,16 @@ impl Secondary {
             .range((kind, String::new())..)
             .next()
             .is_some_and(|((own, _), _)| *own == kind)
+    }
+
+    /// Whether a number that the primary chose now might be one that only this region knows.
+    fn may_know_free_numbers(&self) -> bool {
+        let identities =
+            self.differences.iter().filter(|((kind, _), _)| *kind == SharedKind::Identity);
+        let (missing, given_away): (Vec<_>, Vec<_>) =
+            identities.partition(|(_, cause)| cause.ends_with(MISSING));
+        // Each number that the primary has given away accounts for one missing name, which no import mends.
+        missing.len() > given_away.len() || self.cursor(SharedKind::Identity).copy.is_some()
     }
 
     /// For people; empty if there is none.

@@ -85,6 +85,25 @@ impl State {
         Some(outcome::Result::NeedsNumber(needed))
     }
 
+    /// Fails while the primary might answer `claim` with a number that is in use here.
+    pub fn check_may_claim(&self, claim: &EnsureIdentityRequest) -> Result<(), Error> {
+        if claim.uid.is_some() || !self.secondary().is_some_and(|own| own.may_know_free_numbers()) {
+            return Ok(());
+        }
+        Err(Reason::NotApplied.because("this region may have numbers that its primary lacks, so it asks for no new one; see `muster status`"))
+    }
+
+    /// Fails if a namespace that the primary has deleted stays here.
+    pub fn check_namespace_left(&self, name: &str) -> Result<(), Error> {
+        let differs = |own: &super::Secondary| {
+            own.differences.contains_key(&(crate::log::SharedKind::Namespace, name.into()))
+        };
+        if !self.secondary().is_some_and(differs) {
+            return Ok(());
+        }
+        Err(Reason::Conflict.because(format!("the primary region has deleted namespace {name:?}, which stays here until its instances are gone")))
+    }
+
     /// Fails if this region could not take an identity that the primary has answered with.
     pub fn check_mirrors(&self, theirs: &Identity) -> Result<(), Error> {
         let Some(ours) = self.identities.rival_of(theirs) else { return Ok(()) };

@@ -7,6 +7,7 @@ use imbl::OrdMap;
 use muster_proto::v1::{Identity, Namespace};
 use muster_proto::{FIRST_VERSION, Version};
 
+use super::MISSING;
 use crate::log::SharedKind;
 use crate::log::record::Content;
 use crate::step::Step;
@@ -110,10 +111,10 @@ impl State {
                 self.identities.index = step.change(Topic::Identities);
             }
             (_, Some(Content::Identity(identity))) => self.mirror_identity(&identity, step)?,
-            (SharedKind::Pool, _) => return Err("is missing in the primary".into()),
+            (SharedKind::Pool, _) => return Err(MISSING.into()),
             (SharedKind::Identity, _) => {
                 return Err(format!(
-                    "has {} here, and is missing in the primary",
+                    "has {} here, and {MISSING}",
                     self.identities.get(key).map_or(0, |own| own.uid)
                 ));
             }

@@ -24,6 +24,7 @@ use parking_lot::Mutex;
 use super::{Call, Pipeline, RETRY_PAUSE};
 use crate::Config;
 use crate::config::Labels;
+use crate::regions::wire::Description;
 use crate::regions::{Link, error_of};
 
 /// What one server of a secondary knows of its primary, beside the state.
@@ -111,6 +112,15 @@ impl Pipeline {
             never = self.keep_replicating(primary) => never,
             never = self.keep_measuring_lag(primary) => never,
         }
+    }
+
+    /// The primary judges the writes that it owns, so one without ACLs would let anyone through.
+    fn check_same_access(&self, primary: &Description) -> Result<(), Error> {
+        if primary.checks_access == self.checks_access() {
+            return Ok(());
+        }
+        Err(Reason::NotApplied
+            .because("only one of this region and its primary runs with --acl; give it to both"))
     }
 
     fn primary_cluster_id(&self) -> Option<u64> {

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use muster_fsm::log::Write;
 use muster_fsm::log::write::Request;
 use muster_fsm::{Changes, GetVisitor, Owner};
 use muster_proto::Error;
@@ -28,6 +29,7 @@ impl Pipeline {
             cluster_version: state.version().to_string(),
             is_secondary: self.regions.primary.is_some(),
             awaits_restore: state.awaits_restore(),
+            checks_access: self.checks_access(),
             shared_index: (is_current && state.is_founded()).then(|| state.shared_index()),
         })
     }
@@ -44,6 +46,7 @@ impl Pipeline {
         {
             return Err(Reason::Invalid.because("a secondary makes this write itself"));
         }
+        self.check_no_local_token(&call, &write).await?;
         let outcome =
             self.on_leader(Call { problems: request.problems, ..call }, Task::Write(write)).await?;
         self.catch_up()
@@ -53,6 +56,23 @@ impl Pipeline {
             outcome: Some(outcome),
             shared_index: self.store.state().shared_index(),
         })
+    }
+
+    /// A secondary cannot tell this region's local tokens from global ones that it has yet to get.
+    async fn check_no_local_token(&self, call: &Call, write: &Write) -> Result<(), Error> {
+        // The secondary has judged a claim itself, and may make it with its replication token.
+        if !self.checks_access() || write.owner() == Owner::LocalIfNumbered {
+            return Ok(());
+        }
+        self.catch_up().await?;
+        let state = self.store.state();
+        let names_one =
+            matches!(write.owner(), Owner::OfToken(accessor) if state.has_local_token(accessor));
+        if names_one || state.is_local_secret(&call.credential) {
+            return Err(Reason::Denied
+                .because("Permission denied: a local token counts only in its own region"));
+        }
+        Ok(())
     }
 
     pub(crate) async fn feed_secondary(

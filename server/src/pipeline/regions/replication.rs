@@ -3,8 +3,8 @@
 use std::convert::Infallible;
 use std::time::{Duration, Instant};
 
-use muster_fsm::Secondary;
 use muster_fsm::log::{Batch, Command, CopyProgress, Cursor, Replicate, SharedKind};
+use muster_fsm::{Secondary, Topic};
 use muster_proto::v1::Reason;
 use muster_proto::{Error, FIRST_VERSION, Version};
 use tokio::time::sleep;
@@ -45,7 +45,10 @@ impl Pipeline {
             };
             let compares = compared.elapsed() > COMPARE_INTERVAL;
             compared = if compares { Instant::now() } else { compared };
-            let step = self.next_step(primary, &secondary, compares).await;
+            let step = tokio::select! {
+                step = self.next_step(primary, &secondary, compares) => step,
+                () = self.cursor_moved(&secondary) => continue,
+            };
             let step = step.unwrap_or_else(|error| Replicate {
                 trouble: error.to_string(),
                 ..Replicate::default()
@@ -72,6 +75,17 @@ impl Pipeline {
         }
     }
 
+    /// A restore resets the cursors, while a fetch may wait long for the primary's next change.
+    async fn cursor_moved(&self, before: &Secondary) {
+        let Ok(mut subscription) = self.store.waiters.subscribe(Topic::Shared, None) else {
+            return std::future::pending().await;
+        };
+        let cursor = |secondary: &Secondary| secondary.cursor(SharedKind::Identity);
+        while self.store.state().secondary().map(cursor) == Some(cursor(before)) {
+            subscription.woken().await;
+        }
+    }
+
     fn log_new_differences(&self, before: &Secondary) {
         let now = self.store.state().secondary().map(Secondary::differences).unwrap_or_default();
         if !now.is_empty() && now != before.differences() {
@@ -87,6 +101,7 @@ impl Pipeline {
     ) -> Result<Replicate, Error> {
         let reached = primary.reach(secondary.primary_cluster_id()).await?;
         let theirs = check_is_primary(&reached.description, &primary.region)?;
+        self.check_same_access(&reached.description)?;
         if Some(reached.description.cluster_id) != secondary.primary_cluster_id() {
             return Ok(Replicate {
                 primary_cluster_id: reached.description.cluster_id,

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use muster_fsm::log::write::Request;
 use muster_fsm::log::{Outcome, Write, outcome};
 use muster_fsm::{Owner, Topic};
 use muster_proto::Error;
@@ -36,10 +37,16 @@ impl Pipeline {
             }
             owner => owner == Owner::Local,
         };
-        match is_local {
-            true => self.on_leader(call, Task::Write(write)).await,
-            false => Box::pin(self.write_at_primary(primary, call, write)).await,
+        if is_local {
+            return self.on_leader(call, Task::Write(write)).await;
         }
+        let namespace = match &write.request {
+            Some(Request::DeleteNamespace(request)) => Some(request.name.clone()),
+            _ => None,
+        };
+        let outcome = Box::pin(self.write_at_primary(primary, call, write)).await?;
+        namespace.iter().try_for_each(|name| self.store.state().check_namespace_left(name))?;
+        Ok(outcome)
     }
 
     /// This region judges it first, so that a refused write spends no number.
@@ -51,6 +58,8 @@ impl Pipeline {
     ) -> Result<Outcome, Error> {
         let first = self.on_leader(call.clone(), Task::Write(write.clone())).await?;
         let Some(outcome::Result::NeedsNumber(claim)) = first.result else { return Ok(first) };
+        self.catch_up().await?;
+        self.store.state().check_may_claim(&claim)?;
         let claim = Write::from(claim);
         if claim.operation() == write.operation() {
             return self.write_at_primary(primary, call, claim).await;
@@ -88,7 +97,9 @@ impl Pipeline {
         }
         call.cluster_id = Some(self.met_primary().await?);
         let in_primary = |error: Error| error.reason().because(format!("the primary {error}"));
-        let mut client = primary.reach(call.cluster_id).await.map_err(in_primary)?.client();
+        let reached = primary.reach(call.cluster_id).await.map_err(in_primary)?;
+        self.check_same_access(&reached.description)?;
+        let mut client = reached.client();
         tracing::debug!(request_id = call.trace_id, region = primary.region, "forwarding a write");
         let request =
             PerformRequest { write: Some(write), problems: std::mem::take(&mut call.problems) };
