@@ -4,7 +4,10 @@
 #![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic)]
 
 mod consul;
+mod monitoring;
 mod nomad;
+mod page;
+mod protobuf;
 mod resolvers;
 mod traefik;
 

@@ -7,6 +7,7 @@ mod disks;
 mod folders;
 mod machine;
 mod modules;
+mod packaging;
 
 use std::process::Command;
 

@@ -17,6 +17,7 @@ use super::Api;
 use super::ask::Ask;
 use super::reply::{Content, Reply, Style};
 use crate::json::ToJson;
+use crate::pipeline::Wait;
 
 const PAGE_ROWS: usize = 50;
 const SEARCH_BYTES: usize = 800;
@@ -62,6 +63,9 @@ pub(super) async fn rows(ask: Ask) -> Reply {
                 .await
         }
         "services" => {
+            // As Nomad's does, the list would be empty for a caller without rights, and not denied.
+            let any = Arc::new(Search { text: String::new(), offset: 0, limit: 0 });
+            ask.api.pipeline.read(&ask.call, Wait::default(), any).await?;
             let query = ListServices {
                 namespace: "*".into(),
                 include_critical: true,

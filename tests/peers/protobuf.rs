@@ -1,0 +1,46 @@
+//! No change to a `.proto` file breaks a release's callers, servers or files.
+
+use std::fs;
+use std::path::Path;
+use std::process::{Command, Output};
+
+const CHECKOUT: &str = env!("CARGO_MANIFEST_DIR");
+
+fn breaking(tree: &Path, release: &Path) -> Output {
+    let mut buf = Command::new("buf");
+    buf.args([
+        "breaking",
+        "--config",
+        r#"{"version": "v2", "breaking": {"use": ["PACKAGE"]}}"#,
+        "--against",
+    ]);
+    buf.arg(release.join("protos.binpb")).current_dir(tree).output().unwrap()
+}
+
+#[test]
+fn buf_finds_no_break_and_would_find_one() {
+    let tree = tempfile::TempDir::new().unwrap();
+    // Into one directory, since buf would hold each against the whole release.
+    let copied = Command::new("cp")
+        .arg("-R")
+        .args(["proto", "fsm", "raft", "server"].map(|member| format!("{member}/proto/.")))
+        .arg(tree.path())
+        .current_dir(CHECKOUT)
+        .status();
+    assert!(copied.unwrap().success());
+    let releases = fs::read_dir(format!("{CHECKOUT}/tests/fixtures/releases")).unwrap();
+    let releases: Vec<_> = releases.map(|entry| entry.unwrap().path()).collect();
+    for release in &releases {
+        let output = breaking(tree.path(), release);
+        assert!(output.status.success(), "{output:?}");
+    }
+
+    let file = tree.path().join("snapshot.proto");
+    fs::write(&file, fs::read_to_string(&file).unwrap().replace(" hold = 20;", " hold = 999;"))
+        .unwrap();
+    let output = breaking(tree.path(), &releases[0]);
+    assert!(
+        !output.status.success() && String::from_utf8_lossy(&output.stdout).contains("\"hold\""),
+        "{output:?}"
+    );
+}
