@@ -91,7 +91,7 @@ impl<'a> Contact<'a> {
             (Some(own), Ok(found)) if found.cluster_id != *own => {
                 let file = self.dir.cluster_file();
                 error.reason().because(format!(
-                    "{error}; to move this node to cluster {}, delete {} and restart the agent",
+                    "{error}; if a backup is to be restored there, wait for that; to move this node to cluster {}, delete {} and restart the agent",
                     found.cluster_id,
                     file.display()
                 ))

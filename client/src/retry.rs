@@ -162,7 +162,7 @@ impl History<'_> {
                 let hint = if status.code() == Code::DeadlineExceeded {
                     ""
                 } else {
-                    "; is that a server's rpc address, and do both ends use TLS or neither?"
+                    "; is that a running server's rpc address, and do both ends use TLS or neither?"
                 };
                 let message = format!("no answer from {address}: {cause}{hint}");
                 return Ok(Reason::NotApplied.because(message));
