@@ -11,7 +11,7 @@ use std::process::Command;
 use std::time::Duration;
 
 use muster_client::{Registration, query};
-use muster_harness::{Allocators, Builder, Cluster};
+use muster_harness::{Allocators, Builder, Cluster, eventually};
 use tempfile::TempDir;
 
 use crate::{MUSTER, run};
@@ -149,11 +149,20 @@ async fn a_full_disk_stops_the_server_until_there_is_room() {
             "{last_words}"
         );
 
-        // With no room at all, a start must fail for that reason, and harm nothing.
+        // A start may need no new block, or free some. Either it or a later write must fail, and harm nothing.
         let rest = disks[0].root().join("rest");
         fs::write(&rest, vec![1; 96 << 20]).unwrap_err();
+        let logged = cluster[0].log().len();
         cluster[0].start();
-        let last_words = cluster[0].failure().await;
+        let exit = eventually("the server exit", async || {
+            while client.register(row(acknowledged)).await.is_ok() {
+                acknowledged += 1;
+            }
+            cluster[0].try_exit().ok_or("it still runs")
+        })
+        .await;
+        assert_eq!(exit.code(), Some(1));
+        let last_words = cluster[0].log().split_off(logged);
         assert!(
             last_words.contains("No space left on device") && !last_words.contains("damaged"),
             "{last_words}"
