@@ -6,8 +6,9 @@ use anyhow::Result;
 use muster_agent::Options;
 use tokio::signal::unix::{SignalKind, signal};
 
-use crate::daemon::{Daemon, address, exit_on_panic};
+use crate::daemon::{Daemon, exit_on_panic};
 use crate::tls::TlsFlags;
+use crate::values::address;
 
 #[derive(clap::Args)]
 #[command(after_help = r#"Example:

@@ -2,7 +2,6 @@
 
 use std::io::{self, IsTerminal};
 
-use muster_proto::check_host_port;
 use tokio::sync::oneshot;
 use tracing_subscriber::filter::{LevelFilter, Targets};
 use tracing_subscriber::prelude::*;
@@ -41,10 +40,6 @@ fn log_filter(text: &str) -> Result<Targets, &'static str> {
     let is_sound = |part: &str| part.contains('=') || part.parse::<LevelFilter>().is_ok();
     let filter = text.parse().ok().filter(|_| text.split(',').all(is_sound));
     filter.ok_or("expected error, warn, info, debug or trace, and after it any MODULE=LEVEL")
-}
-
-pub(crate) fn address(text: &str) -> Result<String, String> {
-    check_host_port(text.trim()).map(|()| text.trim().to_owned())
 }
 
 /// A process with a dead task would keep its place in the cluster and do half its work.

@@ -5,30 +5,23 @@ use std::path::Path;
 
 use anyhow::Result;
 use muster_client::Reason;
-use muster_proto::limits::BODY_BYTES;
-use muster_server::json::decode_text;
 use serde::Deserialize;
 use serde::de::{DeserializeSeed, Deserializer, IgnoredAny, MapAccess, SeqAccess, Visitor};
 use serde_json::Value;
 
-use crate::remote::read_input;
+use crate::input::read_text;
 
 /// A file that is named `*.json` is JSON, and any other is YAML.
 pub(crate) fn read(path: &Path) -> Result<String> {
-    let (bytes, shown) = (read_input(path, BODY_BYTES)?, path.display());
-    let invalid = |cause: &str| {
-        Reason::Invalid.because(format!("{shown} {}", cause.replace(char::is_control, " ")))
-    };
-    let text = decode_text(&bytes).ok().filter(|text| !text.contains('\0'));
-    match text.ok_or_else(|| invalid("is not UTF-8 text; save it as UTF-8"))? {
-        text if text.trim().is_empty() => Err(invalid("is empty").into()),
-        text if path.extension().is_some_and(|end| end.eq_ignore_ascii_case("json")) => {
-            Ok(text.into())
-        }
-        text => Ok(from_yaml(&text)
-            .map_err(|error| invalid(&format!("is not valid YAML: {}", error.without_snippet())))?
-            .to_string()),
+    let text = read_text(path)?;
+    if path.extension().is_some_and(|end| end.eq_ignore_ascii_case("json")) {
+        return Ok(text);
     }
+    let invalid = |error: serde_saphyr::Error| {
+        let cause = error.without_snippet().to_string().replace(char::is_control, " ");
+        Reason::Invalid.because(format!("{} is not valid YAML: {cause}", path.display()))
+    };
+    Ok(from_yaml(&text).map_err(invalid)?.to_string())
 }
 
 /// Every scalar stays as it was typed, so that `UMASK: 022` and `VERSION: 1.10` reach a container

@@ -4,8 +4,9 @@ use anyhow::Result;
 use muster_client::{Event, EventFilter, Subject};
 use muster_server::json::Heading;
 
+use crate::flags::HealthFlag;
 use crate::output::cell;
-use crate::remote::{HealthFlag, Remote, outlast};
+use crate::remote::{Remote, outlast};
 
 #[derive(clap::Args)]
 #[command(after_help = "Example: muster events --topic Service:web --topic Node")]

@@ -39,7 +39,8 @@ pub(crate) fn report(result: anyhow::Result<()>) -> ExitCode {
     if reason == Some(Reason::Denied) {
         let _ = writeln!(
             io::stderr(),
-            "a secret goes in --token or MUSTER_TOKEN, and `muster acl explain` says what it may do"
+            "a secret goes in --token or MUSTER_TOKEN, and `muster acl explain` says what it may do\n\
+             a new cluster's first comes from `muster acl bootstrap`"
         );
     }
     code(reason)

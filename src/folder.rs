@@ -55,12 +55,11 @@ pub(crate) async fn run(Args { command }: Args, remote: Remote) -> Result<()> {
                     folder.modules.join(","),
                 ]
             };
-            let render = |all: Vec<Folder>| {
-                remote.render(&all, || {
-                    table(["NODE", "PATH", "STATE", "MODULES"], all.iter().map(row))
-                })
-            };
-            return remote.read(read, query::Folders::all().of_node(names.id(node)), render).await;
+            let (heading, query) = (
+                ["NODE", "PATH", "STATE", "MODULES"],
+                query::Folders::all().of_node(names.id(node)),
+            );
+            return remote.list(read, query, |all| table(heading, all.iter().map(row))).await;
         }
     };
     let (client, id) = (&remote.client, id_of(&remote.client, &node).await?);

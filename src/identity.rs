@@ -8,8 +8,9 @@ use muster_client::{
 };
 use muster_proto::v1::EnsureIdentityResponse;
 
+use crate::input::read_bytes;
 use crate::output::table;
-use crate::remote::{ReadFlags, Remote, found, read_input};
+use crate::remote::{ReadFlags, Remote};
 
 const PASSWD_BYTES: usize = 256 << 20;
 
@@ -118,16 +119,12 @@ pub(crate) async fn run(Args { command }: Args, remote: Remote) -> Result<()> {
             })
         }
         Command::Show { name, read } => {
-            let render = |identity| {
-                let identity = found(identity, "identity", &name)?;
-                remote.render(&identity, || listing([&identity]))
-            };
-            remote.read(read, query::Identity::named(&name), render).await
+            remote
+                .one(read, query::Identity::named(&name), ("identity", &name), |one| listing([one]))
+                .await
         }
         Command::List(read) => {
-            remote
-                .read(read, query::Identities::all(), |all| remote.render(&all, || listing(&all)))
-                .await
+            remote.list(read, query::Identities::all(), |all| listing(all)).await
         }
         Command::Export { file, include_retired, read } => {
             let format = match file {
@@ -143,7 +140,7 @@ pub(crate) async fn run(Args { command }: Args, remote: Remote) -> Result<()> {
         }
         Command::Import { files, dry_run, force } => {
             let read =
-                |path: &PathBuf| Ok((path.display().to_string(), read_input(path, PASSWD_BYTES)?));
+                |path: &PathBuf| Ok((path.display().to_string(), read_bytes(path, PASSWD_BYTES)?));
             let import = Import::from_passwd(files.iter().map(read).collect::<Result<Vec<_>>>()?)?;
             let import = if dry_run { import.dry_run() } else { import };
             let report = remote

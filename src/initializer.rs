@@ -11,8 +11,9 @@ use muster_proto::limits::BODY_BYTES;
 use muster_proto::{format_duration, message, parse_duration};
 use muster_server::json::initializer_from_file;
 
+use crate::input::read_bytes;
 use crate::output::table;
-use crate::remote::{ReadFlags, Remote, found, read_input};
+use crate::remote::{ReadFlags, Remote};
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
@@ -24,7 +25,7 @@ pub(crate) struct Args {
 enum Command {
     /// Make or replace an initializer
     #[command(
-        after_help = "Example: muster initializer apply firewall --kind service --name 'web-*' --timeout-after 30s"
+        after_help = "Example: muster initializer apply firewall --kind service --name 'web-*' --turn-timeout 30s"
     )]
     Apply {
         /// Letters, digits and dashes
@@ -109,9 +110,9 @@ struct Described {
     order: Option<i32>,
     /// How long each of its turns may take [default: for good]
     #[arg(long, value_name = "DURATION", value_parser = parse_duration)]
-    timeout_after: Option<Duration>,
+    turn_timeout: Option<Duration>,
     /// What then becomes of the object [default: fail]
-    #[arg(long, requires = "timeout_after", value_parser = ["fail", "ignore"])]
+    #[arg(long, requires = "turn_timeout", value_parser = ["fail", "ignore"])]
     on_timeout: Option<String>,
 }
 
@@ -128,7 +129,7 @@ impl Described {
         InitializerSpec::new(name)
             .rule(rule)
             .order(self.order.unwrap_or(0))
-            .timeout(self.timeout_after.unwrap_or_default(), then)
+            .timeout(self.turn_timeout.unwrap_or_default(), then)
     }
 }
 
@@ -137,7 +138,7 @@ pub(crate) async fn run(Args { command }: Args, remote: Remote) -> Result<()> {
     match command {
         Command::Apply { initializer: name, file, described } => {
             let spec = match file {
-                Some(path) => initializer_from_file(&read_input(&path, BODY_BYTES)?, &name)?.into(),
+                Some(path) => initializer_from_file(&read_bytes(&path, BODY_BYTES)?, &name)?.into(),
                 None => described.into_spec(&name),
             };
             remote.written(
@@ -146,16 +147,14 @@ pub(crate) async fn run(Args { command }: Args, remote: Remote) -> Result<()> {
             )
         }
         Command::List(read) => {
-            remote
-                .read(read, query::Initializers::all(), |all| remote.render(&all, || listing(&all)))
-                .await
+            remote.list(read, query::Initializers::all(), |all| listing(all)).await
         }
         Command::Show { name, read } => {
-            let render = |one| {
-                found(one, "initializer", &name)
-                    .and_then(|one| remote.render(&one, || listing([&one])))
-            };
-            remote.read(read, query::Initializer::named(&name), render).await
+            remote
+                .one(read, query::Initializer::named(&name), ("initializer", &name), |one| {
+                    listing([one])
+                })
+                .await
         }
         Command::Delete { name } => remote.written(
             client.delete_initializer(&name).await?,
@@ -163,12 +162,10 @@ pub(crate) async fn run(Args { command }: Args, remote: Remote) -> Result<()> {
         ),
         Command::Held { name, read } => {
             let heading = ["KIND", "NAMESPACE", "NAME", "ID", "HELD BY", "FOR", "FAILURE"];
-            let render = |all: Vec<HeldObject>| {
-                remote.render(&all, || {
-                    table(heading, all.iter().filter_map(|one| one.held.clone()).map(held_row))
-                })
+            let render = |all: &Vec<HeldObject>| {
+                table(heading, all.iter().filter_map(|one| one.held.clone()).map(held_row))
             };
-            remote.read(read, query::Held::all().awaiting(name.unwrap_or_default()), render).await
+            remote.list(read, query::Held::all().awaiting(name.unwrap_or_default()), render).await
         }
         Command::Complete { name, kind, id, namespace, failure } => {
             let held = message!(Held { kind: ObjectKind::from(kind).into(), namespace, id });

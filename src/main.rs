@@ -8,9 +8,11 @@ mod dev;
 mod document;
 mod events;
 mod exit;
+mod flags;
 mod folder;
 mod identity;
 mod initializer;
+mod input;
 mod module;
 mod namespace;
 mod node;
@@ -25,6 +27,7 @@ mod signals;
 mod snapshot;
 mod status;
 mod tls;
+mod values;
 
 use std::process::ExitCode;
 

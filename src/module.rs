@@ -11,9 +11,10 @@ use muster_proto::module::{Layout, Manifest, Settings, to_text};
 use muster_server::json::document;
 use serde_json::json;
 
+use crate::flags::{HeldFlag, OwnList};
 use crate::node::{Names, id_of};
 use crate::output::{fields, remark, table};
-use crate::remote::{HeldFlag, OwnList, ReadFlags, Remote, found};
+use crate::remote::{ReadFlags, Remote};
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
@@ -126,34 +127,17 @@ pub(crate) async fn run(Args { command }: Args, remote: Remote) -> Result<()> {
         Command::List { held, read } => {
             let row =
                 |module: &Module| [module.name.clone(), module.revision.to_string(), uid(module)];
-            let render = |all: Vec<Module>| {
-                remote.render(&all, || table(["MODULE", "REVISION", "UID"], all.iter().map(row)))
-            };
+            let query = held.widen(query::Modules::all(), query::Modules::including_uninitialized);
             remote
-                .read(
-                    read,
-                    held.widen(query::Modules::all(), query::Modules::including_uninitialized),
-                    render,
-                )
+                .list(read, query, |all| table(["MODULE", "REVISION", "UID"], all.iter().map(row)))
                 .await
         }
         Command::Show { name, revision, held, read } => {
             let kind = revision
                 .map_or("module".into(), |revision| format!("revision {revision} of module"));
-            let render = |module| {
-                found(module, &kind, &name)
-                    .and_then(|module| remote.render(&module, || details(&module)))
-            };
-            remote
-                .read(
-                    read,
-                    held.widen(
-                        query::Module::named(&name).revision(revision.unwrap_or(0)),
-                        query::Module::including_uninitialized,
-                    ),
-                    render,
-                )
-                .await
+            let query = query::Module::named(&name).revision(revision.unwrap_or(0));
+            let query = held.widen(query, query::Module::including_uninitialized);
+            remote.one(read, query, (&kind, &name), details).await
         }
         Command::Delete { name } => {
             remote.written(client.delete_module(&name).await?, &format!("deleted module {name:?}"))
@@ -185,11 +169,7 @@ pub(crate) async fn run(Args { command }: Args, remote: Remote) -> Result<()> {
                 [found.module.clone(), names.of(&found.node_id), revision, found.settings.clone()]
             };
             let heading = ["MODULE", "NODE", "REVISION", "SETTINGS"];
-            remote
-                .read(read, query, |all| {
-                    remote.render(&all, || table(heading, all.iter().map(row)))
-                })
-                .await
+            remote.list(read, query, |all| table(heading, all.iter().map(row))).await
         }
     }
 }

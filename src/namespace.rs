@@ -4,7 +4,8 @@ use anyhow::Result;
 use muster_client::{Namespace, NamespaceSpec, query};
 
 use crate::output::{pairs, table};
-use crate::remote::{ReadFlags, Remote, found, key_value};
+use crate::remote::{ReadFlags, Remote};
+use crate::values::key_value;
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
@@ -57,16 +58,14 @@ pub(crate) async fn run(Args { command }: Args, remote: Remote) -> Result<()> {
             )
         }
         Command::List(read) => {
-            remote
-                .read(read, query::Namespaces::all(), |all| remote.render(&all, || listing(&all)))
-                .await
+            remote.list(read, query::Namespaces::all(), |all| listing(all)).await
         }
         Command::Show { name, read } => {
-            let render = |namespace| {
-                let namespace = found(namespace, "namespace", &name)?;
-                remote.render(&namespace, || listing([&namespace]))
-            };
-            remote.read(read, query::Namespace::named(&name), render).await
+            remote
+                .one(read, query::Namespace::named(&name), ("namespace", &name), |one| {
+                    listing([one])
+                })
+                .await
         }
         Command::Delete { name } => remote.written(
             remote.client.delete_namespace(&name).await?,

@@ -11,7 +11,8 @@ use muster_proto::v1::{HeartbeatResponse, RegisterNodeResponse};
 use muster_server::json::document;
 
 use crate::output::{cell, fields, pairs, table};
-use crate::remote::{ReadFlags, Remote, found, key_value};
+use crate::remote::{ReadFlags, Remote, found};
+use crate::values::key_value;
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
@@ -147,23 +148,16 @@ pub(crate) async fn run(Args { command }: Args, remote: Remote) -> Result<()> {
             )
         }
         Command::List(read) => {
-            let render = |nodes: Vec<Node>| {
-                let rows = nodes.iter().map(|node| {
-                    let host = node.report.as_ref().map_or("", HostReport::state).into();
-                    [node.id.clone(), node.name.clone(), node.datacenter.clone(), state(node), host]
-                });
-                remote
-                    .render(&nodes, || table(["ID", "NAME", "DATACENTER", "STATUS", "HOST"], rows))
+            let row = |node: &Node| {
+                let host = node.report.as_ref().map_or("", HostReport::state).into();
+                [node.id.clone(), node.name.clone(), node.datacenter.clone(), state(node), host]
             };
-            remote.read(read, query::Nodes::all(), render).await
+            let heading = ["ID", "NAME", "DATACENTER", "STATUS", "HOST"];
+            remote.list(read, query::Nodes::all(), |all| table(heading, all.iter().map(row))).await
         }
         Command::Show { node, read } => {
             let id = id_of(&remote.reader(&read), &node).await?;
-            let render = |node: Option<Node>| {
-                let node = found(node, "node", &id)?;
-                remote.render(&node, || details(&node))
-            };
-            remote.read(read, query::Node::with_id(&id), render).await
+            remote.one(read, query::Node::with_id(&id), ("node", &id), details).await
         }
         Command::Declaration { node, read } => {
             let id = id_of(&remote.reader(&read), &node).await?;

@@ -66,9 +66,7 @@ fn range(text: &str) -> Result<RangeInclusive<u32>, &'static str> {
 pub(crate) async fn run(Args { command }: Args, remote: Remote) -> Result<()> {
     let (spec, ranges) = match command {
         Command::List(read) => {
-            return remote
-                .read(read, query::Pools::all(), |all| remote.render(&all, || listing(&all)))
-                .await;
+            return remote.list(read, query::Pools::all(), |all| listing(all)).await;
         }
         Command::Resume { name, next, force } => {
             if !force {

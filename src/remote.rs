@@ -1,7 +1,5 @@
 //! What the commands that call a cluster share: finding it, reading, watching and printing.
 
-use std::io::Read;
-use std::path::Path;
 use std::time::Duration;
 
 use anyhow::Result;
@@ -90,49 +88,6 @@ pub(crate) struct ReadFlags {
     stale: bool,
 }
 
-#[derive(clap::Args)]
-pub(crate) struct HealthFlag {
-    /// With any, critical instances count too
-    #[arg(long, default_value = "passing", value_parser = ["passing", "any"])]
-    health: String,
-}
-
-impl HealthFlag {
-    pub(crate) fn widen<Q>(&self, query: Q, including_critical: impl FnOnce(Q) -> Q) -> Q {
-        if self.health == "any" { including_critical(query) } else { query }
-    }
-}
-
-#[derive(clap::Args)]
-pub(crate) struct HeldFlag {
-    /// Count what initializers hold too
-    #[arg(long)]
-    include_uninitialized: bool,
-}
-
-impl HeldFlag {
-    pub(crate) fn widen<Q>(&self, query: Q, including_uninitialized: impl FnOnce(Q) -> Q) -> Q {
-        if self.include_uninitialized { including_uninitialized(query) } else { query }
-    }
-}
-
-/// For a write that may create an object.
-#[derive(clap::Args)]
-pub(crate) struct OwnList {
-    /// If it is new, exactly these hold it; with '', none does. Needs the initialize capability
-    #[arg(long, value_name = "NAMES")]
-    initializers: Option<String>,
-}
-
-impl OwnList {
-    pub(crate) fn add_to<S>(&self, spec: S, initializers: impl Fn(S, Vec<String>) -> S) -> S {
-        let names = |text: &String| {
-            text.split(',').map(str::trim).filter(|name| !name.is_empty()).map(Into::into).collect()
-        };
-        self.initializers.iter().map(names).fold(spec, initializers)
-    }
-}
-
 pub(crate) struct Remote {
     pub(crate) client: Client,
     json: bool,
@@ -162,6 +117,28 @@ impl Remote {
 
     pub(crate) fn reader(&self, flags: &ReadFlags) -> Client {
         if flags.stale { self.client.stale() } else { self.client.clone() }
+    }
+
+    pub(crate) async fn list<Q: Query<Value: ToJson>>(
+        &self,
+        flags: ReadFlags,
+        query: Q,
+        for_people: impl Fn(&Q::Value) -> String,
+    ) -> Result<()> {
+        self.read(flags, query, |all| self.render(&all, || for_people(&all))).await
+    }
+
+    /// `kind` and `name` are for the error if there is none.
+    pub(crate) async fn one<T: ToJson>(
+        &self,
+        flags: ReadFlags,
+        query: impl Query<Value = Option<T>>,
+        (kind, name): (&str, &str),
+        for_people: impl Fn(&T) -> String,
+    ) -> Result<()> {
+        let render =
+            |one| found(one, kind, name).and_then(|one| self.render(&one, || for_people(&one)));
+        self.read(flags, query, render).await
     }
 
     /// Prints a query's answer once or, with `--watch`, each time that its text changes.
@@ -219,30 +196,4 @@ pub(crate) async fn outlast(error: muster_client::Error) -> Result<()> {
 
 pub(crate) fn found<T>(value: Option<T>, kind: &str, name: &str) -> Result<T> {
     Ok(value.ok_or_else(|| Reason::NotFound.because(format!("there is no {kind} {name:?}")))?)
-}
-
-pub(crate) fn key_value(text: &str) -> Result<(String, String), String> {
-    let (key, value) = text.split_once('=').ok_or("expected KEY=VALUE")?;
-    Ok((key.to_owned(), value.to_owned()))
-}
-
-/// Reads a file that a user names, or standard input for `-`.
-pub(crate) fn read_input(path: &Path, limit: usize) -> Result<Vec<u8>> {
-    let read = || {
-        let input: Box<dyn Read> = match path.to_str() {
-            Some("-") => Box::new(std::io::stdin()),
-            _ => Box::new(std::fs::File::open(path)?),
-        };
-        let mut bytes = Vec::new();
-        input.take(limit as u64 + 1).read_to_end(&mut bytes).map(|_| bytes)
-    };
-    match read() {
-        Ok(bytes) if bytes.len() <= limit => Ok(bytes),
-        Ok(_) => Err(Reason::TooLarge
-            .because(format!("{} is larger than {limit} bytes; split it", path.display()))
-            .into()),
-        Err(error) => {
-            Err(Reason::Invalid.because(format!("cannot read {}: {error}", path.display())).into())
-        }
-    }
 }

@@ -1,20 +1,21 @@
 //! `muster server`
 
 use std::collections::BTreeMap;
-use std::ops::RangeInclusive;
 use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::Result;
 use clap::builder::BoolishValueParser;
 use muster_client::Reason;
+use muster_proto::Version;
 use muster_proto::limits::TTL;
-use muster_proto::{Version, format_duration, is_plain_name, parse_duration};
 use muster_server::Config;
 use tokio::signal::unix::{SignalKind, signal};
 
-use crate::daemon::{Daemon, address, exit_on_panic};
+use crate::daemon::{Daemon, exit_on_panic};
 use crate::tls::TlsFlags;
+use crate::values::address;
+use crate::values::{name, within};
 
 pub(crate) const RELEASE: &str = env!("CARGO_PKG_VERSION");
 
@@ -117,12 +118,6 @@ pub(crate) struct Args {
     daemon: Daemon,
 }
 
-pub(crate) fn name(text: &str) -> Result<String, &'static str> {
-    is_plain_name(text)
-        .then(|| text.to_owned())
-        .ok_or("expected 1 to 128 letters, digits and any of -_.")
-}
-
 fn region_address(text: &str) -> Result<(String, String), String> {
     let (region, at) = text.split_once('=').ok_or("expected NAME=HOST:PORT")?;
     Ok((name(region.trim())?, address(at)?))
@@ -133,17 +128,6 @@ fn version(text: &str) -> Result<Version, String> {
     match RELEASE.parse() {
         Ok(release) if version <= release => Ok(version),
         _ => Err(format!("this release is only {RELEASE}")),
-    }
-}
-
-pub(crate) fn within(
-    allowed: RangeInclusive<Duration>,
-) -> impl Fn(&str) -> Result<Duration, String> + Clone {
-    move |text| {
-        let (least, most) = (format_duration(*allowed.start()), format_duration(*allowed.end()));
-        Some(parse_duration(text)?)
-            .filter(|time| allowed.contains(time))
-            .ok_or(format!("expected {least} to {most}"))
     }
 }
 

@@ -4,13 +4,17 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::Result;
-use muster_client::{Instance, Registration, query};
+use muster_client::query::{self, Instances, Service, Services};
+use muster_client::{Instance, Registration};
 use muster_proto::limits::BODY_BYTES;
 use muster_proto::parse_duration;
 use muster_server::json::{ByNamespace, registration_from_file};
 
+use crate::flags::{HealthFlag, HeldFlag, OwnList};
+use crate::input::read_bytes;
 use crate::output::{fields, remark, table};
-use crate::remote::{HealthFlag, HeldFlag, OwnList, ReadFlags, Remote, key_value, read_input};
+use crate::remote::{ReadFlags, Remote};
+use crate::values::key_value;
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
@@ -43,9 +47,7 @@ enum Command {
         #[arg(long)]
         prefix: Option<String>,
         #[command(flatten)]
-        health: HealthFlag,
-        #[command(flatten)]
-        held: HeldFlag,
+        breadth: Breadth,
         #[command(flatten)]
         read: ReadFlags,
     },
@@ -58,9 +60,7 @@ enum Command {
         #[command(flatten)]
         selection: Selection,
         #[command(flatten)]
-        health: HealthFlag,
-        #[command(flatten)]
-        held: HeldFlag,
+        breadth: Breadth,
         #[command(flatten)]
         read: ReadFlags,
     },
@@ -74,9 +74,7 @@ enum Command {
         #[arg(long = "tag", value_name = "TAG")]
         tags: Vec<String>,
         #[command(flatten)]
-        health: HealthFlag,
-        #[command(flatten)]
-        held: HeldFlag,
+        breadth: Breadth,
         #[command(flatten)]
         read: ReadFlags,
     },
@@ -86,6 +84,20 @@ enum Command {
         /// The instance's id
         id: String,
     },
+}
+
+#[derive(clap::Args)]
+struct Breadth {
+    #[command(flatten)]
+    health: HealthFlag,
+    #[command(flatten)]
+    held: HeldFlag,
+}
+
+impl Breadth {
+    fn widen<Q>(&self, query: Q, with_critical: fn(Q) -> Q, with_held: fn(Q) -> Q) -> Q {
+        self.held.widen(self.health.widen(query, with_critical), with_held)
+    }
 }
 
 #[derive(clap::Args)]
@@ -172,8 +184,8 @@ fn choice(text: &str) -> Result<(usize, String), &'static str> {
 }
 
 impl Selection {
-    fn into_query(self, namespace: &str) -> query::Service {
-        let mut query = query::Service::named(self.name)
+    fn into_query(self, namespace: &str) -> Service {
+        let mut query = Service::named(self.name)
             .namespace(namespace)
             .filter(self.filter.unwrap_or_default())
             .per_page(self.per_page.unwrap_or(0))
@@ -189,7 +201,7 @@ pub(crate) async fn run(Args { namespace, command }: Args, remote: Remote) -> Re
     match command {
         Command::Register { file, described, list } => {
             let instances: Vec<Registration> = match file {
-                Some(path) => registration_from_file(&read_input(&path, BODY_BYTES)?, &namespace)?
+                Some(path) => registration_from_file(&read_bytes(&path, BODY_BYTES)?, &namespace)?
                     .into_iter()
                     .map(Into::into)
                     .collect(),
@@ -221,8 +233,8 @@ pub(crate) async fn run(Args { namespace, command }: Args, remote: Remote) -> Re
             remote.client.deregister(&namespace, &id).await?,
             &format!("deleted instance {id:?}"),
         ),
-        Command::List { prefix, health, held, read } => {
-            let query = query::Services::in_namespace(namespace).prefix(prefix.unwrap_or_default());
+        Command::List { prefix, breadth, read } => {
+            let query = Services::in_namespace(namespace).prefix(prefix.unwrap_or_default());
             let render = |services| {
                 let services = ByNamespace(services);
                 let rows = services
@@ -231,49 +243,45 @@ pub(crate) async fn run(Args { namespace, command }: Args, remote: Remote) -> Re
                     .map(|s| [s.name.clone(), s.namespace.clone(), s.tags.join(",")]);
                 remote.render(&services, || table(["SERVICE", "NAMESPACE", "TAGS"], rows))
             };
-            remote
-                .read(
-                    read,
-                    held.widen(
-                        health.widen(query, query::Services::including_critical),
-                        query::Services::including_uninitialized,
-                    ),
-                    render,
-                )
-                .await
+            let query = breadth.widen(
+                query,
+                Services::including_critical,
+                Services::including_uninitialized,
+            );
+            remote.read(read, query, render).await
         }
-        Command::Instances { node, tags, health, held, read } => {
-            let mut query = tags
-                .into_iter()
-                .fold(query::Instances::in_namespace(namespace), query::Instances::tagged);
+        Command::Instances { node, tags, breadth, read } => {
+            let mut query =
+                tags.into_iter().fold(Instances::in_namespace(namespace), Instances::tagged);
             if let Some(node) = node {
                 query = query.of_node(crate::node::id_of(&remote.reader(&read), &node).await?);
             }
-            let render =
-                |instances: Vec<Instance>| remote.render(&instances, || listing(&instances));
-            remote
-                .read(
-                    read,
-                    held.widen(
-                        health.widen(query, query::Instances::including_critical),
-                        query::Instances::including_uninitialized,
-                    ),
-                    render,
-                )
-                .await
+            let query = breadth.widen(
+                query,
+                Instances::including_critical,
+                Instances::including_uninitialized,
+            );
+            remote.list(read, query, |all| listing(all)).await
         }
-        Command::Show { selection, health, held, read } => {
+        Command::Show { selection, breadth, read } => {
+            let for_people = |instances: &[Instance]| {
+                if instances.is_empty() && !breadth.health.includes_critical() {
+                    remark(
+                        "no instance is passing; --health any shows critical ones, and --include-uninitialized held ones",
+                    );
+                }
+                listing(instances)
+            };
             let render = |page: query::Page| {
                 if let Some(token) = &page.next_token {
                     remark(&format!("more follow: --next-token {token:?}"));
                 }
-                remote.render(&page.instances, || listing(&page.instances))
+                remote.render(&page.instances, || for_people(&page.instances))
             };
+            let query = selection.into_query(&namespace);
             let query =
-                health.widen(selection.into_query(&namespace), query::Service::including_critical);
-            remote
-                .read(read, held.widen(query, query::Service::including_uninitialized), render)
-                .await
+                breadth.widen(query, Service::including_critical, Service::including_uninitialized);
+            remote.read(read, query, render).await
         }
     }
 }

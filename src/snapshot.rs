@@ -38,8 +38,12 @@ enum Command {
         /// The backup
         file: PathBuf,
     },
-    /// Replace services, namespaces and nodes with a backup's, and add its identities and pools
-    #[command(after_help = "Example: muster snapshot restore muster.backup")]
+    /// Go back to a backup, but keep every identity and pool that has come since
+    #[command(
+        after_help = "Tokens, roles and policies go back too: revoke again what was revoked since.
+
+Example: muster snapshot restore muster.backup"
+    )]
     Restore {
         /// The backup
         file: PathBuf,

@@ -9,7 +9,7 @@ use muster_tls::Files;
 use muster_tls::issue::Order;
 
 use crate::output::print;
-use crate::server::{name, within};
+use crate::values::{name, within};
 
 #[derive(clap::Args)]
 pub(crate) struct TlsFlags {

@@ -4,11 +4,12 @@ use std::convert::Infallible;
 use std::time::Duration;
 
 use muster_proto::limits::FAILURE_BYTES;
+use muster_proto::{one_line, root_cause};
 use reqwest::Url;
 use tokio::net::TcpStream;
 use tokio::time::{Instant, sleep_until, timeout};
 
-use crate::web::{Web, public, root_cause};
+use crate::web::{Web, public};
 
 /// Equal checks run once, and keep their verdict through a reload.
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
@@ -83,8 +84,7 @@ impl Check {
     async fn once(&self) -> Result<(), String> {
         let late = |_| Err(format!("no answer within {:?}", self.timeout));
         timeout(self.timeout, self.probe.send()).await.unwrap_or_else(late).map_err(|cause| {
-            let text = format!("{}: {cause}", self.probe.target()).replace(char::is_control, " ");
-            text[..text.floor_char_boundary(FAILURE_BYTES)].trim().to_owned()
+            one_line(format_args!("{}: {cause}", self.probe.target()), FAILURE_BYTES)
         })
     }
 }

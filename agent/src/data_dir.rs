@@ -1,5 +1,6 @@
 //! What an agent keeps on disk: who its node is, and which cluster it belongs to.
 
+use std::cell::Cell;
 use std::fs::{self, DirBuilder, File, TryLockError};
 use std::io::{self, Write};
 use std::os::unix::fs::{DirBuilderExt, MetadataExt};
@@ -25,6 +26,8 @@ pub(crate) struct NodeIdentity {
     pub(crate) secret: String,
     /// The same after a restart of the agent. Another in a copy of the directory or of the machine.
     pub(crate) session: String,
+    /// It was made at this start, and no server has been told of it.
+    pub(crate) is_unsent: Cell<bool>,
 }
 
 /// Locked until it is dropped.
@@ -57,7 +60,9 @@ impl DataDir {
             File::open(path.join(".."))?.sync_all()?;
             write(path, FORMAT, THIS_FORMAT)?;
         }
-        let text = match read(&path.join(NODE))? {
+        let known = read(&path.join(NODE))?;
+        let is_unsent = Cell::new(known.is_none());
+        let text = match known {
             Some(text) => text,
             None => {
                 let text = format!("{}\n{}", Uuid::new_v4(), Uuid::new_v4());
@@ -66,7 +71,12 @@ impl DataDir {
         };
         let node = match text.split_whitespace().collect::<Vec<_>>()[..] {
             [id, secret] if Uuid::try_parse(id).and(Uuid::try_parse(secret)).is_ok() => {
-                NodeIdentity { id: id.into(), secret: secret.into(), session: session(&lock)? }
+                NodeIdentity {
+                    id: id.into(),
+                    secret: secret.into(),
+                    session: session(&lock)?,
+                    is_unsent,
+                }
             }
             _ => {
                 return Err(io::Error::other(format!(

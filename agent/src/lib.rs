@@ -20,6 +20,7 @@ mod heartbeat;
 mod host;
 mod monitors;
 mod reporter;
+mod rows;
 mod steward;
 mod wanted;
 mod web;

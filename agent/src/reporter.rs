@@ -10,7 +10,8 @@ use muster_proto::module::IDENTITY_CONTRACT;
 use tokio::sync::{Notify, watch};
 use tokio::time::{Instant, sleep};
 
-use crate::contact::{Contact, Retry, is_outage};
+use crate::contact::{Contact, Retry};
+use crate::rows::{delete, gone, instances, store};
 use crate::steward::HostFacts;
 use crate::wanted::{Difference, Wanted};
 use crate::{Options, host};
@@ -168,7 +169,8 @@ impl<'a> Reporter<'a> {
     /// Returns the node as it is afterwards.
     async fn report_node(&self, client: &Client) -> Result<Node, Failure> {
         let (own, name) = (self.contact.node(), &self.options.name);
-        let stored = stored_node(client, &own.id).await?;
+        // The servers would log a denial of a secret that they cannot know yet.
+        let stored = if own.is_unsent.take() { None } else { stored_node(client, &own.id).await? };
         if stored.as_ref().is_some_and(|node| {
             node.status() == NodeStatus::Ready && has_other_session(node, &own.session)
         }) {
@@ -227,49 +229,6 @@ async fn stored_node(client: &Client, id: &str) -> Result<Option<Node>, Error> {
 
 fn has_other_session(node: &Node, session: &str) -> bool {
     !node.session.is_empty() && node.session != session
-}
-
-async fn instances(client: &Client, node_id: &str) -> Result<Vec<Instance>, Error> {
-    Ok(client
-        .read(
-            query::Instances::in_namespace("*")
-                .of_node(node_id)
-                .including_critical()
-                .including_uninitialized(),
-        )
-        .await?
-        .value)
-}
-
-/// Returns a line for each instance that is refused. One of those holds up no other.
-async fn store(client: &Client, rows: Vec<Instance>) -> Result<Vec<String>, Error> {
-    let (mut batches, mut refusals) = (vec![&rows[..]], Vec::new());
-    while let Some(batch) = batches.pop().filter(|batch| !batch.is_empty()) {
-        match (client.register(batch.iter().cloned().map(Into::into)).await, batch) {
-            (Ok(_), _) => tracing::info!(count = batch.len(), "registered instances"),
-            (Err(error), _) if is_outage(&error) => return Err(error),
-            (Err(error), [row]) => {
-                let cause = error.message().replace("Services[0].", "").replace('\n', "; ");
-                refusals.push(format!("service {}: {cause}", Quoted(&row.service_name)));
-            }
-            (Err(_), _) => batches.extend(batch.chunks(batch.len().div_ceil(2))),
-        }
-    }
-    Ok(refusals)
-}
-
-async fn delete(client: &Client, rows: Vec<Instance>) -> Result<(), Error> {
-    for row in rows {
-        gone(client.deregister(&row.namespace, &row.id).await)?;
-        tracing::info!(service = row.service_name, id = row.id, "deregistered an instance");
-    }
-    Ok(())
-}
-
-fn gone(deleted: Result<u64, Error>) -> Result<(), Error> {
-    deleted
-        .map(drop)
-        .or_else(|error| if error.reason() == Reason::NotFound { Ok(()) } else { Err(error) })
 }
 
 /// Deletes the node, unless another agent runs it. One that is drained, is exempt or has modules

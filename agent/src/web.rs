@@ -4,6 +4,7 @@ use std::collections::HashMap;
 use std::error::Error;
 use std::hash::{Hash, Hasher};
 
+use muster_proto::root_cause;
 use reqwest::{Certificate, Client, Url, redirect};
 
 /// Whose certificates a client accepts.
@@ -69,10 +70,6 @@ fn build(trust: &Trust) -> Result<Client, Box<dyn Error>> {
         },
     };
     Ok(builder.build()?)
-}
-
-pub(crate) fn root_cause(error: &(dyn Error + 'static)) -> String {
-    std::iter::successors(Some(error), |&error| error.source()).last().unwrap_or(error).to_string()
 }
 
 /// Without the parts that may hold a secret.

@@ -2,7 +2,7 @@
 //! of allowed ones before anyone can find the instance, and refuses the ports of remote logins.
 //!
 //! ```sh
-//! muster initializer apply firewall --kind service --timeout-after 30s
+//! muster initializer apply firewall --kind service --turn-timeout 30s
 //! cargo run -p muster-client --example firewall -- allowed.txt
 //! ```
 

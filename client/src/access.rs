@@ -65,7 +65,7 @@ impl TokenSpec {
         Self(PutTokenRequest { ttl_ms: whole_ms(ttl), ..self.0 })
     }
 
-    /// Sets Nomad's `Global`.
+    /// It counts in every region, and not only in the one where it is made.
     #[must_use]
     pub fn global(self) -> Self {
         Self(PutTokenRequest { global: true, ..self.0 })

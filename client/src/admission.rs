@@ -4,9 +4,9 @@ use std::convert::Infallible;
 use std::time::Duration;
 
 use muster_proto::limits::FAILURE_BYTES;
-use muster_proto::message;
 use muster_proto::v1::admission_client::AdmissionClient;
 use muster_proto::v1::*;
+use muster_proto::{message, one_line};
 use tokio::time::sleep;
 
 use crate::requests::whole_ms;
@@ -120,7 +120,7 @@ impl Client {
         failure: Option<&str>,
     ) -> Result<u64, Error> {
         let Held { kind, namespace, id, modify_index, .. } = held.clone();
-        let failure = failure.map(one_line).unwrap_or_default();
+        let failure = failure.map(as_failure).unwrap_or_default();
         let request = CompleteRequest {
             initializer: initializer.into(),
             kind,
@@ -212,9 +212,8 @@ impl Client {
     }
 }
 
-/// Any reason, such as a tool's output, as the cluster takes it. An empty one would mean success.
-fn one_line(reason: &str) -> String {
-    let reason = reason.replace(char::is_control, " ");
-    let reason = reason[..reason.floor_char_boundary(FAILURE_BYTES)].trim();
-    if reason.is_empty() { "no reason was given".into() } else { reason.into() }
+/// An empty failure would mean success.
+fn as_failure(reason: &str) -> String {
+    let reason = one_line(reason, FAILURE_BYTES);
+    if reason.is_empty() { "no reason was given".into() } else { reason }
 }

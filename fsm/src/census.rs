@@ -18,7 +18,7 @@ impl State {
             ("Identities", self.identities.by_uid.len()),
             ("Modules", self.modules.count()),
             ("Initializers", self.initializers.in_order().count()),
-            ("Held", self.holds.cost_if(true)),
+            ("Held", self.holds.count()),
             ("Tokens", tokens),
             ("Roles", roles),
             ("Policies", policies),

@@ -10,6 +10,7 @@
 
 mod access;
 mod admission;
+mod apply;
 mod census;
 mod command;
 mod event;
@@ -28,6 +29,7 @@ mod service;
 mod snapshot;
 mod state;
 mod step;
+mod unreadable;
 
 pub use access::{
     ExplainAccess, GetPolicy, GetRole, GetToken, GetVisitor, ListPolicies, ListRoles, ListTokens,
@@ -46,8 +48,9 @@ pub use region::{Changes, Owner, Secondary};
 pub use restore::Backup;
 pub use service::{GetService, Inventory, ListInstances, ListServices, Lookup, Page, Search};
 pub use snapshot::next_record;
-pub use state::{State, Unreadable};
+pub use state::State;
 pub use step::Effects;
+pub use unreadable::Unreadable;
 
 /// The messages of the log and of snapshots.
 #[allow(clippy::large_enum_variant)]

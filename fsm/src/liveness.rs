@@ -12,7 +12,7 @@ use prost::Message;
 
 use crate::log::write::Request;
 use crate::log::{Command, Expiry, LapsedInstance, Outcome, outcome};
-use crate::state::Caller;
+use crate::node::Caller;
 use crate::step::Step;
 use crate::{Effects, State};
 

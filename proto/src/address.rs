@@ -40,12 +40,6 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(ProptestConfig {
-            rng_seed: prop::test_runner::RngSeed::Fixed(1),
-            failure_persistence: None,
-            ..ProptestConfig::default()
-        })]
-
         #[test]
         fn an_accepted_address_is_a_whole_authority(text in r"[a1.:\[\]/@_-]{0,8}:[0-9]{0,2}|\PC{0,8}") {
             if super::check_host_port(&text).is_ok() {

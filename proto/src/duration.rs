@@ -70,12 +70,6 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(ProptestConfig {
-            rng_seed: prop::test_runner::RngSeed::Fixed(1),
-            failure_persistence: None,
-            ..ProptestConfig::default()
-        })]
-
         #[test]
         fn what_is_written_is_read_back(ms in prop_oneof![0..3u64, 0..100_000_000u64]) {
             let duration = Duration::from_millis(ms);

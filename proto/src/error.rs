@@ -9,7 +9,6 @@ use crate::v1::Reason;
 
 /// gRPC carries the message in a trailer, and common clients drop a call whose trailers pass 8 KiB.
 const GRPC_MESSAGE_BYTES: usize = 4096;
-const QUOTED_CHARS: usize = 80;
 
 /// A failed request: a [`Reason`] for programs and a message for people.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -92,14 +91,7 @@ impl Reason {
     }
 }
 
-/// A user's text inside a message: quoted, on one line, and cut short if it is long.
-pub struct Quoted<'a>(pub &'a str);
-
-impl fmt::Display for Quoted<'_> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self.0.char_indices().nth(QUOTED_CHARS) {
-            Some((end, _)) => write!(f, "{:?}...", &self.0[..end]),
-            None => write!(f, "{:?}", self.0),
-        }
-    }
+/// The last of an error's causes, which is the one that says what happened.
+pub fn root_cause(error: &(dyn std::error::Error + 'static)) -> String {
+    std::iter::successors(Some(error), |&error| error.source()).last().unwrap_or(error).to_string()
 }

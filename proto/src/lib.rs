@@ -12,12 +12,14 @@ mod messages;
 pub mod module;
 pub mod passwd;
 mod spelling;
+mod text;
 
 pub use address::check_host_port;
 pub use duration::{format_duration, parse_duration};
-pub use error::{Error, Quoted};
+pub use error::{Error, root_cause};
 pub use semver::Version;
 pub use spelling::{spelling_hint, with_nearest_name};
+pub use text::{Quoted, decode_text, one_line};
 
 pub mod v1 {
     tonic::include_proto!("muster.v1");
@@ -33,6 +35,7 @@ pub mod header {
     pub const IDEMPOTENCY_KEY: &str = "idempotency-key";
     pub const MIN_VERSION: &str = "x-muster-min-version";
     pub const REGION: &str = "x-muster-region";
+    pub const TOKEN: &str = "x-muster-token";
     pub const TRACE: &str = "x-request-id";
 }
 

@@ -5,15 +5,15 @@ use std::time::Duration;
 pub const BODY_BYTES: usize = 4 << 20;
 pub const INSTANCES_PER_REQUEST: usize = 10_000;
 /// Of one instance, node or namespace, encoded.
-pub const ROW_BYTES: usize = 64 << 10;
-pub const ID_BYTES: usize = 512;
+pub(crate) const ROW_BYTES: usize = 64 << 10;
+pub(crate) const ID_BYTES: usize = 512;
 pub const NAME_BYTES: usize = 128;
-pub const DESCRIPTION_BYTES: usize = 256;
+pub(crate) const DESCRIPTION_BYTES: usize = 256;
 pub const IDEMPOTENCY_KEY_BYTES: usize = 256;
 pub const RANGES_PER_POOL: usize = 64;
 pub const POOLS: usize = 256;
 /// Distinct ones; the same line from many hosts counts once.
-pub const ACCOUNTS_PER_IMPORT: usize = 20_000;
+pub(crate) const ACCOUNTS_PER_IMPORT: usize = 20_000;
 pub const BACKUP_BYTES: u64 = 4 << 30;
 
 pub const FILTER_BYTES: usize = 8 << 10;
@@ -37,15 +37,15 @@ pub const POLICY_BYTES: usize = 64 << 10;
 pub const POLICIES: usize = 4096;
 pub const ROLES: usize = 4096;
 /// Of each list in a token, a role, a policy or an initializer.
-pub const LINKS: usize = 32;
+pub(crate) const LINKS: usize = 32;
 
 /// Of a manifest, or of an assignment's settings.
-pub const DOCUMENT_BYTES: usize = 64 << 10;
+pub(crate) const DOCUMENT_BYTES: usize = 64 << 10;
 /// Of each list in a manifest, and of all its volumes and placeholders together.
-pub const DOCUMENT_ITEMS: usize = 256;
+pub(crate) const DOCUMENT_ITEMS: usize = 256;
 /// Of a module's name, and of an id in it.
-pub const MODULE_NAME_BYTES: usize = 63;
-pub const PATH_BYTES: usize = 1024;
+pub(crate) const MODULE_NAME_BYTES: usize = 63;
+pub(crate) const PATH_BYTES: usize = 1024;
 pub const MODULES: usize = 4096;
 /// Of one module, beside the older ones that are assigned.
 pub const REVISIONS_KEPT: u64 = 32;

@@ -94,12 +94,6 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(ProptestConfig {
-            rng_seed: prop::test_runner::RngSeed::Fixed(1),
-            failure_persistence: None,
-            ..ProptestConfig::default()
-        })]
-
         #[test]
         fn any_bytes_give_accounts_or_plain_lines_of_error(text in "([a0-9\\x1b\\r]{0,3}[:::::\\n]){0,16}", noise in any::<Vec<u8>>()) {
             for bytes in [text.as_bytes(), &noise] {

@@ -11,6 +11,7 @@
 mod campaigns;
 mod cluster;
 mod compaction;
+mod config;
 mod error;
 mod fault;
 mod machine;
@@ -24,10 +25,11 @@ mod types;
 mod view;
 
 pub use bytes::Bytes;
+pub use config::{Config, Dialer};
 pub use error::{ChangeError, Error, NoLeader, WriteError};
 pub use machine::{Frozen, Machine};
 pub use peer::is_consensus_route;
-pub use replica::{Config, Dialer, Duties, Host, Replica};
+pub use replica::{Duties, Host, Replica};
 pub use salvage::{Salvage, salvage};
 pub use storage::{ChunkReader, ChunkWriter, check_decoders};
 pub use types::{MAX_COMMAND_BYTES, Profile, ServerId};

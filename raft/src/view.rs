@@ -128,9 +128,16 @@ pub(crate) struct Lookout {
 impl Lookout {
     pub(crate) async fn run(self) {
         let mut changes = self.raft.server_metrics();
-        let mut elected_in = 0;
+        let (mut elected_in, mut led_at) = (0, None);
         loop {
-            self.publish(self.look(&mut elected_in));
+            let view = self.look(&mut elected_in);
+            // A handover or a quick election also passes through a moment without one.
+            if view.leader.is_some() {
+                led_at = Some(Instant::now());
+            } else if led_at.take_if(|at| at.elapsed() > self.patience).is_some() {
+                tracing::warn!(view.term, "no leader");
+            }
+            self.publish(view);
             if let Ok(Err(_stopped)) = tokio::time::timeout(LOOK_INTERVAL, changes.changed()).await
             {
                 return;
@@ -168,13 +175,9 @@ impl Lookout {
             return;
         }
         self.links.note_members(&view.members);
-        match &view.leader {
-            _ if view.leader_id() == old.leader_id() => {}
-            Some(leader) => {
-                metrics::counter!("muster_elections_total").increment(1);
-                tracing::info!(leader = leader.profile.name, view.term, "new leader")
-            }
-            None => tracing::warn!(view.term, "no leader"),
+        if let Some(leader) = view.leader.as_ref().filter(|new| Some(new.id) != old.leader_id()) {
+            metrics::counter!("muster_elections_total").increment(1);
+            tracing::info!(leader = leader.profile.name, view.term, "new leader");
         }
         self.views.send_replace(Arc::new(view));
     }

@@ -14,7 +14,7 @@ const REGION: &str = "region";
 const AWAIT_RESTORE: &str = "await-restore";
 const PRIMARY_REGION: &str = "primary-region";
 
-/// A server's settings. `docs/running.md` explains each.
+/// A server's settings. `docs/configuration.md` explains each.
 #[derive(Debug, Clone)]
 pub struct Config {
     pub name: String,

@@ -199,12 +199,7 @@ mod tests {
     use super::*;
 
     proptest! {
-        #![proptest_config(ProptestConfig {
-            cases: 32,
-            rng_seed: prop::test_runner::RngSeed::Fixed(1),
-            failure_persistence: None,
-            ..ProptestConfig::default()
-        })]
+        #![proptest_config(ProptestConfig::with_cases(32))]
 
         #[test]
         fn fields_are_counted_whatever_follows_them(noise in any::<Vec<u8>>()) {

@@ -18,6 +18,7 @@ mod pipeline;
 mod regions;
 mod run;
 mod store;
+mod time_of_day;
 mod waiters;
 
 pub use config::Config;

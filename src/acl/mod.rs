@@ -34,10 +34,10 @@ enum Command {
     /// Say whether a token may do a thing, and why. Exits with 5 if it may not
     #[command(after_help = "Example: muster acl explain service:write web --namespace prod")]
     Explain {
-        /// service:read|write|delete, identity:read|write, node:read|write|register, agent:read,
-        /// or operator:read|write|snapshot-save
+        /// service:read|write|delete|initialize, identity:read|write, module:read|write|initialize,
+        /// node:read|write|register, agent:read, or operator:read|write|snapshot-save
         action: String,
-        /// The service or the identity
+        /// The service, the identity or the module
         name: Option<String>,
         /// The service's
         #[arg(long, short, env = "MUSTER_NAMESPACE", default_value = "default")]

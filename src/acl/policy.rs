@@ -3,13 +3,13 @@
 use std::path::PathBuf;
 
 use anyhow::Result;
-use muster_client::{Policy, PolicySpec, Reason, query};
-use muster_proto::limits::BODY_BYTES;
-use muster_server::json::{Unruled, decode_text};
+use muster_client::{Policy, PolicySpec, query};
+use muster_server::json::Unruled;
 
 use super::Condition;
+use crate::input::read_text;
 use crate::output::{cell, fields, table};
-use crate::remote::{ReadFlags, Remote, found, read_input};
+use crate::remote::{ReadFlags, Remote};
 
 #[derive(clap::Subcommand)]
 pub(super) enum Command {
@@ -54,16 +54,7 @@ pub(super) enum Command {
 pub(super) async fn run(command: Command, remote: Remote) -> Result<()> {
     match command {
         Command::Apply { name, file, description, regions, condition } => {
-            let (bytes, shown) = (read_input(&file, BODY_BYTES)?, file.display());
-            let rules = decode_text(&bytes).ok().filter(|rules| !rules.contains('\0'));
-            let rules = rules.ok_or_else(|| {
-                Reason::Invalid.because(format!("{shown} is not UTF-8 text; save it as UTF-8"))
-            })?;
-            if rules.trim().is_empty() {
-                return Err(Reason::Invalid
-                    .because(format!("{shown} is empty; a policy needs a rule"))
-                    .into());
-            }
+            let rules = read_text(&file)?;
             let spec = PolicySpec::new(&name, rules).description(description.unwrap_or_default());
             let spec = condition
                 .if_index
@@ -85,11 +76,7 @@ pub(super) async fn run(command: Command, remote: Remote) -> Result<()> {
             remote.read(read, query::Policies::all(), render).await
         }
         Command::Show { name, read } => {
-            let render = |policy| {
-                found(policy, "policy", &name)
-                    .and_then(|policy| remote.render(&policy, || details(&policy)))
-            };
-            remote.read(read, query::Policy::named(&name), render).await
+            remote.one(read, query::Policy::named(&name), ("policy", &name), details).await
         }
         Command::Delete { name } => remote.written(
             remote.client.delete_policy(&name).await?,

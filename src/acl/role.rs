@@ -62,17 +62,9 @@ pub(super) async fn run(command: Command, remote: Remote) -> Result<()> {
                 .await?;
             remote.show(&role, || format!("applied role {name:?}\n"))
         }
-        Command::List(read) => {
-            remote
-                .read(read, query::Roles::all(), |all| remote.render(&all, || listing(&all)))
-                .await
-        }
+        Command::List(read) => remote.list(read, query::Roles::all(), |all| listing(all)).await,
         Command::Show { name, read } => {
-            let render = |role| {
-                found(role, "role", &name)
-                    .and_then(|role| remote.render(&role, || listing([&role])))
-            };
-            remote.read(read, query::Role::named(&name), render).await
+            remote.one(read, query::Role::named(&name), ("role", &name), |one| listing([one])).await
         }
         Command::Delete { name } => {
             let role = found(named(&name).await?, "role", &name)?;

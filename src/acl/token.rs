@@ -10,7 +10,7 @@ use muster_server::json::time_text;
 use super::{Condition, Grants, NewSecret, identities_text};
 use crate::output::{fields, print, table};
 use crate::remote::{ReadFlags, Remote};
-use crate::server::within;
+use crate::values::within;
 
 #[derive(clap::Subcommand)]
 pub(super) enum Command {
@@ -24,7 +24,7 @@ pub(super) enum Command {
         /// It expires after this long [default: never]
         #[arg(long, value_name = "DURATION", value_parser = within(Duration::from_secs(1)..=Duration::from_secs(876_000 * 3600)))]
         ttl: Option<Duration>,
-        /// Set Nomad's Global
+        /// Have it count in every region, and not only in this one
         #[arg(long)]
         global: bool,
         #[command(flatten)]
@@ -152,11 +152,7 @@ pub(super) async fn run(command: Command, remote: Remote) -> Result<()> {
             };
             let heading =
                 ["ACCESSOR", "NAME", "TYPE", "EXPIRES", "POLICIES", "ROLES", "SERVICE IDENTITIES"];
-            remote
-                .read(read, query::Tokens::all(), |all| {
-                    remote.render(&all, || table(heading, all.iter().map(row)))
-                })
-                .await
+            remote.list(read, query::Tokens::all(), |all| table(heading, all.iter().map(row))).await
         }
         Command::Show { accessor, read } => {
             let render = |token| {

@@ -7,6 +7,7 @@ mod consul;
 mod monitoring;
 mod nomad;
 mod page;
+mod prometheus;
 mod protobuf;
 mod resolvers;
 mod traefik;

@@ -3,6 +3,7 @@
 use muster_harness::{Program, Request, eventually, require};
 use serde_json::{Value, json};
 
+use crate::prometheus::Prometheus;
 use crate::{cluster, command, words};
 
 const ALERTS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/deploy/prometheus/alerts.yml");
@@ -10,22 +11,13 @@ const ALERTS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/deploy/prometheus/ale
 #[tokio::test]
 async fn prometheus_scrapes_a_cluster() {
     let mut cluster = cluster(3).await;
-    let web = cluster.ports.take();
     cluster[0].put("/v1/identity/web").settle().await.json();
     cluster[0].get("/v1/operator/snapshot").settle().await;
     let targets: Vec<_> = cluster.servers.iter().map(|server| &server.http).collect();
     let config = json!({"rule_files": [ALERTS], "scrape_configs": [
         {"job_name": "muster", "scrape_interval": "1s", "metrics_path": "/v1/metrics", "static_configs": [{"targets": targets}]},
     ]});
-    std::fs::write(cluster.dir().join("prometheus.yml"), config.to_string()).unwrap();
-    let mut prometheus = command("prometheus", &cluster);
-    prometheus.args([
-        "--config.file=prometheus.yml",
-        "--storage.tsdb.path=series",
-        "--web.listen-address",
-        &web,
-    ]);
-    let _prometheus = Program::start(&mut prometheus, cluster.dir().join("prometheus.log"));
+    let prometheus = Prometheus::start(&mut cluster, &config);
 
     for (query, expected) in [
         ("sum(up)", "3"),
@@ -39,13 +31,7 @@ async fn prometheus_scrapes_a_cluster() {
         ("sum(muster_requests_total{operation=~'(?i)ensure.*',outcome='ok'})", "1"),
     ] {
         eventually(query, async || {
-            let request = Request::new(&web, "POST", "/api/v1/query")
-                .header("Content-Type", "application/x-www-form-urlencoded");
-            let reply = request.body(format!("query={query}")).try_send().await.ok();
-            let answer: Value = reply
-                .and_then(|reply| serde_json::from_slice(&reply.body).ok())
-                .unwrap_or_default();
-            require(answer, |answer| answer["data"]["result"][0]["value"][1] == expected)
+            require(prometheus.query(query).await, |series| series[0]["value"][1] == expected)
         })
         .await;
     }

@@ -4,6 +4,7 @@ use muster_client::Registration;
 use muster_harness::{Backend, Program, Request, eventually, require};
 use serde_json::{Value, json};
 
+use crate::prometheus::Prometheus;
 use crate::{cluster, command, port_of, words};
 
 #[tokio::test]
@@ -35,7 +36,7 @@ async fn dig_gets_addresses_and_services() {
 #[tokio::test]
 async fn prometheus_finds_its_targets_and_sees_the_failing_one_down() {
     let mut cluster = cluster(1).await;
-    let [web, alive, dead] = [(); 3].map(|()| cluster.ports.take());
+    let [alive, dead] = [(); 2].map(|()| cluster.ports.take());
     let _backend = Backend::start(&alive, "visits 1\n").await;
     let at = |name: &str, address: &str| {
         Registration::new(name, name)
@@ -54,26 +55,13 @@ async fn prometheus_finds_its_targets_and_sees_the_failing_one_down() {
         "http_sd_configs": [{"url": format!("http://{}/v1/sd/prometheus", cluster[0].http)}],
         "relabel_configs": [{"action": "labelmap", "regex": "__meta_muster_(service|health)"}],
     }]});
-    std::fs::write(cluster.dir().join("prometheus.yml"), config.to_string()).unwrap();
-    let mut prometheus = command("prometheus", &cluster);
-    prometheus.args([
-        "--config.file=prometheus.yml",
-        "--storage.tsdb.path=series",
-        "--web.listen-address",
-        &web,
-    ]);
-    let _prometheus = Program::start(&mut prometheus, cluster.dir().join("prometheus.log"));
+    let prometheus = Prometheus::start(&mut cluster, &config);
 
     eventually("both targets scraped", async || {
-        let reply = Request::new(&web, "GET", "/api/v1/query?query=sort(up)").try_send().await;
-        let answer: Value = reply
-            .ok()
-            .and_then(|reply| serde_json::from_slice(&reply.body).ok())
-            .unwrap_or_default();
+        let answer = prometheus.query("sort(up)").await;
         let series =
             |up: &Value| json!([up["metric"]["service"], up["metric"]["health"], up["value"][1]]);
-        let seen: Value =
-            answer["data"]["result"].as_array().into_iter().flatten().map(series).collect();
+        let seen: Value = answer.as_array().into_iter().flatten().map(series).collect();
         require(seen, |seen| *seen == json!([["dead", "critical", "0"], ["alive", "passing", "1"]]))
     })
     .await;

@@ -258,6 +258,18 @@ async fn an_agent_needs_its_token_only_to_make_its_node() {
 }
 
 #[tokio::test]
+async fn an_agents_first_start_raises_no_alarm() {
+    let (cluster, admin) = guarded(cluster(1)).await;
+    let (host, file) = (Host::new(&cluster, "host"), cluster.dir().join("host.token"));
+    std::fs::write(&file, token_for(&admin, "hosts", "node { capabilities = [register] }").await)
+        .unwrap();
+    host.configure(&services(&["web"]));
+    let _agent = host.start_agent(&cluster, &["--token-file", file.to_str().unwrap()]);
+    shows(&admin, &["web"]).await;
+    assert!(!cluster[0].log().contains("denied"), "{}", cluster[0].log());
+}
+
+#[tokio::test]
 async fn a_server_with_acl_has_its_writes_checked_by_a_leader_without() {
     let mut cluster = steady(3).await;
     let follower = cluster.follower().await;

@@ -103,6 +103,8 @@ async fn services_namespaces_and_nodes() {
         ["b"]
     );
     assert_eq!(column(&json(&cluster, "service show db --filter Port==1").await, "ID"), ["a"]);
+    run(&cluster, "service register sick --id s --failure refused").await;
+    assert_fails(&cluster, "service show sick", 0, "--health any shows critical ones").await;
     let bad_rows: Vec<_> = (0..200)
         .map(|at| serde_json::json!({"ID": at.to_string(), "ServiceName": "a b"}))
         .collect();

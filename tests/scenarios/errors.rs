@@ -200,3 +200,19 @@ async fn a_generated_secret_is_shown_once_and_no_read_returns_it() {
     let grep = std::process::Command::new("grep").args(["-rq", secret]).arg(cluster.dir()).status();
     assert_eq!(grep.unwrap().code(), Some(1), "the secret is in a data directory or a log");
 }
+
+#[tokio::test]
+async fn a_write_that_cannot_be_taken_back_refuses_a_parameter_that_it_does_not_know() {
+    let cluster = crate::steady(1).await;
+    for (method, path) in [
+        ("DELETE", "identity/a"),
+        ("DELETE", "node/a"),
+        ("DELETE", "node/a/module/a"),
+        ("PUT", "node/a/folder"),
+        ("PUT", "node/a/exempt"),
+        ("PUT", "initializer/a/complete"),
+    ] {
+        let reply = cluster[0].request(method, &format!("/v1/{path}?dry_run")).send().await;
+        reply.assert_error(400, "invalid", "no parameter \"dry_run\"");
+    }
+}

@@ -133,4 +133,5 @@ async fn a_rolling_restart_hands_over_and_fails_no_request() {
         cluster.start_all().await;
     }
     assert_eq!(allocators.finish(cluster.servers.iter().map(|server| server.client())).await, 0);
+    assert!(cluster.servers.iter().all(|server| !server.log().contains("no leader")));
 }

@@ -128,12 +128,6 @@ fn a_directory_is_read_as_editors_leave_it() {
 }
 
 proptest! {
-    #![proptest_config(ProptestConfig {
-        rng_seed: prop::test_runner::RngSeed::Fixed(1),
-        failure_persistence: None,
-        ..ProptestConfig::default()
-    })]
-
     #[test]
     fn any_edit_gives_rows_that_the_cluster_takes_or_lines_that_name_the_file(
         at in 0..WEB.len(),

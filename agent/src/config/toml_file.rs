@@ -6,7 +6,7 @@ use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
 use muster_client::{Error, Reason};
-use muster_proto::with_nearest_name;
+use muster_proto::{decode_text, with_nearest_name};
 use serde::de::DeserializeOwned;
 
 /// Of one file, and of all the files of a configuration.
@@ -55,10 +55,9 @@ pub(super) fn read_text(path: &Path) -> Result<String, String> {
         if File::open(path)?.take(CONFIG_BYTES as u64 + 1).read_to_end(&mut bytes)? > CONFIG_BYTES {
             return Err(io::Error::other(format!("it is larger than {CONFIG_BYTES} bytes")));
         }
-        match encoding_rs::UTF_8.decode(&bytes) {
-            (text, _, false) if !text.contains('\0') => Ok(text.into_owned()),
-            _ => Err(io::Error::other("it is not UTF-8 text; save it as UTF-8")),
-        }
+        decode_text(&bytes)
+            .map(String::from)
+            .ok_or_else(|| io::Error::other("it is not UTF-8 text; save it as UTF-8"))
     };
     read().map_err(|error| format!("cannot read {}: {error}", path.display()))
 }

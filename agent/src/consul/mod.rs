@@ -4,6 +4,7 @@ mod facts;
 
 use std::time::Duration;
 
+use muster_proto::root_cause;
 use reqwest::Url;
 use reqwest::header::HeaderValue;
 use serde_json::Value;
@@ -11,7 +12,7 @@ use serde_json::Value;
 pub(crate) use facts::Facts;
 
 use crate::address;
-use crate::web::{Web, public, root_cause};
+use crate::web::{Web, public};
 
 pub(crate) const DEFAULT_CLUSTER: &str = "default";
 

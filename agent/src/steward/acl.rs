@@ -152,12 +152,6 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(ProptestConfig {
-            rng_seed: prop::test_runner::RngSeed::Fixed(1),
-            failure_persistence: None,
-            ..ProptestConfig::default()
-        })]
-
         #[test]
         fn a_grant_takes_effect_and_changes_nobody_else_and_nor_does_its_end(
             mode in 0..0o1000u32,

@@ -34,7 +34,10 @@ fn faults(
 ) -> Vec<String> {
     let outside = |verb: &str, place: &str| {
         (!is_allowed(place, roots)).then(|| {
-            format!("would {verb} {}, which lies outside the agent's modules.roots", Quoted(place))
+            format!(
+                "would {verb} {}, which lies outside the agent's modules.roots, {roots:?}",
+                Quoted(place)
+            )
         })
     };
     if !is_module_name(module) {
@@ -104,7 +107,7 @@ mod tests {
         let outside =
             ["/srv2:/s", "/srv/../etc:/s", "../srv:/s", "~/x:/s", "/:/s", "/etc"].map(mount);
         for resource in outside.into_iter().chain([directory("/etc/m"), access(true)]) {
-            assert!(refusal(resource).unwrap().ends_with("outside the agent's modules.roots"));
+            assert!(refusal(resource).unwrap().ends_with("modules.roots, [\"/srv\"]"));
         }
         assert!(refusal(directory("/srv")).unwrap().ends_with("and a root with it"));
         assert!(refusal(directory("/srv/n")).unwrap().contains("another owner"));

@@ -6,7 +6,7 @@ use std::io;
 
 use muster_client::HostReport;
 use muster_proto::limits::REPORT_LINES;
-use muster_proto::message;
+use muster_proto::{message, one_line};
 
 /// Three full lists must fit in a node.
 const LINE_BYTES: usize = 400;
@@ -21,8 +21,7 @@ pub(super) struct Outcome {
 
 /// A file's name and a tool's output may hold anything.
 fn line(text: impl Display) -> String {
-    let text = text.to_string().replace(char::is_control, " ");
-    text[..text.floor_char_boundary(LINE_BYTES)].trim().to_owned()
+    one_line(text, LINE_BYTES)
 }
 
 impl Outcome {

@@ -201,7 +201,7 @@ impl Rights {
     }
 
     /// Whether there could be a service of the namespace that allows it.
-    pub fn may_some_service(&self, verb: Verb, namespace: &str) -> bool {
+    pub(crate) fn may_some_service(&self, verb: Verb, namespace: &str) -> bool {
         self.samples(Kind::Service).any(|name| self.may(verb, Subject::Service(namespace, &name)))
     }
 

@@ -4,6 +4,7 @@ use proptest::prelude::*;
 
 use super::Subject::*;
 use super::Verb::*;
+use super::rights::Holder;
 use super::*;
 
 fn holding(policies: &[&str]) -> Rights {
@@ -218,12 +219,7 @@ fn some_and_every_agree_with_the_single_decisions() {
 }
 
 proptest! {
-    #![proptest_config(ProptestConfig {
-        cases: 2000,
-        rng_seed: prop::test_runner::RngSeed::Fixed(1),
-        failure_persistence: None,
-        ..ProptestConfig::default()
-    })]
+    #![proptest_config(ProptestConfig::with_cases(2000))]
 
     #[test]
     fn any_text_compiles_or_gives_lines_that_it_has(

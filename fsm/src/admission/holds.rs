@@ -139,6 +139,10 @@ impl Holds {
             .filter_map(|(.., key)| self.get(key))
     }
 
+    pub(crate) fn count(&self) -> usize {
+        self.by_key.len()
+    }
+
     pub(crate) fn count_in(&self, namespace: &str) -> usize {
         let from = self.by_key.range(Key::instance(namespace, "")..);
         from.take_while(|(key, _)| key.namespace == namespace).count()

@@ -198,12 +198,7 @@ mod tests {
     use super::*;
 
     proptest! {
-        #![proptest_config(ProptestConfig {
-            rng_seed: prop::test_runner::RngSeed::Fixed(1),
-            failure_persistence: None,
-            cases: 2000,
-            ..ProptestConfig::default()
-        })]
+        #![proptest_config(ProptestConfig::with_cases(2000))]
 
         #[test]
         fn the_shortcut_turns_away_nothing_that_a_rule_matches(

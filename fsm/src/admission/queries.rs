@@ -104,6 +104,6 @@ impl Query for ListHeld {
     }
 
     fn cost(&self, state: &State) -> usize {
-        state.holds.cost_if(true)
+        state.holds.count()
     }
 }

@@ -9,7 +9,7 @@ use muster_proto::{Error, format_duration, namespace_or_default};
 
 use super::Key;
 use crate::log::HoldRecord;
-use crate::state::Caller;
+use crate::node::Caller;
 use crate::step::Step;
 use crate::{State, Topic};
 

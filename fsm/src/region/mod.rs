@@ -33,12 +33,11 @@ use crate::step::Step;
 use crate::{State, Topic, Unreadable};
 
 const DIFFERENCES_NAMED: usize = 3;
-const MISSING: &str = "is missing in the primary";
 
 #[derive(Clone, Default)]
 pub struct Secondary {
     record: Arc<SecondaryRecord>,
-    differences: OrdMap<(SharedKind, String), String>,
+    differences: OrdMap<(SharedKind, String), Difference>,
 }
 
 impl Secondary {
@@ -90,17 +89,17 @@ impl Secondary {
         let identities =
             self.differences.iter().filter(|((kind, _), _)| *kind == SharedKind::Identity);
         let (missing, given_away): (Vec<_>, Vec<_>) =
-            identities.partition(|(_, cause)| cause.ends_with(MISSING));
+            identities.partition(|(_, difference)| difference.is_missing);
         // Each number that the primary has given away accounts for one missing name, which no import mends.
         missing.len() > given_away.len() || self.cursor(SharedKind::Identity).copy.is_some()
     }
 
     /// For people; empty if there is none.
     pub fn differences(&self) -> String {
-        let line = |((kind, key), cause): (&(SharedKind, String), &String)| {
-            format!("{} {} {cause}", kind.noun(), Quoted(key))
-        };
-        let mut parts: Vec<_> = self.differences.iter().take(DIFFERENCES_NAMED).map(line).collect();
+        let line =
+            |own: &Difference| format!("{} {} {}", own.kind().noun(), Quoted(&own.key), own.cause);
+        let mut parts: Vec<_> =
+            self.differences.values().take(DIFFERENCES_NAMED).map(line).collect();
         if let unnamed @ 1.. = self.differences.len() - parts.len() {
             parts.push(format!("and {unnamed} more"));
         }
@@ -138,17 +137,13 @@ impl Secondary {
     }
 
     pub(crate) fn records(&self) -> impl Iterator<Item = Content> {
-        let differences = self.differences.iter().map(|((kind, key), cause)| Difference {
-            kind: (*kind).into(),
-            key: key.clone(),
-            cause: cause.clone(),
-        });
+        let differences = self.differences.values().cloned();
         std::iter::once(Content::Secondary(SecondaryRecord::clone(&self.record)))
             .chain(differences.map(Content::Difference))
     }
 
     pub(crate) fn load(&mut self, difference: Difference) {
-        self.differences.insert((difference.kind(), difference.key), difference.cause);
+        self.differences.insert((difference.kind(), difference.key.clone()), difference);
     }
 }
 
@@ -245,10 +240,13 @@ impl State {
         let absent = absent.into_iter().map(|key| SharedRecord { key, ..SharedRecord::default() });
         for SharedRecord { key, record, .. } in absent.chain(batch.records) {
             let content = Record::decode(&record[..]).map_err(|_| Unreadable::command())?.content;
+            let is_missing = content.is_none();
             match self.mirror(kind, &key, content, step) {
-                Ok(()) => secondary.differences.remove(&(kind, key)),
-                Err(cause) => secondary.differences.insert((kind, key), cause),
-            };
+                Ok(()) => drop(secondary.differences.remove(&(kind, key))),
+                Err(cause) => {
+                    secondary.load(Difference { kind: kind.into(), key, cause, is_missing })
+                }
+            }
         }
         secondary.move_to(to);
         Ok(())

@@ -7,11 +7,12 @@ use imbl::OrdMap;
 use muster_proto::v1::{Identity, Namespace};
 use muster_proto::{FIRST_VERSION, Version};
 
-use super::MISSING;
 use crate::log::SharedKind;
 use crate::log::record::Content;
 use crate::step::Step;
 use crate::{State, Topic};
+
+const MISSING: &str = "is missing in the primary";
 
 impl SharedKind {
     const ALL: [Self; 6] =

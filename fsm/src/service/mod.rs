@@ -23,7 +23,7 @@ pub(crate) use table::{Loaded, Services, says_the_same};
 
 use crate::State;
 use crate::admission::{Creator, Key, is_new};
-use crate::state::Caller;
+use crate::node::Caller;
 use crate::step::Step;
 
 impl State {

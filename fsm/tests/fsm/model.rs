@@ -357,12 +357,7 @@ impl Change<'_> {
 }
 
 proptest! {
-    #![proptest_config(ProptestConfig {
-        cases: 96,
-        rng_seed: prop::test_runner::RngSeed::Fixed(1),
-        failure_persistence: None,
-        ..ProptestConfig::default()
-    })]
+    #![proptest_config(ProptestConfig::with_cases(96))]
 
     #[test]
     fn the_state_follows_the_model_with_or_without_snapshots(steps in prop::collection::vec(step(), 1..60)) {

@@ -99,12 +99,7 @@ fn shared(state: &State) -> impl PartialEq + std::fmt::Debug + use<> {
 }
 
 proptest! {
-    #![proptest_config(ProptestConfig {
-        rng_seed: prop::test_runner::RngSeed::Fixed(1),
-        failure_persistence: None,
-        cases: 48,
-        ..ProptestConfig::default()
-    })]
+    #![proptest_config(ProptestConfig::with_cases(48))]
 
     /// Namespaces are so large that five fill a batch, so copies and changes both come in parts.
     #[test]

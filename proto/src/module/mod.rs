@@ -4,6 +4,7 @@
 //! it serializes. The log is read by serde alone, so a stricter release still replays it.
 
 mod declaration;
+mod forms;
 mod layout;
 mod manifest;
 pub mod path;
@@ -13,9 +14,9 @@ mod tests;
 mod values;
 
 pub use declaration::*;
+pub use forms::{is_host_account, is_id, is_module_name};
 pub use layout::{Layout, Volume};
 pub use manifest::*;
-pub use read::{is_host_account, is_id, is_module_name};
 
 /// From this contract on, a node is told of identities and of who uses its folders.
 pub const IDENTITY_CONTRACT: u32 = 5;

@@ -6,53 +6,13 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::Value;
 
+use super::forms::{Verdict, any_text, check_volume, is_port, is_word, must, one_of};
 use super::layout::placeholders;
 use super::values::{Field, Fields};
 use super::*;
+use crate::Quoted;
 use crate::check::Problems;
 use crate::limits::{DESCRIPTION_BYTES, DOCUMENT_ITEMS, ID_BYTES, MODULE_NAME_BYTES};
-use crate::{Quoted, spelling_hint};
-
-type Verdict = Result<(), String>;
-
-/// Whether it is letters, digits and `marks`, and starts with none of the marks but `_`.
-fn is_word(text: &str, marks: &str, max_bytes: usize) -> bool {
-    text.len() <= max_bytes
-        && text.starts_with(|first: char| first.is_ascii_alphanumeric() || first == '_')
-        && text.chars().all(|c| c.is_ascii_alphanumeric() || marks.contains(c))
-}
-
-/// It names an identity, a directory and a Compose project.
-pub fn is_module_name(name: &str) -> bool {
-    is_word(name, "-", MODULE_NAME_BYTES) && !name.contains(|c: char| c.is_ascii_uppercase())
-}
-
-/// Of a resource, an access or a named volume.
-pub fn is_id(id: &str) -> bool {
-    is_word(id, "-_.", MODULE_NAME_BYTES)
-}
-
-/// Whether a host's tools would take it for the name of an account.
-pub fn is_host_account(name: &str) -> bool {
-    is_word(name, "-_.@", MODULE_NAME_BYTES) && !name.bytes().all(|byte| byte.is_ascii_digit())
-}
-
-fn must(is_sound: impl Fn(&str) -> bool, be: &str) -> impl Fn(&str) -> Verdict {
-    move |text| is_sound(text).then_some(()).ok_or_else(|| format!("{} must be {be}", Quoted(text)))
-}
-
-fn any_text(_: &str) -> Verdict {
-    Ok(())
-}
-
-fn one_of<'a>(words: &'a [&str]) -> impl Fn(&str) -> Verdict {
-    move |text| match words.contains(&text) {
-        true => Ok(()),
-        false => {
-            Err(format!("cannot be {}{}", Quoted(text), spelling_hint(text, words.iter().copied())))
-        }
-    }
-}
 
 impl Manifest {
     /// `name` is the module's, unless it is empty. The result is whole only if no problem was noted.
@@ -368,43 +328,5 @@ impl Reader<'_> {
         }
         fields.finish(self.problems);
         Telling { user: user.unwrap_or_default(), group }
-    }
-}
-
-fn check_volume(text: &str) -> Verdict {
-    let Volume { source, target, option } = Volume::parse(text).ok_or_else(|| {
-        format!("{} must be SOURCE:TARGET, such as ${{dir:config}}:/config", Quoted(text))
-    })?;
-    let check_place =
-        |place: &str| match placeholders(place).next().filter(|(span, ..)| span.start == 0) {
-            Some((span, ..)) if span.end == place.len() => Some(Ok(())),
-            Some((span, ..)) if place[span.end..].starts_with('/') => {
-                Some(path::check(&place[span.end..]))
-            }
-            _ => place.starts_with('/').then(|| path::check(place)),
-        };
-    let sources = "${dir:ID}, ${access:ID}, an absolute path or the name of a volume";
-    check_place(source)
-        .unwrap_or_else(|| must(is_id, sources)(source))
-        .map_err(|cause| format!("its source {cause}"))?;
-    check_place(target)
-        .unwrap_or_else(|| path::check(target))
-        .map_err(|cause| format!("its target {cause}"))?;
-    option.map_or(Ok(()), one_of(&["ro", "rw"])).map_err(|cause| format!("its option {cause}"))
-}
-
-fn is_port(text: &str) -> bool {
-    let numbers = ["/tcp", "/udp", "/sctp"]
-        .iter()
-        .find_map(|protocol| text.strip_suffix(protocol))
-        .unwrap_or(text);
-    let is_range = |range: &str| range.splitn(2, '-').all(|port| port.parse::<u16>().is_ok());
-    match numbers.rsplitn(3, ':').collect::<Vec<_>>()[..] {
-        [inner, outer, address] => {
-            is_range(inner)
-                && (outer.is_empty() || is_range(outer))
-                && address.trim_matches(['[', ']']).parse::<std::net::IpAddr>().is_ok()
-        }
-        ref ports => ports.iter().all(|range| is_range(range)),
     }
 }

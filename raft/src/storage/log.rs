@@ -1,36 +1,31 @@
 //! The log as openraft sees it.
 //!
 //! An append goes into an in-memory tail at once and to the writer thread's queue, so the leader
-//! replicates while it syncs. Reads come from the tail, and from sled only for a server that lags.
+//! replicates while it syncs.
 
-use std::collections::BTreeMap;
-use std::fmt::Debug;
 use std::io;
-use std::ops::{Bound, ControlFlow, Range, RangeBounds};
+use std::ops::ControlFlow;
 use std::panic::catch_unwind;
 use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use openraft::storage::{IOFlushed, LogState, RaftLogReader, RaftLogStorage};
+use openraft::storage::{IOFlushed, LogState, RaftLogStorage};
 use parking_lot::Mutex;
 use tokio::sync::oneshot;
 
-use super::blocking;
 use super::data_dir::{DataDir, JOURNAL, LOG, MARKS, VOTE};
 use super::files::Sector;
 use super::journal::Journal;
 use super::marks::{Levels, Marks, earlier, later};
+use super::reader::{LogReader, Tail};
 use super::records::{VoteRecord, encode_entry};
 use super::tree::Tree;
 use super::writer::{Change, Job, Writer};
 use crate::Error;
 use crate::error::invalid_data;
-use crate::types::{Entry, LogId, Payload, Types, Vote, entries_through, weight};
+use crate::types::{Entry, LogId, Payload, Types, Vote, entries_through};
 
-const TAIL_BYTES: usize = 4 << 20;
-/// One replication request or one step of a replay reads this much, plus at most one entry.
-const READ_BYTES: usize = 1 << 20;
 const QUEUED_JOBS: usize = 64;
 
 /// What the writer and the readers share.
@@ -40,34 +35,8 @@ pub(super) struct Shelves {
     pub(super) marks: Marks,
     /// Every entry below this index is in sled, or purged.
     pub(super) filed: AtomicU64,
-    tail: Mutex<Tail>,
-    vote: Mutex<Option<Vote>>,
-}
-
-/// The newest entries, and always every one that is not yet in sled.
-#[derive(Default)]
-struct Tail {
-    entries: BTreeMap<u64, Entry>,
-    bytes: usize,
-}
-
-impl Tail {
-    fn extend(&mut self, entries: &[Entry], filed: u64) {
-        for entry in entries {
-            self.bytes += weight(entry);
-            self.entries.insert(entry.log_id.index, entry.clone());
-        }
-        while self.bytes > TAIL_BYTES
-            && let Some(oldest) = self.entries.first_entry()
-            && *oldest.key() < filed
-        {
-            self.bytes -= weight(&oldest.remove());
-        }
-    }
-
-    fn truncate_from(&mut self, index: u64) {
-        self.bytes -= self.entries.split_off(&index).values().map(weight).sum::<usize>();
-    }
+    pub(super) tail: Mutex<Tail>,
+    pub(super) vote: Mutex<Option<Vote>>,
 }
 
 pub(crate) struct Log {
@@ -226,97 +195,4 @@ impl RaftLogStorage<Types> for Log {
         self.last = later(self.last, Some(last));
         self.change(Change::PurgeThrough(last)).await
     }
-}
-
-#[derive(Clone)]
-pub(crate) struct LogReader(Arc<Shelves>);
-
-impl LogReader {
-    /// The first entries of `indexes`, up to the one that brings their weight to `max_bytes`.
-    async fn read(&self, indexes: Range<u64>, max_bytes: usize) -> io::Result<Vec<Entry>> {
-        let start = indexes.start.max(entries_through(self.0.marks.get().purged));
-        let end = indexes.end.max(start);
-        let mut page = Page { entries: Vec::new(), room: max_bytes };
-        let (tail_start, recent) = {
-            let tail = self.0.tail.lock();
-            let mut recent = Page { entries: Vec::new(), room: max_bytes };
-            let _ = tail.entries.range(start..end).try_for_each(|(_, e)| recent.push(e.clone()));
-            (tail.entries.keys().next().map_or(end, |&first| first.min(end)), recent.entries)
-        };
-        if start < tail_start {
-            let shelves = self.0.clone();
-            page = blocking(move || {
-                shelves
-                    .dir
-                    .vital(shelves.tree.scan(start..tail_start, |entry| page.push(entry)))
-                    .map(|()| page)
-            })
-            .await?;
-        }
-        if page.room > 0 {
-            let _ = recent.into_iter().try_for_each(|entry| page.push(entry));
-        }
-        Ok(page.entries)
-    }
-}
-
-struct Page {
-    entries: Vec<Entry>,
-    room: usize,
-}
-
-impl Page {
-    fn push(&mut self, entry: Entry) -> ControlFlow<()> {
-        self.room = self.room.saturating_sub(weight(&entry));
-        self.entries.push(entry);
-        if self.room == 0 { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
-    }
-}
-
-impl RaftLogReader<Types> for LogReader {
-    async fn try_get_log_entries<R>(&mut self, range: R) -> io::Result<Vec<Entry>>
-    where
-        R: RangeBounds<u64> + Clone + Debug + Send,
-    {
-        self.read(half_open(&range), usize::MAX).await
-    }
-
-    async fn limited_get_log_entries(&mut self, start: u64, end: u64) -> io::Result<Vec<Entry>> {
-        self.read(start..end, READ_BYTES).await
-    }
-
-    /// Page by page, so that a server far behind does not hold all that it must apply in memory.
-    async fn entries_stream<R>(
-        &mut self,
-        range: R,
-    ) -> impl futures::Stream<Item = io::Result<Entry>> + Send
-    where
-        R: RangeBounds<u64> + Clone + Debug + Send,
-    {
-        use futures::{TryStreamExt, stream};
-        let pages = stream::try_unfold(half_open(&range), async |left: Range<u64>| {
-            let page = self.read(left.clone(), READ_BYTES).await?;
-            let rest = page.last().map(|last| last.log_id.index + 1..left.end);
-            io::Result::Ok(rest.map(|rest| (stream::iter(page.into_iter().map(Ok)), rest)))
-        });
-        Box::pin(pages.try_flatten())
-    }
-
-    async fn read_vote(&mut self) -> io::Result<Option<Vote>> {
-        Ok(*self.0.vote.lock())
-    }
-}
-
-fn half_open(range: &impl RangeBounds<u64>) -> Range<u64> {
-    let start = match range.start_bound() {
-        Bound::Included(&first) => first,
-        Bound::Excluded(&before) => before.saturating_add(1),
-        Bound::Unbounded => 0,
-    };
-    let end = match range.end_bound() {
-        Bound::Included(&last) => last.saturating_add(1),
-        Bound::Excluded(&after) => after,
-        Bound::Unbounded => u64::MAX,
-    };
-    start..end
 }

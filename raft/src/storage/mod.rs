@@ -22,6 +22,7 @@ mod frame;
 mod journal;
 mod log;
 mod marks;
+mod reader;
 mod records;
 mod snapshots;
 #[cfg(test)]

@@ -319,12 +319,6 @@ fn the_bytes_of_every_frame_are_pinned() {
 }
 
 proptest! {
-    #![proptest_config(ProptestConfig {
-        rng_seed: prop::test_runner::RngSeed::Fixed(1),
-        failure_persistence: None,
-        ..ProptestConfig::default()
-    })]
-
     #[test]
     fn no_bytes_panic_a_decoder(body in prop::collection::vec(prop_oneof![0..4u8, any::<u8>()], 0..48)) {
         prop_assert!(check_decoders(&body));

@@ -13,6 +13,7 @@ use muster_raft::{ChunkReader, ChunkWriter};
 use prost::Message;
 use sha2::{Digest, Sha256};
 
+use crate::time_of_day::unix_time;
 pub use recover::{Recovered, recover};
 
 #[allow(unreachable_pub)]
@@ -35,10 +36,6 @@ pub struct Summary {
     pub census: Vec<(&'static str, usize)>,
     /// SHA-256 of the state alone, which is equal on every server at the same index.
     pub digest: [u8; 32],
-}
-
-pub(crate) fn unix_time() -> Duration {
-    SystemTime::now().duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default()
 }
 
 pub(crate) fn write(

@@ -8,20 +8,12 @@ use muster_proto::{Error, message};
 
 use super::ask::{Ask, Named, Payload};
 use super::reply::Reply;
-use crate::json::{self, BootstrapBody, PolicyBody, RoleBody, TokenBody};
+use crate::json::{self, BootstrapBody, PolicyBody, RoleBody, TokenBody, agreed};
 
 /// `cas` can also say, with 0, that there must be no such record.
 fn condition(ask: &Ask, in_body: Option<u64>) -> Result<Option<u64>, Error> {
     ask.allow_only(&["cas"])?;
     Ok(ask.param("cas").map(|_| ask.number("cas")).transpose()?.or(in_body))
-}
-
-/// What the path names, which the body may repeat.
-fn agreed(field: &str, in_path: String, in_body: &str) -> Result<String, Error> {
-    match in_body.is_empty() || in_body == in_path {
-        true => Ok(in_path),
-        false => Err(Reason::Invalid.because(format!("{field}: differs from the one in the path"))),
-    }
 }
 
 pub(super) async fn bootstrap(ask: Ask, Payload(body): Payload) -> Reply {

@@ -31,6 +31,7 @@ pub(super) async fn complete(
     Named(name): Named<String>,
     Payload(body): Payload,
 ) -> Reply {
+    ask.allow_only(&[])?;
     let request = json::decode::<CompleteBody>(&body)?.by(name, ask.text("namespace"));
     ask.write(request).await
 }
@@ -45,6 +46,7 @@ pub(super) async fn exempt_node(
     Named(id): Named<String>,
     Payload(body): Payload,
 ) -> Reply {
+    ask.allow_only(&[])?;
     let ExemptBody { enable } = json::decode(&body)?;
     ask.write(ExemptNodeRequest { id, enable }).await
 }

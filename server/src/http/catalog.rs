@@ -58,9 +58,7 @@ pub(super) async fn put_named_namespace(
     Payload(body): Payload,
 ) -> Reply {
     let request = PutNamespaceRequest::from(json::decode::<NamespaceBody>(&body)?);
-    if !request.name.is_empty() && request.name != name {
-        return Err(Reason::Invalid.because("Name: differs from the name in the path").into());
-    }
+    let name = json::agreed("Name", name, &request.name)?;
     ask.write(PutNamespaceRequest { name, ..request }).await
 }
 

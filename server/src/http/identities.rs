@@ -19,6 +19,7 @@ pub(super) async fn ensure_identity(
 }
 
 pub(super) async fn retire_identity(ask: Ask, Named(name): Named<String>) -> Reply {
+    ask.allow_only(&[])?;
     ask.write(RetireIdentityRequest { name }).await
 }
 

@@ -12,8 +12,7 @@ pub(super) async fn put(ask: Ask, Named(name): Named<String>, Payload(body): Pay
     let initializers = ask
         .param("initializers")
         .map(|names| Initializers::of(names.split(',').filter(|name| !name.is_empty())));
-    ask.write(PutModuleRequest { name, manifest: json::decode_text(&body)?.into(), initializers })
-        .await
+    ask.write(PutModuleRequest { name, manifest: json::text(&body)?.into(), initializers }).await
 }
 
 pub(super) async fn delete(ask: Ask, Named(name): Named<String>) -> Reply {
@@ -42,6 +41,7 @@ pub(super) async fn assign(
 }
 
 pub(super) async fn unassign(ask: Ask, Named((node_id, module)): Named<(String, String)>) -> Reply {
+    ask.allow_only(&[])?;
     ask.write(UnassignModuleRequest { node_id, module }).await
 }
 
@@ -62,6 +62,7 @@ pub(super) async fn answer_folder(
     Named(node_id): Named<String>,
     Payload(body): Payload,
 ) -> Reply {
+    ask.allow_only(&[])?;
     let FolderBody { path, taken } = json::decode(&body)?;
     ask.write(AnswerFolderRequest { node_id, path, taken }).await
 }

@@ -12,6 +12,7 @@ pub(super) async fn register_node(ask: Ask, Payload(body): Payload) -> Reply {
 }
 
 pub(super) async fn delete_node(ask: Ask, Named(id): Named<String>) -> Reply {
+    ask.allow_only(&[])?;
     ask.write(DeleteNodeRequest { id }).await
 }
 

@@ -7,8 +7,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::answers::{ToJson, duration, object};
-use super::decode::{Object, or_empty};
-use super::requests::Millis;
+use super::decode::{Millis, Object, agreed, or_empty};
 use super::time_text;
 
 #[derive(Deserialize, PartialEq)]
@@ -80,9 +79,7 @@ pub(crate) struct InitializerBody {
 
 impl InitializerBody {
     pub(crate) fn named(self, name: String) -> Result<PutInitializerRequest, Error> {
-        if self.name.is_some_and(|own| own != name) {
-            return Err(Reason::Invalid.because("Name: differs from the name in the path"));
-        }
+        let name = agreed("Name", name, &self.name.unwrap_or_default())?;
         let initializer = message!(Initializer {
             name,
             rules: self.rules.into_iter().map(Into::into).collect(),

@@ -4,20 +4,18 @@ use std::borrow::Cow;
 use std::fmt;
 use std::marker::PhantomData;
 
-use muster_proto::Error;
 use muster_proto::v1::Reason;
+use muster_proto::{Error, parse_duration};
 use serde::de::value::MapAccessDeserializer;
 use serde::de::{DeserializeOwned, MapAccess, Visitor};
 use serde::{Deserialize, Deserializer};
+use serde_json::Value;
 
 const MESSAGE_CHARS: usize = 400;
 
-/// A byte order mark picks the encoding, as editors and PowerShell write one.
-pub fn text(bytes: &[u8]) -> Result<Cow<'_, str>, Error> {
-    match encoding_rs::UTF_8.decode(bytes) {
-        (text, _, false) => Ok(text),
-        _ => Err(Reason::Invalid.because("the body is not UTF-8 text; save it as UTF-8")),
-    }
+pub(crate) fn text(bytes: &[u8]) -> Result<Cow<'_, str>, Error> {
+    muster_proto::decode_text(bytes)
+        .ok_or_else(|| Reason::Invalid.because("the body is not UTF-8 text; save it as UTF-8"))
 }
 
 /// An empty body is an empty object.
@@ -82,5 +80,48 @@ impl<'de, T: Deserialize<'de>> Visitor<'de> for ObjectVisitor<T> {
 
     fn visit_map<A: MapAccess<'de>>(self, fields: A) -> Result<Object<T>, A::Error> {
         T::deserialize(MapAccessDeserializer::new(fields)).map(Object)
+    }
+}
+
+#[derive(Deserialize)]
+#[serde(try_from = "Value")]
+pub(super) struct Millis(pub(super) u64);
+
+impl TryFrom<Value> for Millis {
+    type Error = String;
+
+    fn try_from(value: Value) -> Result<Self, String> {
+        match value.as_str() {
+            Some("") => Ok(Self(0)),
+            Some(text) if text.starts_with('-') => Err("must not be negative".into()),
+            // Rounded up, since zero would mean for ever.
+            Some(text) => Ok(Self(parse_duration(text)?.as_nanos().div_ceil(1_000_000) as u64)),
+            None => Err(format!("must be a duration in quotes, such as \"30s\", not {value}")),
+        }
+    }
+}
+
+/// A whole number of `BITS` bits, whose errors speak of its range and not of a Rust type.
+#[derive(Default, Clone, Copy, Deserialize)]
+#[serde(try_from = "Value")]
+pub(super) struct Number<const BITS: u32>(pub(super) u32);
+
+impl<const BITS: u32> TryFrom<Value> for Number<BITS> {
+    type Error = String;
+
+    fn try_from(value: Value) -> Result<Self, String> {
+        let max = u32::MAX >> (32 - BITS);
+        let number = value.as_u64().and_then(|n| u32::try_from(n).ok()).filter(|&n| n <= max);
+        number
+            .map(Self)
+            .ok_or_else(|| format!("must be a whole number from 0 to {max}, not {value}"))
+    }
+}
+
+/// What the path names, which the body may repeat.
+pub(crate) fn agreed(field: &str, in_path: String, in_body: &str) -> Result<String, Error> {
+    match in_body.is_empty() || in_body == in_path {
+        true => Ok(in_path),
+        false => Err(Reason::Invalid.because(format!("{field}: differs from the one in the path"))),
     }
 }

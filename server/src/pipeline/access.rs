@@ -1,7 +1,7 @@
 //! Who is calling, and whether they may. The rules themselves are the state's.
 //!
 //! A caller is denied only by a state that is known to be current, since a server that lags may
-//! lack a new token. Each denial is logged here.
+//! lack a new token.
 
 use std::future::pending;
 use std::path::PathBuf;
@@ -11,15 +11,15 @@ use std::time::Duration;
 use arc_swap::ArcSwap;
 use muster_fsm::log::Warrant;
 use muster_fsm::{Rights, State, Topic};
-use muster_proto::Error;
 use muster_proto::v1::Reason;
+use muster_proto::{Error, decode_text};
 use muster_tls::Role;
 
+use super::audit::Audit;
 use super::{Call, Pipeline};
 use crate::Config;
-use crate::backup::unix_time;
 use crate::config::Labels;
-use crate::json::decode_text;
+use crate::time_of_day::unix_time;
 
 const RESET_FILE: &str = "acl-bootstrap-reset";
 /// The time of day can jump, which no timer notices.
@@ -45,7 +45,7 @@ impl Guard {
     /// 0 if there is no such file.
     pub(super) async fn bootstrap_reset_index(&self) -> u64 {
         let bytes = tokio::fs::read(&self.reset_file).await.unwrap_or_default();
-        decode_text(&bytes).ok().and_then(|text| text.trim().parse().ok()).unwrap_or(0)
+        decode_text(&bytes).and_then(|text| text.trim().parse().ok()).unwrap_or(0)
     }
 
     /// After a restore, an old file could match again.
@@ -64,13 +64,6 @@ pub(super) struct Sight {
 pub(super) struct Need<'a> {
     pub(super) operation: &'static str,
     pub(super) rule: &'a (dyn Fn(&State, &Rights) -> Result<(), Error> + Sync),
-}
-
-pub(super) fn log_denial(rights: &Rights, operation: &str, request_id: &str, error: &Error) {
-    if error.reason() == Reason::Denied {
-        let request_id = Some(request_id).filter(|id| !id.is_empty());
-        tracing::warn!(request_id, accessor = %rights, operation, "denied: {}", error.message().lines().next().unwrap_or_default());
-    }
 }
 
 pub(super) fn barred_from_nodes() -> Error {
@@ -110,7 +103,7 @@ impl Pipeline {
         if self.guard.requires_certificates && call.bearer.is_none() {
             let error = Reason::Denied
                 .because("Permission denied: this server requires a client certificate");
-            log_denial(&self.sight(call).rights, "any", &call.trace_id, &error);
+            Audit::of(&self.sight(call).rights, "any", &call.trace_id).refused(&error);
             return Err(error);
         }
         Ok(())
@@ -144,7 +137,7 @@ impl Pipeline {
     pub(super) fn look(&self, call: &Call, need: &Need) -> Result<Sight, Error> {
         let sight = self.sight(call);
         self.judge(call, &sight, need).inspect_err(|error| {
-            log_denial(&sight.rights, need.operation, &call.trace_id, error)
+            Audit::of(&sight.rights, need.operation, &call.trace_id).refused(error)
         })?;
         Ok(sight)
     }

@@ -22,6 +22,7 @@ use tokio::time::timeout;
 use super::{Call, Pipeline, Wait};
 use crate::backup;
 use crate::config::Labels;
+use crate::time_of_day::unix_time;
 
 const STEP_BYTES: usize = 256 << 10;
 /// How long the other end of a transfer may do nothing.
@@ -49,7 +50,7 @@ impl Pipeline {
         });
         let failure = stream::once(writing).filter_map(async |written| match written {
             Ok(Ok(())) => {
-                metrics::gauge!(crate::metrics::LAST_BACKUP).set(backup::unix_time().as_secs_f64());
+                metrics::gauge!(crate::metrics::LAST_BACKUP).set(unix_time().as_secs_f64());
                 None
             }
             _ => Some(Err(Reason::NotApplied.because("the backup broke off; save it again"))),

@@ -37,7 +37,7 @@ impl Call {
         let scheme = text("authorization")?.split_once(' ');
         let bearer = scheme.filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer"));
         let tokens =
-            [text("x-nomad-token")?, text("x-muster-token")?, bearer.unwrap_or_default().1.trim()];
+            [text("x-nomad-token")?, text(header::TOKEN)?, bearer.unwrap_or_default().1.trim()];
 
         let request_id = text(header::IDEMPOTENCY_KEY)?;
         if request_id.len() > IDEMPOTENCY_KEY_BYTES {

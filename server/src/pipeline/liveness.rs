@@ -7,7 +7,7 @@ use std::convert::Infallible;
 use std::time::{Duration, Instant};
 
 use muster_fsm::Rehearsal;
-use muster_fsm::log::{Command, Expiry, Outcome, outcome};
+use muster_fsm::log::{Command, Expiry, Outcome};
 use muster_proto::FIRST_VERSION;
 use parking_lot::Mutex;
 use prost::Message;
@@ -16,8 +16,8 @@ use tokio::task::block_in_place;
 use super::Pipeline;
 use super::leases::{TICK, Timers};
 use crate::Config;
-use crate::backup::unix_time;
 use crate::intake::by_weight;
+use crate::time_of_day::unix_time;
 
 /// Of leases, and of forgotten nodes, in one command. A node takes its instances with it.
 const EXPIRIES_AT_ONCE: usize = 256;
@@ -85,7 +85,7 @@ impl Pipeline {
             drop(self.liveness.expiring.lock().await);
         }
         let outcome = self.log(command).await?;
-        if !matches!(outcome.result, Some(outcome::Result::Refusal(_))) {
+        if outcome.refusal().is_none() {
             self.liveness.timers.lock().pardon(condemned);
         }
         Some(outcome)

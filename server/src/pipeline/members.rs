@@ -5,7 +5,7 @@ use muster_proto::v1::{Reason, RemoveServerRequest, TransferLeadershipRequest, W
 use muster_proto::{Error, Quoted};
 use muster_raft::{ChangeError, ServerId};
 
-use super::access::log_denial;
+use super::audit::Audit;
 use super::errand::Errand;
 use super::errand::errand::Task;
 use super::write::failure;
@@ -54,16 +54,15 @@ impl Pipeline {
             self.confirm_lead().await?;
         }
         let rights = self.store.state().rights(&errand.credential, warrant.as_ref());
+        let audit = Audit::of(&rights, operation, &errand.trace_id);
         if let Err(denial) = rights.require(rights.manages()) {
-            log_denial(&rights, operation, &errand.trace_id, &denial);
+            audit.refused(&denial);
             return Some(Err(denial).into());
         }
-        tracing::info!(accessor = %rights, operation, subject = %Quoted(id), "making a change");
-        let result = change.await;
-        if result.is_err() {
-            tracing::info!(accessor = %rights, operation, subject = %Quoted(id), "the change failed");
-        }
-        self.conclude(id, result)
+        audit.changing(id, None);
+        let outcome = self.conclude(id, change.await)?;
+        outcome.refusal().inspect(|refusal| audit.change_failed(id, refusal));
+        Some(outcome)
     }
 
     fn conclude(&self, id: &str, result: Result<(), ChangeError>) -> Option<Outcome> {

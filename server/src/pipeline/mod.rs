@@ -9,10 +9,13 @@
 //! - [`Pipeline::status`] and [`Pipeline::check_health`]: this server's own view of the cluster.
 
 mod access;
+mod audit;
 mod backup;
 mod call;
 mod clock;
+mod commit;
 mod events;
+mod freshness;
 mod gate;
 mod gauges;
 mod leader;
@@ -20,6 +23,7 @@ mod leases;
 mod liveness;
 mod members;
 mod read;
+mod reading;
 mod regions;
 mod status;
 mod timeouts;
@@ -38,7 +42,8 @@ pub(crate) use call::Call;
 pub(crate) use errand::Problem;
 pub(crate) use events::{Tidings, events_lost};
 pub(crate) use gauges::Meters;
-pub(crate) use read::{Reading, Wait};
+pub(crate) use read::Wait;
+pub(crate) use reading::Reading;
 
 use crate::Config;
 use crate::config::Labels;

@@ -1,6 +1,5 @@
 //! Reads, blocking reads and streams.
 
-use std::future::pending;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -10,21 +9,12 @@ use muster_proto::Error;
 use muster_proto::limits::LONGEST_WAIT;
 use muster_proto::v1::{ReadMeta, ReadOptions};
 use muster_raft::View;
-use tokio::sync::Semaphore;
-use tokio::time::{sleep, timeout};
+use tokio::time::sleep;
 
-use super::access::{Need, Sight, log_denial};
-use super::{Call, Pipeline, stopping};
+use super::access::{Need, Sight};
+use super::audit::Audit;
+use super::{Call, Pipeline, Reading, stopping};
 use crate::metrics::count_request;
-
-/// How long a read waits for an election to end. Shorter than a write's hold, so that the
-/// watchers of a server that is cut off soon move to another.
-const HOLD: Duration = Duration::from_secs(3);
-/// Well below the second after which resolvers ask again.
-const BRIEF_HOLD: Duration = Duration::from_millis(300);
-/// An answer that visits more rows is built off the async workers, which small requests need.
-const INLINE_ROWS: usize = 256;
-static LARGE_ANSWERS: Semaphore = Semaphore::const_new(2);
 
 /// How fresh an answer must be, and what it waits for.
 #[derive(Debug, Clone, Copy, Default)]
@@ -48,37 +38,6 @@ impl Wait {
     fn jittered_limit(&self) -> Duration {
         let limit = if self.limit.is_zero() { LONGEST_WAIT } else { self.limit.min(LONGEST_WAIT) };
         limit + (limit / 16).mul_f64(rand::random())
-    }
-}
-
-/// A query and the state that is to answer it. The answer itself is built on demand, since a
-/// front end may have it already.
-pub(crate) struct Reading<Q> {
-    pub(crate) meta: ReadMeta,
-    query: Arc<Q>,
-    sight: Sight,
-}
-
-impl<Q: Query> Reading<Q> {
-    /// Callers that have the same one get the same answer at the same index.
-    pub(crate) fn audience(&self) -> Option<String> {
-        let rights = &self.sight.rights;
-        (rights.is_checked() && self.query.is_filtered()).then(|| rights.audience())
-    }
-
-    pub(crate) async fn render<T: Send + 'static>(
-        self,
-        render: impl FnOnce(Q::Answer) -> T + Send + 'static,
-    ) -> Result<T, Error> {
-        let Self { query, sight: Sight { state, rights }, .. } = self;
-        if query.cost(&state).saturating_mul(rights.cost()) <= INLINE_ROWS {
-            return Ok(render(query.answer(&state, &rights)));
-        }
-        let turn = LARGE_ANSWERS.acquire().await;
-        let building = tokio::task::spawn_blocking(move || {
-            (render(query.answer(&state, &rights)), drop(turn)).0
-        });
-        building.await.map_err(|_| stopping())
     }
 }
 
@@ -190,16 +149,10 @@ impl Pipeline {
             Ok(()) => Ok(self.reading(query, sight, !is_current)),
             Err(_) if !is_current => Err(self.no_leader()),
             Err(error) => {
-                log_denial(&sight.rights, "DNS", "", &error);
+                Audit::of(&sight.rights, "DNS", "").refused(&error);
                 Err(error)
             }
         }
-    }
-
-    /// Returns whether it did.
-    pub(super) async fn catch_up_briefly(&self) -> bool {
-        self.replica.view().leader.is_some()
-            && timeout(BRIEF_HOLD, self.replica.catch_up()).await == Ok(Ok(()))
     }
 
     /// The members, which Raft keeps outside the state. Their index is a position in the log.
@@ -247,49 +200,5 @@ impl Pipeline {
         }
         // "Nothing has changed" is a claim that only a server with a leader can make.
         if stale || self.replica.view().leader.is_some() { Ok(()) } else { self.catch_up().await }
-    }
-
-    /// Makes local state fresh enough for the read. Returns whether it is served as stale.
-    pub(super) async fn prepare_read(&self, call: &Call, wait: Wait) -> Result<bool, Error> {
-        self.admit(call)?;
-        self.check_understands(call.min_version.as_ref())?;
-        // A caller that has seen a newer state elsewhere must not be taken back in time.
-        let stale =
-            wait.stale && self.replica.has_caught_up() && wait.index <= self.store.state().index();
-        if !stale {
-            self.catch_up().await?;
-        }
-        Ok(stale)
-    }
-
-    pub(crate) fn meta(&self, index: u64, stale: bool) -> ReadMeta {
-        let view = self.replica.view();
-        let is_current = !stale || view.is_leader();
-        let last_contact = if is_current { Duration::ZERO } else { self.replica.last_contact() };
-        ReadMeta {
-            index,
-            known_leader: !stale || view.leader.is_some(),
-            last_contact_ms: last_contact.as_millis() as u64,
-        }
-    }
-
-    pub(super) async fn catch_up(&self) -> Result<(), Error> {
-        let held = self.holding(HOLD, || async { self.replica.catch_up().await.ok() });
-        timeout(HOLD, held).await.unwrap_or_else(|_| Err(self.no_leader()))
-    }
-
-    /// Resolves when the leader is lost and no election replaces it.
-    pub(super) async fn cut_off(&self, stale: bool) -> Error {
-        let mut views = self.replica.watch_view();
-        // A stale read that began without a leader has nothing to lose, and would return in a loop.
-        if stale && views.wait_for(|view| view.leader.is_some()).await.is_err() {
-            return pending().await;
-        }
-        loop {
-            let _ = views.wait_for(|view| view.leader.is_none()).await.map(drop);
-            if let Err(error) = self.catch_up().await {
-                return error;
-            }
-        }
     }
 }

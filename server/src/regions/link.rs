@@ -7,7 +7,7 @@ use std::time::Duration;
 use futures::StreamExt;
 use futures::stream::FuturesUnordered;
 use muster_proto::v1::Reason;
-use muster_proto::{Error, header};
+use muster_proto::{Error, header, root_cause};
 use muster_tls::Tls;
 use tokio::time::{Instant, sleep, timeout_at};
 use tonic::transport::{Channel, Endpoint};
@@ -70,7 +70,7 @@ impl Link {
     /// `message` as `call` would send it to this region.
     pub(crate) fn request<M>(&self, call: &Call, message: M) -> Request<M> {
         let entries = [
-            ("x-muster-token", call.credential.clone()),
+            (header::TOKEN, call.credential.clone()),
             (header::REGION, self.region.clone()),
             (header::TRACE, call.trace_id.clone()),
             (header::IDEMPOTENCY_KEY, call.request_id.clone()),
@@ -134,8 +134,7 @@ impl Link {
 /// What the other server said, or `otherwise` if the call failed on its way.
 pub(crate) fn error_of(status: &Status, otherwise: Reason) -> Error {
     Error::from_status(status).unwrap_or_else(|| {
-        let cause = std::iter::successors(status.source(), |&cause| cause.source()).last();
-        let cause = cause.map_or_else(|| status.message().to_owned(), ToString::to_string);
+        let cause = status.source().map_or_else(|| status.message().to_owned(), root_cause);
         otherwise.because(format!("a call between regions failed: {cause}"))
     })
 }

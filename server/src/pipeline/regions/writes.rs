@@ -10,7 +10,7 @@ use muster_proto::v1::{PutTokenResponse, Reason};
 use tokio::time::timeout;
 
 use super::blame_own_token;
-use crate::pipeline::access::log_denial;
+use crate::pipeline::audit::Audit;
 use crate::pipeline::errand::errand::Task;
 use crate::pipeline::{Call, Pipeline};
 use crate::regions::wire::{PerformRequest, PerformResponse};
@@ -92,7 +92,8 @@ impl Pipeline {
                 primary.region
             );
             let denial = Reason::Denied.because(message);
-            log_denial(&self.sight(&call).rights, write.operation(), &call.trace_id, &denial);
+            Audit::of(&self.sight(&call).rights, write.operation(), &call.trace_id)
+                .refused(&denial);
             return Err(denial);
         }
         call.cluster_id = Some(self.met_primary().await?);

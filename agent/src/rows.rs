@@ -1,0 +1,49 @@
+//! The node's instances, as the cluster has them.
+
+use muster_client::{Client, Error, Instance, Reason, query};
+use muster_proto::Quoted;
+
+use crate::contact::is_outage;
+
+pub(crate) async fn instances(client: &Client, node_id: &str) -> Result<Vec<Instance>, Error> {
+    Ok(client
+        .read(
+            query::Instances::in_namespace("*")
+                .of_node(node_id)
+                .including_critical()
+                .including_uninitialized(),
+        )
+        .await?
+        .value)
+}
+
+/// Returns a line for each instance that is refused. One of those holds up no other.
+pub(crate) async fn store(client: &Client, rows: Vec<Instance>) -> Result<Vec<String>, Error> {
+    let (mut batches, mut refusals) = (vec![&rows[..]], Vec::new());
+    while let Some(batch) = batches.pop().filter(|batch| !batch.is_empty()) {
+        match (client.register(batch.iter().cloned().map(Into::into)).await, batch) {
+            (Ok(_), _) => tracing::info!(count = batch.len(), "registered instances"),
+            (Err(error), _) if is_outage(&error) => return Err(error),
+            (Err(error), [row]) => {
+                let cause = error.message().replace("Services[0].", "").replace('\n', "; ");
+                refusals.push(format!("service {}: {cause}", Quoted(&row.service_name)));
+            }
+            (Err(_), _) => batches.extend(batch.chunks(batch.len().div_ceil(2))),
+        }
+    }
+    Ok(refusals)
+}
+
+pub(crate) async fn delete(client: &Client, rows: Vec<Instance>) -> Result<(), Error> {
+    for row in rows {
+        gone(client.deregister(&row.namespace, &row.id).await)?;
+        tracing::info!(service = row.service_name, id = row.id, "deregistered an instance");
+    }
+    Ok(())
+}
+
+pub(crate) fn gone(deleted: Result<u64, Error>) -> Result<(), Error> {
+    deleted
+        .map(drop)
+        .or_else(|error| if error.reason() == Reason::NotFound { Ok(()) } else { Err(error) })
+}

@@ -1,0 +1,147 @@
+//! The writes that change nodes.
+
+use muster_proto::v1::{
+    DrainNodeRequest, EventKind, NodeStatus, Reason, RegisterNodeRequest, RegisterNodeResponse,
+};
+use muster_proto::{Error, Quoted};
+
+use super::{Caller, Stored};
+use crate::log::Stamp;
+use crate::step::Step;
+use crate::{Change, State};
+
+impl State {
+    /// One that is drained, is exempt or has modules stays, or a long maintenance would cost it that.
+    pub(crate) fn is_forgotten(&self, stored: &Stored, down_by_ms: u64) -> bool {
+        let is_kept =
+            stored.node.drained || stored.node.exempt || self.hosts.has_modules(&stored.node.id);
+        stored.is_down() && stored.down_since_ms <= down_by_ms && !is_kept
+    }
+
+    pub(crate) fn register_node(
+        &mut self,
+        request: RegisterNodeRequest,
+        stamp: Stamp,
+        caller: &Caller,
+        step: &mut Step,
+    ) -> Result<RegisterNodeResponse, Error> {
+        let secret_holder = self.nodes.id_by_secret.get(&stamp.secret_hash[..]).map(|id| &**id);
+        let id = match (request.id.as_str(), secret_holder) {
+            ("", Some(holder)) => holder.to_owned(),
+            ("", None) => stamp.id,
+            (id, _) => id.to_owned(),
+        };
+        let old = self.nodes.by_id.get(&*id).cloned();
+        let created = old.is_none();
+        if !created && secret_holder != Some(&id) && !caller.is_node(&id) {
+            let message = format!("node {} exists, and changing it needs its secret", Quoted(&id));
+            return Err(Reason::Denied.because(message));
+        }
+        if secret_holder.is_some_and(|holder| holder != id)
+            || self.access.has_secret(&stamp.secret_hash)
+        {
+            return Err(
+                Reason::Conflict.because("SecretID: another node or a token has this secret")
+            );
+        }
+        if let Some(running) = old.as_ref().filter(|old| !old.is_down()) {
+            running.check_session(&request.session)?;
+        }
+        let predecessor = self.nodes.predecessor(&request.name, &id)?;
+
+        let mut stored = old.unwrap_or_default();
+        if created || !stamp.secret_is_generated {
+            stored.secret_hash = stamp.secret_hash.into();
+        }
+        if request.session.is_empty() {
+            stored = stored.with_status(NodeStatus::Ready, self.clock_ms);
+        } else {
+            stored.edit().session = request.session;
+        }
+        let node = stored.edit();
+        (node.id, node.name, node.attributes, node.links) =
+            (id.clone(), request.name, request.attributes, request.links);
+        let declared_by = (request.contract, request.tool_runner, request.accounts);
+        if !created
+            && (node.contract, &node.tool_runner, &node.accounts)
+                != (declared_by.0, &declared_by.1, &declared_by.2)
+        {
+            self.hosts.note_change(&id, step);
+        }
+        ((node.contract, node.tool_runner, node.accounts), node.report) =
+            (declared_by, request.report);
+        if !request.datacenter.is_empty() {
+            node.datacenter = request.datacenter;
+        } else if created {
+            node.datacenter = stamp.datacenter;
+        }
+        if let Some(Stored { node: predecessor, .. }) = predecessor {
+            // A host that is reinstalled during its maintenance must not return to service by that.
+            if predecessor.drained {
+                (node.drained, node.drain_reason) = (true, predecessor.drain_reason.clone());
+            }
+            self.remove_node(&predecessor.id, step);
+        }
+        self.store_node(stored, EventKind::NodeRegistration, step);
+        Ok(RegisterNodeResponse { id, created, index: step.index(), ..Default::default() })
+    }
+
+    pub(crate) fn drain_node(
+        &mut self,
+        request: DrainNodeRequest,
+        caller: &Caller,
+        step: &mut Step,
+    ) -> Result<(), Error> {
+        let mut stored = self.nodes.find(&request.id)?;
+        if *caller != Caller::Operator {
+            return Err(
+                Reason::Denied.because("only an operator may drain a node, or end its drain")
+            );
+        }
+        stored.edit().drained = request.enable;
+        stored.edit().drain_reason = if request.enable { request.reason } else { String::new() };
+        self.store_node(stored, EventKind::NodeDrain, step);
+        Ok(())
+    }
+
+    pub(crate) fn delete_node(
+        &mut self,
+        id: &str,
+        caller: &Caller,
+        step: &mut Step,
+    ) -> Result<(), Error> {
+        self.nodes.find(id)?;
+        caller.check_may_delete(id)?;
+        self.remove_node(id, step);
+        Ok(())
+    }
+
+    /// The node and the health of its instances change at one index, or not at all.
+    pub(crate) fn store_node(&mut self, mut stored: Stored, kind: EventKind, step: &mut Step) {
+        let id = stored.node.id.clone();
+        if self.nodes.by_id.get(&*id) == Some(&stored) {
+            return;
+        }
+        let (index, old, serves) =
+            (self.nodes.note_change(&id, step), self.nodes.remove(&id), stored.serves());
+        stored.edit().modify_index = index;
+        stored.edit().create_index = old.as_ref().map_or(index, |old| old.node.create_index);
+        step.announce(Change::node(kind, stored.node.clone()));
+        self.nodes.insert(stored);
+        if old.is_some_and(|old| old.serves() != serves) {
+            self.judge_instances_of(&id, step);
+        }
+    }
+
+    /// The node, its instances and its assignments leave at one index.
+    pub(crate) fn remove_node(&mut self, id: &str, step: &mut Step) {
+        let Some(stored) = self.nodes.remove(id) else { return };
+        self.nodes.note_change(id, step);
+        step.announce(Change::node(EventKind::NodeDeregistration, stored.node));
+        for key in self.holds.keys_of(id) {
+            self.lift_hold(&key, step);
+        }
+        self.services.delete_all_of(id, step);
+        self.hosts.forget(id, step);
+    }
+}

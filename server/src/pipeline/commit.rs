@@ -1,0 +1,144 @@
+//! A write, on the leader: authorize, check the shape, propose.
+
+use std::time::Instant;
+
+use muster_fsm::log::write::Request;
+use muster_fsm::log::{Command, Outcome, Warrant, Write, outcome};
+use muster_fsm::{Origin, State};
+use muster_proto::Error;
+use muster_proto::check::Problems;
+use muster_raft::WriteError;
+use prost::Message;
+
+use super::Pipeline;
+use super::access::{Sight, barred_from_nodes};
+use super::audit::Audit;
+use super::errand::Errand;
+use super::write::failure;
+use crate::config::Labels;
+use crate::time_of_day::unix_time;
+
+impl Pipeline {
+    /// `None` if this server turns out not to lead, and has done nothing.
+    pub(super) async fn commit(&self, write: Write, errand: &Errand) -> Option<Outcome> {
+        tracing::debug!(
+            request_id = errand.trace_id,
+            operation = write.operation(),
+            "leading a write"
+        );
+        let is_bootstrap = matches!(write.request, Some(Request::Bootstrap(_)));
+        let mut warrant = self.warrant_for(errand);
+        if let Some(warrant) = warrant.as_mut().filter(|_| is_bootstrap) {
+            warrant.bootstrap_reset_index = self.guard.bootstrap_reset_index().await;
+        }
+        let (Sight { state, rights }, is_allowed) =
+            self.authorize(&write, errand, warrant.as_ref()).await?;
+        let audit = Audit::of(&rights, write.operation(), &errand.trace_id);
+        if let Err(refusal) = check(&write, errand, &state, is_allowed) {
+            audit.refused(&refusal);
+            return Some(Err(refusal).into());
+        }
+
+        let audited = write.audited_subject().filter(|_| is_allowed).map(str::to_owned);
+        let origin = self.origin(errand, warrant, is_allowed);
+        let (command, secret) = write.into_command(&origin, || uuid::Uuid::new_v4().to_string());
+        // A denied write may be the retry of one that took its own right away, whose outcome is stored.
+        let rehearsed = (!is_allowed).then(|| state.rehearse(&command).outcome);
+        drop(state);
+        audited.iter().for_each(|subject| audit.changing(subject, command.id_of_subject()));
+        let outcome = match rehearsed {
+            Some(outcome) => outcome,
+            None if command.may_renew() => self.renew(&command).await?,
+            None => self.log(&command).await?,
+        };
+
+        if let Some(refusal) = outcome.refusal() {
+            audit.refused(&refusal);
+            audited.inspect(|subject| audit.change_failed(subject, &refusal));
+        } else if is_bootstrap {
+            self.guard.forget_bootstrap_reset().await;
+        }
+        Some(self.completed(outcome, &command, secret))
+    }
+
+    /// The state that judged, and whether it allows the write. A refusal stands only once a majority
+    /// has confirmed that the state is current, so `None` means that this server does not lead.
+    async fn authorize(
+        &self,
+        write: &Write,
+        errand: &Errand,
+        warrant: Option<&Warrant>,
+    ) -> Option<(Sight, bool)> {
+        let judge = || {
+            let state = self.store.state();
+            let rights = state.rights(&errand.credential, warrant);
+            let is_allowed = state.authorize(write, &rights, warrant).is_ok();
+            (Sight { state, rights }, is_allowed)
+        };
+        if let allowed @ (_, true) = judge() {
+            return Some(allowed);
+        }
+        self.confirm_lead().await.map(|_| judge())
+    }
+
+    fn origin<'a>(
+        &'a self,
+        errand: &'a Errand,
+        warrant: Option<Warrant>,
+        is_allowed: bool,
+    ) -> Origin<'a> {
+        Origin {
+            credential: &errand.credential,
+            request_id: &errand.request_id,
+            clock_ms: self.clock_ms(),
+            unix_micros: unix_time().as_micros() as u64,
+            datacenter: self.replica.profile().datacenter(),
+            warrant,
+            is_denied: !is_allowed,
+        }
+    }
+
+    /// Adds what is not in the log.
+    fn completed(&self, mut outcome: Outcome, command: &Command, secret: String) -> Outcome {
+        match &mut outcome.result {
+            Some(outcome::Result::Node(node)) => {
+                node.heartbeat_ttl_ms = self.liveness.heartbeat_ttl_ms();
+                // A node that exists keeps its secret, and a generated one goes unused.
+                if node.created || !command.generates_secret() {
+                    node.secret = secret;
+                }
+            }
+            Some(outcome::Result::Token(token)) => token.secret = secret,
+            Some(outcome::Result::Heard(heard)) => {
+                heard.heartbeat_ttl_ms = self.liveness.heartbeat_ttl_ms()
+            }
+            _ => {}
+        }
+        outcome
+    }
+
+    pub(super) async fn log(&self, command: &Command) -> Option<Outcome> {
+        let applied = self.replica.propose(command.encode_to_vec().into()).await;
+        applied
+            .and_then(|bytes| Outcome::decode(bytes).map_err(|_| WriteError::Unknown))
+            .map_or_else(failure, Some)
+    }
+
+    pub(super) fn clock_ms(&self) -> u64 {
+        self.clock.read_ms(self.replica.view().term, self.store.state().clock_ms(), Instant::now())
+    }
+}
+
+/// The certificate, and then the shape. One who is denied is told nothing of that.
+fn check(write: &Write, errand: &Errand, state: &State, is_allowed: bool) -> Result<(), Error> {
+    let is_of_a_node = || {
+        matches!(write.request, Some(Request::RegisterNode(_)))
+            || state.is_node_secret(&errand.credential)
+    };
+    if errand.is_barred_from_nodes && is_of_a_node() {
+        return Err(barred_from_nodes());
+    }
+    let mut problems = Problems::default();
+    errand.problems.iter().for_each(|problem| problems.invalid(&problem.field, &problem.cause));
+    if is_allowed { write.check(problems, state) } else { Ok(()) }
+}
