@@ -9,6 +9,8 @@ use futures::future::join_all;
 use muster_harness::{Ports, eventually};
 use tokio::io::{AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::net::TcpStream;
+use tokio::task::JoinSet;
+use tokio::time::sleep;
 
 use super::processes::{Processes, by_processes, version_from};
 use super::{Connection, System};
@@ -20,6 +22,7 @@ const DELETE: i32 = 2;
 const SET_DATA: i32 = 5;
 const GET_CHILDREN: i32 = 8;
 const SYNC: i32 = 9;
+const PING: i32 = 11;
 /// The flags of a new node.
 const PLAIN: i32 = 0;
 const NUMBERED: i32 = 2;
@@ -27,12 +30,14 @@ const ANY_VERSION: i32 = -1;
 const CONNECTION_LOSS: i32 = -4;
 /// The longest that it allows. No connection here is idle for so long.
 const SESSION_MS: i32 = 40_000;
+const PING_INTERVAL: Duration = Duration::from_millis(100);
 
 fn java(class: &str) -> Command {
     let mut command = Command::new("java");
     command.args([
+        "-Dorg.slf4j.simpleLogger.defaultLogLevel=warn",
         "-cp",
-        "/usr/share/java/zookeeper.jar",
+        "/usr/share/java/zookeeper.jar:/usr/share/java/slf4j-simple.jar",
         &format!("org.apache.zookeeper.{class}"),
     ]);
     command
@@ -46,6 +51,7 @@ pub(crate) struct ZooKeeper {
     processes: Processes,
     /// Each server's for clients, replication and elections.
     addresses: Vec<[String; 3]>,
+    _pings: JoinSet<()>,
     _ports: Ports,
 }
 
@@ -70,7 +76,8 @@ impl ZooKeeper {
             command.arg(dir.join("zoo.cfg"));
             command
         });
-        let zookeeper = Self { processes, addresses, _ports: ports };
+        let _pings = addresses.iter().map(|[client, ..]| keep_awake(client.clone())).collect();
+        let zookeeper = Self { processes, addresses, _pings, _ports: ports };
         let (leader, began) = (zookeeper.leader().await, Instant::now());
         let warm = async |number| {
             let (mut client, path) =
@@ -100,6 +107,21 @@ impl ZooKeeper {
     }
 }
 
+/// Pings a server until the task is dropped, across its restarts.
+///
+/// In 3.8.0 a commit can miss the thread that answers it, which then sleeps until the next request
+/// (ZOOKEEPER-4537). Its own clients' pings hide that. Without any, the last write of a piece of work
+/// would sometimes wait until its session expired.
+async fn keep_awake(address: String) {
+    loop {
+        sleep(PING_INTERVAL).await;
+        let Some(mut client) = Client::connect(&address).await else { continue };
+        while client.call(PING, &[]).await.is_ok() {
+            sleep(PING_INTERVAL).await;
+        }
+    }
+}
+
 impl System for ZooKeeper {
     type Connection = Client;
 
@@ -114,12 +136,7 @@ impl System for ZooKeeper {
     }
 
     async fn connect(&self, server: usize) -> Option<Client> {
-        let stream = TcpStream::connect(&self.addresses[server][0]).await.ok()?;
-        stream.set_nodelay(true).ok()?;
-        let mut client = Client(BufReader::new(stream));
-        // The protocol's version and the last change seen; then no session to resume, and its password.
-        let hello = [&[0; 12][..], &int(SESSION_MS), &[0; 8], &int(16), &[0; 16]].concat();
-        client.exchange(&hello).await.ok().map(|_| client)
+        Client::connect(&self.addresses[server][0]).await
     }
 
     async fn prepare(&self, services: &[String]) {
@@ -145,6 +162,15 @@ fn text(text: &str) -> Vec<u8> {
 }
 
 impl Client {
+    async fn connect(address: &str) -> Option<Self> {
+        let stream = TcpStream::connect(address).await.ok()?;
+        stream.set_nodelay(true).ok()?;
+        let mut client = Self(BufReader::new(stream));
+        // The protocol's version and the last change seen; then no session to resume, and its password.
+        let hello = [&[0; 12][..], &int(SESSION_MS), &[0; 8], &int(16), &[0; 16]].concat();
+        client.exchange(&hello).await.ok().map(|_| client)
+    }
+
     /// Each message follows its length.
     async fn exchange(&mut self, message: &[u8]) -> std::io::Result<Vec<u8>> {
         self.0.write_all(&[&int(message.len() as i32), message].concat()).await?;
