@@ -109,8 +109,9 @@ fn main() -> ExitCode {
             _ => tokio::runtime::Runtime::new(),
         }?;
         let result = runtime.block_on(run(command));
-        // A thread that waits for a failed disk must not keep the process alive.
-        runtime.shutdown_background();
+        // Dropping it would wait for a thread on a failed disk, and after any other shutdown a thread
+        // that still works would panic at its next timer.
+        std::mem::forget(runtime);
         result
     }))
 }

@@ -5,26 +5,11 @@
 
 use std::io;
 
-use tokio::runtime::{Builder, Handle, Runtime};
+use tokio::runtime::{Builder, Handle};
 
-/// Dropping it ends every request.
-pub(crate) struct Callers {
-    pub(crate) handle: Handle,
-    runtime: Option<Runtime>,
-}
-
-impl Callers {
-    pub(crate) fn start() -> io::Result<Self> {
-        let runtime = Builder::new_multi_thread().thread_name("callers").enable_all().build()?;
-        Ok(Self { handle: runtime.handle().clone(), runtime: Some(runtime) })
-    }
-}
-
-impl Drop for Callers {
-    fn drop(&mut self) {
-        // A plain drop would block, which async code may not.
-        if let Some(runtime) = self.runtime.take() {
-            runtime.shutdown_background();
-        }
-    }
+/// It lasts as long as the process. If it were shut down, a request that returned from blocking
+/// work would panic at its next timer.
+pub(crate) fn start() -> io::Result<Handle> {
+    let runtime = Builder::new_multi_thread().thread_name("callers").enable_all().build()?;
+    Ok(Box::leak(Box::new(runtime)).handle().clone())
 }

@@ -14,12 +14,11 @@ use tokio::runtime::Handle;
 use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
 
-use crate::callers::Callers;
 use crate::listener::{self, Protocol};
 use crate::pipeline::{Meters, Pipeline};
 use crate::regions::{self, Regions};
 use crate::store::Store;
-use crate::{Config, dns, grpc, http, metrics};
+use crate::{Config, callers, dns, grpc, http, metrics};
 
 /// How long requests in progress may take to finish at shutdown.
 const DRAIN_TIMEOUT: Duration = Duration::from_secs(2);
@@ -79,7 +78,7 @@ fn routes(
     ))
 }
 
-/// Serves until `stop` resolves, or until the server cannot go on.
+/// Serves until `stop` resolves, or until the server cannot go on. The process must then exit.
 ///
 /// `on_open` is called once the data directory has been checked and replayed. Each time that
 /// `reload` resolves, the certificates and the DNS token are read again.
@@ -96,15 +95,13 @@ pub async fn run(
         .transpose()
         .map_err(Error::Config)?;
     let dns_token = read_dns_token(&config).map_err(Error::Config)?;
-    let callers = Callers::start().map_err(Error::Threads)?;
+    let callers = callers::start().map_err(Error::Threads)?;
     let (rpc_listener, rpc_addr) =
         bind("--rpc-addr", &config.rpc_addr, &Handle::current(), listener::bind).await?;
     let (http_listener, http_addr) =
-        bind("--http-addr", &config.http_addr, &callers.handle, listener::bind).await?;
+        bind("--http-addr", &config.http_addr, &callers, listener::bind).await?;
     let dns_sockets = match &config.dns_addr {
-        Some(address) => {
-            Some(bind("--dns-addr", address, &callers.handle, dns::Sockets::bind).await?)
-        }
+        Some(address) => Some(bind("--dns-addr", address, &callers, dns::Sockets::bind).await?),
         None => None,
     };
     let dns_addr = dns_sockets.as_ref().map(|sockets| sockets.address);
@@ -115,9 +112,9 @@ pub async fn run(
     }
     let replica_config = config.for_replica(rpc_addr, tls.clone()).map_err(Error::Config)?;
     let regions =
-        (callers.handle.enter(), Regions::new(&config, tls.as_ref())).1.map_err(Error::Config)?;
+        (callers.enter(), Regions::new(&config, tls.as_ref())).1.map_err(Error::Config)?;
     let meters = Meters { exporter: metrics::install().map_err(Error::Config)?, tls: tls.clone() };
-    callers.handle.spawn(metrics::keep_up(meters.exporter.clone()));
+    callers.spawn(metrics::keep_up(meters.exporter.clone()));
     let store = Arc::new(Store::new(config.version.clone()));
     let (replica, mut duties) = Replica::open(replica_config, store.clone()).await?;
     on_open();
@@ -132,26 +129,19 @@ pub async fn run(
     pipeline.set_dns_token(dns_token);
     let (rpc_routes, http_routes) = routes(&config, &replica, &pipeline).map_err(Error::Config)?;
     let serve = |socket, protocol, routes| {
-        listener::serve(
-            socket,
-            protocol,
-            routes,
-            tls.clone(),
-            callers.handle.clone(),
-            stopping.clone(),
-        )
+        listener::serve(socket, protocol, routes, tls.clone(), callers.clone(), stopping.clone())
     };
     let mut listeners = JoinSet::new();
     listeners.spawn(serve(rpc_listener, Protocol::Grpc, rpc_routes));
-    listeners.spawn_on(serve(http_listener, Protocol::Http, http_routes), &callers.handle);
+    listeners.spawn_on(serve(http_listener, Protocol::Http, http_routes), &callers);
 
     if let Some(sockets) = dns_sockets {
-        callers.handle.spawn(dns::serve(sockets, pipeline.clone()));
+        callers.spawn(dns::serve(sockets, pipeline.clone()));
     }
     let expiring = pipeline.clone();
-    callers.handle.spawn(async move { expiring.keep_expiring().await });
+    callers.spawn(async move { expiring.keep_expiring().await });
     let following = pipeline.clone();
-    callers.handle.spawn(async move { following.keep_following_primary().await });
+    callers.spawn(async move { following.keep_following_primary().await });
     let id = replica.view().me;
     tracing::info!(name = config.name, %id, version = %config.version, http = %http_addr, rpc = %rpc_addr, dns = dns_addr.map(tracing::field::display), tls = tls.is_some(), acl = config.acl, "serving");
 

@@ -30,6 +30,7 @@ mod releases;
 mod revocation;
 mod runbook;
 mod snapshots;
+mod stopping;
 mod tls;
 mod versions;
 mod watching;

@@ -107,7 +107,7 @@ mod tests {
     use muster_proto::v1::cluster_client::ClusterClient;
 
     use super::*;
-    use crate::callers::Callers;
+    use crate::callers;
 
     #[tokio::test]
     async fn no_request_of_a_caller_runs_on_rafts_runtime_not_even_a_connections_first() {
@@ -117,13 +117,13 @@ mod tests {
             tonic::Status::aborted(name).into_http::<axum::body::Body>()
         };
         let (routes, callers) =
-            (Router::new().fallback(name_the_thread), Callers::start().unwrap());
+            (Router::new().fallback(name_the_thread), callers::start().unwrap());
         tokio::spawn(serve(
             socket,
             Protocol::Grpc,
             routes,
             None,
-            callers.handle.clone(),
+            callers,
             CancellationToken::new(),
         ));
         let client = ClusterClient::connect(format!("http://{address}")).await.unwrap();
