@@ -45,6 +45,9 @@ fn log_filter(text: &str) -> Result<Targets, &'static str> {
 /// A process with a dead task would keep its place in the cluster and do half its work.
 pub(crate) fn exit_on_panic() {
     std::panic::set_hook(Box::new(|panic| {
+        if muster_server::is_panic_handled() {
+            return tracing::debug!("{panic}");
+        }
         tracing::error!("stopping: {panic}");
         std::process::exit(1);
     }));

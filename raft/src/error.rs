@@ -7,7 +7,7 @@ pub enum Error {
     #[error("data directory {0} is in use by another process; give each server its own")]
     Locked(PathBuf),
     #[error(
-        "data directory {path} has format {found}, and this release reads only format {known}; \
+        "data directory {path} has format {found}, and this release reads only formats up to {known}; \
          run the release that wrote it, or a later one"
     )]
     NewerFormat { path: PathBuf, found: u32, known: u32 },

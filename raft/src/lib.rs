@@ -31,6 +31,6 @@ pub use machine::{Frozen, Machine};
 pub use peer::is_consensus_route;
 pub use replica::{Duties, Host, Replica};
 pub use salvage::{Salvage, salvage};
-pub use storage::{ChunkReader, ChunkWriter, check_decoders};
+pub use storage::{ChunkReader, ChunkWriter, Format, check_decoders, is_panic_handled};
 pub use types::{MAX_COMMAND_BYTES, Profile, ServerId};
 pub use view::{Member, View};

@@ -11,7 +11,7 @@ use openraft::storage::{EntryResponder, RaftSnapshotBuilder, RaftStateMachine};
 use tokio::sync::watch;
 
 use crate::Error;
-use crate::storage::{Snapshots, blocking};
+use crate::storage::{Format, Snapshots, blocking};
 use crate::types::{
     Entry, LogId, Payload, Snapshot, SnapshotMeta, StoredMembership, Types, entries_through, weight,
 };
@@ -36,6 +36,11 @@ pub trait Machine: Send + Sync + 'static {
     /// Replaces the state with what a [`Frozen`] wrote. It must read to the end before it shows
     /// anything, since damage surfaces as a read error.
     fn restore(&self, snapshot: &mut dyn BufRead) -> io::Result<()>;
+
+    /// The newest format of the data directory that the state allows. Must be quick.
+    fn format(&self) -> Format {
+        Format::V1
+    }
 }
 
 /// How far the machine has got. It moves only after the machine has returned.
@@ -59,6 +64,7 @@ impl Applier {
         snapshots: Arc<Snapshots>,
     ) -> Result<Self, Error> {
         let applied = snapshots.load_into(&*machine)?.unwrap_or_default();
+        snapshots.dir.allow_format(machine.format());
         let progress =
             Progress { entries: entries_through(applied.last_log_id), bytes_since_snapshot: 0 };
         let progress = watch::Sender::new(progress);
@@ -83,6 +89,7 @@ impl Applier {
             }
         };
         self.applied.last_log_id = Some(entry.log_id);
+        self.snapshots.dir.allow_format(self.machine.format());
         self.progress.send_modify(|progress| {
             progress.entries = entries_through(Some(entry.log_id));
             progress.bytes_since_snapshot += bytes as u64;
@@ -110,7 +117,7 @@ impl RaftStateMachine<Types> for Applier {
     {
         while let Some((entry, responder)) = entries.try_next().await? {
             let applied = self.apply_entry(entry).await;
-            let outcomes = self.snapshots.dir.vital(applied)?;
+            let outcomes = self.snapshots.dir.stop_on_error(applied)?;
             if let Some(responder) = responder {
                 responder.send(outcomes);
             }
@@ -129,8 +136,9 @@ impl RaftStateMachine<Types> for Applier {
 
     async fn install_snapshot(&mut self, meta: &SnapshotMeta, file: File) -> io::Result<()> {
         let (machine, snapshots) = (self.machine.clone(), self.snapshots.clone());
-        blocking(move || snapshots.dir.vital(snapshots.install(file, &*machine))).await?;
+        blocking(move || snapshots.dir.stop_on_error(snapshots.install(file, &*machine))).await?;
         self.applied = meta.clone();
+        self.snapshots.dir.allow_format(self.machine.format());
         tracing::info!(entries = entries_through(meta.last_log_id), "installed a snapshot");
         self.note_snapshot();
         Ok(())
@@ -138,7 +146,7 @@ impl RaftStateMachine<Types> for Applier {
 
     async fn get_current_snapshot(&mut self) -> io::Result<Option<Snapshot>> {
         let snapshots = self.snapshots.clone();
-        blocking(move || snapshots.dir.vital(snapshots.current())).await
+        blocking(move || snapshots.dir.stop_on_error(snapshots.current())).await
     }
 }
 
@@ -153,6 +161,6 @@ impl RaftSnapshotBuilder<Types> for SnapshotBuilder {
     async fn build_snapshot(&mut self) -> io::Result<Snapshot> {
         let (meta, frozen) = self.content.take().ok_or(io::Error::other("snapshot built twice"))?;
         let snapshots = self.snapshots.clone();
-        blocking(move || snapshots.dir.vital(snapshots.save(meta, frozen))).await
+        blocking(move || snapshots.dir.stop_on_error(snapshots.save(meta, frozen))).await
     }
 }

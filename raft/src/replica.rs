@@ -20,7 +20,7 @@ use crate::peer::wire::ForwardRequest;
 use crate::peer::{Lane, Links, Network, PeerService};
 use crate::proposer::{COMMIT_TIMEOUT, HANDOVER_GRACE, Proposer};
 use crate::read_index::{ReadIndex, Rounds};
-use crate::storage::{DataDir, Log, Snapshots, Stage};
+use crate::storage::{DataDir, Log, Snapshots, Stage, blocking};
 use crate::types::Raft;
 use crate::view::{Contact, Lookout, Views, deposed};
 use crate::{
@@ -69,8 +69,9 @@ impl Replica {
             let dir = Arc::new(DataDir::open(&path)?);
             let identity = Arc::new(Identity::load(dir.clone(), profile)?);
             let snapshots = Arc::new(Snapshots::new(dir.clone()));
-            let (log, applier) = (Log::open(dir)?, Applier::open(machine, snapshots.clone())?);
-            snapshots.check_covers(log.purged_entries())?;
+            let applier = Applier::open(machine, snapshots.clone())?;
+            snapshots.check_covers_purged()?;
+            let log = Log::open(dir, snapshots.last_entry())?;
             Ok::<_, Error>((identity, snapshots, log, applier))
         });
         let (identity, snapshots, log, applier) =
@@ -232,6 +233,10 @@ impl Replica {
     pub async fn shut_down(&self) {
         if let Err(error) = self.raft.shutdown().await {
             tracing::warn!(%error, "replication did not stop cleanly");
+        }
+        let dir = self.snapshots.dir.clone();
+        if let Err(error) = blocking(move || dir.sync_marks()).await {
+            tracing::warn!(%error, "cannot record how far the log is committed");
         }
     }
 }

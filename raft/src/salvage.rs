@@ -21,9 +21,10 @@ pub fn salvage(data_dir: &Path, machine: &dyn Machine) -> Result<Salvage, Error>
     let no_cluster = || Error::Refused(format!("{} holds no cluster's data", data_dir.display()));
     let dir = Arc::new(DataDir::open_existing(data_dir)?.ok_or_else(no_cluster)?);
     let cluster_id = dir.read_server()?.cluster_id.ok_or_else(no_cluster)?;
-    let (log, snapshots) = (Log::open(dir.clone())?, Snapshots::new(dir));
+    let snapshots = Snapshots::new(dir.clone());
     let restored = snapshots.load_into(machine)?.and_then(|meta| meta.last_log_id);
-    snapshots.check_covers(log.purged_entries())?;
+    snapshots.check_covers_purged()?;
+    let log = Log::open(dir, restored)?;
 
     let mut unconfirmed = Vec::new();
     let replayed = log.replay(entries_through(restored), |payload, is_committed| {

@@ -22,4 +22,5 @@ mod time_of_day;
 mod waiters;
 
 pub use config::Config;
+pub use muster_raft::is_panic_handled;
 pub use run::{Error, run};

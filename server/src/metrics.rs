@@ -25,6 +25,8 @@ pub(crate) fn install() -> Result<PrometheusHandle, String> {
     describe_histogram!("muster_request_seconds", "Their latency, but for blocking reads.");
     describe_counter!("muster_elections_total", "New leaders that this server has seen.");
     describe_histogram!("muster_log_sync_seconds", "Writing entries to disk, with the sync.");
+    describe_gauge!("muster_log_bytes", "The size of the write-ahead log.");
+    describe_counter!("muster_storage_repairs_total", "Damaged files that were made anew.");
     describe_histogram!("muster_apply_seconds", "Applying one log entry.");
     describe_gauge!(LAST_BACKUP, "When this server last sent a whole backup, or 0.");
     metrics::gauge!(LAST_BACKUP).set(0.0);

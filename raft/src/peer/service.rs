@@ -132,14 +132,16 @@ impl<H: Host> Peer for PeerService<H> {
     ) -> Answer<wire::SnapshotResponse> {
         let mut chunks = call.into_inner();
         let dir = &self.replica.snapshots.dir;
-        let mut file = tokio::fs::File::from(dir.vital(self.replica.snapshots.inbox())?);
+        let snapshots = self.replica.snapshots.clone();
+        let inbox = blocking(move || snapshots.inbox()).await;
+        let mut file = tokio::fs::File::from(dir.stop_on_error(inbox)?);
         let mut ballot = None;
         while let Some(chunk) = chunks.message().await? {
             check(&self.replica, chunk.to)?;
             ballot = chunk.ballot;
-            dir.vital(file.write_all(&chunk.data).await)?;
+            dir.stop_on_error(file.write_all(&chunk.data).await)?;
         }
-        dir.vital(file.flush().await)?;
+        dir.stop_on_error(file.flush().await)?;
         let file = file.into_std().await;
         let snapshot = blocking(move || Snapshots::verify(file)).await?;
         let installed = self.replica.raft.install_full_snapshot(vote_of(ballot)?, snapshot).await;

@@ -3,60 +3,85 @@
 use std::collections::BTreeMap;
 use std::fs::{self, DirBuilder, File, TryLockError};
 use std::io;
-use std::os::unix::fs::DirBuilderExt;
+use std::os::unix::fs::{DirBuilderExt, MetadataExt};
 use std::path::{Path, PathBuf};
+
+use parking_lot::Mutex;
 
 use super::files::{self, DRAFT_PREFIX, Sector};
 use super::frame;
 use super::journal::Journal;
+use super::marks::Marks;
 use super::records::{MarksRecord, ServerRecord, Stage, VoteRecord};
 use crate::Error;
 use crate::fault::Fault;
-
-const FORMAT_VERSION: u32 = 1;
+use crate::types::entries_through;
 
 const FORMAT: &str = "FORMAT";
 const LOCK: &str = "lock";
 const SERVER: &str = "server";
+const MARKS: &str = "marks";
 pub(super) const VOTE: &str = "vote";
-pub(super) const MARKS: &str = "marks";
+pub(super) const WAL: &str = "wal";
 pub(super) const LOG: &str = "log";
 pub(super) const JOURNAL: &str = "journal";
 pub(super) const SNAPSHOT: &str = "snapshot";
+
+/// The layout of a data directory. Every directory starts with the first, because its server
+/// may be joining a cluster that can still go back to an earlier release.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Format {
+    /// sled and the journal are durable, beside the write-ahead log.
+    V1 = 1,
+    /// Only the write-ahead log is durable.
+    V2 = 2,
+}
 
 /// A data directory, locked until this is dropped.
 pub(crate) struct DataDir {
     path: PathBuf,
     pub(crate) fault: Fault,
+    pub(super) marks: Marks,
+    format: Mutex<Format>,
+    allowed_format: Mutex<Format>,
     _lock: File,
 }
 
 impl DataDir {
     /// Opens the directory, making it if it is new. One of a newer format is left untouched.
     pub(crate) fn open(path: &Path) -> Result<Self, Error> {
-        is_formatted(path)?;
-        create_durably(path).map_err(Error::io(path))?;
-        let lock = File::create(path.join(LOCK)).map_err(Error::io(path))?;
+        read_format(path)?;
+        let failed = Error::io(path);
+        DirBuilder::new().recursive(true).mode(0o700).create(path).map_err(&failed)?;
+        let lock = File::create(path.join(LOCK)).map_err(&failed)?;
         lock.try_lock().map_err(|error| match error {
             TryLockError::WouldBlock => Error::Locked(path.to_owned()),
-            TryLockError::Error(cause) => Error::io(path)(cause),
+            TryLockError::Error(cause) => failed(cause),
         })?;
-        let dir = Self { path: path.to_owned(), fault: Fault::default(), _lock: lock };
         // Asked again under the lock: another process may have made it meanwhile.
-        if !is_formatted(path)? {
-            dir.format().map_err(Error::io(path))?;
-        }
-        dir.delete_drafts().map_err(Error::io(path))?;
-        Ok(dir)
+        let format = match read_format(path)? {
+            Some(format) => format,
+            None => initialize(path).map_err(&failed)?,
+        };
+        delete_drafts(path).map_err(&failed)?;
+        sync_found_files(path).map_err(&failed)?;
+        Ok(Self {
+            path: path.to_owned(),
+            fault: Fault::default(),
+            marks: Marks::open(&path.join(MARKS))?,
+            format: Mutex::new(format),
+            allowed_format: Mutex::new(format),
+            _lock: lock,
+        })
     }
 
     /// `None`, with nothing made, unless `path` is a data directory already.
     pub(crate) fn open_existing(path: &Path) -> Result<Option<Self>, Error> {
-        is_formatted(path)?.then(|| Self::open(path)).transpose()
+        read_format(path)?.map(|_| Self::open(path)).transpose()
     }
 
     /// Stops the server if `result` is an error: after one, nothing is known about the disk.
-    pub(crate) fn vital<T>(&self, result: io::Result<T>) -> io::Result<T> {
+    pub(crate) fn stop_on_error<T>(&self, result: io::Result<T>) -> io::Result<T> {
         result.inspect_err(|error| self.fault.raise_io(&self.path, error))
     }
 
@@ -75,49 +100,107 @@ impl DataDir {
 
     /// Makes all that is known to be committed survive a power cut now, and not within a second.
     pub(crate) fn sync_marks(&self) -> io::Result<()> {
-        files::sync(&self.path.join(MARKS))
+        self.marks.sync()
     }
 
-    fn format(&self) -> io::Result<()> {
-        let (id, founders) = (rand::random(), BTreeMap::new());
-        self.write_server(&ServerRecord { id, cluster_id: None, stage: Stage::New, founders })?;
-        Sector::create(&self.path, VOTE, &None::<VoteRecord>)?;
-        Sector::create(&self.path, MARKS, &MarksRecord::default())?;
-        Journal::create(&self.path, JOURNAL)?;
-        files::replace(&self.path, FORMAT, format!("{FORMAT_VERSION}\n").as_bytes())
+    /// How many entries are gone from the log, and so must be in the snapshot.
+    pub(crate) fn purged_entries(&self) -> u64 {
+        entries_through(self.marks.get().purged)
     }
 
-    fn delete_drafts(&self) -> io::Result<()> {
-        for entry in fs::read_dir(&self.path)? {
-            let entry = entry?;
-            if entry.file_name().as_encoded_bytes().starts_with(DRAFT_PREFIX.as_bytes()) {
-                fs::remove_file(entry.path())?;
-            }
-        }
+    /// Lets the log's writer move the directory to `format`, which it does within a second.
+    pub(crate) fn allow_format(&self, format: Format) {
+        let mut allowed = self.allowed_format.lock();
+        *allowed = format.max(*allowed);
+    }
+
+    pub(super) fn allowed_format(&self) -> Format {
+        *self.allowed_format.lock()
+    }
+
+    pub(super) fn format(&self) -> Format {
+        *self.format.lock()
+    }
+
+    pub(super) fn write_format(&self, format: Format) -> io::Result<()> {
+        write_format(&self.path, format)?;
+        *self.format.lock() = format;
         Ok(())
     }
 }
 
-fn is_formatted(dir: &Path) -> Result<bool, Error> {
+/// Fills a new directory. Its format is written last, so a crash leaves it new.
+fn initialize(dir: &Path) -> io::Result<Format> {
+    sync_ancestors(dir)?;
+    let server = ServerRecord {
+        id: rand::random(),
+        cluster_id: None,
+        stage: Stage::New,
+        founders: BTreeMap::new(),
+    };
+    files::replace(dir, SERVER, &frame::encode(&server)?)?;
+    Sector::create(dir, VOTE, &None::<VoteRecord>)?;
+    Sector::create(dir, MARKS, &MarksRecord::default())?;
+    Journal::create(dir, JOURNAL)?;
+    write_format(dir, Format::V1)?;
+    Ok(Format::V1)
+}
+
+/// Any of them may be new, made by this process or by one that was killed. One that is on
+/// another file system, or that this user may not read, was made by neither.
+fn sync_ancestors(dir: &Path) -> io::Result<()> {
+    let dir = fs::canonicalize(dir)?;
+    let device = fs::metadata(&dir)?.dev();
+    for ancestor in dir.ancestors().skip(1) {
+        match File::open(ancestor) {
+            Ok(file) if file.metadata()?.dev() == device => file.sync_all()?,
+            _ => break,
+        }
+    }
+    Ok(())
+}
+
+/// A process that was killed may have written a vote, say, and not synced it. This process would
+/// read it from the page cache and act on it, and a power cut would then take it back.
+fn sync_found_files(dir: &Path) -> io::Result<()> {
+    for name in [VOTE, MARKS, JOURNAL] {
+        let path = dir.join(name);
+        if path.exists() {
+            files::sync(&path)?;
+        }
+    }
+    // The other files were synced before they got their names.
+    files::sync(dir)
+}
+
+fn delete_drafts(dir: &Path) -> io::Result<()> {
+    for entry in fs::read_dir(dir)? {
+        let entry = entry?;
+        if entry.file_name().as_encoded_bytes().starts_with(DRAFT_PREFIX.as_bytes()) {
+            fs::remove_file(entry.path())?;
+        }
+    }
+    Ok(())
+}
+
+fn write_format(dir: &Path, format: Format) -> io::Result<()> {
+    files::replace(dir, FORMAT, format!("{}\n", format as u32).as_bytes())
+}
+
+/// Returns `None` for a directory that is new.
+fn read_format(dir: &Path) -> Result<Option<Format>, Error> {
     let path = dir.join(FORMAT);
-    let has_data = || dir.join(LOG).join("db").exists() || dir.join(SNAPSHOT).exists();
+    let has_data = || [WAL, "log/db", SNAPSHOT].iter().any(|name| dir.join(name).exists());
     let text = match fs::read_to_string(&path) {
-        Err(error) if error.kind() == io::ErrorKind::NotFound && !has_data() => return Ok(false),
+        Err(error) if error.kind() == io::ErrorKind::NotFound && !has_data() => return Ok(None),
         other => other.map_err(Error::reading(&path))?,
     };
     match text.trim().parse() {
-        Ok(FORMAT_VERSION) => Ok(true),
-        Ok(found) if found > FORMAT_VERSION => {
-            Err(Error::NewerFormat { path: dir.to_owned(), found, known: FORMAT_VERSION })
+        Ok(1) => Ok(Some(Format::V1)),
+        Ok(2) => Ok(Some(Format::V2)),
+        Ok(found @ 3..) => {
+            Err(Error::NewerFormat { path: dir.to_owned(), found, known: Format::V2 as u32 })
         }
         _ => Err(Error::damaged(&path, "it holds no format version")),
     }
-}
-
-/// Makes `path` and its parents, and syncs the directory that names each new one.
-fn create_durably(path: &Path) -> io::Result<()> {
-    let path = std::path::absolute(path)?;
-    let missing = path.ancestors().take_while(|dir| !dir.exists()).count();
-    DirBuilder::new().recursive(true).mode(0o700).create(&path)?;
-    path.ancestors().skip(1).take(missing).try_for_each(files::sync)
 }

@@ -1,15 +1,13 @@
 //! The two ways in which a small file changes without ever being half written.
 
-use std::fs::{File, OpenOptions};
+use std::fs::{self, File, OpenOptions};
 use std::io::{self, Write};
 use std::os::unix::fs::FileExt;
 use std::path::Path;
 
-use serde::Serialize;
-use serde::de::DeserializeOwned;
 use tempfile::NamedTempFile;
 
-use super::frame;
+use super::frame::{self, Framed};
 use crate::Error;
 use crate::error::invalid_data;
 
@@ -21,6 +19,31 @@ const SECTOR_BYTES: usize = 512;
 
 pub(super) fn sync(path: &Path) -> io::Result<()> {
     File::open(path)?.sync_all()
+}
+
+/// Syncs `dir` and all that is directly in it.
+pub(super) fn sync_with_contents(dir: &Path) -> io::Result<()> {
+    for entry in fs::read_dir(dir)? {
+        sync(&entry?.path())?;
+    }
+    sync(dir)
+}
+
+/// Removes a file, if it exists.
+pub(super) fn remove_file(path: &Path) -> io::Result<()> {
+    unless_absent(fs::remove_file(path))
+}
+
+/// Removes a directory with all that is in it, if it exists.
+pub(super) fn remove_dir(path: &Path) -> io::Result<()> {
+    unless_absent(fs::remove_dir_all(path))
+}
+
+fn unless_absent(result: io::Result<()>) -> io::Result<()> {
+    match result {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
+        other => other,
+    }
 }
 
 pub(super) fn draft(dir: &Path) -> io::Result<NamedTempFile> {
@@ -47,11 +70,11 @@ pub(super) fn replace(dir: &Path, name: &str, contents: &[u8]) -> io::Result<()>
 pub(super) struct Sector(File);
 
 impl Sector {
-    pub(super) fn create(dir: &Path, name: &str, record: &impl Serialize) -> io::Result<()> {
+    pub(super) fn create(dir: &Path, name: &str, record: &impl Framed) -> io::Result<()> {
         replace(dir, name, &Self::encode(record)?)
     }
 
-    pub(super) fn open<T: DeserializeOwned>(path: &Path) -> Result<(Self, T), Error> {
+    pub(super) fn open<T: Framed>(path: &Path) -> Result<(Self, T), Error> {
         let read = || {
             let file = OpenOptions::new().read(true).write(true).open(path)?;
             let mut sector = [0; SECTOR_BYTES];
@@ -66,7 +89,7 @@ impl Sector {
     }
 
     /// Survives the process at once, and a power cut after [`Self::sync`].
-    pub(super) fn write(&self, record: &impl Serialize) -> io::Result<()> {
+    pub(super) fn write(&self, record: &impl Framed) -> io::Result<()> {
         self.0.write_all_at(&Self::encode(record)?, 0)
     }
 
@@ -74,7 +97,7 @@ impl Sector {
         self.0.sync_data()
     }
 
-    fn encode(record: &impl Serialize) -> io::Result<[u8; SECTOR_BYTES]> {
+    fn encode(record: &impl Framed) -> io::Result<[u8; SECTOR_BYTES]> {
         let frame = frame::encode(record)?;
         let mut sector = [0; SECTOR_BYTES];
         sector[0] = u8::try_from(frame.len()).map_err(io::Error::other)?;

@@ -1,4 +1,4 @@
-//! The envelope of every record: a format version, a CRC-32, then bincode.
+//! The envelope of every record: the version of its kind, a CRC-32, then bincode.
 
 use std::io;
 
@@ -8,9 +8,15 @@ use serde::de::DeserializeOwned;
 
 use crate::error::invalid_data;
 
-const VERSION: u8 = 1;
 pub(super) const HEADER_BYTES: usize = 5;
 const MAX_DECODED_BYTES: usize = 32 << 20;
+
+/// A kind of record. Each has a version of its own, so that one can change without the others.
+///
+/// A new version may be written only once the cluster version shows that every server reads it.
+pub(super) trait Framed: Serialize + DeserializeOwned {
+    const VERSION: u8;
+}
 
 fn encoding() -> impl Config {
     standard().with_limit::<MAX_DECODED_BYTES>()
@@ -23,29 +29,29 @@ fn checksum(version: u8, body: &[u8]) -> [u8; 4] {
     hasher.finalize().to_le_bytes()
 }
 
-pub(super) fn encode(record: &impl Serialize) -> io::Result<Vec<u8>> {
+pub(super) fn encode<T: Framed>(record: &T) -> io::Result<Vec<u8>> {
     let mut frame = vec![0; HEADER_BYTES];
     bincode::serde::encode_into_std_write(record, &mut frame, encoding())
         .map_err(io::Error::other)?;
-    Ok(seal(frame))
+    Ok(seal(T::VERSION, frame))
 }
 
 /// Fills in the header, for which `frame` has room.
-pub(super) fn seal(mut frame: Vec<u8>) -> Vec<u8> {
-    let sum = checksum(VERSION, &frame[HEADER_BYTES..]);
-    frame[0] = VERSION;
+pub(super) fn seal(version: u8, mut frame: Vec<u8>) -> Vec<u8> {
+    let sum = checksum(version, &frame[HEADER_BYTES..]);
+    frame[0] = version;
     frame[1..HEADER_BYTES].copy_from_slice(&sum);
     frame
 }
 
-pub(super) fn decode<T: DeserializeOwned>(frame: &[u8]) -> io::Result<T> {
+pub(super) fn decode<T: Framed>(frame: &[u8]) -> io::Result<T> {
     let Some((&[version, ref sum @ ..], body)) = frame.split_first_chunk::<HEADER_BYTES>() else {
         return Err(invalid_data("a record is cut short"));
     };
     if *sum != checksum(version, body) {
         return Err(invalid_data("a record fails its checksum"));
     }
-    if version != VERSION {
+    if version != T::VERSION {
         let message = format!("a record has format {version}, which needs a later release");
         return Err(io::Error::new(io::ErrorKind::Unsupported, message));
     }

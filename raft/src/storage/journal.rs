@@ -1,8 +1,7 @@
-//! The newest entries, until there are enough of them to be worth a write to sled.
+//! Format 1's store for the newest entries, until there are enough to be worth a sync of sled.
 //!
-//! A sync of sled wakes its thread pool, waits for the disk twice, and mostly grows its file. This
-//! file never changes its size, so a sync is one write. Each record is its length, as 32 bits
-//! little-endian, and then a frame. A length of 0 ends them.
+//! The file never changes its size. Each record is its length, as 32 bits little-endian, and then
+//! a frame. A length of 0 ends them.
 //!
 //! The file is reused from its start. Whatever an earlier lap left is in the log too, since a
 //! truncation blanks it, and so does a start, which may find part of a write that was cut short.
@@ -13,16 +12,27 @@ use std::os::unix::fs::FileExt;
 use std::path::Path;
 
 use super::files;
-use super::records::decode_entry;
+use super::records::{EncodedEntry, decode_entry};
 use crate::error::invalid_data;
 use crate::types::Entry;
 
 const FILE_BYTES: usize = 256 << 10;
 const END: [u8; 4] = [0; 4];
 
+/// The file ends with this while the write-ahead log is up to date. Release 0.1.0, which knows no
+/// such log, zeroes the file as it starts, and never puts anything but zeros in its last bytes.
+const SIGNATURE: &[u8] = b"see ./wal";
+const SIGNATURE_AT: usize = FILE_BYTES - SIGNATURE.len();
+
 pub(super) struct Journal {
     file: File,
     used: usize,
+}
+
+pub(super) struct Contents {
+    /// The entries, up to the first that is not whole.
+    pub(super) entries: Vec<Entry>,
+    pub(super) is_signed: bool,
 }
 
 impl Journal {
@@ -30,26 +40,27 @@ impl Journal {
         files::replace(dir, name, &vec![0; FILE_BYTES])
     }
 
-    /// Also returns its entries, up to the first that is not whole. Those that sled lacks must be
-    /// in sled, and the file blanked, before anything is appended.
-    pub(super) fn open(path: &Path) -> io::Result<(Self, Vec<Entry>)> {
-        let (file, mut bytes) = (OpenOptions::new().read(true).write(true).open(path)?, Vec::new());
+    /// The entries that sled lacks must be in sled, and the file blanked, before any is appended.
+    pub(super) fn open(path: &Path) -> io::Result<(Self, Contents)> {
+        let file = OpenOptions::new().read(true).write(true).open(path)?;
+        let mut bytes = Vec::new();
         if (&file).take(2 * FILE_BYTES as u64).read_to_end(&mut bytes)? != FILE_BYTES {
             return Err(invalid_data("it has the wrong size"));
         }
-        Ok((Self { file, used: 0 }, entries_in(&bytes)?))
+        let is_signed = bytes.ends_with(SIGNATURE);
+        Ok((Self { file, used: 0 }, Contents { entries: entries_in(&bytes)?, is_signed }))
     }
 
-    /// Makes the records durable. Returns false, having done nothing, if they do not fit.
-    pub(super) fn append(&mut self, records: &[(u64, Vec<u8>)]) -> io::Result<bool> {
-        let size: usize = records.iter().map(|(_, record)| END.len() + record.len()).sum();
-        if self.used + size + END.len() > FILE_BYTES {
+    /// Makes the entries durable. Returns false, having done nothing, if they do not fit.
+    pub(super) fn append(&mut self, entries: &[EncodedEntry]) -> io::Result<bool> {
+        let size: usize = entries.iter().map(|entry| END.len() + entry.frame.len()).sum();
+        if self.used + size + END.len() > SIGNATURE_AT {
             return Ok(false);
         }
         let mut bytes = Vec::with_capacity(size + END.len());
-        for (_, record) in records {
-            bytes.extend((record.len() as u32).to_le_bytes());
-            bytes.extend(record);
+        for entry in entries {
+            bytes.extend((entry.frame.len() as u32).to_le_bytes());
+            bytes.extend(&entry.frame);
         }
         bytes.extend(END);
         self.file.write_all_at(&bytes, self.used as u64)?;
@@ -62,10 +73,19 @@ impl Journal {
         self.used = 0;
     }
 
-    /// As [`Self::rewind`], and no entry that it held can come back.
+    /// As [`Self::rewind`], and no entry that it held can come back. This also signs the file, so
+    /// the write-ahead log must be up to date.
     pub(super) fn blank(&mut self) -> io::Result<()> {
         self.rewind();
-        self.file.write_all_at(&vec![0; FILE_BYTES], 0)?;
+        let mut bytes = vec![0; SIGNATURE_AT];
+        bytes.extend(SIGNATURE);
+        self.file.write_all_at(&bytes, 0)?;
+        self.file.sync_data()
+    }
+
+    /// Records that the write-ahead log is not to be trusted.
+    pub(super) fn unsign(&mut self) -> io::Result<()> {
+        self.file.write_all_at(&[0; SIGNATURE.len()], SIGNATURE_AT as u64)?;
         self.file.sync_data()
     }
 }

@@ -22,7 +22,10 @@ pub(super) struct Levels {
 
 pub(super) struct Marks {
     file: Sector,
+    /// This lock is never held during I/O, because Raft's thread takes it.
     levels: Mutex<Levels>,
+    /// What the file holds. This lock keeps an older write from landing after a newer one.
+    written: Mutex<MarksRecord>,
 }
 
 impl Marks {
@@ -33,26 +36,39 @@ impl Marks {
             durable: record.durable.map(LogId::from),
             committed: record.committed.map(LogId::from),
         };
-        Ok(Self { file, levels: Mutex::new(levels) })
+        Ok(Self { file, levels: Mutex::new(levels), written: Mutex::new(record) })
     }
 
     pub(super) fn get(&self) -> Levels {
         *self.levels.lock()
     }
 
-    /// Writes without a sync.
-    pub(super) fn update(&self, change: impl FnOnce(&mut Levels)) -> io::Result<()> {
-        let mut levels = self.levels.lock();
-        change(&mut levels);
-        self.file.write(&MarksRecord {
+    /// Changes the marks in memory only.
+    pub(super) fn update(&self, change: impl FnOnce(&mut Levels)) {
+        change(&mut self.levels.lock());
+    }
+
+    /// Makes the marks survive the process. Returns whether they had changed.
+    pub(super) fn write(&self) -> io::Result<bool> {
+        let mut written = self.written.lock();
+        let levels = self.get();
+        let record = MarksRecord {
             purged: levels.purged.map(Position::from),
             durable: levels.durable.map(Position::from),
             // Followers can commit an entry before the leader's own sync of it has ended.
             committed: earlier(levels.committed, levels.durable).map(Position::from),
-        })
+        };
+        if record == *written {
+            return Ok(false);
+        }
+        self.file.write(&record)?;
+        *written = record;
+        Ok(true)
     }
 
+    /// Makes the marks survive a power cut.
     pub(super) fn sync(&self) -> io::Result<()> {
+        self.write()?;
         self.file.sync()
     }
 }

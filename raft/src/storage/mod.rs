@@ -6,35 +6,50 @@
 //! server    this server's id, its cluster and its founders
 //! vote      Raft's vote
 //! marks     how far the log is purged, durable and committed
-//! log/      sled: the log's records
-//! journal   the newest records, on their way to sled
+//! wal/      the write-ahead log, whose sync acknowledges a write
+//! log/      sled: a copy of the same entries, which Raft reads
+//! journal   format 1 only: the newest entries, on their way to sled
 //! snapshot  the machine's state at one log position
 //! ```
 //!
-//! sled 0.34 never calls fsync in `flush`, and after a flipped bit it can open without the tail
-//! of its data. So this module syncs sled's file itself, checksums every record, and keeps the
-//! vote and the marks outside sled, where they can show that a tail is missing.
+//! sled 0.34 moves pages and overwrites their old place with no sync in between, so a power cut
+//! can destroy entries that were synced long before. After a flipped bit it can open without the
+//! tail of its data. So no promise rests on it: it is filled from the write-ahead log, and made
+//! anew from there when it is damaged.
 
 mod chunks;
 mod data_dir;
+mod filer;
 mod files;
 mod frame;
 mod journal;
 mod log;
+mod log_files;
 mod marks;
 mod reader;
 mod records;
+mod recovery;
+mod segment;
 mod snapshots;
 #[cfg(test)]
 mod tests;
 mod tree;
+mod wal;
 mod writer;
 
 pub use chunks::{ChunkReader, ChunkWriter};
 pub(crate) use data_dir::DataDir;
+pub use data_dir::Format;
 pub(crate) use log::Log;
 pub(crate) use records::{ServerRecord, Stage, decode_entry, encode_entry};
 pub(crate) use snapshots::Snapshots;
+pub use tree::is_panic_handled;
+
+/// Logs and counts damage that was healed. The disk that caused it may need replacing.
+fn note_repair(path: &std::path::Path, cause: &str, remedy: &str) {
+    metrics::counter!("muster_storage_repairs_total").increment(1);
+    tracing::warn!("{} is damaged: {cause}; {remedy}", path.display());
+}
 
 /// Runs file work off the async workers.
 pub(crate) async fn blocking<T: Send + 'static>(
@@ -49,11 +64,12 @@ pub(crate) async fn blocking<T: Send + 'static>(
 #[doc(hidden)]
 pub fn check_decoders(body: &[u8]) -> bool {
     // With a fitting checksum the bytes reach bincode.
-    let frame = frame::seal([&[0; frame::HEADER_BYTES], body].concat());
+    let frame = frame::seal(1, [&[0; frame::HEADER_BYTES], body].concat());
     let _ = records::decode_snapshot_header(&frame);
     let _ = frame::decode::<ServerRecord>(&frame);
     let _ = frame::decode::<records::MarksRecord>(&frame);
     let _ = frame::decode::<Option<records::VoteRecord>>(&frame);
+    let _ = frame::decode::<records::SegmentHeader>(&frame);
     let _ = journal::entries_in(body);
     let _ = std::io::copy(&mut ChunkReader::new(body), &mut std::io::sink());
     [body, &frame].into_iter().filter_map(|bytes| decode_entry(bytes).ok()).all(|entry| {

@@ -1,77 +1,92 @@
 //! Reads of the log: from a tail in memory, and from sled only for a server that lags.
 
-use std::collections::BTreeMap;
 use std::fmt::Debug;
 use std::io;
 use std::ops::{Bound, ControlFlow, Range, RangeBounds};
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 
 use openraft::storage::RaftLogReader;
 
 use super::blocking;
-use super::log::Shelves;
+use super::log_files::LogFiles;
+use super::writer::{Change, Job, request};
 use crate::types::{Entry, Types, Vote, entries_through, weight};
 
-const TAIL_BYTES: usize = 4 << 20;
 /// One replication request or one step of a replay reads this much, plus at most one entry.
 const READ_BYTES: usize = 1 << 20;
 
-/// The newest entries, and always every one that is not yet in sled.
-#[derive(Default)]
-pub(super) struct Tail {
-    entries: BTreeMap<u64, Entry>,
-    bytes: usize,
-}
-
-impl Tail {
-    pub(super) fn extend(&mut self, entries: &[Entry], filed: u64) {
-        for entry in entries {
-            self.bytes += weight(entry);
-            self.entries.insert(entry.log_id.index, entry.clone());
-        }
-        while self.bytes > TAIL_BYTES
-            && let Some(oldest) = self.entries.first_entry()
-            && *oldest.key() < filed
-        {
-            self.bytes -= weight(&oldest.remove());
-        }
-    }
-
-    pub(super) fn truncate_from(&mut self, index: u64) {
-        self.bytes -= self.entries.split_off(&index).values().map(weight).sum::<usize>();
-    }
-}
-
 #[derive(Clone)]
-pub(crate) struct LogReader(pub(super) Arc<Shelves>);
+pub(crate) struct LogReader {
+    files: Arc<LogFiles>,
+    /// A reader does not keep the writer alive.
+    jobs: flume::WeakSender<Job>,
+}
 
 impl LogReader {
+    pub(super) fn new(files: Arc<LogFiles>, jobs: flume::WeakSender<Job>) -> Self {
+        Self { files, jobs }
+    }
+
     /// The first entries of `indexes`, up to the one that brings their weight to `max_bytes`.
     async fn read(&self, indexes: Range<u64>, max_bytes: usize) -> io::Result<Vec<Entry>> {
-        let start = indexes.start.max(entries_through(self.0.marks.get().purged));
+        let start = indexes.start.max(entries_through(self.files.dir.marks.get().purged));
         let end = indexes.end.max(start);
-        let mut page = Page { entries: Vec::new(), room: max_bytes };
-        let (tail_start, recent) = {
-            let tail = self.0.tail.lock();
-            let mut recent = Page { entries: Vec::new(), room: max_bytes };
-            let _ = tail.entries.range(start..end).try_for_each(|(_, e)| recent.push(e.clone()));
-            (tail.entries.keys().next().map_or(end, |&first| first.min(end)), recent.entries)
+        let mut recent = Page::new(max_bytes);
+        let tail_start = {
+            let tail = self.files.tail.lock();
+            let mut wanted = tail.entries().range(start..end);
+            let _ = wanted.try_for_each(|(_, entry)| recent.push(entry.clone()));
+            tail.entries().keys().next().map_or(end, |&first| first.min(end))
         };
-        if start < tail_start {
-            let shelves = self.0.clone();
-            page = blocking(move || {
-                shelves
-                    .dir
-                    .vital(shelves.tree.scan(start..tail_start, |entry| page.push(entry)))
-                    .map(|()| page)
-            })
-            .await?;
+        if start >= tail_start {
+            return Ok(recent.entries);
         }
+        let older = self.read_filed(start..tail_start, max_bytes).await;
+        let mut page = self.files.dir.stop_on_error(older)?;
         if page.room > 0 {
-            let _ = recent.into_iter().try_for_each(|entry| page.push(entry));
+            let _ = recent.entries.into_iter().try_for_each(|entry| page.push(entry));
         }
         Ok(page.entries)
     }
+
+    /// Reads from sled. If that is damaged, it is rebuilt and read once more.
+    async fn read_filed(&self, indexes: Range<u64>, max_bytes: usize) -> io::Result<Page> {
+        let (files, wanted) = (self.files.clone(), indexes.clone());
+        let first_try = blocking(move || scan_without_gaps(&files, wanted, max_bytes)).await;
+        let is_damaged = |error: &io::Error| error.kind() == io::ErrorKind::InvalidData;
+        let Some(jobs) = self.jobs.upgrade().filter(|_| first_try.as_ref().is_err_and(is_damaged))
+        else {
+            return first_try;
+        };
+        request(&jobs, Change::RepairTree).await?;
+        let files = self.files.clone();
+        blocking(move || {
+            let mut page = Page::new(max_bytes);
+            files.tree().scan(indexes, |entry| page.push(entry))?;
+            Ok(page)
+        })
+        .await
+    }
+}
+
+/// Takes it for damage if sled lacks an entry that was filed and is neither purged nor truncated.
+fn scan_without_gaps(files: &LogFiles, indexes: Range<u64>, max_bytes: usize) -> io::Result<Page> {
+    let filed_before = files.filed.load(Ordering::Acquire);
+    let tree = files.tree();
+    let mut page = Page::new(max_bytes);
+    tree.scan(indexes.clone(), |entry| page.push(entry))?;
+
+    let found = page.entries.iter().map(|entry| entry.log_id.index);
+    let in_place = found.zip(indexes.clone()).take_while(|(found, wanted)| found == wanted).count();
+    let is_full = page.room == 0 && in_place == page.entries.len();
+    let first_absent = indexes.start + in_place as u64;
+    let purged = entries_through(files.dir.marks.get().purged);
+    let filed = filed_before.min(files.filed.load(Ordering::Acquire));
+    if !is_full && (purged..filed.min(indexes.end)).contains(&first_absent) {
+        return Err(tree.damaged(format!("entry {first_absent} is missing")));
+    }
+    Ok(page)
 }
 
 struct Page {
@@ -80,6 +95,10 @@ struct Page {
 }
 
 impl Page {
+    fn new(max_bytes: usize) -> Self {
+        Self { entries: Vec::new(), room: max_bytes }
+    }
+
     fn push(&mut self, entry: Entry) -> ControlFlow<()> {
         self.room = self.room.saturating_sub(weight(&entry));
         self.entries.push(entry);
@@ -117,7 +136,7 @@ impl RaftLogReader<Types> for LogReader {
     }
 
     async fn read_vote(&mut self) -> io::Result<Option<Vote>> {
-        Ok(*self.0.vote.lock())
+        Ok(*self.files.vote.lock())
     }
 }
 

@@ -10,12 +10,36 @@ use std::io;
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
-use super::frame;
+use super::frame::{self, Framed};
 use crate::error::invalid_data;
 use crate::types::{
     Batch, Entry, LogId, Membership, Payload, Profile, SnapshotMeta, StoredMembership, Vote,
     log_id, vote,
 };
+
+impl Framed for ServerRecord {
+    const VERSION: u8 = 1;
+}
+
+impl Framed for Option<VoteRecord> {
+    const VERSION: u8 = 1;
+}
+
+impl Framed for MarksRecord {
+    const VERSION: u8 = 1;
+}
+
+impl Framed for SegmentHeader {
+    const VERSION: u8 = 1;
+}
+
+impl Framed for LogRecord {
+    const VERSION: u8 = 1;
+}
+
+impl Framed for SnapshotHeader {
+    const VERSION: u8 = 1;
+}
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub(super) struct Position {
@@ -140,6 +164,24 @@ enum Content {
 struct LogRecord {
     position: Position,
     content: Content,
+}
+
+#[derive(Serialize, Deserialize)]
+pub(super) struct SegmentHeader {
+    pub(super) first_index: u64,
+    pub(super) salt: u32,
+}
+
+/// An entry as the log's files hold it.
+pub(super) struct EncodedEntry {
+    pub(super) id: LogId,
+    pub(super) frame: Vec<u8>,
+}
+
+impl EncodedEntry {
+    pub(super) fn of(entry: &Entry) -> io::Result<Self> {
+        Ok(Self { id: entry.log_id, frame: encode_entry(entry)? })
+    }
 }
 
 pub(crate) fn encode_entry(entry: &Entry) -> io::Result<Vec<u8>> {

@@ -15,7 +15,7 @@ use super::chunks::{ChunkReader, ChunkWriter};
 use super::data_dir::{DataDir, SNAPSHOT};
 use super::files;
 use super::records::{decode_snapshot_header, encode_snapshot_header};
-use crate::types::{Snapshot, SnapshotMeta, entries_through};
+use crate::types::{LogId, Snapshot, SnapshotMeta, entries_through};
 use crate::{Error, Frozen, Machine};
 
 /// The log's syncs wait behind the snapshot's dirty pages, so few are left to pile up.
@@ -50,14 +50,18 @@ impl Snapshots {
         Ok(meta)
     }
 
-    /// Fails unless the snapshot holds the `purged` entries that the log has given up.
-    pub(crate) fn check_covers(&self, purged: u64) -> Result<(), Error> {
-        let covered = entries_through(self.stored.lock().as_ref().and_then(|m| m.last_log_id));
-        if covered < purged {
+    /// Fails unless the snapshot holds the entries that the log has given up.
+    pub(crate) fn check_covers_purged(&self) -> Result<(), Error> {
+        let purged = self.dir.purged_entries();
+        if entries_through(self.last_entry()) < purged {
             let cause = format!("it is missing or old, and the log starts at entry {purged}");
             return Err(Error::damaged(&self.dir.path().join(SNAPSHOT), cause));
         }
         Ok(())
+    }
+
+    pub(crate) fn last_entry(&self) -> Option<LogId> {
+        self.stored.lock().as_ref().and_then(|meta| meta.last_log_id)
     }
 
     pub(crate) fn stored_bytes(&self) -> u64 {

@@ -1,12 +1,18 @@
 //! Log records in sled, keyed by index and part number.
+//!
+//! sled answers damage with an error, with a panic, or by leaving data out. Here the first two
+//! become an error of kind `InvalidData`, which the tree remembers: it refuses all later calls.
 
+use std::cell::Cell;
 use std::fs::{self, File};
 use std::io;
 use std::ops::{ControlFlow, Range};
-use std::path::Path;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::path::{Path, PathBuf};
+use std::sync::OnceLock;
 
 use super::files;
-use super::records::decode_entry;
+use super::records::{EncodedEntry, decode_entry};
 use crate::error::invalid_data;
 use crate::types::Entry;
 
@@ -14,32 +20,31 @@ use crate::types::Entry;
 const PART_BYTES: usize = 4096;
 const CACHE_BYTES: u64 = 2 << 20;
 
+thread_local! {
+    static IS_IN_SLED: Cell<bool> = const { Cell::new(false) };
+}
+
+/// Whether a panic on this thread comes from sled and is about to be handled as damage.
+/// A panic hook that ends the process must let such a panic pass.
+pub fn is_panic_handled() -> bool {
+    IS_IN_SLED.get()
+}
+
 pub(super) struct Tree {
+    path: PathBuf,
     db: sled::Db,
     /// sled's data file, opened a second time in order to sync it.
     file: File,
-}
-
-fn key(index: u64, part: u32) -> [u8; 12] {
-    let mut key = [0; 12];
-    key[..8].copy_from_slice(&index.to_be_bytes());
-    key[8..].copy_from_slice(&part.to_be_bytes());
-    key
-}
-
-fn index_of(key: &[u8]) -> io::Result<u64> {
-    let index = key.first_chunk().ok_or_else(|| invalid_data("a key is cut short"))?;
-    Ok(u64::from_be_bytes(*index))
-}
-
-fn to_io(error: sled::Error) -> io::Error {
-    match error {
-        sled::Error::Io(error) => error,
-        other => invalid_data(other),
-    }
+    damage: OnceLock<String>,
 }
 
 impl Tree {
+    /// Makes an empty tree in place of whatever `path` holds.
+    pub(super) fn create(path: &Path) -> io::Result<Self> {
+        files::remove_dir(path)?;
+        Self::open(path)
+    }
+
     pub(super) fn open(path: &Path) -> io::Result<Self> {
         // sled writes an index of itself as it opens, and takes one that a crash left half written for damage.
         for entry in fs::read_dir(path).into_iter().flatten() {
@@ -48,43 +53,68 @@ impl Tree {
                 fs::remove_file(file)?;
             }
         }
-        let db =
-            sled::Config::new().path(path).cache_capacity(CACHE_BYTES).open().map_err(to_io)?;
-        db.flush().map_err(to_io)?;
-        for entry in fs::read_dir(path)? {
-            files::sync(&entry?.path())?;
-        }
-        files::sync(path)?;
-        files::sync(&path.join(".."))?;
-        Ok(Self { db, file: File::open(path.join("db"))? })
+        let db = call_sled(|| sled::Config::new().path(path).cache_capacity(CACHE_BYTES).open())?;
+        let file = File::open(path.join("db"))?;
+        Ok(Self { path: path.to_owned(), db, file, damage: OnceLock::new() })
     }
 
-    /// Writes all of the records, each under its index, or none. They are durable after [`Self::sync`].
-    pub(super) fn insert(&self, records: &[(u64, Vec<u8>)]) -> io::Result<()> {
+    /// What is wrong with the tree, once a call has found it damaged.
+    pub(super) fn damage(&self) -> Option<String> {
+        self.damage.get().cloned()
+    }
+
+    /// Remembers that the tree is damaged, and returns that as an error.
+    pub(super) fn damaged(&self, cause: impl ToString) -> io::Error {
+        invalid_data(self.damage.get_or_init(|| cause.to_string()))
+    }
+
+    pub(super) fn file_bytes(&self) -> io::Result<u64> {
+        Ok(self.file.metadata()?.len())
+    }
+
+    /// Writes all of the entries or none, and returns how many keys that took.
+    pub(super) fn insert(&self, entries: &[EncodedEntry]) -> io::Result<usize> {
         let mut batch = sled::Batch::default();
-        for (index, record) in records {
-            for (part, bytes) in (0..).zip(record.chunks(PART_BYTES)) {
-                batch.insert(&key(*index, part), bytes);
+        let mut keys = 0;
+        for entry in entries {
+            for (part, bytes) in (0..).zip(entry.frame.chunks(PART_BYTES)) {
+                batch.insert(&key(entry.id.index, part), bytes);
+                keys += 1;
             }
         }
-        self.db.apply_batch(batch).map_err(to_io)
+        self.call(|| self.db.apply_batch(batch))?;
+        Ok(keys)
     }
 
-    /// Deletes, as one step, up to `max_keys` parts from the start of `indexes`. Returns how many.
-    pub(super) fn delete(&self, indexes: Range<u64>, max_keys: usize) -> io::Result<usize> {
+    /// Deletes, as one step, up to `max_keys` parts from the start of `indexes`. Returns the
+    /// index from which some may be left.
+    pub(super) fn delete(&self, indexes: Range<u64>, max_keys: usize) -> io::Result<u64> {
+        let mut keys = self.parts(indexes.clone()).keys();
         let mut batch = sled::Batch::default();
-        let mut deleted = 0;
-        for found in self.parts(indexes).keys().take(max_keys) {
-            batch.remove(found.map_err(to_io)?);
-            deleted += 1;
+        let mut left_from = indexes.end;
+        for taken in 0.. {
+            let Some(key) = self.call(|| keys.next().transpose())? else { break };
+            if taken == max_keys {
+                left_from = self.index_of(&key)?;
+                break;
+            }
+            batch.remove(key);
         }
-        self.db.apply_batch(batch).map_err(to_io)?;
-        Ok(deleted)
+        self.call(|| self.db.apply_batch(batch))?;
+        Ok(left_from)
     }
 
+    /// Syncs the data file, which sled's own `flush` does not do.
     pub(super) fn sync(&self) -> io::Result<()> {
-        self.db.flush().map_err(to_io)?;
+        self.call(|| self.db.flush())?;
         self.file.sync_data()
+    }
+
+    /// Syncs the files that sled writes as it opens too, and their names.
+    pub(super) fn sync_all(&self) -> io::Result<()> {
+        self.call(|| self.db.flush())?;
+        files::sync_with_contents(&self.path)?;
+        files::sync(&self.path.join(".."))
     }
 
     /// Shows `visit` each stored entry of `indexes`, in order, until it breaks.
@@ -93,21 +123,24 @@ impl Tree {
         indexes: Range<u64>,
         mut visit: impl FnMut(Entry) -> ControlFlow<()>,
     ) -> io::Result<()> {
-        let mut parts = self.parts(indexes).map(|found| {
-            let (key, value) = found.map_err(to_io)?;
-            io::Result::Ok((index_of(&key)?, value))
-        });
-        let mut next = parts.next().transpose()?;
+        let mut parts = self.parts(indexes);
+        let mut next_part = || match self.call(|| parts.next().transpose())? {
+            Some((key, part)) => io::Result::Ok(Some((self.index_of(&key)?, part))),
+            None => Ok(None),
+        };
+        let mut next = next_part()?;
         while let Some(&(index, _)) = next.as_ref() {
-            let mut record = Vec::new();
+            let mut frame = Vec::new();
             while let Some((_, part)) = next.take_if(|(of, _)| *of == index) {
-                record.extend_from_slice(&part);
-                next = parts.next().transpose()?;
+                frame.extend_from_slice(&part);
+                next = next_part()?;
             }
-            let entry = decode_entry(&record)
-                .map_err(|error| io::Error::new(error.kind(), format!("entry {index}: {error}")))?;
+            let entry = decode_entry(&frame).map_err(|error| match error.kind() {
+                io::ErrorKind::Unsupported => error,
+                _ => self.damaged(format!("entry {index}: {error}")),
+            })?;
             if entry.log_id.index != index {
-                return Err(invalid_data(format!("entry {index} is filed under the wrong key")));
+                return Err(self.damaged(format!("entry {index} is filed under the wrong key")));
             }
             if visit(entry).is_break() {
                 break;
@@ -116,7 +149,55 @@ impl Tree {
         Ok(())
     }
 
+    /// Shows `visit` each stored entry of `indexes`, in order, until it fails.
+    pub(super) fn try_scan(
+        &self,
+        indexes: Range<u64>,
+        mut visit: impl FnMut(Entry) -> io::Result<()>,
+    ) -> io::Result<()> {
+        let mut result = Ok(());
+        self.scan(indexes, |entry| {
+            result = visit(entry);
+            if result.is_ok() { ControlFlow::Continue(()) } else { ControlFlow::Break(()) }
+        })?;
+        result
+    }
+
     fn parts(&self, indexes: Range<u64>) -> sled::Iter {
         self.db.range(key(indexes.start, 0)..key(indexes.end.max(indexes.start), 0))
     }
+
+    fn index_of(&self, key: &[u8]) -> io::Result<u64> {
+        let index = key.first_chunk().ok_or_else(|| self.damaged("a key is cut short"))?;
+        Ok(u64::from_be_bytes(*index))
+    }
+
+    fn call<T>(&self, work: impl FnOnce() -> sled::Result<T>) -> io::Result<T> {
+        if let Some(cause) = self.damage.get() {
+            return Err(invalid_data(cause));
+        }
+        call_sled(work).map_err(|error| match error.kind() {
+            io::ErrorKind::InvalidData | io::ErrorKind::UnexpectedEof => self.damaged(error),
+            _ => error,
+        })
+    }
+}
+
+fn call_sled<T>(work: impl FnOnce() -> sled::Result<T>) -> io::Result<T> {
+    IS_IN_SLED.set(true);
+    let outcome = catch_unwind(AssertUnwindSafe(work));
+    IS_IN_SLED.set(false);
+    match outcome {
+        Ok(Ok(value)) => Ok(value),
+        Ok(Err(sled::Error::Io(error))) => Err(error),
+        Ok(Err(other)) => Err(invalid_data(other)),
+        Err(_panic) => Err(invalid_data("sled cannot read it")),
+    }
+}
+
+fn key(index: u64, part: u32) -> [u8; 12] {
+    let mut key = [0; 12];
+    key[..8].copy_from_slice(&index.to_be_bytes());
+    key[8..].copy_from_slice(&part.to_be_bytes());
+    key
 }

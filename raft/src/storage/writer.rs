@@ -1,4 +1,14 @@
 //! The one thread that writes the log and the vote, in the order that Raft asked.
+//!
+//! Invariants:
+//!
+//! - An append is reported only after the write-ahead log has synced it.
+//! - The durable mark is raised after that sync, and lowered, durably, before a truncation.
+//! - The purge mark is durable before any entry that it covers is deleted.
+//! - In format 1, sled and the journal durably hold every reported entry too. An append reaches
+//!   them last and a truncation first, so they always hold a prefix of the write-ahead log.
+//!
+//! After a failed write or sync nothing is known about the file, so every later job fails.
 
 use std::io;
 use std::sync::Arc;
@@ -9,70 +19,113 @@ use flume::{Receiver, RecvTimeoutError};
 use openraft::storage::IOFlushed;
 use tokio::sync::oneshot;
 
-use super::files::Sector;
+use super::data_dir::{Format, JOURNAL, LOG};
+use super::filer::Filer;
+use super::files::{self, Sector};
 use super::journal::Journal;
-use super::log::Shelves;
+use super::log_files::LogFiles;
 use super::marks::{earlier, later};
-use super::records::{VoteRecord, encode_entry};
-use crate::types::{Entry, LogId, Types, Vote, entries_through};
+use super::records::{EncodedEntry, VoteRecord};
+use super::recovery::build_tree;
+use super::tree::Tree;
+use super::wal::Wal;
+use crate::types::{Entry, LogId, Types, Vote, entries_through, weight};
 
-/// Deleting costs about 10 µs a key, and appends wait behind a slice.
-const PURGE_SLICE_KEYS: usize = 128;
 const MAX_APPENDS_PER_SYNC: usize = 64;
+
+/// Entries go to sled once they weigh this much, since one insert of many is the cheaper.
+const FILING_BYTES: usize = 256 << 10;
+
 /// After a power cut the marks are at most this old. Old marks are safe; they only detect less.
 const MARKS_SYNC_INTERVAL: Duration = Duration::from_secs(1);
+
+/// sled reuses its file and seldom shrinks it. It is made anew when the file is this much more
+/// than `TREE_TO_WAL` times the entries.
+const TREE_SLACK_BYTES: u64 = 16 << 20;
+const TREE_TO_WAL: u64 = 6;
 
 pub(super) type Done = oneshot::Sender<io::Result<()>>;
 
 pub(super) enum Job {
     Append(Vec<Entry>, IOFlushed<Types>),
     Change(Change, Done),
+    /// The marks have changed in memory.
+    WriteMarks,
 }
 
 pub(super) enum Change {
     SaveVote(Vote),
     TruncateAfter(Option<LogId>),
     PurgeThrough(LogId),
+    /// Makes sled anew, if it is known to be damaged.
+    RepairTree,
+}
+
+/// Queues `change`, and returns once it is done.
+pub(super) async fn request(jobs: &flume::Sender<Job>, change: Change) -> io::Result<()> {
+    let (done, result) = oneshot::channel();
+    submit(jobs, Job::Change(change, done)).await?;
+    result.await.map_err(io::Error::other)?
+}
+
+pub(super) async fn submit(jobs: &flume::Sender<Job>, job: Job) -> io::Result<()> {
+    jobs.send_async(job).await.map_err(|_| io::Error::other("the log writer has stopped"))
 }
 
 pub(super) struct Writer {
-    shelves: Arc<Shelves>,
+    files: Arc<LogFiles>,
     vote: Sector,
-    /// Entries below this index are deleted from sled; those from here to the purge mark await it.
-    swept: u64,
-    journal: Journal,
-    /// The records that are not in sled, with their indexes.
-    unfiled: Vec<(u64, Vec<u8>)>,
-    marks_dirty_since: Option<Instant>,
+    wal: Wal,
+    /// Only format 1 has a journal.
+    journal: Option<Journal>,
+    filer: Filer,
+    /// The durable entries that the filer has not been given.
+    unfiled: Vec<EncodedEntry>,
+    unfiled_bytes: usize,
+    marks_unsynced_since: Option<Instant>,
 }
 
 impl Writer {
-    pub(super) fn new(shelves: Arc<Shelves>, vote: Sector, journal: Journal) -> Self {
-        Self { shelves, vote, journal, unfiled: Vec::new(), swept: 0, marks_dirty_since: None }
+    pub(super) fn new(
+        files: Arc<LogFiles>,
+        vote: Sector,
+        wal: Wal,
+        journal: Option<Journal>,
+    ) -> io::Result<Self> {
+        let filer = Filer::start(files.clone())?;
+        filer.sweep_before(entries_through(files.dir.marks.get().purged))?;
+        Ok(Self {
+            files,
+            vote,
+            wal,
+            journal,
+            filer,
+            unfiled: Vec::new(),
+            unfiled_bytes: 0,
+            marks_unsynced_since: None,
+        })
     }
 
     /// Runs until the queue's senders are gone.
     pub(super) fn run(mut self, queue: &Receiver<Job>) {
         loop {
-            let patience = if self.must_sweep() { Duration::ZERO } else { MARKS_SYNC_INTERVAL };
-            match queue.recv_timeout(patience) {
+            match queue.recv_timeout(MARKS_SYNC_INTERVAL) {
                 Ok(first) => {
-                    self.perform(
-                        [first].into_iter().chain(queue.try_iter().take(MAX_APPENDS_PER_SYNC)),
-                    );
+                    let waiting = queue.try_iter().take(MAX_APPENDS_PER_SYNC);
+                    self.perform([first].into_iter().chain(waiting));
                 }
                 Err(RecvTimeoutError::Timeout) => {}
-                Err(RecvTimeoutError::Disconnected) => break,
+                Err(RecvTimeoutError::Disconnected) => return,
             }
             // A failure has raised the fault.
             let _ = self.attempt(Self::tidy);
         }
-        let _ = self.shelves.marks.sync();
     }
 
     /// Consecutive appends share one sync.
     fn perform(&mut self, jobs: impl Iterator<Item = Job>) {
-        let (mut entries, mut callbacks) = (Vec::new(), Vec::new());
+        let mut entries = Vec::new();
+        let mut callbacks = Vec::new();
         for job in jobs {
             match job {
                 Job::Append(more, callback) => {
@@ -80,103 +133,158 @@ impl Writer {
                     callbacks.push(callback);
                 }
                 Job::Change(change, done) => {
-                    self.finish_appends(
-                        std::mem::take(&mut entries),
-                        std::mem::take(&mut callbacks),
-                    );
+                    self.finish_appends(&mut entries, &mut callbacks);
                     let _ = done.send(self.attempt(|writer| writer.change(change)));
                 }
+                Job::WriteMarks => {}
             }
         }
-        self.finish_appends(entries, callbacks);
+        self.finish_appends(&mut entries, &mut callbacks);
     }
 
-    fn finish_appends(&mut self, entries: Vec<Entry>, callbacks: Vec<IOFlushed<Types>>) {
-        let result = self.attempt(|writer| writer.append(&entries));
-        for callback in callbacks {
-            callback.io_completed(
-                result.as_ref().map(drop).map_err(|e| io::Error::other(e.to_string())),
-            );
+    fn finish_appends(&mut self, entries: &mut Vec<Entry>, callbacks: &mut Vec<IOFlushed<Types>>) {
+        let result = self.attempt(|writer| writer.append(entries));
+        entries.clear();
+        for callback in callbacks.drain(..) {
+            let result = result.as_ref().map_err(|error| io::Error::other(error.to_string()));
+            callback.io_completed(result.copied());
         }
     }
 
-    /// After a failed write or sync nothing is known about the file, so every later job fails.
     fn attempt(&mut self, work: impl FnOnce(&mut Self) -> io::Result<()>) -> io::Result<()> {
-        if let Some(reason) = self.shelves.dir.fault.reason() {
+        if let Some(reason) = self.files.dir.fault.reason() {
             return Err(io::Error::other(reason));
         }
         let result = work(self);
-        self.shelves.dir.vital(result)
+        self.files.dir.stop_on_error(result)
     }
 
     fn append(&mut self, entries: &[Entry]) -> io::Result<()> {
         let Some(last) = entries.last() else { return Ok(()) };
-        let (earlier, began) = (self.unfiled.len(), Instant::now());
-        for entry in entries {
-            self.unfiled.push((entry.log_id.index, encode_entry(entry)?));
-        }
-        if !self.journal.append(&self.unfiled[earlier..])? {
-            self.file_in_sled()?;
+        let began = Instant::now();
+        let encoded = entries.iter().map(EncodedEntry::of).collect::<io::Result<Vec<_>>>()?;
+        self.wal.append(&encoded)?;
+        let is_journal_full = match &mut self.journal {
+            Some(journal) => !journal.append(&encoded)?,
+            None => false,
+        };
+        self.unfiled.extend(encoded);
+        self.unfiled_bytes += entries.iter().map(weight).sum::<usize>();
+        if is_journal_full {
+            self.change_tree(Tree::sync)?;
+            self.journal.iter_mut().for_each(Journal::rewind);
         }
         metrics::histogram!("muster_log_sync_seconds").record(began.elapsed());
-        self.marks_dirty_since.get_or_insert_with(Instant::now);
-        self.shelves.marks.update(|levels| levels.durable = Some(last.log_id))
-    }
-
-    fn file_in_sled(&mut self) -> io::Result<()> {
-        let Some(&(last, _)) = self.unfiled.last() else { return Ok(()) };
-        self.shelves.tree.insert(&self.unfiled)?;
-        self.shelves.tree.sync()?;
-        self.shelves.filed.store(last + 1, Ordering::Release);
-        self.unfiled.clear();
-        self.journal.rewind();
-        Ok(())
+        self.files.dir.marks.update(|levels| levels.durable = Some(last.log_id));
+        self.write_marks()
     }
 
     fn change(&mut self, change: Change) -> io::Result<()> {
-        if !matches!(change, Change::SaveVote(_)) {
-            self.file_in_sled()?;
-        }
-        let Shelves { tree, marks, filed, .. } = &*self.shelves;
         match change {
             Change::SaveVote(vote) => {
                 self.vote.write(&Some(VoteRecord::from(vote)))?;
                 self.vote.sync()
             }
-            Change::TruncateAfter(last) => {
-                self.journal.blank()?;
-                filed.fetch_min(entries_through(last), Ordering::Release);
-                marks.update(|levels| levels.durable = earlier(levels.durable, last))?;
-                marks.sync()?;
-                tree.delete(entries_through(last)..u64::MAX, usize::MAX)?;
-                tree.sync()
-            }
-            Change::PurgeThrough(last) => {
-                marks.update(|levels| {
-                    levels.purged = later(levels.purged, Some(last));
-                    levels.durable = later(levels.durable, Some(last));
-                })?;
-                marks.sync()
-            }
+            Change::TruncateAfter(last) => self.truncate_after(last),
+            Change::PurgeThrough(last) => self.purge_through(last),
+            Change::RepairTree => self.repair_tree(),
         }
     }
 
-    fn must_sweep(&self) -> bool {
-        self.shelves.dir.fault.reason().is_none()
-            && self.swept < entries_through(self.shelves.marks.get().purged)
+    fn truncate_after(&mut self, last: Option<LogId>) -> io::Result<()> {
+        let end = entries_through(last);
+        if self.journal.is_some() {
+            self.change_tree(Tree::sync)?;
+            self.journal.iter_mut().try_for_each(Journal::blank)?;
+        }
+        self.files.dir.marks.update(|levels| levels.durable = earlier(levels.durable, last));
+        self.files.dir.marks.sync()?;
+        let (files, must_sync) = (self.files.clone(), self.journal.is_some());
+        self.change_tree(|tree| {
+            files.filed.fetch_min(end, Ordering::Release);
+            tree.delete(end..u64::MAX, usize::MAX)?;
+            if must_sync { tree.sync() } else { Ok(()) }
+        })?;
+        self.wal.truncate_from(end)
     }
 
-    fn tidy(&mut self) -> io::Result<()> {
-        if self.must_sweep() {
-            let end = entries_through(self.shelves.marks.get().purged);
-            if self.shelves.tree.delete(self.swept..end, PURGE_SLICE_KEYS)? < PURGE_SLICE_KEYS {
-                self.swept = end;
-            }
-        }
-        if self.marks_dirty_since.take_if(|since| since.elapsed() >= MARKS_SYNC_INTERVAL).is_some()
-        {
-            self.shelves.marks.sync()?;
+    fn purge_through(&mut self, last: LogId) -> io::Result<()> {
+        self.files.dir.marks.update(|levels| levels.durable = later(levels.durable, Some(last)));
+        self.files.dir.marks.sync()?;
+        self.wal.purge_before(last.index + 1)?;
+        self.filer.sweep_before(last.index + 1)?;
+        let allowed_bytes = TREE_SLACK_BYTES + TREE_TO_WAL * self.wal.bytes();
+        if self.journal.is_none() && self.files.tree().file_bytes()? > allowed_bytes {
+            self.rebuild_tree()?;
         }
         Ok(())
+    }
+
+    /// Gives sled every entry, and then runs `change` on it. Damage costs a rebuild and a second try.
+    fn change_tree(&mut self, change: impl Fn(&Tree) -> io::Result<()>) -> io::Result<()> {
+        self.file()?;
+        self.filer.wait()?;
+        let tree = self.files.tree();
+        let result = change(&tree);
+        if tree.damage().is_none() {
+            return result;
+        }
+        self.repair_tree()?;
+        change(&self.files.tree())
+    }
+
+    fn file(&mut self) -> io::Result<()> {
+        self.unfiled_bytes = 0;
+        self.filer.insert(std::mem::take(&mut self.unfiled))
+    }
+
+    fn repair_tree(&mut self) -> io::Result<()> {
+        let Some(cause) = self.files.tree().damage() else { return Ok(()) };
+        self.rebuild_tree()?;
+        let path = self.files.dir.path().join(LOG);
+        super::note_repair(&path, &cause, "it is rebuilt from the write-ahead log");
+        Ok(())
+    }
+
+    fn rebuild_tree(&mut self) -> io::Result<()> {
+        self.unfiled.clear();
+        self.unfiled_bytes = 0;
+        self.filer.wait()?;
+        let tree = build_tree(&self.files.dir, &self.wal)?;
+        self.files.replace_tree(tree, self.wal.end());
+        Ok(())
+    }
+
+    fn write_marks(&mut self) -> io::Result<()> {
+        if self.files.dir.marks.write()? {
+            self.marks_unsynced_since.get_or_insert_with(Instant::now);
+        }
+        Ok(())
+    }
+
+    /// Does what no client waits for.
+    fn tidy(&mut self) -> io::Result<()> {
+        self.write_marks()?;
+        let is_due = |since: &mut Instant| since.elapsed() >= MARKS_SYNC_INTERVAL;
+        if self.marks_unsynced_since.take_if(is_due).is_some() {
+            self.files.dir.marks.sync()?;
+        }
+        self.repair_tree()?;
+        if self.unfiled_bytes >= FILING_BYTES {
+            self.file()?;
+        }
+        if self.journal.is_some() && self.files.dir.allowed_format() >= Format::V2 {
+            self.leave_format_1()?;
+        }
+        metrics::gauge!("muster_log_bytes").set(self.wal.bytes() as f64);
+        Ok(())
+    }
+
+    /// The write-ahead log is whole in both formats, so one rename is the whole migration.
+    fn leave_format_1(&mut self) -> io::Result<()> {
+        self.files.dir.write_format(Format::V2)?;
+        self.journal = None;
+        tracing::info!("the data directory now has format 2");
+        files::remove_file(&self.files.dir.path().join(JOURNAL))
     }
 }

@@ -1,0 +1,218 @@
+//! Opening the log after a stop or a crash.
+//!
+//! The write-ahead log is the truth, and sled is a copy of it. In format 2 that copy is made anew
+//! at every start, so nothing depends on what a crash has done to sled's file.
+//!
+//! Format 1 is the one that release 0.1.0 reads. It knows only sled and the journal, so both are
+//! kept durable beside the write-ahead log, and together they always hold a prefix of it. 0.1.0
+//! erases the journal's signature when it starts. Without the signature the write-ahead log is
+//! absent or out of date, and is made from the other two. It is signed only once that is durable,
+//! so a crash on the way leads to the same work again.
+
+use std::io;
+use std::ops::ControlFlow;
+use std::path::Path;
+
+use super::data_dir::{DataDir, Format, JOURNAL, LOG, WAL};
+use super::files;
+use super::journal::Journal;
+use super::marks::{Levels, later};
+use super::records::EncodedEntry;
+use super::tree::Tree;
+use super::wal::Wal;
+use crate::Error;
+use crate::error::invalid_data;
+use crate::types::{Entry, LogId, entries_through};
+
+/// A copy from one store to the other moves this much at a time.
+const COPY_BYTES: usize = 1 << 20;
+
+/// A log whose stores hold the same entries.
+pub(super) struct Recovered {
+    pub(super) wal: Wal,
+    pub(super) tree: Tree,
+    /// Only format 1 has a journal.
+    pub(super) journal: Option<Journal>,
+    pub(super) last: Option<LogId>,
+}
+
+/// Opens and checks the log. `covered` is the last entry that the snapshot holds.
+pub(super) fn recover(dir: &DataDir, covered: Option<LogId>) -> Result<Recovered, Error> {
+    let recovered = match dir.format() {
+        Format::V1 => recover_format_1(dir, covered)?,
+        Format::V2 => {
+            let (wal, last) = open_wal(dir, covered)?;
+            let tree = build_tree(dir, &wal).map_err(Error::io(dir.path()))?;
+            files::remove_file(&dir.path().join(JOURNAL)).map_err(Error::io(dir.path()))?;
+            Recovered { wal, tree, journal: None, last }
+        }
+    };
+    dir.marks.update(|levels| levels.durable = recovered.last);
+    dir.marks.write().map_err(Error::io(dir.path()))?;
+    Ok(recovered)
+}
+
+/// Makes sled anew from the write-ahead log.
+pub(super) fn build_tree(dir: &DataDir, wal: &Wal) -> io::Result<Tree> {
+    let tree = Tree::create(&dir.path().join(LOG))?;
+    copy_to_tree(wal, &tree, 0)?;
+    if dir.format() == Format::V1 {
+        tree.sync_all()?;
+    }
+    Ok(tree)
+}
+
+/// Damage to entries that the snapshot holds is healed by purging them.
+fn open_wal(dir: &DataDir, covered: Option<LogId>) -> Result<(Wal, Option<LogId>), Error> {
+    let path = dir.path().join(WAL);
+    let Levels { purged, durable, .. } = dir.marks.get();
+    let damage = match Wal::open(&path, purged, durable).map_err(Error::reading(&path)) {
+        Err(damage @ Error::Damaged { .. }) if later(covered, purged) != purged => damage,
+        other => return other,
+    };
+    dir.marks.update(|levels| levels.purged = covered);
+    dir.marks.sync().map_err(Error::io(dir.path()))?;
+    let opened = Wal::open(&path, covered, durable).map_err(Error::reading(&path))?;
+    warn_healed(&damage, "the snapshot holds the entries concerned, so they are purged");
+    Ok(opened)
+}
+
+fn recover_format_1(dir: &DataDir, covered: Option<LogId>) -> Result<Recovered, Error> {
+    let journal_path = dir.path().join(JOURNAL);
+    let (mut journal, contents) =
+        Journal::open(&journal_path).map_err(Error::reading(&journal_path))?;
+    let from_wal = contents.is_signed.then(|| open_wal(dir, covered));
+    let tree_path = dir.path().join(LOG);
+    let from_tree = open_tree(&tree_path, dir.marks.get(), &contents.entries)
+        .map_err(Error::reading(&tree_path));
+
+    let failed = Error::io(dir.path());
+    let (wal, tree, last) = match (from_wal, from_tree) {
+        (Some(Ok((wal, last))), Ok((tree, tree_last))) => {
+            let tree = complete_tree(dir, &wal, tree, tree_last).map_err(&failed)?;
+            (wal, tree, last)
+        }
+        (Some(Ok((wal, last))), Err(damage)) => {
+            let tree = build_tree(dir, &wal).map_err(&failed)?;
+            warn_healed(&damage, "it is rebuilt from the write-ahead log");
+            (wal, tree, last)
+        }
+        (Some(Err(damage @ Error::Damaged { .. })), Ok((tree, last))) => {
+            journal.unsign().map_err(&failed)?;
+            let wal = build_wal(dir, &tree).map_err(&failed)?;
+            warn_healed(&damage, "it is rebuilt from sled");
+            (wal, tree, last)
+        }
+        (None, Ok((tree, last))) => (build_wal(dir, &tree).map_err(&failed)?, tree, last),
+        (Some(Err(error)), _) | (None, Err(error)) => return Err(error),
+    };
+    journal.blank().map_err(&failed)?;
+    Ok(Recovered { wal, tree, journal: Some(journal), last })
+}
+
+/// Opens sled as 0.1.0 does, and adds the entries of the journal that continue it. Returns the
+/// last entry's id, having checked every record, and that none is missing.
+fn open_tree(path: &Path, levels: Levels, journal: &[Entry]) -> io::Result<(Tree, Option<LogId>)> {
+    let tree = Tree::open(path)?;
+    // Losing a truncation brings back older entries under the same indexes.
+    let follows = |last, id: LogId| {
+        let is_replaced = levels.durable.is_some_and(|mark| mark.index == id.index && mark != id);
+        id.index == entries_through(last) && !is_replaced
+    };
+    let mut last = levels.purged;
+    let mut has_gap = false;
+    tree.scan(entries_through(last)..u64::MAX, |Entry { log_id, .. }| {
+        has_gap = !follows(last, log_id);
+        if has_gap {
+            return ControlFlow::Break(());
+        }
+        last = Some(log_id);
+        ControlFlow::Continue(())
+    })?;
+    let mut unfiled = Vec::new();
+    for entry in journal {
+        if !has_gap && follows(last, entry.log_id) {
+            unfiled.push(EncodedEntry::of(entry)?);
+            last = Some(entry.log_id);
+        }
+    }
+    if has_gap || entries_through(last) < entries_through(levels.durable) {
+        let missing = entries_through(last);
+        let cause = format!("entry {missing} is missing from it and from the journal");
+        return Err(invalid_data(cause));
+    }
+    tree.insert(&unfiled)?;
+    tree.sync_all()?;
+    Ok((tree, last))
+}
+
+/// Adds to sled, whose last entry is `tree_last`, the entries that only the write-ahead log has.
+fn complete_tree(
+    dir: &DataDir,
+    wal: &Wal,
+    tree: Tree,
+    tree_last: Option<LogId>,
+) -> io::Result<Tree> {
+    // Two logs that share an entry share all that come before it.
+    let mut is_prefix = tree_last == dir.marks.get().purged;
+    wal.read(|entry| {
+        is_prefix |= Some(entry.id) == tree_last;
+        Ok(())
+    })?;
+    if !is_prefix {
+        drop(tree);
+        return build_tree(dir, wal);
+    }
+    copy_to_tree(wal, &tree, entries_through(tree_last))?;
+    tree.sync()?;
+    Ok(tree)
+}
+
+fn copy_to_tree(wal: &Wal, tree: &Tree, first: u64) -> io::Result<()> {
+    let mut batch = Batch::default();
+    wal.read(|entry| {
+        if entry.id.index >= first
+            && let Some(full) = batch.push(entry)
+        {
+            tree.insert(&full)?;
+        }
+        Ok(())
+    })?;
+    tree.insert(&batch.entries).map(drop)
+}
+
+fn build_wal(dir: &DataDir, tree: &Tree) -> io::Result<Wal> {
+    let purged = dir.marks.get().purged;
+    let mut wal = Wal::create(&dir.path().join(WAL), purged)?;
+    let mut batch = Batch::default();
+    tree.try_scan(entries_through(purged)..u64::MAX, |entry| {
+        match batch.push(EncodedEntry::of(&entry)?) {
+            Some(full) => wal.append(&full),
+            None => Ok(()),
+        }
+    })?;
+    wal.append(&batch.entries)?;
+    Ok(wal)
+}
+
+#[derive(Default)]
+struct Batch {
+    entries: Vec<EncodedEntry>,
+    bytes: usize,
+}
+
+impl Batch {
+    /// Adds `entry`, and gives up all the entries once they are worth a write.
+    fn push(&mut self, entry: EncodedEntry) -> Option<Vec<EncodedEntry>> {
+        self.bytes += entry.frame.len();
+        self.entries.push(entry);
+        (self.bytes >= COPY_BYTES).then(|| std::mem::take(self).entries)
+    }
+}
+
+fn warn_healed(damage: &Error, remedy: &str) {
+    match damage {
+        Error::Damaged { path, cause } => super::note_repair(path, cause, remedy),
+        other => tracing::warn!("{other}; {remedy}"),
+    }
+}
