@@ -3,7 +3,9 @@
 mod access;
 mod golden;
 mod model;
+mod rare_refusals;
 mod receipts;
+mod recorder;
 mod regions;
 
 use muster_fsm::log::{Command, Outcome, Write, outcome};
@@ -22,7 +24,9 @@ type Applied = (Result<outcome::Result, Error>, Effects);
 
 fn try_apply(state: &mut State, command: &[u8]) -> Result<Applied, Unreadable> {
     let mut effects = Effects::default();
+    let before = state.clone();
     let outcome = state.apply(Command::read(command)?, &FIRST_VERSION, &mut effects)?;
+    recorder::record(&before, command, &outcome, state);
     effects.woken.sort();
     effects.woken.dedup();
     Ok((Outcome::decode(&outcome[..]).unwrap().into_result(), effects))
