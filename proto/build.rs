@@ -56,5 +56,7 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
     for name in EXPOSED {
         builder = builder.type_attribute(format!("muster.v1.{name}"), "#[non_exhaustive]");
     }
-    Ok(builder.compile_fds(files)?)
+    let mut config = tonic_prost_build::Config::new();
+    config.enable_type_names();
+    Ok(builder.compile_fds_with_config(files, config)?)
 }

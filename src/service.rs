@@ -39,6 +39,9 @@ enum Command {
         described: Described,
         #[command(flatten)]
         list: OwnList,
+        /// Only if this is the instance's ModifyIndex, or is 0 and there is no such instance
+        #[arg(long, value_name = "INDEX", conflicts_with = "file")]
+        if_index: Option<u64>,
     },
     /// List the services and their tags
     #[command(after_help = "Example: muster service list --namespace prod")]
@@ -83,6 +86,9 @@ enum Command {
     Delete {
         /// The instance's id
         id: String,
+        /// Only if this is its ModifyIndex
+        #[arg(long, value_name = "INDEX")]
+        if_index: Option<u64>,
     },
 }
 
@@ -199,7 +205,7 @@ impl Selection {
 
 pub(crate) async fn run(Args { namespace, command }: Args, remote: Remote) -> Result<()> {
     match command {
-        Command::Register { file, described, list } => {
+        Command::Register { file, described, list, if_index } => {
             let instances: Vec<Registration> = match file {
                 Some(path) => registration_from_file(&read_bytes(&path, BODY_BYTES)?, &namespace)?
                     .into_iter()
@@ -211,12 +217,15 @@ pub(crate) async fn run(Args { namespace, command }: Args, remote: Remote) -> Re
                 1 => "registered 1 instance".into(),
                 count => format!("registered {count} instances"),
             };
-            let registered = remote
-                .client
-                .register(
-                    instances.into_iter().map(|one| list.add_to(one, Registration::initializers)),
-                )
-                .await?;
+            let mut instances =
+                instances.into_iter().map(|one| list.add_to(one, Registration::initializers));
+            let registered = match if_index.and_then(|if_index| Some((if_index, instances.next()?)))
+            {
+                Some((if_index, instance)) => {
+                    remote.client.register_if_index(instance, if_index).await?
+                }
+                None => remote.client.register(instances).await?,
+            };
             for held in &registered.held {
                 held.initializers
                     .iter()
@@ -229,10 +238,15 @@ pub(crate) async fn run(Args { namespace, command }: Args, remote: Remote) -> Re
             }
             remote.show(&registered, || format!("{done}\n"))
         }
-        Command::Delete { id } => remote.written(
-            remote.client.deregister(&namespace, &id).await?,
-            &format!("deleted instance {id:?}"),
-        ),
+        Command::Delete { id, if_index } => {
+            let index = match if_index {
+                Some(if_index) => {
+                    remote.client.deregister_if_index(&namespace, &id, if_index).await?
+                }
+                None => remote.client.deregister(&namespace, &id).await?,
+            };
+            remote.written(index, &format!("deleted instance {id:?}"))
+        }
         Command::List { prefix, breadth, read } => {
             let query = Services::in_namespace(namespace).prefix(prefix.unwrap_or_default());
             let render = |services| {

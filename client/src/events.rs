@@ -3,6 +3,7 @@ use muster_proto::v1::watches_client::WatchesClient;
 
 use crate::feed::Feed;
 use crate::query::ANSWER_BYTES;
+use crate::unknown::Settle;
 use crate::{Client, Error, EventFrame};
 
 /// Which events to follow, and from where.
@@ -84,7 +85,7 @@ impl Events {
             request.index = frame.index.saturating_add(1);
             if !frame.events.is_empty() {
                 feed.note_progress();
-                return Ok(frame);
+                return Ok(frame.settled());
             }
         }
     }

@@ -54,6 +54,7 @@ pub mod query;
 mod requests;
 mod retry;
 mod tls;
+mod unknown;
 mod watch;
 mod writes;
 

@@ -5,8 +5,9 @@ use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use muster_proto::limits::BODY_BYTES;
-use muster_proto::{FIRST_VERSION, header};
-use prost::Message;
+use muster_proto::versions::requirement_of;
+use muster_proto::{FIRST_VERSION, Version, header};
+use prost::{Message, Name};
 use tokio::time::{Instant, sleep, timeout};
 use tonic::metadata::MetadataMap;
 use tonic::transport::Channel;
@@ -19,15 +20,16 @@ const LONGEST_PAUSE: Duration = Duration::from_millis(500);
 
 impl Client {
     /// Makes a call that is safe to repeat.
-    pub(crate) async fn call<M: Clone, T, F>(
+    pub(crate) async fn call<M, T, F>(
         &self,
         message: M,
         send: impl Fn(Channel, Request<M>) -> F,
     ) -> Result<T, Error>
     where
+        M: Message + Name + Clone,
         F: Future<Output = Result<Response<T>, Status>>,
     {
-        self.attempts(self.metadata(None)?, message, send).await
+        self.call_stating_version(None, message, send).await
     }
 
     /// Makes a call whose attempts share a request id.
@@ -37,7 +39,7 @@ impl Client {
         send: impl Fn(Channel, Request<M>) -> F,
     ) -> Result<T, Error>
     where
-        M: Message + Clone,
+        M: Message + Name + Clone,
         F: Future<Output = Result<Response<T>, Status>>,
     {
         if message.encoded_len() > BODY_BYTES {
@@ -46,17 +48,39 @@ impl Client {
         }
         let chosen = self.request_id.as_deref().filter(|id| !id.trim().is_empty());
         let id = chosen.map_or_else(|| uuid::Uuid::new_v4().to_string(), str::to_owned);
-        self.attempts(self.metadata(Some(&id))?, message, send).await
+        self.call_stating_version(Some(&id), message, send).await
     }
 
-    pub(crate) fn metadata(&self, request_id: Option<&str>) -> Result<MetadataMap, Error> {
+    /// An older server drops the fields that it does not know, so it is told to refuse the call.
+    async fn call_stating_version<M, T, F>(
+        &self,
+        request_id: Option<&str>,
+        message: M,
+        send: impl Fn(Channel, Request<M>) -> F,
+    ) -> Result<T, Error>
+    where
+        M: Message + Name + Clone,
+        F: Future<Output = Result<Response<T>, Status>>,
+    {
+        let Some(feature) = requirement_of(&message) else {
+            return self.attempts(self.metadata(request_id, &FIRST_VERSION)?, message, send).await;
+        };
+        let metadata = self.metadata(request_id, &feature.version)?;
+        self.attempts(metadata, message, send).await.map_err(|error| feature.blame(error))
+    }
+
+    pub(crate) fn metadata(
+        &self,
+        request_id: Option<&str>,
+        min_version: &Version,
+    ) -> Result<MetadataMap, Error> {
         let bearer = self.token.as_ref().map(|token| format!("Bearer {token}"));
         let entries = [
             ("authorization", "token", bearer),
             (header::CLUSTER, "cluster id", self.cluster.as_deref().map(str::to_owned)),
             (header::REGION, "region", self.region.as_deref().map(str::to_owned)),
             (header::IDEMPOTENCY_KEY, "request id", request_id.map(str::to_owned)),
-            (header::MIN_VERSION, "version", Some(FIRST_VERSION.to_string())),
+            (header::MIN_VERSION, "version", Some(min_version.to_string())),
         ];
         let mut metadata = MetadataMap::new();
         for (name, what, value) in entries {

@@ -62,12 +62,40 @@ impl Client {
         instances: impl IntoIterator<Item = Registration>,
     ) -> Result<RegisterInstancesResponse, Error> {
         let instances = instances.into_iter().map(|registration| registration.0).collect();
-        send!(self, CatalogClient::register_instances, RegisterInstancesRequest { instances })
+        let request = RegisterInstancesRequest { instances, if_index: None };
+        send!(self, CatalogClient::register_instances, request)
+    }
+
+    /// Stores one instance if `modify_index` is the stored one's, or is 0 and there is none.
+    /// Otherwise it fails with [`Reason::Conflict`]. It needs cluster version 0.2.0.
+    pub async fn register_if_index(
+        &self,
+        instance: Registration,
+        modify_index: u64,
+    ) -> Result<RegisterInstancesResponse, Error> {
+        let request =
+            RegisterInstancesRequest { instances: vec![instance.0], if_index: Some(modify_index) };
+        send!(self, CatalogClient::register_instances, request)
     }
 
     /// Deletes one instance.
     pub async fn deregister(&self, namespace: &str, id: &str) -> Result<u64, Error> {
-        let request = DeleteInstanceRequest { namespace: namespace.into(), id: id.into() };
+        let request =
+            DeleteInstanceRequest { namespace: namespace.into(), id: id.into(), if_index: None };
+        Ok(send!(self, CatalogClient::delete_instance, request)?.index)
+    }
+
+    /// Deletes one instance if `modify_index` is its own. Otherwise it fails with
+    /// [`Reason::Conflict`]. It needs cluster version 0.2.0.
+    pub async fn deregister_if_index(
+        &self,
+        namespace: &str,
+        id: &str,
+        modify_index: u64,
+    ) -> Result<u64, Error> {
+        let if_index = Some(modify_index);
+        let request =
+            DeleteInstanceRequest { namespace: namespace.into(), id: id.into(), if_index };
         Ok(send!(self, CatalogClient::delete_instance, request)?.index)
     }
 

@@ -70,6 +70,7 @@ impl State {
             });
         }
         self.version = version.max(self.version.clone());
+        self.receipts.follow_version(&self.version);
         Ok(())
     }
 

@@ -30,6 +30,8 @@ mod snapshot;
 mod state;
 mod step;
 mod unreadable;
+mod versions;
+mod wording;
 
 pub use access::{
     ExplainAccess, GetPolicy, GetRole, GetToken, GetVisitor, ListPolicies, ListRoles, ListTokens,
@@ -56,4 +58,7 @@ pub use unreadable::Unreadable;
 #[allow(clippy::large_enum_variant)]
 pub mod log {
     include!(concat!(env!("OUT_DIR"), "/muster.fsm.v1.rs"));
+
+    /// Their `.proto` files and all that those import, as an encoded `FileDescriptorSet`.
+    pub const SCHEMA: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/schema.bin"));
 }

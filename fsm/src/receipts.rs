@@ -6,12 +6,14 @@
 use std::sync::Arc;
 
 use imbl::{OrdMap, Vector};
-use muster_proto::Error;
 use muster_proto::limits::OUTCOME_RETENTION;
 use muster_proto::v1::Reason;
+use muster_proto::versions::VERSION_0_2;
+use muster_proto::{Error, Version};
 use prost::Message;
 
 use crate::log::{Outcome, ReceiptRecord, Ticket, outcome};
+use crate::wording;
 
 /// While the table is small it keeps outcomes longer than it promises, for scripts that are slow
 /// to retry.
@@ -19,6 +21,10 @@ const RELAXED_RETENTION_MS: u64 = 15 * 60 * 1000;
 const RELAXED_BYTES: usize = 8 << 20;
 const MAX_BYTES: usize = 512 << 20;
 const OVERHEAD_BYTES: usize = 128;
+/// What a message for people counts as, whatever its length.
+const MESSAGE_BYTES: usize = 256;
+/// Since its length does not count, a stored refusal is cut to this.
+const MAX_REFUSAL_BYTES: usize = 1024;
 /// Bounds one command's work. More than one, so that expiry outruns arrival.
 const EXPIRED_PER_COMMAND: usize = 16;
 
@@ -34,7 +40,28 @@ struct Receipt {
 pub(crate) struct Receipts {
     by_key: OrdMap<Key, Receipt>,
     oldest_first: Vector<(u64, Key)>,
+    /// The sum of what the outcomes count as. It decides when they expire, so it is state.
     bytes: usize,
+    sizing: Sizing,
+}
+
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+enum Sizing {
+    /// The rule of cluster version 0.1.0.
+    #[default]
+    WithWording,
+    WithoutWording,
+}
+
+impl Sizing {
+    fn bytes_of(self, encoded: &[u8]) -> usize {
+        if self == Self::WithWording {
+            return OVERHEAD_BYTES + encoded.len();
+        }
+        let mut outcome = Outcome::decode(encoded).unwrap_or_default();
+        let messages = wording::strip_outcome(&mut outcome);
+        OVERHEAD_BYTES + outcome.encoded_len() + messages * MESSAGE_BYTES
+    }
 }
 
 fn key_of(ticket: &Ticket) -> Key {
@@ -57,9 +84,24 @@ impl Receipts {
         Some(Outcome::from(Err(refusal)).encode_to_vec())
     }
 
+    /// Takes up the rules of the cluster's version.
+    pub(crate) fn follow_version(&mut self, version: &Version) {
+        if *version >= VERSION_0_2 && self.sizing == Sizing::WithWording {
+            self.sizing = Sizing::WithoutWording;
+            let outcomes = self.by_key.values().map(|receipt| &receipt.outcome);
+            self.bytes = outcomes.map(|outcome| self.sizing.bytes_of(outcome)).sum();
+        }
+    }
+
     pub(crate) fn record(&mut self, ticket: &Ticket, clock_ms: u64, outcome: &[u8]) {
+        let may_be_cut = self.sizing == Sizing::WithoutWording && outcome.len() > MAX_REFUSAL_BYTES;
+        let cut = may_be_cut.then(|| cut_refusal(outcome)).flatten();
+        self.insert(ticket, clock_ms, cut.as_deref().unwrap_or(outcome));
+    }
+
+    fn insert(&mut self, ticket: &Ticket, clock_ms: u64, outcome: &[u8]) {
         let receipt = Receipt { fingerprint: ticket.fingerprint, outcome: outcome.into() };
-        self.bytes += OVERHEAD_BYTES + outcome.len();
+        self.bytes += self.sizing.bytes_of(outcome);
         self.by_key.insert(key_of(ticket), receipt);
         self.oldest_first.push_back((clock_ms, key_of(ticket)));
     }
@@ -75,7 +117,7 @@ impl Receipts {
             }
             self.oldest_first.pop_front();
             if let Some(receipt) = self.by_key.remove(&key) {
-                self.bytes -= OVERHEAD_BYTES + receipt.outcome.len();
+                self.bytes -= self.sizing.bytes_of(&receipt.outcome);
             }
         }
     }
@@ -92,8 +134,14 @@ impl Receipts {
         &mut self,
         ReceiptRecord { key, fingerprint, clock_ms, outcome }: ReceiptRecord,
     ) {
-        self.record(&Ticket { key, fingerprint }, clock_ms, &outcome);
+        self.insert(&Ticket { key, fingerprint }, clock_ms, &outcome);
     }
+}
+
+/// Keeps the first lines of a long refusal. Returns `None` for any other outcome.
+fn cut_refusal(encoded: &[u8]) -> Option<Vec<u8>> {
+    let refusal = Outcome::decode(encoded).ok()?.refusal()?;
+    Some(Outcome::from(Err(refusal.cut_to(MAX_REFUSAL_BYTES, "and more"))).encode_to_vec())
 }
 
 /// The first attempt's secret was never stored, so its answer cannot be given again.

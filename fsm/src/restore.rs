@@ -12,7 +12,7 @@ use muster_proto::{Error, message};
 
 use crate::log::{RestoreEnd, RestoreStep, StagingRecord};
 use crate::region::{Journal, Secondary};
-use crate::snapshot::Loader;
+use crate::snapshot::{Loader, UnknownFields};
 use crate::step::Step;
 use crate::{Query, Rights, State, Subject, Topic, Verb};
 
@@ -39,6 +39,7 @@ impl Staging {
             state,
             space: space.unwrap_or_default(),
             service: service.unwrap_or_default(),
+            unknown_fields: UnknownFields::Drop,
         };
         Self { attempt, next_sequence, clock_ms, loader }
     }
@@ -68,7 +69,7 @@ impl State {
         let mut input = &records[..];
         let loader = match self.staging.take_if(is_next) {
             Some(staging) => Ok(Arc::unwrap_or_clone(staging).loader),
-            None if sequence == 0 => Loader::begin(&mut input, &self.version),
+            None if sequence == 0 => Loader::begin(&mut input, &self.version, UnknownFields::Drop),
             None => return Err(Reason::NotApplied.because("another restore has begun meanwhile")),
         };
         let loaded = loader.and_then(|mut loader| loader.load_all(&mut input).map(|()| loader));

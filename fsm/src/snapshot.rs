@@ -5,13 +5,14 @@ use std::sync::Arc;
 
 use muster_proto::Version;
 use prost::Message;
+use sha2::{Digest, Sha256};
 
 use crate::log::record::Content;
 use crate::log::{Counters, IndexRecord, Record, StagingRecord};
 use crate::region::{Journal, Secondary};
 use crate::restore::Staging;
 use crate::service::Loaded;
-use crate::{State, Unreadable};
+use crate::{State, Unreadable, wording};
 
 /// Above the largest stored outcome.
 const MAX_RECORD_BYTES: usize = 32 << 20;
@@ -22,12 +23,26 @@ fn malformed(what: &str) -> io::Error {
 
 impl State {
     pub fn write_snapshot(&self, output: &mut dyn Write) -> io::Result<()> {
+        self.write_records(output, |_| {})
+    }
+
+    /// A hash of all the state but the wording of its messages. Every release that can serve a
+    /// cluster version gives the same one, since the records follow that version too.
+    pub fn digest(&self) -> [u8; 32] {
+        let mut hasher = Hasher(Sha256::new());
+        // Neither the hasher nor the encoding into a vector can fail.
+        let _ = self.write_records(&mut hasher, wording::strip_record);
+        hasher.0.finalize().into()
+    }
+
+    fn write_records(&self, output: &mut dyn Write, edit: fn(&mut Content)) -> io::Result<()> {
         let staged = self.staging.iter().flat_map(|staging| {
             std::iter::once(Content::Staging(staging.record()))
                 .chain(staging.loader.state.contents())
         });
         let mut buffer = Vec::new();
-        for content in self.contents().chain(staged) {
+        for mut content in self.contents().chain(staged) {
+            edit(&mut content);
             buffer.clear();
             Record { content: Some(content) }.encode_length_delimited(&mut buffer)?;
             output.write_all(&buffer)?;
@@ -37,9 +52,9 @@ impl State {
 
     /// Reads `input` to its end. A snapshot that needs more than `supported` is [`Unreadable`].
     pub fn read_snapshot(input: &mut dyn BufRead, supported: &Version) -> io::Result<Self> {
-        let mut loader = Loader::begin(input, supported)?;
+        let mut loader = Loader::begin(input, supported, UnknownFields::Refuse)?;
         if let Some(record) = loader.load_until_staging(input)? {
-            let mut staged = Loader::begin(input, supported)?;
+            let mut staged = Loader::begin(input, supported, UnknownFields::Refuse)?;
             staged.load_all(input)?;
             loader.state.staging = Some(Staging::resume(record, staged.state).into());
         }
@@ -90,6 +105,7 @@ impl State {
         let version = counters.cluster_version.parse().map_err(|_| malformed("no version"))?;
         let mut state =
             Self { version, index: counters.index, clock_ms: counters.clock_ms, ..Self::default() };
+        state.receipts.follow_version(&state.version);
         state.namespaces.index = counters.namespaces_index;
         state.nodes.index = counters.nodes_index;
         state.services.index = counters.services_index;
@@ -111,6 +127,19 @@ impl State {
     }
 }
 
+struct Hasher(Sha256);
+
+impl Write for Hasher {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.0.update(bytes);
+        Ok(bytes.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
 /// A state that is being built from records.
 #[derive(Clone)]
 pub(crate) struct Loader {
@@ -118,17 +147,37 @@ pub(crate) struct Loader {
     /// Where the next instance belongs.
     pub(crate) space: IndexRecord,
     pub(crate) service: IndexRecord,
+    pub(crate) unknown_fields: UnknownFields,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum UnknownFields {
+    Refuse,
+    /// For a restore, whose outcome must be the same in every release. The server that received
+    /// the backup has refused unknown fields already.
+    Drop,
 }
 
 impl Loader {
     /// Reads the first record.
-    pub(crate) fn begin(input: &mut dyn BufRead, supported: &Version) -> io::Result<Self> {
-        let Some(Content::Counters(counters)) = read_record(input, &mut Vec::new())? else {
+    pub(crate) fn begin(
+        input: &mut dyn BufRead,
+        supported: &Version,
+        unknown_fields: UnknownFields,
+    ) -> io::Result<Self> {
+        let Some(Content::Counters(counters)) =
+            read_record(input, &mut Vec::new(), unknown_fields)?
+        else {
             return Err(malformed("no header"));
         };
         let state = State::with_counters(counters)?;
         Unreadable::check_version(&state.version, supported)?;
-        Ok(Self { state, space: IndexRecord::default(), service: IndexRecord::default() })
+        Ok(Self {
+            state,
+            space: IndexRecord::default(),
+            service: IndexRecord::default(),
+            unknown_fields,
+        })
     }
 
     pub(crate) fn load_all(&mut self, input: &mut dyn BufRead) -> io::Result<()> {
@@ -137,10 +186,11 @@ impl Loader {
     }
 
     fn load_until_staging(&mut self, input: &mut dyn BufRead) -> io::Result<Option<StagingRecord>> {
-        let (Self { state, space, service }, mut buffer) = (self, Vec::new());
+        let Self { state, space, service, unknown_fields } = self;
+        let mut buffer = Vec::new();
         let (mut loaded, mut staging) = (Loaded::default(), None);
         while staging.is_none()
-            && let Some(content) = read_record(input, &mut buffer)?
+            && let Some(content) = read_record(input, &mut buffer, *unknown_fields)?
         {
             match content {
                 Content::Counters(_) => return Err(malformed("two headers")),
@@ -197,11 +247,20 @@ pub fn next_record(input: &mut dyn BufRead, output: &mut Vec<u8>) -> io::Result<
     input.read_exact(&mut output[body..]).map(|()| true)
 }
 
-fn read_record(input: &mut dyn BufRead, buffer: &mut Vec<u8>) -> io::Result<Option<Content>> {
+fn read_record(
+    input: &mut dyn BufRead,
+    buffer: &mut Vec<u8>,
+    unknown_fields: UnknownFields,
+) -> io::Result<Option<Content>> {
     buffer.clear();
     if !next_record(input, buffer)? {
         return Ok(None);
     }
-    let content = Record::decode_length_delimited(&buffer[..])?.content;
+    let mut body = &buffer[..];
+    let length = prost::decode_length_delimiter(&mut body)?;
+    let record = Record::decode(body)?;
+    // prost drops a field that it does not know, and the record then encodes shorter than it came.
+    let is_whole = unknown_fields == UnknownFields::Drop || record.encoded_len() == length;
+    let content = record.content.filter(|_| is_whole);
     Ok(Some(content.ok_or_else(|| Unreadable::unknown("a record in the snapshot"))?))
 }

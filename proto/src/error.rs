@@ -36,7 +36,21 @@ impl Error {
     pub fn from_status(status: &Status) -> Option<Self> {
         let name = status.metadata().get(header::ERROR)?.to_str().ok()?;
         let reason = Reason::from_str_name(&format!("REASON_{}", name.to_ascii_uppercase()));
-        Some(Self::new(reason.unwrap_or(Reason::Internal), status.message()))
+        Some(Self::new(
+            reason.unwrap_or_else(|| reason_nearest_to(status.code())),
+            status.message(),
+        ))
+    }
+
+    /// If the message is longer than `max_bytes`, keeps the lines that fit and adds `last_line`.
+    #[doc(hidden)]
+    pub fn cut_to(self, max_bytes: usize, last_line: &str) -> Self {
+        if self.message.len() <= max_bytes {
+            return self;
+        }
+        let start = &self.message[..self.message.floor_char_boundary(max_bytes)];
+        let whole_lines = start.rsplit_once('\n').map_or(start, |(lines, _)| lines);
+        Self::new(self.reason, format!("{whole_lines}\n{last_line}"))
     }
 
     #[doc(hidden)]
@@ -54,21 +68,29 @@ impl Error {
             Reason::NotApplied => Code::Unavailable,
             Reason::OutcomeUnknown => Code::DeadlineExceeded,
         };
-        let mut status = Status::new(code, shortened(self.message));
-        if let Ok(name) = self.reason.name().parse() {
+        let Self { reason, message } =
+            self.cut_to(GRPC_MESSAGE_BYTES, "and more; the HTTP API lists them");
+        let mut status = Status::new(code, message);
+        if let Ok(name) = reason.name().parse() {
             status.metadata_mut().insert(header::ERROR, name);
         }
         status
     }
 }
 
-fn shortened(message: String) -> String {
-    if message.len() <= GRPC_MESSAGE_BYTES {
-        return message;
+/// For a reason that only a later release knows. Its code still says whether to try again.
+fn reason_nearest_to(code: Code) -> Reason {
+    match code {
+        Code::InvalidArgument | Code::OutOfRange => Reason::Invalid,
+        Code::PermissionDenied | Code::Unauthenticated => Reason::Denied,
+        Code::NotFound => Reason::NotFound,
+        Code::Unimplemented => Reason::WrongMethod,
+        Code::FailedPrecondition | Code::AlreadyExists | Code::Aborted => Reason::Conflict,
+        Code::ResourceExhausted => Reason::OverLimit,
+        Code::Unavailable => Reason::NotApplied,
+        Code::DeadlineExceeded | Code::Cancelled => Reason::OutcomeUnknown,
+        Code::Ok | Code::Unknown | Code::Internal | Code::DataLoss => Reason::Internal,
     }
-    let start = &message[..message.floor_char_boundary(GRPC_MESSAGE_BYTES)];
-    let whole_lines = start.rsplit_once('\n').map_or(start, |(lines, _)| lines);
-    format!("{whole_lines}\nand more; the HTTP API lists them")
 }
 
 impl fmt::Display for Error {
@@ -94,4 +116,19 @@ impl Reason {
 /// The last of an error's causes, which is the one that says what happened.
 pub fn root_cause(error: &(dyn std::error::Error + 'static)) -> String {
     std::iter::successors(Some(error), |&error| error.source()).last().unwrap_or(error).to_string()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_unknown_reason_is_read_by_its_code() {
+        use Reason::*;
+        for reason in [Invalid, Denied, NotFound, Conflict, OverLimit, NotApplied, OutcomeUnknown] {
+            let mut status = reason.because("why").into_status();
+            status.metadata_mut().insert(header::ERROR, "of_a_later_release".parse().unwrap());
+            assert_eq!(Error::from_status(&status), Some(reason.because("why")));
+        }
+    }
 }

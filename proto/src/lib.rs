@@ -13,6 +13,7 @@ pub mod module;
 pub mod passwd;
 mod spelling;
 mod text;
+pub mod versions;
 
 pub use address::check_host_port;
 pub use duration::{format_duration, parse_duration};
@@ -20,6 +21,7 @@ pub use error::{Error, root_cause};
 pub use semver::Version;
 pub use spelling::{spelling_hint, with_nearest_name};
 pub use text::{Quoted, decode_text, one_line};
+pub use versions::FIRST_VERSION;
 
 pub mod v1 {
     tonic::include_proto!("muster.v1");
@@ -41,9 +43,6 @@ pub mod header {
 
 pub const DEFAULT_NAMESPACE: &str = "default";
 pub const DEFAULT_POOL: &str = "default";
-
-/// The cluster version that everything in the first release needs.
-pub const FIRST_VERSION: Version = Version::new(0, 1, 0);
 
 /// The namespace that a request means by `name`.
 pub fn namespace_or_default(name: &str) -> &str {

@@ -12,7 +12,8 @@ use bytes::Bytes;
 use muster_fsm::log::Command;
 use muster_fsm::{Effects, State, Topic};
 use muster_proto::Version;
-use muster_raft::{Frozen, Machine};
+use muster_proto::versions::VERSION_0_2;
+use muster_raft::{Format, Frozen, Machine};
 
 use crate::events::EventLog;
 use crate::waiters::Waiters;
@@ -80,5 +81,9 @@ impl Machine for Store {
         let effects = Effects { woken: vec![Topic::Everything], changes: Vec::new() };
         self.publish(State::read_snapshot(snapshot, &self.supported)?, effects);
         Ok(())
+    }
+
+    fn format(&self) -> Format {
+        if *self.published.load().version() >= VERSION_0_2 { Format::V2 } else { Format::V1 }
     }
 }

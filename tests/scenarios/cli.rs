@@ -152,7 +152,7 @@ async fn status_shows_who_is_down_and_fails_without_a_leader() {
         run(&cluster, &format!("status --addr {},{}", cluster[0].rpc, cluster[leader].rpc)).await;
     let line = |at: usize| report.lines().find(|line| line.starts_with(&cluster[at].name)).unwrap();
     assert!(
-        line(0).contains("0.1.0    unreachable") && line(leader).contains("leader"),
+        line(0).contains("0.2.0    unreachable") && line(leader).contains("leader"),
         "{report}"
     );
 

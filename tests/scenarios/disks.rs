@@ -4,7 +4,7 @@ use std::fs;
 use std::path::Path;
 use std::process::Command;
 
-use muster_harness::{Cluster, eventually};
+use muster_harness::{Builder, Cluster, Server, eventually, require};
 use rand::rngs::StdRng;
 use rand::{RngExt, SeedableRng};
 
@@ -40,6 +40,7 @@ async fn verdict(cluster: &mut Cluster) -> Option<String> {
 #[tokio::test]
 async fn a_damaged_or_missing_file_is_named_with_the_way_out() {
     let mut cluster = cluster(1).flag("--snapshot-after-bytes", "65536").start().await;
+    format_2(&cluster[0]).await;
     outrun_the_log(&cluster, 0).await;
     uid(&cluster.client(), "web").await;
     cluster[0].kill();
@@ -61,20 +62,19 @@ async fn a_damaged_or_missing_file_is_named_with_the_way_out() {
         );
         copy(&sound, &dir);
     }
-    fs::remove_file(dir.join("journal")).unwrap();
-    assert!(verdict(&mut cluster).await.unwrap().contains("/journal is damaged"));
-    copy(&sound, &dir);
-    fs::remove_dir_all(dir.join("log")).unwrap();
-    assert!(verdict(&mut cluster).await.unwrap().contains("/log is damaged"));
+    fs::remove_dir_all(dir.join("wal")).unwrap();
+    assert!(verdict(&mut cluster).await.unwrap().contains("/wal is damaged"));
     copy(&sound, &dir);
     assert_eq!(verdict(&mut cluster).await, None);
 }
 
-/// sled answers a flipped bit with an error, a panic, or by dropping the tail without a word.
-#[tokio::test]
-async fn a_flipped_bit_in_the_log_is_found_or_harmless() {
-    let mut cluster = cluster(1).start().await;
-    // A start moves the journal's entries into sled, so both then hold some.
+/// Flips a bit of `file` before each of several starts. Returns how many starts were refused.
+async fn flip_and_start(builder: Builder, file: &str) -> usize {
+    let mut cluster = builder.start().await;
+    if !cluster[0].flags.iter().any(|flag| flag.starts_with("--compat-version")) {
+        format_2(&cluster[0]).await;
+    }
+    // A start moves the newest entries into sled, so every file then holds some.
     for run in 0..2 {
         cluster[0].kill();
         cluster.start_all().await;
@@ -83,30 +83,48 @@ async fn a_flipped_bit_in_the_log_is_found_or_harmless() {
         }
     }
     let expected = numbers(&cluster.client()).await;
-    cluster[0].kill();
+    cluster[0].stop().await;
     let (dir, sound) = (cluster[0].data_dir.clone(), cluster.dir().join("sound"));
     copy(&dir, &sound);
-    let (mut random, mut found) = (StdRng::seed_from_u64(1), [0; 2]);
-    for at in (0..2).cycle().take(30) {
-        flip(&dir.join(["log/db", "journal"][at]), |bytes| {
-            random.random_range(0..bytes.iter().rposition(|&byte| byte != 0).unwrap())
+    let mut random = StdRng::seed_from_u64(1);
+    let mut refused = 0;
+    for _ in 0..6 {
+        flip(&dir.join(file), |bytes| {
+            // The journal ends in a signature, far behind its entries.
+            let start = &bytes[..bytes.len().min(128 << 10)];
+            random.random_range(0..start.iter().rposition(|&byte| byte != 0).unwrap())
         });
         match verdict(&mut cluster).await {
             Some(last_words) => {
-                assert!(last_words.contains("/log is damaged"), "{last_words}");
-                // sled may have cut the damage off meanwhile, which must not make the log look sound.
-                assert!(
-                    verdict(&mut cluster).await.is_some()
-                        || numbers(&cluster.client()).await == expected
-                );
-                found[at] += 1;
+                assert!(last_words.contains("/wal is damaged"), "{last_words}");
+                refused += 1;
             }
             None => assert_eq!(numbers(&cluster.client()).await, expected),
         }
         cluster[0].kill();
         copy(&sound, &dir);
     }
-    assert!(!found.contains(&0));
+    refused
+}
+
+pub(crate) async fn format_2(server: &Server) {
+    let format = || fs::read_to_string(server.data_dir.join("FORMAT")).unwrap();
+    eventually("format 2", async || require(format(), |text| text == "2\n")).await;
+}
+
+const FIRST_SEGMENT: &str = "wal/00000000000000000000";
+
+#[tokio::test]
+async fn a_flipped_bit_is_harmless_in_sled_and_is_named_in_the_write_ahead_log() {
+    assert_eq!(flip_and_start(cluster(1), "log/db").await, 0);
+    assert_eq!(flip_and_start(cluster(1), FIRST_SEGMENT).await, 6);
+}
+
+#[tokio::test]
+async fn in_format_1_a_flipped_bit_in_any_copy_of_the_log_heals() {
+    for file in ["log/db", "journal", FIRST_SEGMENT] {
+        assert_eq!(flip_and_start(cluster(1).flag("--compat-version", "0.1.0"), file).await, 0);
+    }
 }
 
 #[tokio::test]
@@ -133,7 +151,7 @@ async fn a_write_error_stops_the_server_and_it_starts_again_afterwards() {
 }
 
 #[tokio::test]
-async fn the_first_answer_after_a_restart_holds_all_that_the_server_had_shown() {
+async fn the_first_answer_after_a_restart_holds_what_the_server_had_shown() {
     let mut cluster = cluster(3).start().await;
     // With one server down, every write is on the disks of both others.
     cluster[0].kill();
@@ -146,6 +164,9 @@ async fn the_first_answer_after_a_restart_holds_all_that_the_server_had_shown() 
     .await;
     let follower = cluster.follower().await;
     let shown = cluster[follower].get("/v1/identities").settle().await.json();
+    // The committed mark is written before the next append is acknowledged.
+    client.register(crate::rows("web", 2)).await.unwrap();
+    client.register(crate::rows("web", 3)).await.unwrap();
     cluster.servers.iter_mut().for_each(|server| server.kill());
     cluster[follower].start();
     let first = eventually("an answer", async || {
@@ -159,7 +180,7 @@ async fn the_first_answer_after_a_restart_holds_all_that_the_server_had_shown() 
 pub(crate) fn stallable(cluster: &mut Cluster) -> Vec<std::path::PathBuf> {
     let library =
         cluster.preloadable(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/scenarios/slow_sync.c"));
-    let file_for = |server: &mut muster_harness::Server| {
+    let file_for = |server: &mut Server| {
         let file = server.data_dir.with_extension("stall");
         server.env = vec![("LD_PRELOAD", library.clone()), ("STALL_FILE", file.clone())];
         file

@@ -6,6 +6,7 @@ mod access;
 mod agent;
 mod backups;
 mod cli;
+mod conditions;
 mod crashes;
 mod dev;
 mod disks;

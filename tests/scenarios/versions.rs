@@ -1,6 +1,6 @@
 //! The version gate, with `--compat-version` standing in for an older release.
 
-use muster_client::Reason;
+use muster_client::{Reason, Registration};
 use muster_harness::Cluster;
 
 use crate::{cluster, one_row, uid};
@@ -49,7 +49,7 @@ async fn an_old_member_holds_the_gate_alive_or_dead_and_cannot_return_once_it_is
         cluster[at].start();
         let failure = cluster[at].failure().await;
         assert!(
-            failure.contains("the cluster is at version 0.1.0, which never falls"),
+            failure.contains("the cluster is at version 0.2.0, which never falls"),
             "{failure}"
         );
     }
@@ -71,8 +71,8 @@ async fn a_server_can_be_upgraded_and_rolled_back_while_another_holds_the_versio
 async fn a_request_that_needs_a_later_version_is_refused_whole() {
     let cluster = cluster(1).start().await;
     for request in [cluster[0].put("/v1/identity/web"), cluster[0].get("/v1/identities")] {
-        let reply = request.header("X-Muster-Min-Version", "0.2.0").send().await;
-        reply.assert_error(409, "version_gate", "version 0.2.0 or later: s0 runs 0.1.0");
+        let reply = request.header("X-Muster-Min-Version", "0.3.0").send().await;
+        reply.assert_error(409, "version_gate", "version 0.3.0 or later: s0 runs 0.2.0");
     }
 }
 
@@ -89,6 +89,35 @@ async fn a_backup_from_a_later_version_is_not_restored() {
     let (newer, older) = (cluster(1).start().await, with_one_old_server().await);
     let backup = newer[0].get("/v1/operator/snapshot").send().await.body;
     let restore = |at: usize| older[at].put("/v1/operator/snapshot").body(backup.clone()).settle();
-    restore(0).await.assert_error(409, "version_gate", REFUSAL);
+    restore(0).await.assert_error(409, "version_gate", "version 0.2.0 or later: s2 runs 0.0.9;");
     restore(2).await.assert_error(409, "version_gate", "the backup is too new");
+}
+
+#[tokio::test]
+async fn a_new_field_and_the_new_format_wait_for_the_last_server() {
+    let mut cluster = cluster(3).plan();
+    cluster[2].set_flag("--compat-version", Some("0.1.5"));
+    cluster.start_all().await;
+    let format = |cluster: &Cluster, at: usize| {
+        std::fs::read_to_string(cluster[at].data_dir.join("FORMAT")).unwrap()
+    };
+    for (at, server) in cluster.servers.iter().enumerate() {
+        let reply = server.put("/v1/services?cas=0").json(one_row("web", "a", 80)).settle().await;
+        reply.assert_error(409, "version_gate", "version 0.2.0 or later: s2 runs 0.1.5;");
+        assert!(reply.text().ends_with("uses if_index (cas in HTTP), which is new in 0.2.0"));
+        let row = Registration::new("web", "a");
+        let error = server.client().register_if_index(row, 0).await.unwrap_err();
+        assert_eq!((error.reason(), error.message()), (Reason::VersionGate, reply.text()));
+        assert_eq!(uid(&server.client(), "web").await, 50_000);
+        assert_eq!(server.client().status().await.unwrap().cluster_version, "0.1.0");
+        assert_eq!(format(&cluster, at), "1\n");
+    }
+
+    cluster[2].stop().await;
+    cluster[2].set_flag("--compat-version", None);
+    cluster.start_all().await;
+    cluster.client().register_if_index(Registration::new("web", "a"), 0).await.unwrap();
+    for server in cluster.running() {
+        crate::disks::format_2(server).await;
+    }
 }

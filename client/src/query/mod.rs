@@ -23,6 +23,8 @@ use muster_proto::v1::{
 use tonic::transport::Channel;
 use tonic::{Request, Response, Status};
 
+use crate::unknown::Settle;
+
 pub(crate) const ANSWER_BYTES: usize = 1 << 30;
 
 /// A read. Only this crate implements it.
@@ -38,7 +40,7 @@ mod sealed {
     use super::*;
 
     pub trait Wire: Send + Sync {
-        type Request: Clone + Send + Sync;
+        type Request: prost::Message + prost::Name + Clone;
         type Response: Send;
 
         fn request(&self, options: ReadOptions) -> Self::Request;
@@ -100,10 +102,10 @@ queries! {
         |answer| -> Vec<v1::ServiceSummary> { answer.services }
     /// One service's instances, in order of id.
     Service = CatalogClient::get_service as GetService(GetServiceRequest) -> GetServiceResponse,
-        |answer| -> Page { Page::new(answer.instances, answer.next_token) }
+        |answer| -> Page { Page::new(answer.instances.settled(), answer.next_token) }
     /// Instances of any service.
     Instances = CatalogClient::list_instances as ListInstances(ListInstancesRequest) -> ListInstancesResponse,
-        |answer| -> Vec<v1::Instance> { answer.instances }
+        |answer| -> Vec<v1::Instance> { answer.instances.settled() }
     /// The namespaces.
     Namespaces = CatalogClient::list_namespaces as ListNamespaces(ListNamespacesRequest) -> ListNamespacesResponse,
         |answer| -> Vec<v1::Namespace> { answer.namespaces }
@@ -112,10 +114,10 @@ queries! {
         |answer| -> Option<v1::Namespace> { answer.namespace }
     /// The nodes.
     Nodes = CatalogClient::list_nodes as ListNodes(ListNodesRequest) -> ListNodesResponse,
-        |answer| -> Vec<v1::Node> { answer.nodes }
+        |answer| -> Vec<v1::Node> { answer.nodes.settled() }
     /// One node, if it exists.
     Node = CatalogClient::get_node as GetNode(GetNodeRequest) -> GetNodeResponse,
-        |answer| -> Option<v1::Node> { answer.node }
+        |answer| -> Option<v1::Node> { answer.node.settled() }
     /// The identities by number, retired ones included.
     Identities = IdentitiesClient::list_identities as ListIdentities(ListIdentitiesRequest) -> ListIdentitiesResponse,
         |answer| -> Vec<v1::Identity> { answer.identities }
@@ -151,7 +153,7 @@ queries! {
         |answer| -> Option<v1::Initializer> { answer.initializer }
     /// The instances and modules that initializers hold.
     Held = AdmissionClient::list_held as ListHeld(ListHeldRequest) -> ListHeldResponse,
-        |answer| -> Vec<v1::HeldObject> { answer.objects }
+        |answer| -> Vec<v1::HeldObject> { answer.objects.settled() }
     /// The tokens, without their secrets.
     Tokens = AccessClient::list_tokens as ListTokens(ListTokensRequest) -> ListTokensResponse,
         |answer| -> Vec<v1::Token> { answer.tokens }

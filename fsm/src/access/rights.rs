@@ -238,18 +238,25 @@ impl Rights {
     }
 }
 
-/// Names the caller without its secret.
+impl Rights {
+    /// Names the caller without its secret. The state stores and compares these names, so they
+    /// never change.
+    pub(crate) fn caller_id(&self) -> String {
+        match &self.holder {
+            Holder::Anyone => "unchecked".into(),
+            Holder::Anonymous => "anonymous".into(),
+            Holder::Node(id) => format!("node:{id}"),
+            Holder::Token(token) | Holder::Expired(token) | Holder::Suspended(token) => {
+                token.accessor_id.clone()
+            }
+            Holder::Unknown => "unknown".into(),
+        }
+    }
+}
+
 impl fmt::Display for Rights {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match &self.holder {
-            Holder::Anyone => f.write_str("unchecked"),
-            Holder::Anonymous => f.write_str("anonymous"),
-            Holder::Node(id) => write!(f, "node:{id}"),
-            Holder::Token(token) | Holder::Expired(token) | Holder::Suspended(token) => {
-                f.write_str(&token.accessor_id)
-            }
-            Holder::Unknown => f.write_str("unknown"),
-        }
+        f.write_str(&self.caller_id())
     }
 }
 

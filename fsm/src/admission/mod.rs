@@ -130,7 +130,7 @@ impl State {
         HoldRecord {
             held: Some(held),
             instance: None,
-            owner: creator.rights.to_string(),
+            owner: creator.rights.caller_id(),
             turn_since_ms: self.clock_ms,
         }
     }

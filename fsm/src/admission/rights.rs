@@ -21,7 +21,7 @@ impl State {
     /// True unless the object is held and is another's.
     pub(crate) fn may_alter(&self, key: &Key, rights: &Rights) -> bool {
         self.holds.get(key).is_none_or(|hold| {
-            hold.owner == rights.to_string()
+            hold.owner == rights.caller_id()
                 || rights.may(Verb::Initialize, key.subject(&hold.held().name))
         })
     }

@@ -5,7 +5,6 @@ mod stamping;
 
 use muster_proto::v1::*;
 use muster_proto::{Error, Version};
-use prost::Message;
 
 pub use requests::Request;
 pub use stamping::Origin;
@@ -14,10 +13,12 @@ pub(crate) use stamping::hash;
 use crate::Unreadable;
 use crate::log::command::Action;
 use crate::log::{self, Command, Expiry, Outcome, RaiseVersion, Refusal, outcome, write};
+use crate::versions::decode_whole;
 
 impl Command {
+    /// Fails at any field that this release does not know, since another server may act on it.
     pub fn read(bytes: &[u8]) -> Result<Self, Unreadable> {
-        Self::decode(bytes).map_err(|_| Unreadable::command())
+        decode_whole(bytes).ok_or_else(Unreadable::command)
     }
 
     /// One that only the leader issues.

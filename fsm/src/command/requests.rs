@@ -1,9 +1,9 @@
-//! The writes that a client can ask for: the answer, the version and the shape of each.
+//! The writes that a client can ask for: the answer and the shape of each.
 
+use muster_proto::Error;
 use muster_proto::check::{Check, Problems};
 use muster_proto::limits::{INSTANCES_PER_REQUEST, POLICY_BYTES};
 use muster_proto::v1::*;
-use muster_proto::{Error, FIRST_VERSION, Version};
 
 use crate::log::{Outcome, RestoreStep, Write, outcome, write};
 use crate::{State, access};
@@ -90,20 +90,6 @@ requests! {
 }
 
 impl Write {
-    /// The cluster version that this write needs; `None` if this release does not know the write.
-    pub fn min_version(&self) -> Option<Version> {
-        use write::Request::*;
-        Some(match self.request.as_ref()? {
-            RegisterInstances(_) | DeleteInstance(_) | PutNamespace(_) | DeleteNamespace(_)
-            | RegisterNode(_) | Heartbeat(_) | DrainNode(_) | DeleteNode(_) | EnsureIdentity(_)
-            | RetireIdentity(_) | PutPool(_) | ResumePool(_) | ImportIdentities(_) | Restore(_)
-            | Bootstrap(_) | PutToken(_) | DeleteToken(_) | PutPolicy(_) | DeletePolicy(_)
-            | PutRole(_) | DeleteRole(_) | PutModule(_) | DeleteModule(_) | AssignModule(_)
-            | UnassignModule(_) | AnswerFolder(_) | PutInitializer(_) | DeleteInitializer(_)
-            | Complete(_) | ExemptNode(_) => FIRST_VERSION,
-        })
-    }
-
     pub fn is_heartbeat(&self) -> bool {
         matches!(self.request, Some(write::Request::Heartbeat(_)))
     }

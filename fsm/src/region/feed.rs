@@ -85,7 +85,9 @@ impl State {
 
     fn exported(&self, kind: SharedKind, key: &str) -> SharedRecord {
         let record = Record { content: self.shared_record(kind, key) }.encode_to_vec();
-        SharedRecord { key: key.into(), record, version: kind.min_version().to_string() }
+        let of_fields = Record::requirement_of(&record).map(|feature| feature.version.clone());
+        let version = of_fields.into_iter().fold(kind.min_version(), Ord::max).to_string();
+        SharedRecord { key: key.into(), record, version }
     }
 
     fn batch_after(&self, cursor: &Cursor) -> Batch {

@@ -17,7 +17,6 @@ use std::sync::Arc;
 use imbl::OrdMap;
 use muster_proto::v1::Reason;
 use muster_proto::{Error, Quoted, Version};
-use prost::Message;
 
 pub use feed::Changes;
 pub(crate) use feed::Journal;
@@ -30,6 +29,7 @@ use crate::log::{
     SharedRecord,
 };
 use crate::step::Step;
+use crate::versions::decode_whole;
 use crate::{State, Topic, Unreadable};
 
 const DIFFERENCES_NAMED: usize = 3;
@@ -151,9 +151,7 @@ impl Batch {
     /// Fails unless a cluster of `version` would store every record whole.
     pub fn check_readable(&self, version: &Version) -> Result<(), Error> {
         let is_readable = |own: &SharedRecord| {
-            // Decoding drops what it does not know.
-            let is_whole = Record::decode(&own.record[..])
-                .is_ok_and(|decoded| decoded.encoded_len() == own.record.len());
+            let is_whole = decode_whole::<Record>(&own.record).is_some();
             is_whole && own.version.parse().is_ok_and(|needed: Version| needed <= *version)
         };
         let Some(SharedRecord { key, version: needed, .. }) =
@@ -239,7 +237,7 @@ impl State {
         }
         let absent = absent.into_iter().map(|key| SharedRecord { key, ..SharedRecord::default() });
         for SharedRecord { key, record, .. } in absent.chain(batch.records) {
-            let content = Record::decode(&record[..]).map_err(|_| Unreadable::command())?.content;
+            let content = decode_whole::<Record>(&record).ok_or_else(Unreadable::command)?.content;
             let is_missing = content.is_none();
             match self.mirror(kind, &key, content, step) {
                 Ok(()) => drop(secondary.differences.remove(&(kind, key))),

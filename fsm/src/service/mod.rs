@@ -64,6 +64,10 @@ impl State {
             );
         }
         problems.into_result()?;
+        if let (Some(expected), [instance]) = (request.if_index, &request.instances[..]) {
+            let stored = self.instance(namespace_or_default(&instance.namespace), &instance.id);
+            self.check_if_index(expected, &instance.id, stored.as_ref())?;
+        }
         let mut response = RegisterInstancesResponse::default();
         for instance in request.instances {
             if let Some(held) = self.admit_instance(self.with_defaults(instance), creator, step) {
@@ -112,6 +116,22 @@ impl State {
         problems.add(Reason::Denied, format_args!("Services[{row}].{field}"), cause);
     }
 
+    /// Compares with the index that reads show, which a restore raises.
+    fn check_if_index(
+        &self,
+        expected: u64,
+        id: &str,
+        stored: Option<&Instance>,
+    ) -> Result<(), Error> {
+        let shown = stored.map(|stored| stored.modify_index.max(self.restored_index));
+        let cause = match shown {
+            _ if expected == shown.unwrap_or(0) => return Ok(()),
+            Some(index) => format!("has ModifyIndex {index}"),
+            None => "does not exist".to_owned(),
+        };
+        Err(Reason::Conflict.because(format!("cas: instance {} {cause}", Quoted(id))))
+    }
+
     pub(crate) fn with_defaults(&self, mut instance: Instance) -> Instance {
         instance.namespace = namespace_or_default(&instance.namespace).to_owned();
         instance.weight.get_or_insert(1);
@@ -153,6 +173,9 @@ impl State {
         let stored =
             stored.ok_or_else(|| Reason::NotFound.because("service registration not found"))?;
         caller.check_may_delete(&stored.node_id)?;
+        if let Some(expected) = request.if_index {
+            self.check_if_index(expected, &stored.id, Some(&stored))?;
+        }
         self.remove_instance(&stored, step);
         Ok(())
     }

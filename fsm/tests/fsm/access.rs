@@ -80,6 +80,7 @@ fn policy(name: &str, rules: &str) -> PutPolicyRequest {
 
 fn row(service: &str, id: &str, node: &str) -> RegisterInstancesRequest {
     RegisterInstancesRequest {
+        if_index: None,
         instances: vec![message!(Instance {
             service_name: service.into(),
             id: id.into(),

@@ -7,13 +7,18 @@ mod rare_refusals;
 mod receipts;
 mod recorder;
 mod regions;
+mod releases;
+mod versions;
 
 use muster_fsm::log::{Command, Outcome, Write, outcome};
 use muster_fsm::{Effects, Origin, Rights, State, Subscription, Unreadable};
 use muster_proto::check::Problems;
 use muster_proto::v1::{Event, StreamEventsRequest};
-use muster_proto::{Error, FIRST_VERSION};
+use muster_proto::versions::VERSION_0_2;
+use muster_proto::{Error, Version};
 use prost::Message;
+
+const NEWEST_VERSION: Version = VERSION_0_2;
 
 /// What the leader would log for `write`. Each of its random values is `random`.
 fn command(write: Write, origin: &Origin, random: &str) -> Vec<u8> {
@@ -25,7 +30,7 @@ type Applied = (Result<outcome::Result, Error>, Effects);
 fn try_apply(state: &mut State, command: &[u8]) -> Result<Applied, Unreadable> {
     let mut effects = Effects::default();
     let before = state.clone();
-    let outcome = state.apply(Command::read(command)?, &FIRST_VERSION, &mut effects)?;
+    let outcome = state.apply(Command::read(command)?, &NEWEST_VERSION, &mut effects)?;
     recorder::record(&before, command, &outcome, state);
     effects.woken.sort();
     effects.woken.dedup();
@@ -67,5 +72,5 @@ fn snapshot(state: &State) -> Vec<u8> {
 }
 
 fn reloaded(state: &State) -> State {
-    State::read_snapshot(&mut &snapshot(state)[..], &FIRST_VERSION).unwrap()
+    State::read_snapshot(&mut &snapshot(state)[..], &NEWEST_VERSION).unwrap()
 }

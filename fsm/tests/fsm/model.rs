@@ -174,10 +174,15 @@ impl Model {
                         tags: row.tags.iter().map(|&tag| tag.into()).collect(),
                     })
                 };
-                RegisterInstancesRequest { instances: rows.iter().map(instance).collect() }.into()
+                RegisterInstancesRequest {
+                    instances: rows.iter().map(instance).collect(),
+                    if_index: None,
+                }
+                .into()
             }
             Step::Deregister(key) => {
-                DeleteInstanceRequest { namespace: key.0.into(), id: key.1.into() }.into()
+                DeleteInstanceRequest { namespace: key.0.into(), id: key.1.into(), if_index: None }
+                    .into()
             }
             Step::PutProd => {
                 PutNamespaceRequest { name: "prod".into(), ..Default::default() }.into()

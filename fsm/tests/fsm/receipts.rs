@@ -69,7 +69,7 @@ fn a_server_stops_at_what_it_cannot_follow_and_the_version_never_falls() {
     assert_eq!(*state.version(), FIRST_VERSION);
 
     let unknown_write = command(Write::default(), &Origin::default(), "");
-    for unreadable in [raise("0.2.0"), unknown_write, vec![], vec![0xff]] {
+    for unreadable in [raise("99.0.0"), unknown_write, vec![], vec![0xff]] {
         assert!(crate::try_apply(&mut state, &unreadable).is_err());
     }
     let error =

@@ -33,6 +33,9 @@ impl Check for RegisterInstancesRequest {
         if count > INSTANCES_PER_REQUEST {
             return problems.batch_size(count);
         }
+        if self.if_index.is_some() && count > 1 {
+            problems.invalid("cas", format_args!("is for one instance, and there are {count}"));
+        }
         let mut first_with = BTreeMap::new();
         for (row, instance) in self.instances.iter().enumerate() {
             check_instance(row, instance, problems);

@@ -106,9 +106,12 @@ impl Ask {
 
     /// Zero if it is absent or empty.
     pub(super) fn number<T: FromStr + Default>(&self, name: &str) -> Result<T, Error> {
-        self.parsed(name, |text| {
-            text.parse().map_err(|_| format!("{} is not a whole number in range", Quoted(text)))
-        })
+        self.parsed(name, whole_number)
+    }
+
+    /// `None` only if it is absent: an empty value may be a script's unset variable.
+    pub(super) fn optional_number(&self, name: &str) -> Result<Option<u64>, Error> {
+        self.param(name).map(whole_number).transpose().map_err(|cause| invalid(name, cause))
     }
 
     fn parsed<T: Default>(
@@ -168,6 +171,10 @@ impl Ask {
             .await?;
         Ok(content.into_read_response(meta))
     }
+}
+
+fn whole_number<T: FromStr>(text: &str) -> Result<T, String> {
+    text.parse().map_err(|_| format!("{} is not a whole number in range", Quoted(text)))
 }
 
 fn invalid(name: &str, cause: String) -> Error {

@@ -10,13 +10,15 @@ use crate::json::{self, ByNamespace, NamespaceBody, Targets};
 pub(super) async fn register_instances(mut ask: Ask, Payload(body): Payload) -> Reply {
     let (request, problems) = json::registration(&body, &ask.text("namespace"))?;
     ask.call.problems = problems;
-    ask.write(request).await
+    let if_index = ask.optional_number("cas")?;
+    ask.write(RegisterInstancesRequest { if_index, ..request }).await
 }
 
 /// As in Nomad, the service's name in the path plays no part.
 pub(super) async fn delete_instance(ask: Ask, Named((_, id)): Named<(String, String)>) -> Reply {
     let namespace = ask.text("namespace");
-    ask.write(DeleteInstanceRequest { namespace, id }).await
+    let if_index = ask.optional_number("cas")?;
+    ask.write(DeleteInstanceRequest { namespace, id, if_index }).await
 }
 
 /// Ignores `filter`, since Nomad's CLI sends here the ones that are meant for instances.

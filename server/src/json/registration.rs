@@ -146,7 +146,7 @@ pub(crate) fn registration(
         }
     };
     let instances = rows.into_iter().map(|row| row.into_instance(default_namespace)).collect();
-    Ok((RegisterInstancesRequest { instances }, problems))
+    Ok((RegisterInstancesRequest { instances, if_index: None }, problems))
 }
 
 /// Reads a file that holds the body of `PUT /v1/services`.

@@ -117,8 +117,15 @@ impl Pipeline {
         outcome
     }
 
+    /// Every command goes this way, so none is logged before all servers can read it.
     pub(super) async fn log(&self, command: &Command) -> Option<Outcome> {
-        let applied = self.replica.propose(command.encode_to_vec().into()).await;
+        let encoded = command.encode_to_vec();
+        if let Some(feature) = Command::requirement_of(&encoded)
+            && let Err(refusal) = self.gate(&feature.version).await.ok()?
+        {
+            return Some(Err(feature.blame(refusal)).into());
+        }
+        let applied = self.replica.propose(encoded.into()).await;
         applied
             .and_then(|bytes| Outcome::decode(bytes).map_err(|_| WriteError::Unknown))
             .map_or_else(failure, Some)

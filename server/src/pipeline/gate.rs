@@ -6,6 +6,7 @@ use std::convert::Infallible;
 use muster_fsm::Unreadable;
 use muster_fsm::log::{Command, RaiseVersion};
 use muster_proto::v1::Reason;
+use muster_proto::versions::cluster_version_of;
 use muster_proto::{Error, Version};
 use muster_raft::{NoLeader, Profile};
 use prost::Message;
@@ -20,7 +21,9 @@ impl Pipeline {
         // This server's own record may still show what it ran before a restart.
         let profiles =
             view.members.iter().map(|member| &member.profile).chain([self.replica.profile()]);
-        profiles.map(Labels::version).min().filter(|allowed| allowed > self.store.state().version())
+        let oldest_release = profiles.map(Labels::version).min()?;
+        let allowed = cluster_version_of(&oldest_release);
+        (allowed > *self.store.state().version()).then_some(allowed)
     }
 
     pub(crate) async fn keep_version_raised(&self) -> Infallible {
@@ -47,6 +50,7 @@ impl Pipeline {
                 primary_region,
                 ..Default::default()
             };
+            // This is the one command that passes no gate, so it may use nothing that is marked.
             let command = Command::raise_version(&version, founding).encode_to_vec();
             self.replica.propose(command.into()).await.map_err(|_| NoLeader)?;
             tracing::info!(%version, "raised the cluster version");
@@ -69,6 +73,10 @@ impl Pipeline {
         let behind: Vec<String> =
             behind.map(|p| format!("{} runs {}", p.name, p.version())).collect();
         if behind.is_empty() {
+            // The caller has named a release that changes nothing in the cluster.
+            if *self.store.state().version() >= cluster_version_of(needed) {
+                return Ok(Ok(()));
+            }
             // The members changed since the raise; the next attempt sees them.
             return Err(NoLeader);
         }

@@ -2,7 +2,7 @@
 
 use bytes::Bytes;
 use muster_fsm::log::{Outcome, Warrant, Write};
-use muster_proto::Version;
+use muster_proto::FIRST_VERSION;
 use muster_proto::v1::Reason;
 use muster_raft::{Host, Profile};
 use prost::Message;
@@ -54,18 +54,15 @@ impl Pipeline {
             }
             None => Write::default(),
         };
-        let own_need = write.min_version();
-        if let Some(needed) = own_need.clone().max(errand.min_version.parse::<Version>().ok())
-            && let Err(refusal) = self.gate(&needed).await.ok()?
-        {
+        let stated = errand.min_version.parse().unwrap_or(FIRST_VERSION);
+        if let Err(refusal) = self.gate(&stated.max(FIRST_VERSION)).await.ok()? {
             return Some(Err(refusal).into());
         }
         // Logging a write that this release does not know would stop every server.
-        if own_need.is_none() {
-            Some(unknown_to_this_release())
-        } else {
-            self.commit(write, &errand).await
+        if write.request.is_none() {
+            return Some(unknown_to_this_release());
         }
+        self.commit(write, &errand).await
     }
 
     pub(super) fn warrant_for(&self, errand: &Errand) -> Option<Warrant> {

@@ -31,11 +31,17 @@ impl Pipeline {
         }
         let write: Write = request.into();
         let (operation, began) = (write.operation(), Instant::now());
+        // A leader of an older release would drop the fields that it does not know.
+        let feature = write.requirement();
+        call.min_version = call.min_version.max(feature.map(|feature| feature.version.clone()));
         let outcome = match &self.regions.primary {
             None => self.on_leader(call, Task::Write(write)).await,
             Some(primary) => Box::pin(self.write_in_secondary(primary, call, write)).await,
         };
-        let response = outcome.and_then(R::response);
+        let mut response = outcome.and_then(R::response);
+        if let Some(feature) = feature {
+            response = response.map_err(|error| feature.blame(error));
+        }
         count_request(operation, Some(began), &response);
         response
     }

@@ -89,10 +89,15 @@ impl Args {
 
     fn write(&self, verb: &str) -> Option<Write> {
         Some(match verb {
-            "register" => RegisterInstancesRequest { instances: self.instances() }.into(),
-            "deregister" => {
-                DeleteInstanceRequest { namespace: self.text("ns"), id: self.word(0) }.into()
+            "register" => {
+                RegisterInstancesRequest { instances: self.instances(), if_index: None }.into()
             }
+            "deregister" => DeleteInstanceRequest {
+                namespace: self.text("ns"),
+                id: self.word(0),
+                if_index: None,
+            }
+            .into(),
             "put_namespace" => {
                 PutNamespaceRequest { name: self.word(0), ..Default::default() }.into()
             }

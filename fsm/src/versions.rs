@@ -1,0 +1,37 @@
+//! Which cluster version a command or a record needs, and whether this release knows all of it.
+
+use std::sync::LazyLock;
+
+use muster_proto::versions::{Feature, Marks};
+use prost::{Message, Name};
+
+use crate::log::{Command, Record, SCHEMA, Write};
+
+static MARKS: LazyLock<Marks> = LazyLock::new(|| Marks::read(SCHEMA));
+
+impl Write {
+    /// The newest thing that it uses, or `None` if the first release has all of it.
+    pub fn requirement(&self) -> Option<&'static Feature> {
+        MARKS.requirement_of(self)
+    }
+}
+
+impl Command {
+    /// The newest thing that an encoded command uses, what the leader has added included.
+    pub fn requirement_of(encoded: &[u8]) -> Option<&'static Feature> {
+        MARKS.requirement_of_encoded(&Self::full_name(), encoded)
+    }
+}
+
+impl Record {
+    pub(crate) fn requirement_of(encoded: &[u8]) -> Option<&'static Feature> {
+        MARKS.requirement_of_encoded(&Self::full_name(), encoded)
+    }
+}
+
+/// Decodes what a server has encoded. Returns `None` if it is malformed or has an unknown field.
+///
+/// prost drops such a field without a word, and the message then encodes shorter than it came.
+pub(crate) fn decode_whole<M: Message + Default>(bytes: &[u8]) -> Option<M> {
+    M::decode(bytes).ok().filter(|message| message.encoded_len() == bytes.len())
+}
