@@ -1,77 +1,166 @@
-//! When to take a snapshot, and how much of the log to drop after it.
+//! When to take a snapshot, how much of the log to drop after it, and when writers must wait.
 //!
-//! The trigger counts bytes, because an entry holds one command or a thousand, and it grows with
-//! the snapshot, so that a large state is not rewritten for a small log. The log is purged only to
-//! the snapshot before the newest, so a server that is briefly away needs no snapshot. A leader
-//! also keeps what a server that is in touch still lacks: one that is receiving a snapshot over a
-//! slow link must find the log that follows it, or it would need snapshots without end.
+//! A snapshot is due when the log behind the last one would be slow to replay, by its bytes or by
+//! the time that it took to apply. Both thresholds grow with the snapshot, so that a large state is
+//! not rewritten for a small log.
+//!
+//! The log is purged to the snapshot before the newest, so a server that is briefly away needs no
+//! snapshot. A leader also keeps what a server that is in touch still lacks: one that is receiving
+//! a snapshot over a slow link must find the log that follows it. Both favours end at a budget of
+//! bytes, beyond which a snapshot is the cheaper thing to send.
+//!
+//! If snapshots and purges still fall behind, the log is declared full, and new entries wait.
 
-use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::Duration;
 
 use openraft::async_runtime::WatchReceiver;
+use openraft::errors::Fatal;
 use openraft::{Instant as _, RaftMetrics};
 use tokio::sync::watch;
 
 use crate::machine::Progress;
-use crate::storage::Snapshots;
+use crate::storage::{LogSize, Snapshots};
 use crate::types::{Raft, Types, entries_through};
 
-const LOOK_INTERVAL: Duration = Duration::from_millis(100);
+const LOOK_INTERVAL: Duration = Duration::from_millis(50);
 const IN_TOUCH: Duration = Duration::from_secs(3);
-/// By then the log is several times the state, and the link is too slow ever to catch up.
-const MAX_SNAPSHOTS_WAITED: usize = 32;
+
 /// The snapshot's size over that of the log which is worth a new one. At a start, a byte of log takes
 /// about four times as long as a byte of snapshot, so neither then takes much longer than the other.
 const SNAPSHOT_TO_LOG: u64 = 4;
+
+/// A replay may take this long, or as long as loading the snapshot if that is longer.
+const MIN_REPLAY_TIME: Duration = Duration::from_millis(750);
+const LOAD_NANOS_PER_BYTE: u64 = 8;
+
+/// A server whose link is fast enough ever to catch up misses less than one snapshot's worth of
+/// log while it receives the snapshot. The second is for installing it.
+const KEPT_SNAPSHOTS: u64 = 2;
+const MIN_KEPT_BYTES: u64 = 16 << 20;
+
+/// Each purge costs syncs, so the log passes its budget by this much before one is forced.
+const PURGE_STEP_BYTES: u64 = 4 << 20;
+
+/// The thresholds for a snapshot of one size.
+struct Budget {
+    snapshot_after_bytes: u64,
+    snapshot_after_time: Duration,
+    kept_bytes: u64,
+}
+
+impl Budget {
+    fn new(min_log_bytes: u64, snapshot_bytes: u64) -> Self {
+        let snapshot_after_bytes = min_log_bytes.max(snapshot_bytes / SNAPSHOT_TO_LOG);
+        let load_time = Duration::from_nanos(snapshot_bytes * LOAD_NANOS_PER_BYTE);
+        let for_laggards = MIN_KEPT_BYTES.max(KEPT_SNAPSHOTS * snapshot_bytes);
+        Self {
+            snapshot_after_bytes,
+            snapshot_after_time: MIN_REPLAY_TIME.max(load_time),
+            kept_bytes: snapshot_after_bytes.max(for_laggards),
+        }
+    }
+
+    /// This leaves room to write while a snapshot that was begun on time is being saved.
+    fn full_bytes(&self) -> u64 {
+        let room = self.snapshot_after_bytes.max(self.kept_bytes / 2);
+        self.kept_bytes.saturating_add(room).saturating_add(PURGE_STEP_BYTES)
+    }
+}
 
 pub(crate) struct Compactor {
     pub(crate) raft: Raft,
     pub(crate) snapshots: Arc<Snapshots>,
     pub(crate) progress: watch::Receiver<Progress>,
+    pub(crate) log_size: watch::Sender<LogSize>,
+    /// How many entries are being purged, whichever server still lacks them.
+    pub(crate) forced_purges: watch::Sender<u64>,
     pub(crate) min_log_bytes: u64,
 }
 
 impl Compactor {
     /// Returns once openraft has stopped.
-    pub(crate) async fn run(self) {
-        // The last indexes of the snapshots that the log is not yet purged to, oldest first.
-        let mut taken = VecDeque::new();
+    pub(crate) async fn run(self) -> Result<(), Fatal<Types>> {
+        // How many entries the newest snapshot holds, and the one before it.
+        let mut newest = 0;
+        let mut previous = 0;
         loop {
             tokio::time::sleep(LOOK_INTERVAL).await;
             let metrics = self.raft.metrics().borrow_watched().clone();
-            taken.extend(
-                metrics.snapshot.map(|id| id.index).filter(|index| taken.back() != Some(index)),
-            );
-            let may_purge = |oldest: &u64| {
-                taken.len() > MAX_SNAPSHOTS_WAITED
-                    || (taken.len() > 1 && !is_needed(&metrics, *oldest))
-            };
-            if let Some(index) = taken.front().copied().filter(may_purge) {
-                taken.pop_front();
-                if self.raft.trigger().purge_log(index).await.is_err() {
-                    return;
-                }
+            if entries_through(metrics.snapshot) != newest {
+                previous = newest;
+                newest = entries_through(metrics.snapshot);
             }
-            let threshold = self.min_log_bytes.max(self.snapshots.stored_bytes() / SNAPSHOT_TO_LOG);
-            let is_due = self.progress.borrow().bytes_since_snapshot >= threshold;
-            if is_due && self.raft.trigger().snapshot().await.is_err() {
-                return;
+            let budget = Budget::new(self.min_log_bytes, self.snapshots.stored_bytes());
+            self.purge(&metrics, &budget, previous).await?;
+            self.limit_growth(&metrics, &budget);
+            if self.is_snapshot_due(&budget, newest) {
+                self.raft.trigger().snapshot().await?;
             }
         }
     }
+
+    async fn purge(
+        &self,
+        metrics: &RaftMetrics<Types>,
+        budget: &Budget,
+        previous_snapshot: u64,
+    ) -> Result<(), Fatal<Types>> {
+        let purged = entries_through(metrics.purged);
+        let forced = self.entries_over_budget(budget).min(entries_through(metrics.snapshot));
+        let unneeded = if is_needed(metrics, previous_snapshot) { 0 } else { previous_snapshot };
+        let goal = forced.max(unneeded);
+        if goal > purged {
+            self.raft.trigger().purge_log(goal - 1).await?;
+        }
+        if forced > purged {
+            self.forced_purges.send_replace(forced);
+        }
+        Ok(())
+    }
+
+    fn entries_over_budget(&self, budget: &Budget) -> u64 {
+        let size = self.log_size.borrow();
+        if size.bytes() <= budget.kept_bytes.saturating_add(PURGE_STEP_BYTES) {
+            return 0;
+        }
+        size.entries_to_purge(budget.kept_bytes)
+    }
+
+    /// A log with nothing committed left to purge is never full, since only new entries can
+    /// bring word of further commits.
+    fn limit_growth(&self, metrics: &RaftMetrics<Types>, budget: &Budget) {
+        let can_shrink = entries_through(metrics.purged) < self.progress.borrow().entries;
+        let limit = if can_shrink { budget.full_bytes() } else { u64::MAX };
+        self.log_size.send_if_modified(|size| size.set_limit(limit));
+    }
+
+    fn is_snapshot_due(&self, budget: &Budget, in_snapshot: u64) -> bool {
+        let progress = *self.progress.borrow();
+        let is_full = self.log_size.borrow().is_full();
+        let could_purge = progress.entries.min(self.entries_over_budget(budget));
+        let holds_up_purge = is_full && in_snapshot < could_purge;
+        progress.bytes_since_snapshot >= budget.snapshot_after_bytes
+            || progress.time_since_snapshot >= budget.snapshot_after_time
+            || holds_up_purge
+            || self.snapshots.is_damaged()
+    }
 }
 
-/// Whether a server that this one leads, and hears from, lacks the entry at `index`.
-fn is_needed(metrics: &RaftMetrics<Types>, index: u64) -> bool {
+/// Whether a server that this one leads, and hears from, has fewer than `entries`.
+fn is_needed(metrics: &RaftMetrics<Types>, entries: u64) -> bool {
     let is_in_touch = |id| {
         let heard = metrics.heartbeat.as_ref().and_then(|all| *all.get(id)?);
         heard.is_some_and(|at| at.into_inner().elapsed() < IN_TOUCH)
     };
-    metrics
-        .replication
-        .iter()
-        .flatten()
-        .any(|(id, matched)| entries_through(*matched) <= index && is_in_touch(id))
+    let mut followers = metrics.replication.iter().flatten();
+    followers.any(|(id, matched)| entries_through(*matched) < entries && is_in_touch(id))
+}
+
+/// Resolves once the log may grow.
+pub(crate) async fn room_in(log_size: &watch::Receiver<LogSize>) {
+    if log_size.borrow().is_full() {
+        metrics::counter!("muster_log_full_total").increment(1);
+        let _ = log_size.clone().wait_for(|size| !size.is_full()).await.map(drop);
+    }
 }

@@ -50,7 +50,7 @@ impl Error {
 pub enum WriteError {
     /// Not applied: the request reached no leader.
     NoLeader,
-    /// Not applied: too many proposals are waiting.
+    /// Not applied: too many proposals are waiting, or the log is full.
     Busy,
     /// Not applied: the command exceeds [`MAX_COMMAND_BYTES`](crate::MAX_COMMAND_BYTES).
     TooLarge,

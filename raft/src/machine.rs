@@ -3,6 +3,7 @@
 use std::fs::File;
 use std::io::{self, BufRead, Write};
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 use futures::{Stream, TryStreamExt};
@@ -48,6 +49,8 @@ pub trait Machine: Send + Sync + 'static {
 pub(crate) struct Progress {
     pub(crate) entries: u64,
     pub(crate) bytes_since_snapshot: u64,
+    /// How long the entries since then took to apply.
+    pub(crate) time_since_snapshot: Duration,
 }
 
 pub(crate) struct Applier {
@@ -66,13 +69,14 @@ impl Applier {
         let applied = snapshots.load_into(&*machine)?.unwrap_or_default();
         snapshots.dir.allow_format(machine.format());
         let progress =
-            Progress { entries: entries_through(applied.last_log_id), bytes_since_snapshot: 0 };
+            Progress { entries: entries_through(applied.last_log_id), ..Progress::default() };
         let progress = watch::Sender::new(progress);
         Ok(Self { machine, snapshots, applied, progress })
     }
 
     async fn apply_entry(&mut self, entry: Entry) -> io::Result<Vec<Bytes>> {
         let bytes = weight(&entry);
+        let began = Instant::now();
         let outcomes = match entry.payload {
             Payload::Blank => Vec::new(),
             Payload::Normal(batch) if bytes <= INLINE_APPLY_BYTES => {
@@ -93,13 +97,14 @@ impl Applier {
         self.progress.send_modify(|progress| {
             progress.entries = entries_through(Some(entry.log_id));
             progress.bytes_since_snapshot += bytes as u64;
+            progress.time_since_snapshot += began.elapsed();
         });
         Ok(outcomes)
     }
 
     fn note_snapshot(&self) {
         let entries = entries_through(self.applied.last_log_id);
-        self.progress.send_replace(Progress { entries, bytes_since_snapshot: 0 });
+        self.progress.send_replace(Progress { entries, ..Progress::default() });
     }
 }
 

@@ -11,9 +11,12 @@ use bytes::Bytes;
 use futures::StreamExt;
 use futures::stream::FuturesUnordered;
 use openraft::errors::{ClientWriteError, RaftError};
-use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc, oneshot};
+use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc, oneshot, watch};
+use tokio::time::{Instant, timeout_at};
 
 use crate::WriteError;
+use crate::compaction::room_in;
+use crate::storage::LogSize;
 use crate::types::{Batch, MAX_COMMAND_BYTES, Raft, Types};
 use crate::view::{Views, deposed};
 
@@ -26,9 +29,12 @@ const MAX_PENDING_BYTES: usize = 64 << 20;
 pub(crate) const COMMIT_TIMEOUT: Duration = Duration::from_secs(5);
 /// A leader that has just handed over usually still sees its last entries commit.
 pub(crate) const HANDOVER_GRACE: Duration = Duration::from_millis(250);
+/// A command that has waited this long for room in a full log is refused.
+const ROOM_TIMEOUT: Duration = Duration::from_secs(2);
 
 struct Proposal {
     command: Bytes,
+    arrived: Instant,
     reply: oneshot::Sender<Result<Bytes, WriteError>>,
     _bytes: OwnedSemaphorePermit,
 }
@@ -40,10 +46,14 @@ pub(crate) struct Proposer {
 
 impl Proposer {
     /// Returns the handle and the task that serves it.
-    pub(crate) fn new(raft: Raft, views: Views) -> (Self, impl Future<Output = ()>) {
+    pub(crate) fn new(
+        raft: Raft,
+        views: Views,
+        log_size: watch::Receiver<LogSize>,
+    ) -> (Self, impl Future<Output = ()>) {
         let (queue, proposals) = mpsc::channel(MAX_QUEUED_COMMANDS);
         let pending_bytes = Arc::new(Semaphore::new(MAX_PENDING_BYTES));
-        (Self { queue, pending_bytes }, pack(raft, views, proposals))
+        (Self { queue, pending_bytes }, pack(raft, views, log_size, proposals))
     }
 
     pub(crate) async fn propose(&self, command: Bytes) -> Result<Bytes, WriteError> {
@@ -53,7 +63,8 @@ impl Proposer {
         let room = self.pending_bytes.clone().try_acquire_many_owned(command.len() as u32);
         let _bytes = room.map_err(|_| WriteError::Busy)?;
         let (reply, outcome) = oneshot::channel();
-        self.queue.try_send(Proposal { command, reply, _bytes }).map_err(|error| match error {
+        let proposal = Proposal { command, arrived: Instant::now(), reply, _bytes };
+        self.queue.try_send(proposal).map_err(|error| match error {
             mpsc::error::TrySendError::Full(_) => WriteError::Busy,
             mpsc::error::TrySendError::Closed(_) => WriteError::NoLeader,
         })?;
@@ -64,7 +75,12 @@ impl Proposer {
     }
 }
 
-async fn pack(raft: Raft, views: Views, mut proposals: mpsc::Receiver<Proposal>) {
+async fn pack(
+    raft: Raft,
+    views: Views,
+    log_size: watch::Receiver<LogSize>,
+    mut proposals: mpsc::Receiver<Proposal>,
+) {
     let mut in_flight = FuturesUnordered::new();
     loop {
         tokio::select! {
@@ -77,13 +93,29 @@ async fn pack(raft: Raft, views: Views, mut proposals: mpsc::Receiver<Proposal>)
                     bytes += next.command.len();
                     batch.push(next);
                 }
-                // A command whose caller has given up must not surface much later.
-                batch.retain(|proposal| !proposal.reply.is_closed());
-                if !batch.is_empty() {
-                    in_flight.push(commit(&raft, &views, batch));
-                }
+                in_flight.push(commit_when_there_is_room(&raft, &views, &log_size, batch));
             }
         }
+    }
+}
+
+async fn commit_when_there_is_room(
+    raft: &Raft,
+    views: &Views,
+    log_size: &watch::Receiver<LogSize>,
+    mut batch: Vec<Proposal>,
+) {
+    let Some(deadline) = batch.first().map(|oldest| oldest.arrived + ROOM_TIMEOUT) else { return };
+    if timeout_at(deadline, room_in(log_size)).await.is_err() {
+        for proposal in batch {
+            let _ = proposal.reply.send(Err(WriteError::Busy));
+        }
+        return;
+    }
+    // A command whose caller has given up must not surface much later.
+    batch.retain(|proposal| !proposal.reply.is_closed());
+    if !batch.is_empty() {
+        commit(raft, views, batch).await;
     }
 }
 

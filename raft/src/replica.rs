@@ -20,7 +20,7 @@ use crate::peer::wire::ForwardRequest;
 use crate::peer::{Lane, Links, Network, PeerService};
 use crate::proposer::{COMMIT_TIMEOUT, HANDOVER_GRACE, Proposer};
 use crate::read_index::{ReadIndex, Rounds};
-use crate::storage::{DataDir, Log, Snapshots, Stage, blocking};
+use crate::storage::{DataDir, Log, LogSize, Snapshots, Stage, blocking};
 use crate::types::Raft;
 use crate::view::{Contact, Lookout, Views, deposed};
 use crate::{
@@ -42,6 +42,7 @@ pub struct Replica {
     pub(crate) identity: Arc<Identity>,
     pub(crate) links: Arc<Links>,
     pub(crate) snapshots: Arc<Snapshots>,
+    pub(crate) log_size: watch::Receiver<LogSize>,
     pub(crate) views: Views,
     pub(crate) contact: Arc<Contact>,
     pub(crate) read_index: ReadIndex,
@@ -81,13 +82,20 @@ impl Replica {
             applier.progress.subscribe(),
             Arc::new(Links::new(identity.clone(), config.dialer.clone())),
         );
-        let started = Raft::new(identity.id, timers, Network(links.clone()), log, applier).await;
+        let log_size = log.size.clone();
+        let forced_purges = watch::Sender::new(0);
+        let network = Network {
+            links: links.clone(),
+            snapshots: snapshots.clone(),
+            forced_purges: forced_purges.subscribe(),
+        };
+        let started = Raft::new(identity.id, timers, network, log, applier).await;
         let raft = started.map_err(|fatal| stopped(&snapshots.dir.fault, &fatal))?;
 
         let patience = config.election_timeout * 2;
         let contact = Arc::new(Contact::new());
         let (publisher, views) = watch::channel(Arc::new(View::empty(ServerId(identity.id))));
-        let (proposer, packing) = Proposer::new(raft.clone(), views.clone());
+        let (proposer, packing) = Proposer::new(raft.clone(), views.clone(), log_size.subscribe());
         let (read_index, rounds) = ReadIndex::new(Rounds {
             raft: raft.clone(),
             links: links.clone(),
@@ -105,6 +113,8 @@ impl Replica {
             raft: raft.clone(),
             snapshots: snapshots.clone(),
             progress: progress.clone(),
+            log_size: log_size.clone(),
+            forced_purges,
             min_log_bytes: config.snapshot_after_bytes,
         };
         let campaigner = Campaigner {
@@ -116,7 +126,7 @@ impl Replica {
         _tasks.spawn(packing);
         _tasks.spawn(rounds);
         _tasks.spawn(lookout.run());
-        _tasks.spawn(compactor.run());
+        _tasks.spawn(async { drop(compactor.run().await) });
         _tasks.spawn(async { drop(campaigner.run().await) });
 
         let replica = Arc::new(Self {
@@ -125,6 +135,7 @@ impl Replica {
             identity,
             links,
             snapshots,
+            log_size: log_size.subscribe(),
             views,
             contact,
             read_index,

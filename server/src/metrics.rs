@@ -26,11 +26,15 @@ pub(crate) fn install() -> Result<PrometheusHandle, String> {
     describe_counter!("muster_elections_total", "New leaders that this server has seen.");
     describe_histogram!("muster_log_sync_seconds", "Writing entries to disk, with the sync.");
     describe_gauge!("muster_log_bytes", "The size of the write-ahead log.");
+    describe_counter!("muster_log_full_total", "Appends that had to wait for a purge.");
     describe_counter!("muster_storage_repairs_total", "Damaged files that were made anew.");
     describe_histogram!("muster_apply_seconds", "Applying one log entry.");
     describe_gauge!(LAST_BACKUP, "When this server last sent a whole backup, or 0.");
     metrics::gauge!(LAST_BACKUP).set(0.0);
-    counter!("muster_elections_total").increment(0);
+    for name in ["muster_elections_total", "muster_log_full_total", "muster_storage_repairs_total"]
+    {
+        counter!(name).increment(0);
+    }
     Ok(handle)
 }
 

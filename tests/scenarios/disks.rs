@@ -16,7 +16,7 @@ fn copy(from: &Path, to: &Path) {
     assert!(Command::new("cp").arg("-R").arg(from).arg(to).status().unwrap().success());
 }
 
-fn flip(file: &Path, at: impl FnOnce(&[u8]) -> usize) {
+pub(crate) fn flip(file: &Path, at: impl FnOnce(&[u8]) -> usize) {
     let mut bytes = fs::read(file).unwrap();
     let at = at(&bytes);
     bytes[at] ^= 0x10;
@@ -203,4 +203,41 @@ async fn slow_disks_of_followers_hold_up_writes_but_no_read_and_depose_no_leader
     stalls().for_each(|file| fs::remove_file(file).unwrap());
     assert_eq!(uid(&cluster.client(), "db").await, 50_001);
     assert_eq!(leader.client().status().await.unwrap().term, term);
+}
+
+#[tokio::test]
+async fn a_leader_whose_disk_takes_no_write_still_leads() {
+    let mut cluster = cluster(3).flag("--election-timeout", "2s").plan();
+    let stall_files = stallable(&mut cluster);
+    cluster.servers.iter_mut().for_each(|server| server.env.push(("STALL_WRITES", "1".into())));
+    cluster.start_all().await;
+    let at = cluster.leader().await;
+    let client = cluster[at].client();
+    let term = client.status().await.unwrap().term;
+
+    fs::write(&stall_files[at], "").unwrap();
+    assert_eq!(uid(&client, "web").await, 50_000);
+    // A follower would call an election within this time, if the heartbeats had stopped.
+    let follower = &cluster[cluster.follower().await];
+    follower.get("/v1/services?index=1000&wait=5s").send().await.json();
+    assert_eq!(uid(&client, "db").await, 50_001);
+    assert_eq!(follower.client().status().await.unwrap().term, term);
+}
+
+/// A process that is killed between a write and its sync leaves the write in the page cache.
+#[tokio::test]
+async fn what_a_start_reads_is_synced_before_it_is_used() {
+    let mut cluster = cluster(3).start().await;
+    format_2(&cluster[0]).await;
+    cluster.servers.iter_mut().for_each(|server| server.kill());
+    stallable(&mut cluster);
+    let log = cluster.dir().join("syncs");
+    cluster[0].env.push(("SYNC_LOG", log.clone()));
+    // Alone it wins no pre-vote, so it writes no vote and no entry of its own.
+    cluster[0].start();
+    cluster[0].health_says(503, "No cluster leader").await;
+    let synced = fs::read_to_string(log).unwrap();
+    for name in ["s0", "s0/vote", "s0/marks", "s0/wal", &format!("s0/{FIRST_SEGMENT}")] {
+        assert!(synced.lines().any(|path| path.ends_with(name)), "{name} in {synced}");
+    }
 }

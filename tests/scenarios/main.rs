@@ -6,6 +6,7 @@ mod access;
 mod agent;
 mod backups;
 mod cli;
+mod compaction;
 mod conditions;
 mod crashes;
 mod dev;
@@ -58,9 +59,10 @@ fn one_row(service: &str, id: &str, port: u16) -> Value {
 }
 
 /// Instances `SERVICE-0` and up.
-fn rows(service: &str, count: usize) -> impl Iterator<Item = Registration> {
+fn rows(service: &str, count: usize) -> impl Iterator<Item = Registration> + use<> {
+    let service = service.to_owned();
     (0..count).map(move |at| {
-        Registration::new(service, format!("{service}-{at}")).address("10.0.0.1").port(80)
+        Registration::new(&service, format!("{service}-{at}")).address("10.0.0.1").port(80)
     })
 }
 

@@ -112,3 +112,29 @@ async fn a_server_joins_a_busy_cluster_over_a_slow_link_that_breaks_once() {
     assert_eq!(allocators.finish(cluster.servers.iter().map(|server| server.client())).await, 0);
     assert_eq!(cluster[new].log().matches("installed a snapshot").count(), 1);
 }
+
+#[tokio::test]
+async fn a_leader_rebuilds_its_damaged_or_missing_snapshot_for_a_new_server() {
+    let mut cluster = cluster(1).flag("--snapshot-after-bytes", "65536").start().await;
+    uid(&cluster.client(), "web").await;
+    outrun_the_log(&cluster, 0).await;
+    // From here on no write brings a new snapshot by itself.
+    cluster[0].stop().await;
+    cluster[0].set_flag("--snapshot-after-bytes", None);
+    cluster[0].set_flag("--bootstrap-expect", None);
+    cluster[0].set_flag("--election-timeout", Some("3s"));
+    cluster.start_all().await;
+    let path = cluster[0].data_dir.join("snapshot");
+    for (repairs, is_missing) in [(1, false), (2, true)] {
+        match is_missing {
+            true => std::fs::remove_file(&path).unwrap(),
+            false => crate::disks::flip(&path, |bytes| bytes.len() / 2),
+        }
+        let new = cluster.add();
+        cluster[new].set_flag("--election-timeout", Some("3s"));
+        cluster.start_all().await;
+        assert_eq!(numbers(&cluster[new].client().stale()).await.len(), 1);
+        assert!(cluster[new].log().contains("refused a snapshot from the leader"));
+        assert_eq!(cluster[0].log().matches("/snapshot is damaged: ").count(), repairs);
+    }
+}

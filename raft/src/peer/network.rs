@@ -1,5 +1,6 @@
 //! openraft's outgoing calls.
 
+use std::error::Error as _;
 use std::fs::File;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -17,7 +18,7 @@ use openraft::raft::{
     AppendEntriesRequest, SnapshotResponse, StreamAppendResult, TransferLeaderRequest,
     TransferLeaderResponse, VoteRequest, VoteResponse,
 };
-use tokio::sync::mpsc;
+use tokio::sync::{mpsc, watch};
 use tokio::time::timeout;
 use tokio_stream::wrappers::ReceiverStream;
 use tokio_util::io::ReaderStream;
@@ -27,19 +28,25 @@ use tonic::transport::Channel;
 use super::wire::peer_client::PeerClient;
 use super::wire::{self, Addressee, AppendRequest, SnapshotChunk, vote_of};
 use super::{Lane, Links};
-
-use crate::types::{Profile, Snapshot, Types, Vote};
+use crate::storage::Snapshots;
+use crate::types::{Profile, Snapshot, Types, Vote, entries_through};
 
 const SNAPSHOT_CHUNK_BYTES: usize = 256 << 10;
 const ANSWER_TIMEOUT: Duration = Duration::from_secs(15);
 /// A broken link is found sooner, by pings. This bounds a transfer that creeps.
 const SNAPSHOT_TIMEOUT: Duration = Duration::from_secs(1800);
 
-pub(crate) struct Network(pub(crate) Arc<Links>);
+#[derive(Clone)]
+pub(crate) struct Network {
+    pub(crate) links: Arc<Links>,
+    pub(crate) snapshots: Arc<Snapshots>,
+    /// How many entries are being purged, whichever server still lacks them.
+    pub(crate) forced_purges: watch::Receiver<u64>,
+}
 
 impl Network {
     fn connection(&self, target: u64, profile: &Profile, lane: Lane) -> Connection {
-        Connection { links: self.0.clone(), target, address: profile.address.clone(), lane }
+        Connection { network: self.clone(), target, address: profile.address.clone(), lane }
     }
 }
 
@@ -56,8 +63,7 @@ impl RaftNetworkFactory<Types> for Network {
 }
 
 pub(crate) struct Connection {
-    links: Arc<Links>,
-
+    network: Network,
     target: u64,
     address: String,
     /// For appends.
@@ -70,7 +76,7 @@ fn failed<E: From<Unreachable<Types>>>(status: Status) -> E {
 
 impl Connection {
     fn client(&self, lane: Lane) -> Result<(PeerClient<Channel>, Addressee), Status> {
-        self.links.server(self.target, &self.address, lane)
+        self.network.links.server(self.target, &self.address, lane)
     }
 
     async fn ask_vote(
@@ -99,7 +105,13 @@ impl Connection {
             ready(data.ok().map(|data| SnapshotChunk { to, ballot, data }))
         });
         let answer = timeout(SNAPSHOT_TIMEOUT, client.install_snapshot(chunks)).await;
-        vote_of(answer.map_err(|_| Status::deadline_exceeded("snapshot"))??.into_inner().ballot)
+        let answer = answer.map_err(|_| Status::deadline_exceeded("snapshot"))?;
+        // An error with no source is the receiver's own, and not that of a connection.
+        if answer.as_ref().is_err_and(|status| status.source().is_none()) {
+            let snapshots = self.network.snapshots.clone();
+            let _ = tokio::task::spawn_blocking(move || snapshots.check()).await;
+        }
+        vote_of(answer?.into_inner().ballot)
     }
 }
 
@@ -107,9 +119,30 @@ impl Connection {
 struct Tally {
     sent: AtomicU64,
     answered: AtomicU64,
+    /// How many entries the server is known to have.
+    matched: AtomicU64,
 }
 
 impl Tally {
+    fn note(&self, answer: &StreamAppendResult<Types>) {
+        self.answered.fetch_add(1, Ordering::Relaxed);
+        if let Ok(matched) = answer {
+            self.matched.fetch_max(entries_through(*matched), Ordering::Relaxed);
+        }
+    }
+
+    /// Resolves when a purge is forced of entries that the server lacks. openraft puts that off
+    /// until the stream ends, and then sends a snapshot.
+    async fn outrun(&self, mut forced_purges: watch::Receiver<u64>) {
+        forced_purges.mark_unchanged();
+        while forced_purges.changed().await.is_ok() {
+            if *forced_purges.borrow() > self.matched.load(Ordering::Relaxed) {
+                return;
+            }
+        }
+        pending().await
+    }
+
     /// A server whose disk hangs still answers pings, and openraft purges nothing that an open
     /// stream has yet to deliver.
     async fn stalled(&self) {
@@ -145,7 +178,9 @@ impl NetStreamAppend<Types> for Connection {
             // `requests` shares state with the next session, so it must die with the stream
             // returned here. tonic, which can outlive that, gets a channel in its place.
             let (outbox, sent) = mpsc::channel(2);
-            let tally = Arc::new(Tally::default());
+            let matched = entries_through(first.prev_log_id).into();
+            let tally = Arc::new(Tally { matched, ..Tally::default() });
+            let forced_purges = self.network.forced_purges.clone();
             let is_heartbeat = self.lane == Lane::Control;
             let (sending, answering) = (tally.clone(), tally.clone());
             let pump = async move {
@@ -166,17 +201,21 @@ impl NetStreamAppend<Types> for Connection {
             let answers = call
                 .into_stream()
                 .try_flatten()
-                .inspect(move |_| _ = answering.answered.fetch_add(1, Ordering::Relaxed));
+                .map_ok(StreamAppendResult::<Types>::from)
+                .inspect_ok(move |answer| answering.note(answer));
             let answers = answers.map(Some).chain(stream::iter([None]));
             let failure = async move {
                 tokio::select! {
                     failed = pump => failed,
                     () = tally.stalled() => Err(Status::deadline_exceeded("appends go unanswered")),
+                    () = tally.outrun(forced_purges), if !is_heartbeat => {
+                        Err(Status::aborted("the server is too far behind"))
+                    }
                 }
             };
             let both = stream::select(failure.map(Some).into_stream(), answers);
             let results = tokio_stream::StreamExt::map_while(both, |answer| answer);
-            Ok(results.map_ok(Into::into).map_err(failed).boxed())
+            Ok(results.map_err(failed).boxed())
         })
     }
 }
@@ -247,7 +286,7 @@ mod tests {
 
     #[tokio::test(start_paused = true)]
     async fn a_stream_stalls_only_while_an_answer_is_owed() {
-        let tally = Tally { sent: 3.into(), answered: 3.into() };
+        let tally = Tally { sent: 3.into(), answered: 3.into(), ..Tally::default() };
         assert!(timeout(ANSWER_TIMEOUT * 9, tally.stalled()).await.is_err());
         tally.sent.fetch_add(1, Ordering::Relaxed);
         assert!(timeout(ANSWER_TIMEOUT * 2, tally.stalled()).await.is_ok());

@@ -16,6 +16,7 @@ use super::MAX_MESSAGE_BYTES;
 use super::wire::peer_server::{Peer, PeerServer};
 use super::wire::{self, Addressee, vote_of};
 use crate::cluster::{admission, formation};
+use crate::compaction::room_in;
 use crate::storage::{Snapshots, blocking};
 use crate::types::Types;
 use crate::{Host, Replica};
@@ -103,7 +104,16 @@ impl<H: Host> Peer for PeerService<H> {
             .and_then(move |request| ready(accept_append(&replica, request)));
         let requests =
             stream::iter([first]).chain(tokio_stream::StreamExt::map_while(rest, Result::ok));
-        let results = self.replica.raft.stream_append(requests);
+        // While the log is full, the stream backs up to the leader, which goes on without this server.
+        let log_size = self.replica.log_size.clone();
+        let requests = requests.then(move |request| {
+            let log_size = log_size.clone();
+            async move {
+                room_in(&log_size).await;
+                request
+            }
+        });
+        let results = self.replica.raft.stream_append(requests.boxed());
         Ok(Response::new(results.map_ok(Into::into).map_err(stopped).boxed()))
     }
 
@@ -143,7 +153,9 @@ impl<H: Host> Peer for PeerService<H> {
         }
         dir.stop_on_error(file.flush().await)?;
         let file = file.into_std().await;
-        let snapshot = blocking(move || Snapshots::verify(file)).await?;
+        let verified = blocking(move || Snapshots::verify(file)).await;
+        let snapshot = verified
+            .inspect_err(|error| tracing::warn!(%error, "refused a snapshot from the leader"))?;
         let installed = self.replica.raft.install_full_snapshot(vote_of(ballot)?, snapshot).await;
         Ok(Response::new(wire::SnapshotResponse {
             ballot: Some(installed.map_err(stopped)?.vote.into()),

@@ -9,18 +9,19 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
 use openraft::storage::{IOFlushed, LogState, RaftLogStorage};
-use tokio::sync::oneshot;
+use tokio::sync::{oneshot, watch};
 
 use super::data_dir::{DataDir, VOTE};
 use super::files::Sector;
 use super::log_files::LogFiles;
+use super::log_size::LogSize;
 use super::marks::{Marks, earlier, later};
 use super::reader::LogReader;
 use super::records::VoteRecord;
 use super::recovery::{Recovered, recover};
 use super::writer::{Change, Job, Writer, request, submit};
 use crate::Error;
-use crate::types::{Entry, LogId, Payload, Types, Vote, entries_through};
+use crate::types::{Entry, LogId, Payload, Types, Vote, entries_through, weight};
 
 const QUEUED_JOBS: usize = 64;
 
@@ -28,6 +29,8 @@ pub(crate) struct Log {
     files: Arc<LogFiles>,
     last: Option<LogId>,
     jobs: flume::Sender<Job>,
+    /// It notifies when the log may have shrunk.
+    pub(crate) size: watch::Sender<LogSize>,
 }
 
 impl Log {
@@ -35,6 +38,8 @@ impl Log {
     pub(crate) fn open(dir: Arc<DataDir>, covered: Option<LogId>) -> Result<Self, Error> {
         let (vote_file, vote) = Sector::open::<Option<VoteRecord>>(&dir.path().join(VOTE))?;
         let Recovered { wal, tree, journal, last } = recover(&dir, covered)?;
+        let mut size = LogSize::default();
+        wal.segment_sizes().for_each(|(end, bytes)| size.append(end, bytes));
         let vote = vote.map(Vote::from);
         let files = Arc::new(LogFiles::new(dir.clone(), tree, entries_through(last), vote));
 
@@ -43,7 +48,7 @@ impl Log {
         let writer = Writer::new(files.clone(), vote_file, wal, journal).map_err(&failed)?;
         let thread = std::thread::Builder::new().name("log-writer".into());
         thread.spawn(move || writer.run(&queue)).map_err(&failed)?;
-        Ok(Self { files, last, jobs })
+        Ok(Self { files, last, jobs, size: watch::Sender::new(size) })
     }
 
     /// Shows `visit` each stored entry from `first` on, and whether it is known to be committed. Blocks.
@@ -100,12 +105,19 @@ impl RaftLogStorage<Types> for Log {
         let entries: Vec<Entry> = entries.into_iter().collect();
         self.last = later(self.last, entries.last().map(|entry| entry.log_id));
         self.files.tail.lock().extend(&entries, self.files.filed.load(Ordering::Acquire));
+        self.size.send_if_modified(|size| {
+            entries
+                .iter()
+                .for_each(|entry| size.append(entry.log_id.index + 1, weight(entry) as u64));
+            false
+        });
         submit(&self.jobs, Job::Append(entries, callback)).await
     }
 
     async fn truncate_after(&mut self, last: Option<LogId>) -> io::Result<()> {
         request(&self.jobs, Change::TruncateAfter(last)).await?;
         self.files.tail.lock().truncate_from(entries_through(last));
+        self.size.send_modify(|size| size.truncate_from(entries_through(last)));
         self.last = later(earlier(self.last, last), self.marks().get().purged);
         Ok(())
     }
@@ -117,6 +129,7 @@ impl RaftLogStorage<Types> for Log {
         tracing::info!(through = last.index, "purging the log");
         self.last = later(self.last, Some(last));
         self.marks().update(|levels| levels.purged = later(levels.purged, Some(last)));
+        self.size.send_modify(|size| size.purge_before(last.index + 1));
         let (done, _unread) = oneshot::channel();
         submit(&self.jobs, Job::Change(Change::PurgeThrough(last), done)).await
     }

@@ -1,12 +1,12 @@
 //! The snapshot file: a checksummed stream whose first chunk is the header.
 //!
 //! A new snapshot replaces the old one by a rename, so a transfer that has the old one open
-//! finishes undisturbed. Every method blocks.
+//! finishes undisturbed. Methods block unless they say otherwise.
 
 use std::fs::File;
 use std::io::{self, BufRead, Seek, Write};
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 
 use parking_lot::Mutex;
 use tempfile::NamedTempFile;
@@ -25,11 +25,18 @@ pub(crate) struct Snapshots {
     pub(crate) dir: Arc<DataDir>,
     stored: Mutex<Option<SnapshotMeta>>,
     stored_bytes: AtomicU64,
+    /// The stored file has failed a check, and has yet to be replaced.
+    is_damaged: AtomicBool,
 }
 
 impl Snapshots {
     pub(crate) fn new(dir: Arc<DataDir>) -> Self {
-        Self { dir, stored: Mutex::new(None), stored_bytes: AtomicU64::new(0) }
+        Self {
+            dir,
+            stored: Mutex::new(None),
+            stored_bytes: AtomicU64::new(0),
+            is_damaged: AtomicBool::new(false),
+        }
     }
 
     /// Restores the stored snapshot, if there is one.
@@ -64,6 +71,7 @@ impl Snapshots {
         self.stored.lock().as_ref().and_then(|meta| meta.last_log_id)
     }
 
+    /// This does not block.
     pub(crate) fn stored_bytes(&self) -> u64 {
         self.stored_bytes.load(Ordering::Relaxed)
     }
@@ -71,7 +79,30 @@ impl Snapshots {
     pub(crate) fn current(&self) -> io::Result<Option<Snapshot>> {
         let stored = self.stored.lock();
         let Some(meta) = stored.clone() else { return Ok(None) };
-        Ok(Some(Snapshot { meta, snapshot: File::open(self.dir.path().join(SNAPSHOT))? }))
+        let snapshot = match File::open(self.dir.path().join(SNAPSHOT)) {
+            // Its receiver refuses an empty file, which leads to a check and so to a new snapshot.
+            Err(error) if error.kind() == io::ErrorKind::NotFound => self.inbox()?,
+            opened => opened?,
+        };
+        Ok(Some(Snapshot { meta, snapshot }))
+    }
+
+    /// Whether the stored snapshot must be taken again. This does not block.
+    pub(crate) fn is_damaged(&self) -> bool {
+        self.is_damaged.load(Ordering::Relaxed)
+    }
+
+    /// Reads all of the stored snapshot, if there is one, and reports any damage.
+    pub(crate) fn check(&self) {
+        if self.stored.lock().is_none() || self.is_damaged() {
+            return;
+        }
+        let path = self.dir.path().join(SNAPSHOT);
+        if let Err(error) = File::open(&path).and_then(Self::verify)
+            && !self.is_damaged.swap(true, Ordering::Relaxed)
+        {
+            super::note_repair(&path, &error.to_string(), "a new one is built from memory");
+        }
     }
 
     pub(crate) fn save(&self, meta: SnapshotMeta, frozen: Frozen) -> io::Result<Snapshot> {
@@ -117,6 +148,7 @@ impl Snapshots {
             let file = files::publish(draft, self.dir.path(), SNAPSHOT)?;
             self.stored_bytes.store(file.metadata()?.len(), Ordering::Relaxed);
             *stored = Some(meta.clone());
+            self.is_damaged.store(false, Ordering::Relaxed);
         }
         Ok(())
     }

@@ -102,6 +102,11 @@ impl Wal {
         self.extents.iter().map(|extent| extent.bytes).sum()
     }
 
+    /// For each segment, oldest first, the index that follows its last entry, and its bytes.
+    pub(super) fn segment_sizes(&self) -> impl Iterator<Item = (u64, u64)> {
+        self.extents.iter().map(|extent| (extent.indexes.end, extent.bytes))
+    }
+
     /// The index that follows the last entry.
     pub(super) fn end(&self) -> u64 {
         self.extents.back().map_or(0, |extent| extent.indexes.end).max(self.start)

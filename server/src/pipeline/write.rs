@@ -116,7 +116,9 @@ fn too_many() -> Error {
 pub(super) fn failure(error: WriteError) -> Option<Outcome> {
     let error = match error {
         WriteError::NoLeader => return None,
-        WriteError::Busy => too_many(),
+        WriteError::Busy => Reason::OverLimit.because(
+            "too many writes are in progress for the leader or its disk; try again shortly",
+        ),
         WriteError::TooLarge => Reason::TooLarge.because("the request is too large; split it"),
         WriteError::Unknown => Reason::OutcomeUnknown.because(
             "the leader was lost or slow, so the write may or may not have been applied; \
