@@ -84,6 +84,10 @@ pub(crate) struct Args {
     #[arg(long, env = "MUSTER_SNAPSHOT_AFTER_BYTES", value_name = "BYTES", default_value_t = 16 << 20)]
     #[arg(value_parser = clap::value_parser!(u64).range(1024..))]
     snapshot_after_bytes: u64,
+    /// How often the servers compare their states, and each checks its snapshot
+    #[arg(long, env = "MUSTER_CHECK_STATE_EVERY", value_name = "DURATION", default_value = "1m")]
+    #[arg(value_parser = within(Duration::from_millis(100)..=Duration::from_secs(24 * 3600)))]
+    check_state_every: Duration,
     #[command(flatten)]
     tls: TlsFlags,
     /// Require a certificate of every caller, and a client's of a node
@@ -167,6 +171,7 @@ pub(crate) async fn run(args: Args) -> Result<()> {
         heartbeat_ttl: args.heartbeat_ttl,
         forget_nodes_after: args.forget_nodes_after,
         snapshot_after_bytes: args.snapshot_after_bytes,
+        check_state_every: args.check_state_every,
         tls,
         tls_verify_client: args.tls_verify_client,
         acl: args.acl,

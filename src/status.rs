@@ -72,7 +72,13 @@ fn report(status: &ClusterStatus) -> String {
             table(["REGION", "FOLLOWS", "LAG", "LAST ERROR"], all.iter().map(region_row))
         ),
     };
-    format!("{summary}\n{servers}{regions}{notice}")
+    let diverged = status.servers.iter().filter(|server| server.diverged).map(|server| {
+        format!(
+            "\nThe state of {} differs from the majority's. Move its data directory aside, and start it again.\n",
+            server.name
+        )
+    });
+    format!("{summary}\n{servers}{regions}{notice}{}", diverged.collect::<String>())
 }
 
 fn region_row(region: &RegionStatus) -> [String; 4] {
@@ -88,6 +94,7 @@ fn region_row(region: &RegionStatus) -> [String; 4] {
 fn row(server: &Server) -> [String; 6] {
     let Server { name, rpc_address, version, id, lag, leader, voter, .. } = server.clone();
     let role = match (leader, voter) {
+        _ if server.diverged => "diverged",
         (true, _) => "leader",
         (_, true) => "follower",
         _ => "learner",

@@ -129,3 +129,33 @@ tests:
         exp_alerts:
           - exp_labels: {region: sick, severity: warning}
             exp_annotations: {summary: A secondary region differs from its primary. See muster status.}
+  - interval: 1m
+    input_series:
+      - {series: 'muster_state_diverged{instance="a",region="sick"}', values: 1x20}
+      - {series: 'muster_state_diverged{instance="a",region="sound"}', values: 0x20}
+    alert_rule_test:
+      - alertname: MusterStateDiverged
+        eval_time: 20m
+        exp_alerts:
+          - exp_labels: {instance: a, region: sick, severity: critical}
+            exp_annotations: {summary: A server's state differs from the majority's. Replace its data directory.}
+  - interval: 1m
+    input_series:
+      - {series: 'muster_state_comparisons_total{outcome="no_majority",instance="a",region="sick"}', values: 0+1x20}
+      - {series: 'muster_state_comparisons_total{outcome="no_majority",instance="a",region="sound"}', values: 0x20}
+    alert_rule_test:
+      - alertname: MusterStatesDisagree
+        eval_time: 20m
+        exp_alerts:
+          - exp_labels: {instance: a, region: sick, outcome: no_majority, severity: critical}
+            exp_annotations: {summary: "The servers' states differ, and no majority shares one."}
+  - interval: 1m
+    input_series:
+      - {series: 'muster_storage_repairs_total{instance="a",region="sick"}', values: 0x10 1x10}
+      - {series: 'muster_storage_repairs_total{instance="a",region="sound"}', values: 0x20}
+    alert_rule_test:
+      - alertname: MusterDiskDamage
+        eval_time: 20m
+        exp_alerts:
+          - exp_labels: {instance: a, region: sick, severity: warning}
+            exp_annotations: {summary: A server has repaired a damaged file. Check its disk.}

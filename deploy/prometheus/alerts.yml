@@ -21,6 +21,18 @@ groups:
         for: 5m
         labels: {severity: warning}
         annotations: {summary: A server is far behind the others.}
+      - alert: MusterStateDiverged
+        expr: muster_state_diverged == 1
+        labels: {severity: critical}
+        annotations: {summary: A server's state differs from the majority's. Replace its data directory.}
+      - alert: MusterStatesDisagree
+        expr: increase(muster_state_comparisons_total{outcome="no_majority"}[15m]) > 0
+        labels: {severity: critical}
+        annotations: {summary: "The servers' states differ, and no majority shares one."}
+      - alert: MusterDiskDamage
+        expr: increase(muster_storage_repairs_total[1h]) > 0
+        labels: {severity: warning}
+        annotations: {summary: A server has repaired a damaged file. Check its disk.}
       - alert: MusterSlowDisk
         expr: histogram_quantile(0.99, rate(muster_log_sync_seconds_bucket[5m])) > 0.1
         for: 10m

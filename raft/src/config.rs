@@ -22,6 +22,8 @@ pub struct Config {
     pub election_timeout: Duration,
     /// The least log that is worth a snapshot.
     pub snapshot_after_bytes: u64,
+    /// How often the states are compared and the snapshot is checked.
+    pub check_interval: Duration,
     pub dialer: Dialer,
 }
 

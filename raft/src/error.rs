@@ -1,6 +1,10 @@
 use std::io;
 use std::path::{Path, PathBuf};
 
+/// What a server says once its state is known to differ.
+pub const DIVERGED: &str = "this server's state differs from the majority's, so it serves nothing. \
+    Move its data directory aside and start it again, so that it rejoins as a new member";
+
 /// Why a replica cannot start or cannot go on.
 #[derive(Debug, thiserror::Error)]
 pub enum Error {

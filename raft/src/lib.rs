@@ -11,6 +11,7 @@
 mod campaigns;
 mod cluster;
 mod compaction;
+mod comparison;
 mod config;
 mod error;
 mod fault;
@@ -26,11 +27,11 @@ mod view;
 
 pub use bytes::Bytes;
 pub use config::{Config, Dialer};
-pub use error::{ChangeError, Error, NoLeader, WriteError};
-pub use machine::{Frozen, Machine};
+pub use error::{ChangeError, DIVERGED, Error, NoLeader, WriteError};
+pub use machine::{Digester, Frozen, Machine};
 pub use peer::is_consensus_route;
 pub use replica::{Duties, Host, Replica};
 pub use salvage::{Salvage, salvage};
 pub use storage::{ChunkReader, ChunkWriter, Format, check_decoders, is_panic_handled};
 pub use types::{MAX_COMMAND_BYTES, Profile, ServerId};
-pub use view::{Member, View};
+pub use view::{Member, Standing, View};

@@ -9,7 +9,7 @@ use bytes::Bytes;
 use futures::{Stream, TryStreamExt};
 use openraft::storage::{EntryResponder, RaftSnapshotBuilder, RaftStateMachine};
 
-use tokio::sync::watch;
+use tokio::sync::{oneshot, watch};
 
 use crate::Error;
 use crate::storage::{Format, Snapshots, blocking};
@@ -23,6 +23,9 @@ const INLINE_APPLY_BYTES: usize = 64 << 10;
 /// A state fixed at one moment, which writes itself out while newer commands are applied.
 pub type Frozen = Box<dyn FnOnce(&mut dyn Write) -> io::Result<()> + Send + Sync>;
 
+/// A state fixed at one moment, which hashes itself while newer commands are applied.
+pub type Digester = Box<dyn FnOnce() -> Vec<u8> + Send>;
+
 /// A deterministic state machine. Its methods are never called concurrently.
 ///
 /// Any error stops the replica. One of kind `Unsupported` says that the input is sound but too
@@ -33,6 +36,10 @@ pub trait Machine: Send + Sync + 'static {
 
     /// Must be quick: writes wait for it.
     fn freeze(&self) -> Frozen;
+
+    /// Must be quick too. Servers that have applied the same entries must get the same digest,
+    /// whatever their releases.
+    fn digester(&self) -> Digester;
 
     /// Replaces the state with what a [`Frozen`] wrote. It must read to the end before it shows
     /// anything, since damage surfaces as a read error.
@@ -58,6 +65,8 @@ pub(crate) struct Applier {
     snapshots: Arc<Snapshots>,
     applied: SnapshotMeta,
     pub(crate) progress: watch::Sender<Progress>,
+    /// Who waits for the state after that many entries.
+    wanted_digest: Option<(u64, oneshot::Sender<Digester>)>,
 }
 
 impl Applier {
@@ -71,7 +80,25 @@ impl Applier {
         let progress =
             Progress { entries: entries_through(applied.last_log_id), ..Progress::default() };
         let progress = watch::Sender::new(progress);
-        Ok(Self { machine, snapshots, applied, progress })
+        Ok(Self { machine, snapshots, applied, progress, wanted_digest: None })
+    }
+
+    /// Sends the state once exactly `entries` are applied. The sender is dropped if they are passed,
+    /// or when another call takes this one's place.
+    pub(crate) fn digester_at(&mut self, entries: u64) -> oneshot::Receiver<Digester> {
+        let (sender, receiver) = oneshot::channel();
+        self.wanted_digest = Some((entries, sender));
+        self.send_wanted_digest();
+        receiver
+    }
+
+    fn send_wanted_digest(&mut self) {
+        let applied = entries_through(self.applied.last_log_id);
+        if let Some((wanted, sender)) = self.wanted_digest.take_if(|(wanted, _)| *wanted <= applied)
+            && wanted == applied
+        {
+            let _ = sender.send(self.machine.digester());
+        }
     }
 
     async fn apply_entry(&mut self, entry: Entry) -> io::Result<Vec<Bytes>> {
@@ -94,6 +121,7 @@ impl Applier {
         };
         self.applied.last_log_id = Some(entry.log_id);
         self.snapshots.dir.allow_format(self.machine.format());
+        self.send_wanted_digest();
         self.progress.send_modify(|progress| {
             progress.entries = entries_through(Some(entry.log_id));
             progress.bytes_since_snapshot += bytes as u64;

@@ -24,7 +24,8 @@ use crate::storage::{DataDir, Log, LogSize, Snapshots, Stage, blocking};
 use crate::types::Raft;
 use crate::view::{Contact, Lookout, Views, deposed};
 use crate::{
-    ChangeError, Config, Error, Machine, Member, NoLeader, Profile, ServerId, View, WriteError,
+    ChangeError, Config, Error, Machine, Member, NoLeader, Profile, ServerId, Standing, View,
+    WriteError, comparison,
 };
 
 /// What the application does for its replica.
@@ -192,13 +193,32 @@ impl Replica {
         self.progress.borrow().entries
     }
 
-    /// Asks `member` how many entries it has applied; `None` if it does not answer.
-    pub async fn applied_by(&self, member: &Member) -> Option<u64> {
-        self.links.applied_by(member).await
+    /// Asks `member` how it stands; `None` if it does not answer.
+    pub async fn standing_of(&self, member: &Member) -> Option<Standing> {
+        if member.id.0 != self.identity.id {
+            return self.links.standing_of(member).await;
+        }
+        Some(Standing {
+            applied_entries: self.applied_entries(),
+            has_diverged: self.has_diverged(),
+        })
+    }
+
+    /// Whether this server's state differs from the majority's. It must then not be served.
+    pub fn has_diverged(&self) -> bool {
+        self.snapshots.dir.has_diverged()
+    }
+
+    /// Resolves once [`Self::has_diverged`].
+    pub async fn diverged(&self) {
+        let _ = self.snapshots.dir.watch_diverged().wait_for(|&has_diverged| has_diverged).await;
     }
 
     /// On the leader: returns the machine's outcome once `command` is on a majority's disks.
     pub async fn propose(&self, command: Bytes) -> Result<Bytes, WriteError> {
+        if self.has_diverged() {
+            return Err(WriteError::NoLeader);
+        }
         self.proposer.propose(command).await
     }
 
@@ -265,6 +285,9 @@ impl Duties {
         tokio::select! {
             Err(error) = announcer::run(replica) => error,
             never = changes::promote_learners(replica, host) => match never {},
+            never = comparison::keep_comparing(replica) => match never {},
+            never = comparison::keep_checking_snapshot(replica) => match never {},
+            never = comparison::keep_from_leading(replica) => match never {},
             reason = fault.raised() => Error::Refused(reason),
             state = fatal => match state {
                 Err(fatal) => stopped(fault, &fatal),

@@ -21,6 +21,13 @@ pub fn salvage(data_dir: &Path, machine: &dyn Machine) -> Result<Salvage, Error>
     let no_cluster = || Error::Refused(format!("{} holds no cluster's data", data_dir.display()));
     let dir = Arc::new(DataDir::open_existing(data_dir)?.ok_or_else(no_cluster)?);
     let cluster_id = dir.read_server()?.cluster_id.ok_or_else(no_cluster)?;
+    if dir.has_diverged() {
+        return Err(Error::Refused(format!(
+            "the state in {} differed from the majority's; use another server's directory, or \
+             delete the file `diverged` in this one if there is no other",
+            data_dir.display()
+        )));
+    }
     let snapshots = Snapshots::new(dir.clone());
     let restored = snapshots.load_into(machine)?.and_then(|meta| meta.last_log_id);
     snapshots.check_covers_purged()?;

@@ -24,6 +24,14 @@ pub struct Member {
     pub voter: bool,
 }
 
+/// What a member says of itself when it is asked.
+#[derive(Debug, Clone, Copy)]
+pub struct Standing {
+    pub applied_entries: u64,
+    /// Its state differs from the majority's.
+    pub has_diverged: bool,
+}
+
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct View {
     pub me: ServerId,

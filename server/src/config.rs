@@ -34,6 +34,7 @@ pub struct Config {
     pub heartbeat_ttl: Duration,
     pub forget_nodes_after: Duration,
     pub snapshot_after_bytes: u64,
+    pub check_state_every: Duration,
     pub tls: Option<muster_tls::Files>,
     pub tls_verify_client: bool,
     pub acl: bool,
@@ -96,6 +97,7 @@ impl Config {
             join: self.join.clone(),
             election_timeout: self.election_timeout,
             snapshot_after_bytes: self.snapshot_after_bytes,
+            check_interval: self.check_state_every,
             dialer: Arc::new(move |endpoint| match &tls {
                 Some(tls) => tls.channel(endpoint),
                 None => endpoint.connect_lazy(),

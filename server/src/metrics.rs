@@ -10,6 +10,7 @@ use metrics_exporter_prometheus::{PrometheusBuilder, PrometheusHandle};
 use muster_proto::Error;
 
 pub(crate) const LAST_BACKUP: &str = "muster_last_backup_timestamp_seconds";
+const COMPARISONS: &str = "muster_state_comparisons_total";
 const BUCKETS: [f64; 14] =
     [0.0001, 0.00025, 0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 1.0, 2.5, 10.0];
 /// Samples pile up in memory until they are sorted into buckets.
@@ -28,12 +29,16 @@ pub(crate) fn install() -> Result<PrometheusHandle, String> {
     describe_gauge!("muster_log_bytes", "The size of the write-ahead log.");
     describe_counter!("muster_log_full_total", "Appends that had to wait for a purge.");
     describe_counter!("muster_storage_repairs_total", "Damaged files that were made anew.");
+    describe_counter!(COMPARISONS, "Comparisons of the servers' states that this one has led.");
     describe_histogram!("muster_apply_seconds", "Applying one log entry.");
     describe_gauge!(LAST_BACKUP, "When this server last sent a whole backup, or 0.");
     metrics::gauge!(LAST_BACKUP).set(0.0);
     for name in ["muster_elections_total", "muster_log_full_total", "muster_storage_repairs_total"]
     {
         counter!(name).increment(0);
+    }
+    for outcome in ["equal", "minority_differs", "no_majority", "too_few_answers"] {
+        counter!(COMPARISONS, "outcome" => outcome).increment(0);
     }
     Ok(handle)
 }

@@ -13,7 +13,7 @@ use muster_fsm::log::Command;
 use muster_fsm::{Effects, State, Topic};
 use muster_proto::Version;
 use muster_proto::versions::VERSION_0_2;
-use muster_raft::{Format, Frozen, Machine};
+use muster_raft::{Digester, Format, Frozen, Machine};
 
 use crate::events::EventLog;
 use crate::waiters::Waiters;
@@ -75,6 +75,11 @@ impl Machine for Store {
     fn freeze(&self) -> Frozen {
         let state = self.state();
         Box::new(move |output| state.write_snapshot(output))
+    }
+
+    fn digester(&self) -> Digester {
+        let state = self.state();
+        Box::new(move || state.digest().into())
     }
 
     fn restore(&self, snapshot: &mut dyn BufRead) -> io::Result<()> {

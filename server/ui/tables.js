@@ -21,7 +21,7 @@ export function element(tag, attributes, ...children) {
 }
 
 const GOOD = ["passing", "ready", "applied", "taken", "leader", "follower", "active"];
-const BAD = ["critical", "down", "failed", "unreachable", "fenced"];
+const BAD = ["critical", "diverged", "down", "failed", "unreachable", "fenced"];
 
 /** @type {(state: string) => Cell} */
 function badge(state) {
@@ -43,6 +43,7 @@ function fullness(pool) {
 /** @type {(server: Row) => string} */
 function role(server) {
   if (server.Lag === null) return "unreachable";
+  if (server.Diverged) return "diverged";
   return server.Leader ? "leader" : server.Voter ? "follower" : "learner";
 }
 

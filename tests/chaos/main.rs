@@ -55,6 +55,7 @@ async fn run(servers: usize) {
         (setting("CHAOS_FAULTS", 16) as usize, setting("CHAOS_OPERATIONS", 1000) as usize);
     let builder = Builder::new(env!("CARGO_BIN_EXE_muster"), servers)
         .relayed()
+        .flag("--check-state-every", "100ms")
         .flag("--snapshot-after-bytes", "8192");
     let mut evidence = Evidence { seed, cluster: builder.plan(), history: History::new() };
     let Evidence { cluster, history, .. } = &mut evidence;
@@ -83,6 +84,7 @@ async fn run(servers: usize) {
     let count = |words| {
         cluster.servers.iter().map(|server| server.log().matches(words).count()).sum::<usize>()
     };
+    assert_eq!(count("compared the states") + count("no majority shares one"), 0);
     println!(
         "{servers} servers, seed {seed}, {} s: no violation\n  {}\n  {}\n  {} numbers issued, {} snapshots installed",
         started.elapsed().as_secs(),

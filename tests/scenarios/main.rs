@@ -11,6 +11,7 @@ mod conditions;
 mod crashes;
 mod dev;
 mod disks;
+mod divergence;
 mod dns;
 mod errors;
 mod events;

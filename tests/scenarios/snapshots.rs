@@ -138,3 +138,24 @@ async fn a_leader_rebuilds_its_damaged_or_missing_snapshot_for_a_new_server() {
         assert_eq!(cluster[0].log().matches("/snapshot is damaged: ").count(), repairs);
     }
 }
+
+#[tokio::test]
+async fn a_running_server_finds_damage_to_its_snapshot_before_a_restart_needs_it() {
+    let builder = cluster(1).flag("--check-state-every", "100ms");
+    let mut cluster = builder.flag("--snapshot-after-bytes", "65536").start().await;
+    uid(&cluster.client(), "web").await;
+    outrun_the_log(&cluster, 0).await;
+    cluster[0].stop().await;
+    cluster[0].set_flag("--snapshot-after-bytes", None);
+    cluster.start_all().await;
+
+    let path = cluster[0].data_dir.join("snapshot");
+    let file_id = || std::os::unix::fs::MetadataExt::ino(&std::fs::metadata(&path).unwrap());
+    let damaged = file_id();
+    crate::disks::flip(&path, |bytes| bytes.len() / 2);
+    eventually("a new snapshot", async || require(file_id(), |&id| id != damaged)).await;
+    assert!(cluster[0].log().contains("/snapshot is damaged: "));
+    cluster[0].kill();
+    cluster.start_all().await;
+    assert_eq!(numbers(&cluster.client()).await.len(), 1);
+}

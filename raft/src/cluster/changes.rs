@@ -167,15 +167,19 @@ pub(crate) async fn hand_over(
     let successor = match wanted {
         Some(id) => view.member(id).ok_or(ChangeError::NoSuchServer)?.clone(),
         None => best_successor(replica)
+            .await
             .ok_or_else(|| ChangeError::Unsafe("no other voter is in touch to take over".into()))?,
     };
     if successor.id == view.me {
         return Ok(successor);
     }
     // Handing over to a server that cannot take over leaves no leader until a timeout.
-    if !successor.voter || replica.links.applied_by(&successor).await.is_none() {
-        let name = &successor.profile.name;
+    let name = &successor.profile.name;
+    let Some(standing) = replica.standing_of(&successor).await.filter(|_| successor.voter) else {
         return Err(ChangeError::Unsafe(format!("server {name:?} is not a voter that answers")));
+    };
+    if standing.has_diverged {
+        return Err(ChangeError::Unsafe(format!("the state of server {name:?} has diverged")));
     }
     replica.raft.trigger().transfer_leader(successor.id.0).await.map_err(|_| NoLeader)?;
     let mut views = replica.views.clone();
@@ -186,7 +190,7 @@ pub(crate) async fn hand_over(
     }
 }
 
-fn best_successor(replica: &Replica) -> Option<Member> {
+async fn best_successor(replica: &Replica) -> Option<Member> {
     let metrics = replica.raft.data_metrics().borrow_watched().clone();
     let (matched, heard) = (metrics.replication?, metrics.heartbeat?);
     let is_in_touch = |id| {
@@ -195,5 +199,12 @@ fn best_successor(replica: &Replica) -> Option<Member> {
     };
     let view = replica.view();
     let others = view.members.iter().filter(|m| m.voter && m.id != view.me && is_in_touch(m.id.0));
-    others.max_by_key(|member| (matched.get(&member.id.0), heard.get(&member.id.0))).cloned()
+    let mut candidates: Vec<&Member> = others.collect();
+    candidates.sort_by_key(|member| (matched.get(&member.id.0), heard.get(&member.id.0)));
+    for candidate in candidates.into_iter().rev() {
+        if replica.standing_of(candidate).await.is_some_and(|standing| !standing.has_diverged) {
+            return Some(candidate.clone());
+        }
+    }
+    None
 }

@@ -48,6 +48,7 @@ pub(crate) fn describe(replica: &Replica, request: DescribeRequest) -> Descripti
         founder_ids: record.founders.into_keys().collect(),
         seeker_addresses: replica.seekers.0.lock().iter().cloned().collect(),
         applied_entries: replica.applied_entries(),
+        has_diverged: replica.has_diverged(),
     }
 }
 

@@ -14,7 +14,7 @@ use super::MAX_MESSAGE_BYTES;
 use super::wire::peer_client::PeerClient;
 use super::wire::{Addressee, DescribeRequest, Description};
 use crate::cluster::Identity;
-use crate::{Dialer, Member};
+use crate::{Dialer, Member, Standing};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(1);
 const PING_INTERVAL: Duration = Duration::from_secs(1);
@@ -141,9 +141,14 @@ impl Links {
 
     /// How many entries the member has applied; `None` if it is silent or another has its address.
     pub(crate) async fn applied_by(&self, member: &Member) -> Option<u64> {
+        Some(self.standing_of(member).await?.applied_entries)
+    }
+
+    pub(crate) async fn standing_of(&self, member: &Member) -> Option<Standing> {
         let address = self.address_of(member.id.0, &member.profile.address);
         let description = self.describe(&address, DescribeRequest::default()).await?;
-        (description.server_id == member.id.0).then_some(description.applied_entries)
+        let Description { server_id, applied_entries, has_diverged, .. } = description;
+        (server_id == member.id.0).then_some(Standing { applied_entries, has_diverged })
     }
 
     /// A host name is resolved again at each reconnection.

@@ -97,6 +97,9 @@ impl Connection {
     }
 
     async fn send_snapshot(&self, vote: Vote, file: File) -> Result<Vote, Status> {
+        if self.network.snapshots.dir.has_diverged() {
+            return Err(Status::unavailable(crate::DIVERGED));
+        }
         let (mut client, to) = self.client(Lane::Snapshot)?;
         let (to, ballot) = (Some(to), Some(vote.into()));
         // A failed read cuts the stream short, which the receiver's check reports.

@@ -19,7 +19,7 @@ use crate::cluster::{admission, formation};
 use crate::compaction::room_in;
 use crate::storage::{Snapshots, blocking};
 use crate::types::Types;
-use crate::{Host, Replica};
+use crate::{Host, Replica, comparison};
 
 type Answer<T> = Result<Response<T>, Status>;
 
@@ -199,6 +199,19 @@ impl<H: Host> Peer for PeerService<H> {
         Ok(Response::new(wire::ForwardResponse {
             payload: self.host.forwarded(request.payload).await,
         }))
+    }
+
+    async fn digest(&self, call: Request<wire::DigestRequest>) -> Answer<wire::DigestResponse> {
+        let request = call.into_inner();
+        check(&self.replica, request.to)?;
+        comparison::digest_at(&self.replica, request.entries).await.map(Response::new)
+    }
+
+    async fn verdict(&self, call: Request<wire::VerdictRequest>) -> Answer<wire::VerdictResponse> {
+        let request = call.into_inner();
+        check(&self.replica, request.to)?;
+        comparison::take_verdict(&self.replica, request.has_diverged).await?;
+        Ok(Response::new(wire::VerdictResponse {}))
     }
 
     async fn describe(&self, call: Request<wire::DescribeRequest>) -> Answer<wire::Description> {

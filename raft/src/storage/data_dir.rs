@@ -7,6 +7,7 @@ use std::os::unix::fs::{DirBuilderExt, MetadataExt};
 use std::path::{Path, PathBuf};
 
 use parking_lot::Mutex;
+use tokio::sync::watch;
 
 use super::files::{self, DRAFT_PREFIX, Sector};
 use super::frame;
@@ -21,6 +22,7 @@ const FORMAT: &str = "FORMAT";
 const LOCK: &str = "lock";
 const SERVER: &str = "server";
 const MARKS: &str = "marks";
+const DIVERGED: &str = "diverged";
 pub(super) const VOTE: &str = "vote";
 pub(super) const WAL: &str = "wal";
 pub(super) const LOG: &str = "log";
@@ -44,6 +46,7 @@ pub(crate) struct DataDir {
     pub(super) marks: Marks,
     format: Mutex<Format>,
     allowed_format: Mutex<Format>,
+    diverged: watch::Sender<bool>,
     _lock: File,
 }
 
@@ -71,6 +74,7 @@ impl DataDir {
             marks: Marks::open(&path.join(MARKS))?,
             format: Mutex::new(format),
             allowed_format: Mutex::new(format),
+            diverged: watch::Sender::new(path.join(DIVERGED).exists()),
             _lock: lock,
         })
     }
@@ -101,6 +105,24 @@ impl DataDir {
     /// Makes all that is known to be committed survive a power cut now, and not within a second.
     pub(crate) fn sync_marks(&self) -> io::Result<()> {
         self.marks.sync()
+    }
+
+    pub(crate) fn has_diverged(&self) -> bool {
+        *self.diverged.borrow()
+    }
+
+    pub(crate) fn watch_diverged(&self) -> watch::Receiver<bool> {
+        self.diverged.subscribe()
+    }
+
+    /// Takes effect at once, and is durable when it returns.
+    pub(crate) fn set_diverged(&self, has_diverged: bool) -> io::Result<()> {
+        self.diverged.send_replace(has_diverged);
+        if has_diverged {
+            return files::replace(&self.path, DIVERGED, b"");
+        }
+        files::remove_file(&self.path.join(DIVERGED))?;
+        files::sync(&self.path)
     }
 
     /// How many entries are gone from the log, and so must be in the snapshot.

@@ -10,6 +10,7 @@
 //! log/      sled: a copy of the same entries, which Raft reads
 //! journal   format 1 only: the newest entries, on their way to sled
 //! snapshot  the machine's state at one log position
+//! diverged  present while the state is known to differ from the other servers'
 //! ```
 //!
 //! sled 0.34 moves pages and overwrites their old place with no sync in between, so a power cut

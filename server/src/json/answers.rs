@@ -149,6 +149,7 @@ object!(Server, |server| {
     Voter: bool = server.voter,
     Leader: bool = server.leader,
     Lag: Option<u64> = server.lag,
+    Diverged: bool = server.diverged,
 });
 
 object!(RegionStatus, |region| {

@@ -172,6 +172,7 @@ impl Pipeline {
         let mut subscription =
             self.store.waiters.subscribe(topic, self.sight(call).rights.topic())?;
         loop {
+            self.check_not_diverged()?;
             let sight = self.look(call, need)?;
             if is_done(&sight) {
                 return Ok(());
@@ -181,6 +182,7 @@ impl Pipeline {
                 (sight.rights.is_visiting(), { sight }.rights.expiry_ms());
             tokio::select! {
                 () = subscription.woken() => {}
+                () = self.replica.diverged() => {}
                 () = sleep_toward(expiry_ms.or(is_visiting.then_some(u64::MAX))) => {}
             }
             if is_visiting {

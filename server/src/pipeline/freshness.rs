@@ -20,6 +20,7 @@ impl Pipeline {
     /// Makes local state fresh enough for the read. Returns whether it is served as stale.
     pub(super) async fn prepare_read(&self, call: &Call, wait: Wait) -> Result<bool, Error> {
         self.admit(call)?;
+        self.check_not_diverged()?;
         self.check_understands(call.min_version.as_ref())?;
         // A caller that has seen a newer state elsewhere must not be taken back in time.
         let stale =

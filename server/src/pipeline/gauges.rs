@@ -33,6 +33,11 @@ impl Pipeline {
             ("muster_has_leader", "1 if it knows a leader.", view.leader.is_some().into()),
             ("muster_term", "Raft's term.", view.term),
             ("muster_lag_entries", "Log entries that another server is ahead.", lag.unwrap_or(0)),
+            (
+                "muster_state_diverged",
+                "1 if this server's state differs from the majority's.",
+                self.replica.has_diverged().into(),
+            ),
             ("muster_waiters", "Blocking reads and streams.", self.store.waiters.count() as u64),
             (
                 "muster_nodes_down",

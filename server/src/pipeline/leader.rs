@@ -18,7 +18,7 @@ impl Host for Pipeline {
         let _in_progress = self.writes.token();
         let outcome = by_weight(request.len(), async {
             match Errand::decode(request) {
-                _ if !self.replica.view().is_leader() => None,
+                _ if !self.replica.view().is_leader() || self.replica.has_diverged() => None,
                 Ok(errand) => self.lead(errand).await,
                 Err(_) => Some(unknown_to_this_release()),
             }

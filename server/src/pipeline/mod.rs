@@ -159,6 +159,14 @@ impl Pipeline {
         }
     }
 
+    /// Not applied, so that the caller tries its other servers.
+    fn check_not_diverged(&self) -> Result<(), Error> {
+        if self.replica.has_diverged() {
+            return Err(Reason::NotApplied.because(muster_raft::DIVERGED));
+        }
+        Ok(())
+    }
+
     fn no_leader(&self) -> Error {
         let cause = self
             .replica

@@ -140,6 +140,7 @@ impl Pipeline {
         is_current: bool,
         query: impl FnOnce(&State, &Rights) -> Q,
     ) -> Result<Reading<Q>, Error> {
+        self.check_not_diverged()?;
         if !is_current && !self.replica.has_caught_up() {
             return Err(self.no_leader());
         }

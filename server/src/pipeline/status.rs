@@ -7,7 +7,7 @@ use futures::future::join_all;
 use muster_fsm::{Rights, Subject, Verb};
 use muster_proto::v1::{CheckHealthResponse, ClusterStatus, Reason, Server};
 use muster_proto::{Error, message};
-use muster_raft::{Member, Profile, View};
+use muster_raft::{Profile, View};
 use tokio::time::timeout;
 
 use super::{Call, Pipeline, stopping};
@@ -47,13 +47,11 @@ impl Pipeline {
     ) -> Result<ClusterStatus, Error> {
         self.permit(call, operation, rule).await?;
         let view = self.replica.view();
-        let progress = async |member: &Member| match member.id == view.me {
-            true => Some(self.replica.applied_entries()),
-            false => self.replica.applied_by(member).await,
-        };
-        let applied = join_all(view.members.iter().map(progress)).await;
-        let furthest = applied.iter().flatten().max().copied().unwrap_or(0);
-        let servers = view.members.iter().zip(applied).map(|(member, applied)| {
+        let asked = view.members.iter().map(|member| self.replica.standing_of(member));
+        let standings = join_all(asked).await;
+        let applied = standings.iter().flatten().map(|standing| standing.applied_entries);
+        let furthest = applied.max().unwrap_or(0);
+        let servers = view.members.iter().zip(standings).map(|(member, standing)| {
             message!(Server {
                 id: member.id.to_string(),
                 name: member.profile.name.clone(),
@@ -62,7 +60,8 @@ impl Pipeline {
                 version: member.profile.version().to_string(),
                 voter: member.voter,
                 leader: view.leader_id() == Some(member.id),
-                lag: applied.map(|applied| furthest - applied),
+                lag: standing.map(|standing| furthest - standing.applied_entries),
+                diverged: standing.is_some_and(|standing| standing.has_diverged),
             })
         });
         let state = self.store.state();
@@ -89,6 +88,7 @@ impl Pipeline {
     /// versions allow, so a rolling upgrade may move on to the next.
     pub(crate) async fn check_health(&self, call: &Call) -> Result<CheckHealthResponse, Error> {
         self.check_addressee(call)?;
+        self.check_not_diverged()?;
         if self.stopping.is_cancelled() {
             return Err(stopping());
         }

@@ -53,6 +53,7 @@ impl Pipeline {
         is_heartbeat: bool,
     ) -> Result<TaskTrackerToken, Error> {
         self.admit(call)?;
+        self.check_not_diverged()?;
         let in_progress = self.writes.token();
         if self.stopping.is_cancelled() {
             return Err(stopping());

@@ -16,7 +16,7 @@ use tempfile::TempDir;
 use super::*;
 use crate::machine::Applier;
 use crate::types::*;
-use crate::{Error, Frozen, Machine};
+use crate::{Digester, Error, Frozen, Machine};
 
 const FORMATS: [Format; 2] = [Format::V1, Format::V2];
 
@@ -29,6 +29,10 @@ impl Machine for Stateless {
 
     fn freeze(&self) -> Frozen {
         Box::new(|out| out.write_all(b"state"))
+    }
+
+    fn digester(&self) -> Digester {
+        Box::new(Vec::new)
     }
 
     fn restore(&self, snapshot: &mut dyn BufRead) -> io::Result<()> {
