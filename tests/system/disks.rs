@@ -1,76 +1,14 @@
-//! Power cuts and full disks, on ext4 in a loop-mounted image.
-//!
-//! The image file holds what the file system has written to its device, and nothing of its page
-//! cache. A copy of it is therefore the disk after a power cut. It does not model a drive that
-//! loses or reorders writes after a flush.
+//! Full disks, and power cuts that take every server at once.
 
 use std::fs::{self, File};
 use std::io::Write;
-use std::path::PathBuf;
-use std::process::Command;
 use std::time::Duration;
 
 use muster_client::{Registration, query};
 use muster_harness::{Allocators, Builder, Cluster, eventually};
-use tempfile::TempDir;
 
-use crate::{MUSTER, run};
-
-struct Disk(TempDir);
-
-impl Disk {
-    fn new(megabytes: u64) -> Self {
-        let disk = Self(TempDir::with_prefix("muster-disk-").unwrap());
-        File::create(disk.image()).unwrap().set_len(megabytes << 20).unwrap();
-        run(Command::new("mkfs.ext4")
-            .args(["-q", "-b", "4096", "-m", "0", "-E", "lazy_itable_init=0,lazy_journal_init=0"])
-            .arg(disk.image()));
-        fs::create_dir(disk.root()).unwrap();
-        disk.mount();
-        disk
-    }
-
-    fn image(&self) -> PathBuf {
-        self.0.path().join("image")
-    }
-
-    fn root(&self) -> PathBuf {
-        self.0.path().join("root")
-    }
-
-    /// With a long commit interval the journal's timer cannot make up for a missing sync.
-    fn mount(&self) {
-        run(Command::new("mount")
-            .args(["-o", "loop,commit=600,noauto_da_alloc"])
-            .arg(self.image())
-            .arg(self.root()));
-    }
-
-    /// Nothing may be using the disk.
-    fn cut_power(&self) {
-        let copy = self.0.path().join("copy");
-        run(Command::new("cp").arg("--sparse=always").arg(self.image()).arg(&copy));
-        run(Command::new("umount").arg(self.root()));
-        fs::rename(copy, self.image()).unwrap();
-        self.mount();
-    }
-}
-
-impl Drop for Disk {
-    fn drop(&mut self) {
-        let _ = Command::new("umount").arg("--lazy").arg(self.root()).status();
-    }
-}
-
-/// A disk for each server, so that one's sync cannot carry another's data.
-fn on_disks(builder: Builder, megabytes: u64) -> (Vec<Disk>, Cluster) {
-    let mut cluster = builder.plan();
-    let disks: Vec<Disk> = cluster.servers.iter().map(|_| Disk::new(megabytes)).collect();
-    for (server, disk) in cluster.servers.iter_mut().zip(&disks) {
-        server.data_dir = disk.root().join("var/muster");
-    }
-    (disks, cluster)
-}
+use crate::MUSTER;
+use crate::disk::{Disk, on_disks};
 
 fn cut_power(cluster: &mut Cluster, disks: &[Disk]) {
     cluster.servers.iter_mut().for_each(|server| server.kill());
@@ -89,7 +27,6 @@ fn a_power_cut_loses_what_was_not_synced() {
     assert_eq!(fs::read_to_string(disk.root().join("file")).unwrap(), "synced");
 }
 
-/// sled syncs by itself twice a second, so the cut must come right after the acknowledgement.
 #[tokio::test]
 async fn a_write_that_was_just_acknowledged_survives_a_power_cut() {
     let (disks, mut cluster) =

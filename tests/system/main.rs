@@ -1,17 +1,26 @@
-//! Tests that need root or Docker. `tests/system/run` runs them, and none skips for lack of either.
+//! Tests that need root, Docker or a released binary. `tests/system/run` runs them, and none skips for lack of one.
 
 #![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic)]
 
 mod compose;
+mod disk;
 mod disks;
 mod folders;
 mod machine;
 mod modules;
 mod packaging;
+mod power_cuts;
+mod upgrade;
 
+use std::path::PathBuf;
 use std::process::Command;
 
 const MUSTER: &str = env!("CARGO_BIN_EXE_muster");
+
+/// The binary of that release, which `tests/system/run` builds.
+fn release_0_1_0() -> PathBuf {
+    std::env::var_os("MUSTER_RELEASE_0_1_0").expect("run this with tests/system/run").into()
+}
 
 /// What a command that must succeed prints.
 fn run(command: &mut Command) -> String {

@@ -21,7 +21,7 @@ pub struct Server {
     /// Beyond those above. A change takes effect at the next start.
     pub flags: Vec<String>,
     pub env: Vec<(&'static str, PathBuf)>,
-    pub(crate) binary: PathBuf,
+    pub binary: PathBuf,
     pub(crate) log: PathBuf,
     pub(crate) process: Option<Child>,
 }
