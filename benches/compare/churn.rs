@@ -73,7 +73,7 @@ pub(crate) async fn run(muster: Muster, rows: usize, time: Duration) -> bool {
 }
 
 /// A file may be deleted while it is counted.
-fn mib_under(path: &Path) -> f64 {
+pub(crate) fn mib_under(path: &Path) -> f64 {
     match std::fs::read_dir(path) {
         Ok(entries) => entries.flatten().map(|entry| mib_under(&entry.path())).sum(),
         Err(_) => path.metadata().map_or(0.0, |file| file.len() as f64 / f64::from(1 << 20)),

@@ -4,6 +4,7 @@
 
 #![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic)]
 
+mod bounds;
 mod chart;
 mod churn;
 mod figures;
@@ -44,6 +45,10 @@ enum Study {
     Security,
     /// muster under full load at a constant size
     Churn,
+    /// muster beside the binary that --previous names
+    Release,
+    /// muster's disk under heavy rewrites, and its restart after costly commands
+    Bounds,
 }
 
 #[derive(Parser)]
@@ -71,6 +76,9 @@ struct Args {
     /// The muster to measure
     #[arg(long, default_value = env!("CARGO_BIN_EXE_muster"))]
     binary: PathBuf,
+    /// An earlier release, for the study `release`
+    #[arg(long, required_if_eq("studies", "release"))]
+    previous: Option<PathBuf>,
     /// Only show that every study runs, with every peer
     #[arg(long)]
     smoke: bool,
@@ -85,6 +93,7 @@ async fn main() {
     if args.smoke {
         (args.studies, args.runs, args.rows, args.time) =
             (Study::value_variants().into(), 1, 1, Duration::from_secs(1));
+        args.previous = Some(args.binary.clone());
     }
     let most = getrlimit(Resource::Nofile).maximum;
     setrlimit(Resource::Nofile, Rlimit { current: most, maximum: most }).unwrap();
@@ -101,6 +110,12 @@ async fn main() {
             }
             Study::Growth => drop(args.follow(plans::growth()).await),
             Study::Security => drop(args.follow(plans::security()).await),
+            Study::Release => drop(args.follow(plans::release()).await),
+            Study::Bounds => {
+                let (seconds, drains) = if args.smoke { (1, 10) } else { (40, 1000) };
+                let is_met = bounds::run(&args.binary, Duration::from_secs(seconds), drains).await;
+                assert!(is_met || args.smoke);
+            }
             Study::Churn => {
                 let muster = Muster::start(&args.binary, 3, Options::default()).await;
                 assert!(churn::run(muster, args.scale(1).rows, args.time).await || args.smoke);
@@ -126,7 +141,7 @@ impl Args {
         });
         let begin = |column: &Column| Runs {
             name: column.name,
-            version: version(column.kind),
+            version: self.version(column.kind),
             runs: Vec::new(),
         };
         let mut results: Vec<Runs> = columns.iter().map(begin).collect();
@@ -161,6 +176,11 @@ impl Args {
             Kind::Muster(options) => {
                 measure(Muster::start(&self.binary, servers, options).await, scale, &wanted).await
             }
+            Kind::Previous => {
+                let binary = self.previous.as_ref().unwrap();
+                measure(Muster::start(binary, servers, Options::default()).await, scale, &wanted)
+                    .await
+            }
             Kind::Nomad => measure(nomad::Nomad::start(servers).await, scale, &wanted).await,
             Kind::Etcd => measure(etcd::Etcd::start(servers), scale, &wanted).await,
             Kind::ZooKeeper => {
@@ -169,13 +189,14 @@ impl Args {
             }
         }
     }
-}
 
-fn version(kind: Kind) -> Option<String> {
-    match kind {
-        Kind::Muster(_) => Some(env!("CARGO_PKG_VERSION").into()),
-        Kind::Nomad => nomad::version(),
-        Kind::Etcd => etcd::version(),
-        Kind::ZooKeeper => zookeeper::version(),
+    fn version(&self, kind: Kind) -> Option<String> {
+        match kind {
+            Kind::Muster(_) => systems::muster::version(&self.binary),
+            Kind::Previous => systems::muster::version(self.previous.as_ref()?),
+            Kind::Nomad => nomad::version(),
+            Kind::Etcd => etcd::version(),
+            Kind::ZooKeeper => zookeeper::version(),
+        }
     }
 }

@@ -35,6 +35,11 @@ pub(crate) struct Muster {
     token: Option<Arc<str>>,
 }
 
+pub(crate) fn version(binary: &Path) -> Option<String> {
+    let output = std::process::Command::new(binary).arg("--version").output().ok()?;
+    Some(String::from_utf8(output.stdout).ok()?.split_whitespace().nth(1)?.to_owned())
+}
+
 impl Muster {
     pub(crate) async fn start(binary: &Path, size: usize, options: Options) -> Self {
         let builder = Builder::new(binary, size);
