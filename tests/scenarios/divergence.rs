@@ -7,7 +7,7 @@ use std::path::Path;
 use hickory_proto::op::ResponseCode;
 use hickory_proto::rr::RecordType;
 use muster_client::{Reason, Registration, query};
-use muster_harness::{Cluster, Server, eventually, require};
+use muster_harness::{Builder, Cluster, Regions, Server, eventually, require};
 use muster_raft::{ChunkReader, ChunkWriter};
 
 use crate::dns::answers;
@@ -33,14 +33,21 @@ fn falsify(snapshot: &Path, tag: &str) {
     fs::write(snapshot, writer.finish().unwrap()).unwrap();
 }
 
-async fn with_a_tag_in_every_snapshot(check_every: &str) -> Cluster {
+fn comparing(check_every: &str) -> Builder {
     let builder = cluster(3).with_dns().flag("--check-state-every", check_every);
-    let builder = builder.flag("--election-timeout", "2s").flag("--snapshot-after-bytes", "65536");
-    let cluster = builder.start().await;
+    builder.flag("--election-timeout", "2s").flag("--snapshot-after-bytes", "65536")
+}
+
+async fn put_a_tag_in_every_snapshot(cluster: &Cluster) {
     cluster.client().register([Registration::new("web", "a").tag("stored")]).await.unwrap();
     for at in 0..3 {
-        outrun_the_log(&cluster, at).await;
+        outrun_the_log(cluster, at).await;
     }
+}
+
+async fn with_a_tag_in_every_snapshot(check_every: &str) -> Cluster {
+    let cluster = comparing(check_every).start().await;
+    put_a_tag_in_every_snapshot(&cluster).await;
     cluster
 }
 
@@ -146,4 +153,16 @@ async fn with_no_majority_nobody_is_stopped_and_the_leader_says_so() {
     .await;
     assert!(leader.log().contains("no majority shares one"));
     cluster.healthy().await;
+}
+
+#[tokio::test]
+async fn another_region_turns_to_the_servers_that_have_not_diverged() {
+    let mut regions = Regions::plan(comparing("200ms"), cluster(1));
+    regions.primary.start_all().await;
+    put_a_tag_in_every_snapshot(&regions.primary).await;
+    // A secondary tries the first of the addresses first.
+    restart_falsified(&mut regions.primary[0], "forged").await;
+    regions.primary[0].health_says(503, REFUSAL).await;
+    regions.secondary.start_all().await;
+    assert_eq!(uid(&regions.secondary.client(), "web").await, 50_000);
 }

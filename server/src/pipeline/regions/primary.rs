@@ -20,6 +20,7 @@ const DESCRIBE_HOLD: Duration = Duration::from_secs(1);
 impl Pipeline {
     pub(crate) async fn describe(&self, call: &Call) -> Result<Description, Error> {
         self.check_addressee(call)?;
+        self.check_not_diverged()?;
         let may_answer = self.replica.view().leader.is_some() && !self.stopping.is_cancelled();
         let is_current =
             may_answer && timeout(DESCRIBE_HOLD, self.replica.catch_up()).await == Ok(Ok(()));
