@@ -84,7 +84,7 @@ pub(crate) struct Args {
     #[arg(long, env = "MUSTER_SNAPSHOT_AFTER_BYTES", value_name = "BYTES", default_value_t = 16 << 20)]
     #[arg(value_parser = clap::value_parser!(u64).range(1024..))]
     snapshot_after_bytes: u64,
-    /// How often the servers compare their states, and each checks its snapshot
+    /// How often the servers compare their states, and each checks its files
     #[arg(long, env = "MUSTER_CHECK_STATE_EVERY", value_name = "DURATION", default_value = "1m")]
     #[arg(value_parser = within(Duration::from_millis(100)..=Duration::from_secs(24 * 3600)))]
     check_state_every: Duration,

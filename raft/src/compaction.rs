@@ -84,6 +84,7 @@ impl Compactor {
         // How many entries the newest snapshot holds, and the one before it.
         let mut newest = 0;
         let mut previous = 0;
+        let mut purge_goal = 0;
         loop {
             tokio::time::sleep(LOOK_INTERVAL).await;
             let metrics = self.raft.metrics().borrow_watched().clone();
@@ -92,22 +93,25 @@ impl Compactor {
                 newest = entries_through(metrics.snapshot);
             }
             let budget = Budget::new(self.min_log_bytes, self.snapshots.stored_bytes());
-            self.purge(&metrics, &budget, previous).await?;
-            self.limit_growth(&metrics, &budget);
+            self.limit_growth(&metrics, &budget, purge_goal);
+            purge_goal = self.purge(&metrics, &budget, previous).await?;
             if self.is_snapshot_due(&budget, newest) {
                 self.raft.trigger().snapshot().await?;
             }
         }
     }
 
+    /// Returns how many entries it wants purged.
     async fn purge(
         &self,
         metrics: &RaftMetrics<Types>,
         budget: &Budget,
         previous_snapshot: u64,
-    ) -> Result<(), Fatal<Types>> {
+    ) -> Result<u64, Fatal<Types>> {
         let purged = entries_through(metrics.purged);
-        let forced = self.entries_over_budget(budget).min(entries_through(metrics.snapshot));
+        let unwanted =
+            self.entries_over_budget(budget).max(self.snapshots.dir.entries_to_replace());
+        let forced = unwanted.min(entries_through(metrics.snapshot));
         let unneeded = if is_needed(metrics, previous_snapshot) { 0 } else { previous_snapshot };
         let goal = forced.max(unneeded);
         if goal > purged {
@@ -116,7 +120,7 @@ impl Compactor {
         if forced > purged {
             self.forced_purges.send_replace(forced);
         }
-        Ok(())
+        Ok(goal)
     }
 
     fn entries_over_budget(&self, budget: &Budget) -> u64 {
@@ -128,9 +132,12 @@ impl Compactor {
     }
 
     /// A log with nothing committed left to purge is never full, since only new entries can
-    /// bring word of further commits.
-    fn limit_growth(&self, metrics: &RaftMetrics<Types>, budget: &Budget) {
-        let can_shrink = entries_through(metrics.purged) < self.progress.borrow().entries;
+    /// bring word of further commits. Nor is that of a former leader whose purge was put off:
+    /// openraft takes the purge up again only when it is asked for a longer one.
+    fn limit_growth(&self, metrics: &RaftMetrics<Types>, budget: &Budget, purge_goal: u64) {
+        let purged = entries_through(metrics.purged);
+        let is_stuck = !metrics.state.is_leader() && purged < purge_goal;
+        let can_shrink = !is_stuck && purged < self.progress.borrow().entries;
         let limit = if can_shrink { budget.full_bytes() } else { u64::MAX };
         self.log_size.send_if_modified(|size| size.set_limit(limit));
     }
@@ -140,10 +147,13 @@ impl Compactor {
         let is_full = self.log_size.borrow().is_full();
         let could_purge = progress.entries.min(self.entries_over_budget(budget));
         let holds_up_purge = is_full && in_snapshot < could_purge;
+        let to_replace = self.snapshots.dir.entries_to_replace();
+        let replaces_damage = self.snapshots.is_damaged()
+            || (in_snapshot < to_replace && to_replace <= progress.entries);
         progress.bytes_since_snapshot >= budget.snapshot_after_bytes
             || progress.time_since_snapshot >= budget.snapshot_after_time
             || holds_up_purge
-            || self.snapshots.is_damaged()
+            || replaces_damage
     }
 }
 

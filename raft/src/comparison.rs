@@ -10,6 +10,7 @@
 //! restart, and ends only when a later comparison finds it equal.
 
 use std::convert::Infallible;
+use std::future::pending;
 use std::time::Duration;
 
 use futures::future::join_all;
@@ -28,12 +29,11 @@ const FIRST_WAIT: Duration = Duration::from_secs(5);
 /// The leader watches the rate of entries for this long, to name a position that none has passed.
 const RATE_WINDOW: Duration = Duration::from_millis(100);
 const POSITION_TIMEOUT: Duration = Duration::from_secs(2);
-const ANSWER_TIMEOUT: Duration = Duration::from_secs(60);
+/// A member that lags by more than this, or hashes for longer, is left out.
+const ANSWER_TIMEOUT: Duration = Duration::from_secs(30);
 
 /// Checks take no more than one part in this many of a core, however large the state.
-const REST_TO_WORK: u32 = 100;
-
-const HANDOVER_PAUSE: Duration = Duration::from_millis(200);
+pub(crate) const REST_TO_WORK: u32 = 100;
 
 struct Answer {
     member: Member,
@@ -65,52 +65,40 @@ async fn compare_as_leader(replica: &Replica) -> Infallible {
     }
 }
 
-/// Reads the stored snapshot at every interval, so that damage is found while memory can mend it.
-pub(crate) async fn keep_checking_snapshot(replica: &Replica) -> Infallible {
-    let mut rest = Duration::ZERO;
-    loop {
-        sleep(replica.config.check_interval.max(rest)).await;
-        let snapshots = replica.snapshots.clone();
-        let began = Instant::now();
-        let _ = tokio::task::spawn_blocking(move || snapshots.check()).await;
-        rest = began.elapsed().saturating_mul(REST_TO_WORK);
-    }
-}
-
-/// A server that has diverged may win an election, since its log may be the longest. It then
-/// passes that log on, and the leadership with it.
-pub(crate) async fn keep_from_leading(replica: &Replica) -> Infallible {
-    loop {
-        replica.diverged().await;
-        if replica.view().is_leader() {
-            let _ = replica.hand_over(None).await;
-        }
-        sleep(HANDOVER_PAUSE).await;
-    }
-}
-
 /// Returns the answers of the members that hashed their state at one position.
 async fn gather(replica: &Replica) -> Vec<Answer> {
     let before = replica.applied_entries();
     sleep(RATE_WINDOW).await;
     let applied = replica.applied_entries();
     let entries = applied + 2 * applied.saturating_sub(before);
+    let view = replica.view();
     let ask = async |member: &Member| {
         let response = timeout(ANSWER_TIMEOUT, ask_for_digest(replica, member, entries)).await;
         Some(Answer { member: member.clone(), response: response.ok()?.ok()? })
     };
-    let view = replica.view();
-    join_all(view.members.iter().map(ask)).await.into_iter().flatten().collect()
+    // Once the leader has applied that many entries, every member will in time.
+    let never_reached = async {
+        sleep(POSITION_TIMEOUT).await;
+        if replica.applied_entries() >= entries {
+            pending::<()>().await;
+        }
+    };
+    tokio::select! {
+        answers = join_all(view.members.iter().map(ask)) => answers.into_iter().flatten().collect(),
+        () = never_reached => Vec::new(),
+    }
 }
 
 /// Tells each member whose standing has changed. Returns whether a majority agreed.
 async fn judge(replica: &Replica, answers: &[Answer]) -> bool {
-    let voters = replica.view().members.iter().filter(|member| member.voter).count();
+    let view = replica.view();
+    let voters = view.members.iter().filter(|member| member.voter).count();
     let votes = answers.iter().filter(|answer| answer.member.voter);
     let digests: Vec<&[u8]> = votes.map(|answer| &answer.response.digest[..]).collect();
     let agreed = majority_of(&digests, voters);
     let all_equal = answers.is_sorted_by(|a, b| a.response.digest == b.response.digest);
     let outcome = match (agreed, all_equal) {
+        (Some(_), true) if answers.len() < view.members.len() => "some_absent",
         (Some(_), true) => "equal",
         (Some(_), false) => "minority_differs",
         (None, false) => "no_majority",
@@ -175,7 +163,7 @@ pub(crate) async fn digest_at(replica: &Replica, entries: u64) -> Result<DigestR
         });
         asking.await.ok()?.await.ok()
     };
-    let digester = timeout(POSITION_TIMEOUT, frozen).await.ok().flatten().ok_or_else(missed)?;
+    let digester = timeout(ANSWER_TIMEOUT, frozen).await.ok().flatten().ok_or_else(missed)?;
     let began = Instant::now();
     let digest = blocking(move || Ok(digester())).await?;
     let micros = began.elapsed().as_micros() as u64;

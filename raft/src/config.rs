@@ -22,7 +22,7 @@ pub struct Config {
     pub election_timeout: Duration,
     /// The least log that is worth a snapshot.
     pub snapshot_after_bytes: u64,
-    /// How often the states are compared and the snapshot is checked.
+    /// How often the states are compared and the files are checked.
     pub check_interval: Duration,
     pub dialer: Dialer,
 }

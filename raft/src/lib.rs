@@ -21,6 +21,7 @@ mod proposer;
 mod read_index;
 mod replica;
 mod salvage;
+mod self_checks;
 mod storage;
 mod types;
 mod view;

@@ -171,6 +171,7 @@ impl RaftStateMachine<Types> for Applier {
         let (machine, snapshots) = (self.machine.clone(), self.snapshots.clone());
         blocking(move || snapshots.dir.stop_on_error(snapshots.install(file, &*machine))).await?;
         self.applied = meta.clone();
+        self.send_wanted_digest();
         self.snapshots.dir.allow_format(self.machine.format());
         tracing::info!(entries = entries_through(meta.last_log_id), "installed a snapshot");
         self.note_snapshot();

@@ -20,12 +20,12 @@ use crate::peer::wire::ForwardRequest;
 use crate::peer::{Lane, Links, Network, PeerService};
 use crate::proposer::{COMMIT_TIMEOUT, HANDOVER_GRACE, Proposer};
 use crate::read_index::{ReadIndex, Rounds};
-use crate::storage::{DataDir, Log, LogSize, Snapshots, Stage, blocking};
+use crate::storage::{DataDir, Log, LogChecker, LogSize, Snapshots, Stage, blocking};
 use crate::types::Raft;
 use crate::view::{Contact, Lookout, Views, deposed};
 use crate::{
     ChangeError, Config, Error, Machine, Member, NoLeader, Profile, ServerId, Standing, View,
-    WriteError, comparison,
+    WriteError, comparison, self_checks,
 };
 
 /// What the application does for its replica.
@@ -44,6 +44,7 @@ pub struct Replica {
     pub(crate) links: Arc<Links>,
     pub(crate) snapshots: Arc<Snapshots>,
     pub(crate) log_size: watch::Receiver<LogSize>,
+    pub(crate) log_checker: LogChecker,
     pub(crate) views: Views,
     pub(crate) contact: Arc<Contact>,
     pub(crate) read_index: ReadIndex,
@@ -84,6 +85,7 @@ impl Replica {
             Arc::new(Links::new(identity.clone(), config.dialer.clone())),
         );
         let log_size = log.size.clone();
+        let log_checker = log.checker();
         let forced_purges = watch::Sender::new(0);
         let network = Network {
             links: links.clone(),
@@ -137,6 +139,7 @@ impl Replica {
             links,
             snapshots,
             log_size: log_size.subscribe(),
+            log_checker,
             views,
             contact,
             read_index,
@@ -286,8 +289,8 @@ impl Duties {
             Err(error) = announcer::run(replica) => error,
             never = changes::promote_learners(replica, host) => match never {},
             never = comparison::keep_comparing(replica) => match never {},
-            never = comparison::keep_checking_snapshot(replica) => match never {},
-            never = comparison::keep_from_leading(replica) => match never {},
+            never = self_checks::keep_checking_files(replica) => match never {},
+            never = self_checks::keep_from_leading_when_unfit(replica) => match never {},
             reason = fault.raised() => Error::Refused(reason),
             state = fatal => match state {
                 Err(fatal) => stopped(fault, &fatal),

@@ -37,7 +37,7 @@ pub(crate) fn install() -> Result<PrometheusHandle, String> {
     {
         counter!(name).increment(0);
     }
-    for outcome in ["equal", "minority_differs", "no_majority", "too_few_answers"] {
+    for outcome in ["equal", "some_absent", "minority_differs", "no_majority", "too_few_answers"] {
         counter!(COMPARISONS, "outcome" => outcome).increment(0);
     }
     Ok(handle)

@@ -86,6 +86,22 @@ async fn writers_get_a_429_while_no_snapshot_can_be_saved_and_go_on_afterwards()
 }
 
 #[tokio::test]
+async fn a_leader_whose_log_stays_full_hands_over() {
+    let mut cluster = cluster(3).flag("--election-timeout", "5s").plan();
+    let stalls = stallable(&mut cluster);
+    cluster.start_all().await;
+    let stuck = cluster.leader().await;
+    format_2(&cluster[stuck]).await;
+    fs::write(&stalls[stuck], "draft-").unwrap();
+    let client = cluster.client_from((stuck + 1) % 3);
+    for port in 1..=22 {
+        client.register(batch(0, port)).await.unwrap();
+    }
+    let servers = client.status().await.unwrap().servers;
+    assert!(!servers[stuck].leader, "{servers:?}");
+}
+
+#[tokio::test]
 async fn a_small_log_that_is_slow_to_apply_gets_a_snapshot() {
     let cluster = cluster(1).start().await;
     let client = cluster.client();

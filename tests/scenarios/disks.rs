@@ -1,6 +1,7 @@
 //! Damage and write errors. A disk that is really full, and power cuts, are in `tests/system`.
 
 use std::fs;
+use std::os::unix::fs::FileExt;
 use std::path::Path;
 use std::process::Command;
 
@@ -17,10 +18,10 @@ fn copy(from: &Path, to: &Path) {
 }
 
 pub(crate) fn flip(file: &Path, at: impl FnOnce(&[u8]) -> usize) {
-    let mut bytes = fs::read(file).unwrap();
+    let bytes = fs::read(file).unwrap();
     let at = at(&bytes);
-    bytes[at] ^= 0x10;
-    fs::write(file, bytes).unwrap();
+    let file = fs::File::options().write(true).open(file).unwrap();
+    file.write_all_at(&[bytes[at] ^ 0x10], at as u64).unwrap();
 }
 
 /// Starts the only server. Returns its last words if it stops, and nothing if it becomes healthy.
@@ -206,7 +207,7 @@ async fn slow_disks_of_followers_hold_up_writes_but_no_read_and_depose_no_leader
 }
 
 #[tokio::test]
-async fn a_leader_whose_disk_takes_no_write_still_leads() {
+async fn a_leader_whose_disk_stalls_goes_on_with_those_of_its_followers() {
     let mut cluster = cluster(3).flag("--election-timeout", "2s").plan();
     let stall_files = stallable(&mut cluster);
     cluster.servers.iter_mut().for_each(|server| server.env.push(("STALL_WRITES", "1".into())));
@@ -216,11 +217,13 @@ async fn a_leader_whose_disk_takes_no_write_still_leads() {
     let term = client.status().await.unwrap().term;
 
     fs::write(&stall_files[at], "").unwrap();
-    assert_eq!(uid(&client, "web").await, 50_000);
+    for number in 50_000..50_200 {
+        assert_eq!(uid(&client, &format!("n{number}")).await, number);
+    }
     // A follower would call an election within this time, if the heartbeats had stopped.
     let follower = &cluster[cluster.follower().await];
     follower.get("/v1/services?index=1000&wait=5s").send().await.json();
-    assert_eq!(uid(&client, "db").await, 50_001);
+    assert_eq!(uid(&client, "db").await, 50_200);
     assert_eq!(follower.client().status().await.unwrap().term, term);
 }
 
@@ -240,4 +243,18 @@ async fn what_a_start_reads_is_synced_before_it_is_used() {
     for name in ["s0", "s0/vote", "s0/marks", "s0/wal", &format!("s0/{FIRST_SEGMENT}")] {
         assert!(synced.lines().any(|path| path.ends_with(name)), "{name} in {synced}");
     }
+}
+
+#[tokio::test]
+async fn a_running_server_replaces_a_damaged_log_with_a_snapshot() {
+    let mut cluster = cluster(1).flag("--check-state-every", "100ms").start().await;
+    format_2(&cluster[0]).await;
+    uid(&cluster.client(), "web").await;
+    let segment = cluster[0].data_dir.join(FIRST_SEGMENT);
+    flip(&segment, |bytes| memchr::memmem::find(bytes, b"web").unwrap());
+    eventually("the segment go", async || require(segment.exists(), |&exists| !exists)).await;
+    assert_eq!(cluster[0].log().matches("/wal is damaged: ").count(), 1);
+    cluster[0].kill();
+    cluster.start_all().await;
+    assert_eq!(uid(&cluster.client(), "db").await, 50_001);
 }

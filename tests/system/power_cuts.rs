@@ -215,6 +215,28 @@ async fn no_cut_in_a_truncation_loses_a_write() {
     }
 }
 
+#[tokio::test]
+async fn no_cut_in_the_installing_of_a_snapshot_loses_a_write() {
+    let mut trial = Trial::new(Builder::new(MUSTER, 3).flag("--snapshot-after-bytes", "100000"));
+    trial.cluster.start_all().await;
+    for cut in (Aim { from: "sync */draft-*", steps: 12 }).cuts() {
+        trial.victim().kill();
+        let leader = trial.cluster.leader().await;
+        let client = trial.cluster.client_from(leader);
+        let purges = |trial: &Trial| trial.cluster[leader].log().matches("purging the log").count();
+        // The first of these may be of entries that the victim has.
+        let goal = purges(&trial) + 3;
+        while purges(&trial) < goal {
+            trial.write(&client).await;
+        }
+        trial.start_with(&cut);
+        trial.write_until_cut().await;
+        trial.recover().await.unwrap();
+    }
+    assert!(trial.victim().log().contains("installed a snapshot"));
+    trial.report("installed snapshots");
+}
+
 async fn leave_the_victim_with_entries_that_nobody_has(trial: &mut Trial) {
     let id = trial.cluster.id_of(0).await;
     let client = trial.cluster.client();

@@ -5,6 +5,7 @@ use std::fs::{self, DirBuilder, File, TryLockError};
 use std::io;
 use std::os::unix::fs::{DirBuilderExt, MetadataExt};
 use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicU64, Ordering};
 
 use parking_lot::Mutex;
 use tokio::sync::watch;
@@ -47,7 +48,8 @@ pub(crate) struct DataDir {
     format: Mutex<Format>,
     allowed_format: Mutex<Format>,
     diverged: watch::Sender<bool>,
-    _lock: File,
+    entries_to_replace: AtomicU64,
+    lock: File,
 }
 
 impl DataDir {
@@ -75,7 +77,8 @@ impl DataDir {
             format: Mutex::new(format),
             allowed_format: Mutex::new(format),
             diverged: watch::Sender::new(path.join(DIVERGED).exists()),
-            _lock: lock,
+            entries_to_replace: AtomicU64::new(0),
+            lock,
         })
     }
 
@@ -130,6 +133,15 @@ impl DataDir {
         entries_through(self.marks.get().purged)
     }
 
+    /// How many entries a snapshot must take the place of, because the log holds damage among them.
+    pub(crate) fn entries_to_replace(&self) -> u64 {
+        self.entries_to_replace.load(Ordering::Relaxed)
+    }
+
+    pub(super) fn replace_entries(&self, entries: u64) {
+        self.entries_to_replace.store(entries, Ordering::Relaxed);
+    }
+
     /// Lets the log's writer move the directory to `format`, which it does within a second.
     pub(crate) fn allow_format(&self, format: Format) {
         let mut allowed = self.allowed_format.lock();
@@ -148,6 +160,13 @@ impl DataDir {
         write_format(&self.path, format)?;
         *self.format.lock() = format;
         Ok(())
+    }
+}
+
+impl Drop for DataDir {
+    /// Closing is not enough while a child process that has yet to call `exec` shares the file.
+    fn drop(&mut self) {
+        let _ = self.lock.unlock();
     }
 }
 

@@ -89,7 +89,7 @@ impl Worker {
     fn perform(&mut self, job: Job) -> io::Result<()> {
         match job {
             Job::Insert(entries) => {
-                let keys = self.files.tree().insert(&entries)?;
+                let keys = self.files.tree().insert(&entries, self.files.dir.format())?;
                 if let Some(last) = entries.last() {
                     self.files.filed.store(last.id.index + 1, Ordering::Release);
                 }
@@ -109,7 +109,7 @@ impl Worker {
 
     fn sweep(&mut self, max_keys: usize) -> io::Result<()> {
         if !self.unswept.is_empty() {
-            self.unswept.start = self.files.tree().delete(self.unswept.clone(), max_keys)?;
+            self.unswept.start = self.files.tree().sweep(self.unswept.clone(), max_keys)?;
         }
         Ok(())
     }

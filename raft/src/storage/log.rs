@@ -11,6 +11,7 @@ use std::sync::atomic::Ordering;
 use openraft::storage::{IOFlushed, LogState, RaftLogStorage};
 use tokio::sync::{oneshot, watch};
 
+use super::blocking;
 use super::data_dir::{DataDir, VOTE};
 use super::files::Sector;
 use super::log_files::LogFiles;
@@ -23,7 +24,9 @@ use super::writer::{Change, Job, Writer, request, submit};
 use crate::Error;
 use crate::types::{Entry, LogId, Payload, Types, Vote, entries_through, weight};
 
-const QUEUED_JOBS: usize = 64;
+/// A leader goes on with its followers' disks until its own is this many jobs behind. It then stops
+/// sending heartbeats, and another server takes over. `compaction` bounds the bytes of the jobs.
+const QUEUED_JOBS: usize = 4096;
 
 pub(crate) struct Log {
     files: Arc<LogFiles>,
@@ -62,8 +65,30 @@ impl Log {
         tree.try_scan(first..u64::MAX, |entry| visit(entry.payload, entry.log_id.index < committed))
     }
 
+    pub(crate) fn checker(&self) -> LogChecker {
+        LogChecker(self.jobs.downgrade())
+    }
+
     fn marks(&self) -> &Marks {
         &self.files.dir.marks
+    }
+}
+
+/// A handle that looks for damage in the write-ahead log. It does not keep the writer alive.
+pub(crate) struct LogChecker(flume::WeakSender<Job>);
+
+impl LogChecker {
+    /// Reads the log off the writer's thread. Only the writer can tell damage from a purge or a
+    /// truncation that came in between, so it reads again if this finds anything.
+    pub(crate) async fn check(&self) -> io::Result<()> {
+        let Some(jobs) = self.0.upgrade() else { return Ok(()) };
+        let (reply, listing) = oneshot::channel();
+        submit(&jobs, Job::List(reply)).await?;
+        let wal = listing.await.map_err(io::Error::other)?;
+        match blocking(move || wal.read(|_| Ok(()))).await {
+            Ok(()) => Ok(()),
+            Err(_) => request(&jobs, Change::CheckWal).await,
+        }
     }
 }
 
@@ -84,13 +109,10 @@ impl RaftLogStorage<Types> for Log {
         Ok(())
     }
 
-    /// The writer stores the mark after its current job. Raft needs none of it for safety: it
+    /// The writer stores the mark within milliseconds. Raft needs none of it for safety: it
     /// lets a server that restarts show what it had shown before it hears from a leader.
     async fn save_committed(&mut self, committed: Option<LogId>) -> io::Result<()> {
         self.marks().update(|levels| levels.committed = committed);
-        if self.jobs.is_empty() {
-            let _ = self.jobs.try_send(Job::WriteMarks);
-        }
         Ok(())
     }
 

@@ -42,7 +42,7 @@ mod writer;
 pub use chunks::{ChunkReader, ChunkWriter};
 pub(crate) use data_dir::DataDir;
 pub use data_dir::Format;
-pub(crate) use log::Log;
+pub(crate) use log::{Log, LogChecker};
 pub(crate) use log_size::LogSize;
 pub(crate) use records::{ServerRecord, Stage, decode_entry, encode_entry};
 pub(crate) use snapshots::Snapshots;

@@ -75,16 +75,30 @@ fn scan_without_gaps(files: &LogFiles, indexes: Range<u64>, max_bytes: usize) ->
     let filed_before = files.filed.load(Ordering::Acquire);
     let tree = files.tree();
     let mut page = Page::new(max_bytes);
-    tree.scan(indexes.clone(), |entry| page.push(entry))?;
+    let scanned = tree.scan(indexes.clone(), |entry| page.push(entry));
+    let cause = match scanned {
+        Err(error) if error.kind() != io::ErrorKind::InvalidData || tree.damage().is_some() => {
+            return Err(error);
+        }
+        Err(error) => error.to_string(),
+        Ok(()) => "an entry is missing".to_owned(),
+    };
 
     let found = page.entries.iter().map(|entry| entry.log_id.index);
     let in_place = found.zip(indexes.clone()).take_while(|(found, wanted)| found == wanted).count();
-    let is_full = page.room == 0 && in_place == page.entries.len();
     let first_absent = indexes.start + in_place as u64;
+    if first_absent == indexes.end || (page.room == 0 && in_place == page.entries.len()) {
+        return Ok(page);
+    }
     let purged = entries_through(files.dir.marks.get().purged);
     let filed = filed_before.min(files.filed.load(Ordering::Acquire));
-    if !is_full && (purged..filed.min(indexes.end)).contains(&first_absent) {
-        return Err(tree.damaged(format!("entry {first_absent} is missing")));
+    if (purged..filed).contains(&first_absent) {
+        return Err(tree.damaged(cause));
+    }
+    // A purge has overtaken the read, and nothing may follow the gap.
+    if first_absent < purged {
+        page.entries.truncate(in_place);
+        page.room = 0;
     }
     Ok(page)
 }

@@ -17,6 +17,7 @@ use super::data_dir::{DataDir, Format, JOURNAL, LOG, WAL};
 use super::files;
 use super::journal::Journal;
 use super::marks::{Levels, later};
+use super::note_repair;
 use super::records::EncodedEntry;
 use super::tree::Tree;
 use super::wal::Wal;
@@ -26,6 +27,9 @@ use crate::types::{Entry, LogId, entries_through};
 
 /// A copy from one store to the other moves this much at a time.
 const COPY_BYTES: usize = 1 << 20;
+
+pub(super) const FROM_WAL: &str = "it is rebuilt from the write-ahead log";
+const FROM_SLED: &str = "it is rebuilt from sled";
 
 /// A log whose stores hold the same entries.
 pub(super) struct Recovered {
@@ -55,7 +59,7 @@ pub(super) fn recover(dir: &DataDir, covered: Option<LogId>) -> Result<Recovered
 /// Makes sled anew from the write-ahead log.
 pub(super) fn build_tree(dir: &DataDir, wal: &Wal) -> io::Result<Tree> {
     let tree = Tree::create(&dir.path().join(LOG))?;
-    copy_to_tree(wal, &tree, 0)?;
+    copy_to_tree(wal, &tree, 0, dir.format())?;
     if dir.format() == Format::V1 {
         tree.sync_all()?;
     }
@@ -87,32 +91,50 @@ fn recover_format_1(dir: &DataDir, covered: Option<LogId>) -> Result<Recovered, 
         .map_err(Error::reading(&tree_path));
 
     let failed = Error::io(dir.path());
+    let mut import = |tree: &Tree| journal.unsign().and_then(|()| build_wal(dir, tree));
     let (wal, tree, last) = match (from_wal, from_tree) {
-        (Some(Ok((wal, last))), Ok((tree, tree_last))) => {
-            let tree = complete_tree(dir, &wal, tree, tree_last).map_err(&failed)?;
-            (wal, tree, last)
+        (Some(Ok((wal, last))), Ok((tree, tree_ids))) => {
+            match compare(&wal, &tree_ids).map_err(&failed)? {
+                TreeHolds::Prefix => {
+                    let end = entries_through(tree_ids.last().copied());
+                    copy_to_tree(&wal, &tree, end, Format::V1).map_err(&failed)?;
+                    tree.sync().map_err(&failed)?;
+                    (wal, tree, last)
+                }
+                TreeHolds::More => {
+                    let wal = import(&tree).map_err(&failed)?;
+                    note_repair(&dir.path().join(WAL), "its end is missing", FROM_SLED);
+                    (wal, tree, tree_ids.last().copied())
+                }
+                TreeHolds::Others => {
+                    let tree = build_tree(dir, &wal).map_err(&failed)?;
+                    note_repair(&tree_path, "it holds entries that were replaced", FROM_WAL);
+                    (wal, tree, last)
+                }
+            }
         }
         (Some(Ok((wal, last))), Err(damage)) => {
             let tree = build_tree(dir, &wal).map_err(&failed)?;
-            warn_healed(&damage, "it is rebuilt from the write-ahead log");
+            warn_healed(&damage, FROM_WAL);
             (wal, tree, last)
         }
-        (Some(Err(damage @ Error::Damaged { .. })), Ok((tree, last))) => {
-            journal.unsign().map_err(&failed)?;
-            let wal = build_wal(dir, &tree).map_err(&failed)?;
-            warn_healed(&damage, "it is rebuilt from sled");
-            (wal, tree, last)
+        (Some(Err(damage @ Error::Damaged { .. })), Ok((tree, tree_ids))) => {
+            let wal = import(&tree).map_err(&failed)?;
+            warn_healed(&damage, FROM_SLED);
+            (wal, tree, tree_ids.last().copied())
         }
-        (None, Ok((tree, last))) => (build_wal(dir, &tree).map_err(&failed)?, tree, last),
+        (None, Ok((tree, tree_ids))) => {
+            (import(&tree).map_err(&failed)?, tree, tree_ids.last().copied())
+        }
         (Some(Err(error)), _) | (None, Err(error)) => return Err(error),
     };
     journal.blank().map_err(&failed)?;
-    Ok(Recovered { wal, tree, journal: Some(journal), last })
+    Ok(Recovered { wal, tree, journal: Some(journal), last: last.or(dir.marks.get().purged) })
 }
 
 /// Opens sled as 0.1.0 does, and adds the entries of the journal that continue it. Returns the
-/// last entry's id, having checked every record, and that none is missing.
-fn open_tree(path: &Path, levels: Levels, journal: &[Entry]) -> io::Result<(Tree, Option<LogId>)> {
+/// ids of the entries that are not purged, having checked every record, and that none is missing.
+fn open_tree(path: &Path, levels: Levels, journal: &[Entry]) -> io::Result<(Tree, Vec<LogId>)> {
     let tree = Tree::open(path)?;
     // Losing a truncation brings back older entries under the same indexes.
     let follows = |last, id: LogId| {
@@ -120,6 +142,7 @@ fn open_tree(path: &Path, levels: Levels, journal: &[Entry]) -> io::Result<(Tree
         id.index == entries_through(last) && !is_replaced
     };
     let mut last = levels.purged;
+    let mut ids = Vec::new();
     let mut has_gap = false;
     tree.scan(entries_through(last)..u64::MAX, |Entry { log_id, .. }| {
         has_gap = !follows(last, log_id);
@@ -127,6 +150,7 @@ fn open_tree(path: &Path, levels: Levels, journal: &[Entry]) -> io::Result<(Tree
             return ControlFlow::Break(());
         }
         last = Some(log_id);
+        ids.push(log_id);
         ControlFlow::Continue(())
     })?;
     let mut unfiled = Vec::new();
@@ -134,6 +158,7 @@ fn open_tree(path: &Path, levels: Levels, journal: &[Entry]) -> io::Result<(Tree
         if !has_gap && follows(last, entry.log_id) {
             unfiled.push(EncodedEntry::of(entry)?);
             last = Some(entry.log_id);
+            ids.push(entry.log_id);
         }
     }
     if has_gap || entries_through(last) < entries_through(levels.durable) {
@@ -141,44 +166,46 @@ fn open_tree(path: &Path, levels: Levels, journal: &[Entry]) -> io::Result<(Tree
         let cause = format!("entry {missing} is missing from it and from the journal");
         return Err(invalid_data(cause));
     }
-    tree.insert(&unfiled)?;
+    tree.insert(&unfiled, Format::V1)?;
     tree.sync_all()?;
-    Ok((tree, last))
+    Ok((tree, ids))
 }
 
-/// Adds to sled, whose last entry is `tree_last`, the entries that only the write-ahead log has.
-fn complete_tree(
-    dir: &DataDir,
-    wal: &Wal,
-    tree: Tree,
-    tree_last: Option<LogId>,
-) -> io::Result<Tree> {
-    // Two logs that share an entry share all that come before it.
-    let mut is_prefix = tree_last == dir.marks.get().purged;
+/// How sled's entries stand to those of the write-ahead log.
+enum TreeHolds {
+    Prefix,
+    /// The write-ahead log is written first, so it has lost its end.
+    More,
+    /// A power cut has brought back pages from before a truncation.
+    Others,
+}
+
+fn compare(wal: &Wal, tree_ids: &[LogId]) -> io::Result<TreeHolds> {
+    let mut wal_ids = Vec::new();
     wal.read(|entry| {
-        is_prefix |= Some(entry.id) == tree_last;
+        wal_ids.push(entry.id);
         Ok(())
     })?;
-    if !is_prefix {
-        drop(tree);
-        return build_tree(dir, wal);
-    }
-    copy_to_tree(wal, &tree, entries_through(tree_last))?;
-    tree.sync()?;
-    Ok(tree)
+    Ok(if wal_ids.starts_with(tree_ids) {
+        TreeHolds::Prefix
+    } else if tree_ids.starts_with(&wal_ids) && tree_ids.is_sorted() {
+        TreeHolds::More
+    } else {
+        TreeHolds::Others
+    })
 }
 
-fn copy_to_tree(wal: &Wal, tree: &Tree, first: u64) -> io::Result<()> {
+fn copy_to_tree(wal: &Wal, tree: &Tree, first: u64, format: Format) -> io::Result<()> {
     let mut batch = Batch::default();
     wal.read(|entry| {
         if entry.id.index >= first
             && let Some(full) = batch.push(entry)
         {
-            tree.insert(&full)?;
+            tree.insert(&full, format)?;
         }
         Ok(())
     })?;
-    tree.insert(&batch.entries).map(drop)
+    tree.insert(&batch.entries, format).map(drop)
 }
 
 fn build_wal(dir: &DataDir, tree: &Tree) -> io::Result<Wal> {
@@ -212,7 +239,7 @@ impl Batch {
 
 fn warn_healed(damage: &Error, remedy: &str) {
     match damage {
-        Error::Damaged { path, cause } => super::note_repair(path, cause, remedy),
+        Error::Damaged { path, cause } => note_repair(path, cause, remedy),
         other => tracing::warn!("{other}; {remedy}"),
     }
 }

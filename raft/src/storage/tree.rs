@@ -11,6 +11,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
 
+use super::data_dir::Format;
 use super::files;
 use super::records::{EncodedEntry, decode_entry};
 use crate::error::invalid_data;
@@ -72,36 +73,52 @@ impl Tree {
         Ok(self.file.metadata()?.len())
     }
 
-    /// Writes all of the entries or none, and returns how many keys that took.
-    pub(super) fn insert(&self, entries: &[EncodedEntry]) -> io::Result<usize> {
+    /// Writes the entries, and returns how many keys that took.
+    ///
+    /// In format 1 a crash leaves all of them or none, since 0.1.0 takes part of an entry for
+    /// damage. Format 2 needs no such promise, which costs sled a third more time and space.
+    pub(super) fn insert(&self, entries: &[EncodedEntry], format: Format) -> io::Result<usize> {
         let mut batch = sled::Batch::default();
         let mut keys = 0;
         for entry in entries {
             for (part, bytes) in (0..).zip(entry.frame.chunks(PART_BYTES)) {
-                batch.insert(&key(entry.id.index, part), bytes);
+                let key = key(entry.id.index, part);
+                match format {
+                    Format::V1 => batch.insert(&key, bytes),
+                    Format::V2 => drop(self.call(|| self.db.insert(key, bytes))?),
+                }
                 keys += 1;
             }
         }
-        self.call(|| self.db.apply_batch(batch))?;
+        if format == Format::V1 {
+            self.call(|| self.db.apply_batch(batch))?;
+        }
         Ok(keys)
     }
 
-    /// Deletes, as one step, up to `max_keys` parts from the start of `indexes`. Returns the
-    /// index from which some may be left.
-    pub(super) fn delete(&self, indexes: Range<u64>, max_keys: usize) -> io::Result<u64> {
-        let mut keys = self.parts(indexes.clone()).keys();
+    /// Deletes the entries from `index` on, as one step.
+    pub(super) fn truncate_from(&self, index: u64) -> io::Result<()> {
+        let mut keys = self.parts(index..u64::MAX).keys();
         let mut batch = sled::Batch::default();
-        let mut left_from = indexes.end;
-        for taken in 0.. {
-            let Some(key) = self.call(|| keys.next().transpose())? else { break };
-            if taken == max_keys {
-                left_from = self.index_of(&key)?;
-                break;
-            }
+        while let Some(key) = self.call(|| keys.next().transpose())? {
             batch.remove(key);
         }
-        self.call(|| self.db.apply_batch(batch))?;
-        Ok(left_from)
+        self.call(|| self.db.apply_batch(batch))
+    }
+
+    /// Deletes up to `max_keys` parts from the start of the purged `indexes`. Returns the index
+    /// from which some may be left.
+    pub(super) fn sweep(&self, indexes: Range<u64>, max_keys: usize) -> io::Result<u64> {
+        let mut keys = self.parts(indexes.clone()).keys();
+        let mut deleted = 0;
+        while let Some(key) = self.call(|| keys.next().transpose())? {
+            if deleted == max_keys {
+                return self.index_of(&key);
+            }
+            self.call(|| self.db.remove(key))?;
+            deleted += 1;
+        }
+        Ok(indexes.end)
     }
 
     /// Syncs the data file, which sled's own `flush` does not do.
@@ -118,6 +135,8 @@ impl Tree {
     }
 
     /// Shows `visit` each stored entry of `indexes`, in order, until it breaks.
+    ///
+    /// An entry that is not whole is an error but is not remembered, since a sweep may be deleting it.
     pub(super) fn scan(
         &self,
         indexes: Range<u64>,
@@ -135,12 +154,10 @@ impl Tree {
                 frame.extend_from_slice(&part);
                 next = next_part()?;
             }
-            let entry = decode_entry(&frame).map_err(|error| match error.kind() {
-                io::ErrorKind::Unsupported => error,
-                _ => self.damaged(format!("entry {index}: {error}")),
-            })?;
+            let entry = decode_entry(&frame)
+                .map_err(|error| io::Error::new(error.kind(), format!("entry {index}: {error}")))?;
             if entry.log_id.index != index {
-                return Err(self.damaged(format!("entry {index} is filed under the wrong key")));
+                return Err(invalid_data(format!("entry {index} is filed under the wrong key")));
             }
             if visit(entry).is_break() {
                 break;

@@ -29,6 +29,7 @@ const SEGMENT_BYTES: u64 = 4 << 20;
 const SPARES: [&str; 2] = ["spare-1", "spare-2"];
 const NEW_SEGMENT: &str = "new";
 
+#[derive(Clone)]
 struct Extent {
     indexes: Range<u64>,
     bytes: u64,
@@ -105,6 +106,21 @@ impl Wal {
     /// For each segment, oldest first, the index that follows its last entry, and its bytes.
     pub(super) fn segment_sizes(&self) -> impl Iterator<Item = (u64, u64)> {
         self.extents.iter().map(|extent| (extent.indexes.end, extent.bytes))
+    }
+
+    /// A copy for reading. What is purged or truncated after this call looks damaged in it.
+    pub(super) fn listing(&self) -> Self {
+        Self { dir: self.dir.clone(), extents: self.extents.clone(), active: None, ..*self }
+    }
+
+    /// Has the next append start a segment.
+    pub(super) fn close_segment(&mut self) {
+        self.active = None;
+    }
+
+    /// The index of the first entry that is not purged.
+    pub(super) fn start(&self) -> u64 {
+        self.start
     }
 
     /// The index that follows the last entry.

@@ -19,19 +19,25 @@ use flume::{Receiver, RecvTimeoutError};
 use openraft::storage::IOFlushed;
 use tokio::sync::oneshot;
 
-use super::data_dir::{Format, JOURNAL, LOG};
+use super::data_dir::{Format, JOURNAL, LOG, WAL};
 use super::filer::Filer;
 use super::files::{self, Sector};
 use super::journal::Journal;
 use super::log_files::LogFiles;
 use super::marks::{earlier, later};
 use super::records::{EncodedEntry, VoteRecord};
-use super::recovery::build_tree;
+use super::recovery::{FROM_WAL, build_tree};
 use super::tree::Tree;
 use super::wal::Wal;
 use crate::types::{Entry, LogId, Types, Vote, entries_through, weight};
 
-const MAX_APPENDS_PER_SYNC: usize = 64;
+/// Appends share a sync until they weigh this much.
+const SYNC_BYTES: usize = 4 << 20;
+const JOBS_PER_TURN: usize = 256;
+
+/// Word of a commit wakes no thread. After an append the writer looks for it this soon, and then
+/// ever less often.
+const COMMIT_POLL: Duration = Duration::from_millis(5);
 
 /// Entries go to sled once they weigh this much, since one insert of many is the cheaper.
 const FILING_BYTES: usize = 256 << 10;
@@ -41,16 +47,16 @@ const MARKS_SYNC_INTERVAL: Duration = Duration::from_secs(1);
 
 /// sled reuses its file and seldom shrinks it. It is made anew when the file is this much more
 /// than `TREE_TO_WAL` times the entries.
-const TREE_SLACK_BYTES: u64 = 16 << 20;
-const TREE_TO_WAL: u64 = 6;
+const TREE_SLACK_BYTES: u64 = 24 << 20;
+const TREE_TO_WAL: u64 = 4;
 
 pub(super) type Done = oneshot::Sender<io::Result<()>>;
 
 pub(super) enum Job {
     Append(Vec<Entry>, IOFlushed<Types>),
     Change(Change, Done),
-    /// The marks have changed in memory.
-    WriteMarks,
+    /// Asks for a list of the segments, which another thread can read.
+    List(oneshot::Sender<Wal>),
 }
 
 pub(super) enum Change {
@@ -59,6 +65,8 @@ pub(super) enum Change {
     PurgeThrough(LogId),
     /// Makes sled anew, if it is known to be damaged.
     RepairTree,
+    /// Reads the write-ahead log, and has any damage to it purged.
+    CheckWal,
 }
 
 /// Queues `change`, and returns once it is done.
@@ -108,13 +116,15 @@ impl Writer {
 
     /// Runs until the queue's senders are gone.
     pub(super) fn run(mut self, queue: &Receiver<Job>) {
+        let mut patience = MARKS_SYNC_INTERVAL;
         loop {
-            match queue.recv_timeout(MARKS_SYNC_INTERVAL) {
+            match queue.recv_timeout(patience) {
                 Ok(first) => {
-                    let waiting = queue.try_iter().take(MAX_APPENDS_PER_SYNC);
+                    patience = COMMIT_POLL;
+                    let waiting = queue.try_iter().take(JOBS_PER_TURN);
                     self.perform([first].into_iter().chain(waiting));
                 }
-                Err(RecvTimeoutError::Timeout) => {}
+                Err(RecvTimeoutError::Timeout) => patience = MARKS_SYNC_INTERVAL.min(patience * 2),
                 Err(RecvTimeoutError::Disconnected) => return,
             }
             // A failure has raised the fault.
@@ -122,7 +132,7 @@ impl Writer {
         }
     }
 
-    /// Consecutive appends share one sync.
+    /// Consecutive appends share one sync. A change ends the turn, and leaves the other jobs queued.
     fn perform(&mut self, jobs: impl Iterator<Item = Job>) {
         let mut entries = Vec::new();
         let mut callbacks = Vec::new();
@@ -131,12 +141,16 @@ impl Writer {
                 Job::Append(more, callback) => {
                     entries.extend(more);
                     callbacks.push(callback);
+                    if entries.iter().map(weight).sum::<usize>() >= SYNC_BYTES {
+                        self.finish_appends(&mut entries, &mut callbacks);
+                    }
                 }
                 Job::Change(change, done) => {
                     self.finish_appends(&mut entries, &mut callbacks);
                     let _ = done.send(self.attempt(|writer| writer.change(change)));
+                    return;
                 }
-                Job::WriteMarks => {}
+                Job::List(reply) => drop(reply.send(self.wal.listing())),
             }
         }
         self.finish_appends(&mut entries, &mut callbacks);
@@ -148,6 +162,10 @@ impl Writer {
         for callback in callbacks.drain(..) {
             let result = result.as_ref().map_err(|error| io::Error::other(error.to_string()));
             callback.io_completed(result.copied());
+        }
+        if self.unfiled_bytes >= FILING_BYTES {
+            // A failure has raised the fault.
+            let _ = self.attempt(Self::file);
         }
     }
 
@@ -188,6 +206,7 @@ impl Writer {
             Change::TruncateAfter(last) => self.truncate_after(last),
             Change::PurgeThrough(last) => self.purge_through(last),
             Change::RepairTree => self.repair_tree(),
+            Change::CheckWal => self.check_wal().map(drop),
         }
     }
 
@@ -202,7 +221,7 @@ impl Writer {
         let (files, must_sync) = (self.files.clone(), self.journal.is_some());
         self.change_tree(|tree| {
             files.filed.fetch_min(end, Ordering::Release);
-            tree.delete(end..u64::MAX, usize::MAX)?;
+            tree.truncate_from(end)?;
             if must_sync { tree.sync() } else { Ok(()) }
         })?;
         self.wal.truncate_from(end)
@@ -214,10 +233,24 @@ impl Writer {
         self.wal.purge_before(last.index + 1)?;
         self.filer.sweep_before(last.index + 1)?;
         let allowed_bytes = TREE_SLACK_BYTES + TREE_TO_WAL * self.wal.bytes();
-        if self.journal.is_none() && self.files.tree().file_bytes()? > allowed_bytes {
+        // sled may hold the only good copy of an entry.
+        if self.files.tree().file_bytes()? > allowed_bytes && self.check_wal()? {
             self.rebuild_tree()?;
         }
         Ok(())
+    }
+
+    /// Returns whether the write-ahead log is whole. If it is not, the state in memory is the good
+    /// copy: all its segments are to be purged as soon as a snapshot holds them.
+    fn check_wal(&mut self) -> io::Result<bool> {
+        let Err(error) = self.wal.read(|_| Ok(())) else { return Ok(true) };
+        self.wal.close_segment();
+        if self.files.dir.entries_to_replace() <= self.wal.start() {
+            let path = self.files.dir.path().join(WAL);
+            super::note_repair(&path, &error.to_string(), "a new snapshot takes its place");
+        }
+        self.files.dir.replace_entries(self.wal.end());
+        Ok(false)
     }
 
     /// Gives sled every entry, and then runs `change` on it. Damage costs a rebuild and a second try.
@@ -242,7 +275,7 @@ impl Writer {
         let Some(cause) = self.files.tree().damage() else { return Ok(()) };
         self.rebuild_tree()?;
         let path = self.files.dir.path().join(LOG);
-        super::note_repair(&path, &cause, "it is rebuilt from the write-ahead log");
+        super::note_repair(&path, &cause, FROM_WAL);
         Ok(())
     }
 
@@ -270,9 +303,6 @@ impl Writer {
             self.files.dir.marks.sync()?;
         }
         self.repair_tree()?;
-        if self.unfiled_bytes >= FILING_BYTES {
-            self.file()?;
-        }
         if self.journal.is_some() && self.files.dir.allowed_format() >= Format::V2 {
             self.leave_format_1()?;
         }

@@ -66,6 +66,32 @@ async fn in_format_1_each_copy_of_the_log_heals_the_other() {
 }
 
 #[tokio::test]
+async fn in_format_1_sled_makes_up_for_an_end_that_stale_marks_do_not_miss() {
+    let (temp, mut log) = new_log(Format::V1);
+    let stale_marks = fs::read(temp.path().join("marks")).unwrap();
+    let entries = fill(&mut log, 3, 1000).await;
+    let image = crash_image(&temp);
+    fs::write(image.path().join("marks"), stale_marks).unwrap();
+    edit(&segments(&image)[0], |segment| segment[2500] ^= 1);
+    assert_eq!(entries_after_crash(&image).await, entries);
+}
+
+#[tokio::test]
+async fn in_format_1_a_replaced_entry_that_returns_to_sled_is_not_served() {
+    let (temp, mut log) = new_log(Format::V1);
+    fill(&mut log, 3, 10).await;
+    log.truncate_after(Some(log_id(1, 1, 0))).await.unwrap();
+    log.blocking_append([entry(2, 1, 10), entry(2, 2, 10)]).await.unwrap();
+    let image = crash_image(&temp);
+    let old_page = [records::EncodedEntry::of(&entry(1, 1, 10)).unwrap()];
+    let tree = tree::Tree::open(&image.path().join("log")).unwrap();
+    tree.insert(&old_page, Format::V1).unwrap();
+    tree.sync().unwrap();
+    let expected = [entry(1, 0, 10), entry(2, 1, 10), entry(2, 2, 10)];
+    assert_eq!(entries_after_crash(&image).await, expected);
+}
+
+#[tokio::test]
 async fn sled_is_rebuilt_when_a_read_finds_it_damaged() {
     for (format, garbage) in FORMATS.into_iter().zip([0, 7]) {
         let (temp, mut log) = new_log(format);
