@@ -11,6 +11,7 @@ mod figures;
 mod floor;
 mod load;
 mod plans;
+mod release;
 mod report;
 mod row;
 mod snapshots;
@@ -110,7 +111,10 @@ async fn main() {
             }
             Study::Growth => drop(args.follow(plans::growth()).await),
             Study::Security => drop(args.follow(plans::security()).await),
-            Study::Release => drop(args.follow(plans::release()).await),
+            Study::Release => {
+                let binaries = [&*args.binary, args.previous.as_deref().unwrap()];
+                release::run(binaries, args.scale(1).rows, if args.smoke { 1 } else { 101 }).await;
+            }
             Study::Bounds => {
                 let (seconds, drains) = if args.smoke { (1, 10) } else { (40, 1000) };
                 let is_met = bounds::run(&args.binary, Duration::from_secs(seconds), drains).await;
@@ -176,11 +180,6 @@ impl Args {
             Kind::Muster(options) => {
                 measure(Muster::start(&self.binary, servers, options).await, scale, &wanted).await
             }
-            Kind::Previous => {
-                let binary = self.previous.as_ref().unwrap();
-                measure(Muster::start(binary, servers, Options::default()).await, scale, &wanted)
-                    .await
-            }
             Kind::Nomad => measure(nomad::Nomad::start(servers).await, scale, &wanted).await,
             Kind::Etcd => measure(etcd::Etcd::start(servers), scale, &wanted).await,
             Kind::ZooKeeper => {
@@ -193,7 +192,6 @@ impl Args {
     fn version(&self, kind: Kind) -> Option<String> {
         match kind {
             Kind::Muster(_) => systems::muster::version(&self.binary),
-            Kind::Previous => systems::muster::version(self.previous.as_ref()?),
             Kind::Nomad => nomad::version(),
             Kind::Etcd => etcd::version(),
             Kind::ZooKeeper => zookeeper::version(),

@@ -6,8 +6,6 @@ use crate::systems::muster::Options;
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Kind {
     Muster(Options),
-    /// The binary that `--previous` names.
-    Previous,
     Nomad,
     Etcd,
     ZooKeeper,
@@ -71,16 +69,6 @@ pub(crate) fn peers() -> Plan {
     ];
     let targets = targets.map(|(figure, over, bound)| Target { figure, of: "muster", over, bound });
     Plan { columns, targets: targets.into() }
-}
-
-pub(crate) fn release() -> Plan {
-    let figures = &[Registrations, WriteLatency, Allocations, Memory, Restart];
-    let columns = vec![
-        column("muster", Kind::Muster(HTTP), &[figures]),
-        column("previous", Kind::Previous, &[figures]),
-    ];
-    let no_slower = |figure| Target { figure, of: "muster", over: Some("previous"), bound: 1.0 };
-    Plan { columns, targets: [Registrations, WriteLatency, Allocations].map(no_slower).into() }
 }
 
 pub(crate) fn growth() -> Plan {

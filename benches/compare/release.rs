@@ -1,0 +1,63 @@
+//! This build beside an earlier release. The two differ by less than the machine's speed drifts
+//! in a minute, so both clusters run at once and take short turns.
+
+use std::path::Path;
+use std::time::Duration;
+
+use crate::figures::{Figure, percentile};
+use crate::load::{lasting, latencies, rate, to_leader};
+use crate::report::rounded;
+use crate::row::Row;
+use crate::systems::Connection;
+use crate::systems::muster::{Muster, Options, version};
+use crate::work::Rewrites;
+
+const TURN: Duration = Duration::from_millis(250);
+/// Lets one cluster finish its background work before the other is timed.
+const PAUSE: Duration = Duration::from_millis(50);
+
+struct Contender {
+    muster: Muster,
+    rewrites: Rewrites,
+    rows: usize,
+}
+
+impl Contender {
+    async fn take_turn(&self, figure: Figure, round: usize) -> f64 {
+        tokio::time::sleep(PAUSE).await;
+        if figure == Figure::WriteLatency {
+            let mut lone = to_leader(&self.muster, 1).await.remove(0);
+            let taken = latencies(TURN, async || self.rewrites.next(&mut lone).await).await;
+            return percentile(&taken, 50);
+        }
+        let register = async |connection: &mut _, number| {
+            let row = Row::numbered((round * 7919 + number) % self.rows).at_port(round as u16);
+            assert!(Connection::write(connection, &row).await);
+        };
+        rate(to_leader(&self.muster, 256).await, lasting(TURN), register).await
+    }
+}
+
+pub(crate) async fn run(binaries: [&Path; 2], rows: usize, rounds: usize) {
+    let mut contenders = Vec::new();
+    for binary in binaries {
+        let muster = Muster::start(binary, 3, Options::default()).await;
+        crate::load::fill(&muster, rows).await;
+        contenders.push(Contender { muster, rewrites: Rewrites::default(), rows });
+    }
+    let [own, previous] = binaries.map(|binary| version(binary).unwrap());
+    println!("| | {own} | {previous} | Ratio | Its quartiles |\n|---|--:|--:|--:|--:|");
+    for figure in [Figure::Registrations, Figure::WriteLatency] {
+        let mut values = [Vec::new(), Vec::new()];
+        for round in 0..rounds {
+            for at in [round % 2, 1 - round % 2] {
+                values[at].push(contenders[at].take_turn(figure, round).await);
+            }
+        }
+        let ratios: Vec<f64> = values[0].iter().zip(&values[1]).map(|(a, b)| a / b).collect();
+        let [own, previous] = values.map(|all| rounded(percentile(&all, 50)));
+        let [low, median, high] = [25, 50, 75].map(|percent| rounded(percentile(&ratios, percent)));
+        println!("| {} | {own} | {previous} | {median} | {low}-{high} |", figure.label());
+    }
+    println!();
+}
