@@ -30,7 +30,7 @@ const IN_TOUCH: Duration = Duration::from_secs(3);
 /// about four times as long as a byte of snapshot, so neither then takes much longer than the other.
 const SNAPSHOT_TO_LOG: u64 = 4;
 
-/// A replay may take this long, or as long as loading the snapshot if that is longer.
+/// Costly commands may add this much to a replay, or the time to load the snapshot if that is more.
 const MIN_REPLAY_TIME: Duration = Duration::from_millis(750);
 const LOAD_NANOS_PER_BYTE: u64 = 8;
 

@@ -121,7 +121,7 @@ impl Pipeline {
     pub(super) async fn log(&self, command: &Command) -> Option<Outcome> {
         let encoded = command.encode_to_vec();
         if let Some(feature) = Command::requirement_of(&encoded)
-            && let Err(refusal) = self.gate(&feature.version).await.ok()?
+            && let Err(refusal) = Box::pin(self.gate(&feature.version)).await.ok()?
         {
             return Some(Err(feature.blame(refusal)).into());
         }
