@@ -34,6 +34,10 @@ const SNAPSHOT_TO_LOG: u64 = 4;
 const MIN_REPLAY_TIME: Duration = Duration::from_millis(750);
 const LOAD_NANOS_PER_BYTE: u64 = 8;
 
+/// Ordinary commands take less than this to apply, even with the waits for a core on an overloaded
+/// machine. Only the time beyond it counts as that of costly commands.
+const USUAL_APPLY_NANOS_PER_BYTE: u64 = 256;
+
 /// A server whose link is fast enough ever to catch up misses less than one snapshot's worth of
 /// log while it receives the snapshot. The second is for installing it.
 const KEPT_SNAPSHOTS: u64 = 2;
@@ -150,8 +154,11 @@ impl Compactor {
         let to_replace = self.snapshots.dir.entries_to_replace();
         let replaces_damage = self.snapshots.is_damaged()
             || (in_snapshot < to_replace && to_replace <= progress.entries);
+        let usual_nanos = progress.bytes_since_snapshot.saturating_mul(USUAL_APPLY_NANOS_PER_BYTE);
+        let extra_time =
+            progress.time_since_snapshot.saturating_sub(Duration::from_nanos(usual_nanos));
         progress.bytes_since_snapshot >= budget.snapshot_after_bytes
-            || progress.time_since_snapshot >= budget.snapshot_after_time
+            || extra_time >= budget.snapshot_after_time
             || holds_up_purge
             || replaces_damage
     }

@@ -20,9 +20,6 @@ use crate::types::{
 /// A heavier entry is applied off the async workers, which heartbeats need.
 const INLINE_APPLY_BYTES: usize = 64 << 10;
 
-/// Most commands take less than this on a busy machine, so their bytes bound their replay.
-const USUAL_APPLY_NANOS_PER_BYTE: u64 = 128;
-
 /// A state fixed at one moment, which writes itself out while newer commands are applied.
 pub type Frozen = Box<dyn FnOnce(&mut dyn Write) -> io::Result<()> + Send + Sync>;
 
@@ -59,7 +56,7 @@ pub trait Machine: Send + Sync + 'static {
 pub(crate) struct Progress {
     pub(crate) entries: u64,
     pub(crate) bytes_since_snapshot: u64,
-    /// How much longer the entries since then took to apply than their bytes account for.
+    /// How long the entries since then took to apply.
     pub(crate) time_since_snapshot: Duration,
 }
 
@@ -125,12 +122,10 @@ impl Applier {
         self.applied.last_log_id = Some(entry.log_id);
         self.snapshots.dir.allow_format(self.machine.format());
         self.send_wanted_digest();
-        let usual_time = Duration::from_nanos(bytes as u64 * USUAL_APPLY_NANOS_PER_BYTE);
-        let extra_time = began.elapsed().saturating_sub(usual_time);
         self.progress.send_modify(|progress| {
             progress.entries = entries_through(Some(entry.log_id));
             progress.bytes_since_snapshot += bytes as u64;
-            progress.time_since_snapshot += extra_time;
+            progress.time_since_snapshot += began.elapsed();
         });
         Ok(outcomes)
     }
