@@ -1,7 +1,7 @@
 //! Prometheus and grpcurl.
 
-use muster_harness::{Program, Request, eventually, require};
-use serde_json::{Value, json};
+use muster_harness::{eventually, require};
+use serde_json::json;
 
 use crate::prometheus::Prometheus;
 use crate::{cluster, command, words};

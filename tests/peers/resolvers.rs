@@ -1,7 +1,7 @@
 //! dig and Prometheus.
 
 use muster_client::Registration;
-use muster_harness::{Backend, Program, Request, eventually, require};
+use muster_harness::{Backend, eventually, require};
 use serde_json::{Value, json};
 
 use crate::prometheus::Prometheus;
