@@ -113,7 +113,8 @@ async fn main() {
             Study::Security => drop(args.follow(plans::security()).await),
             Study::Release => {
                 let binaries = [&*args.binary, args.previous.as_deref().unwrap()];
-                release::run(binaries, args.scale(1).rows, if args.smoke { 1 } else { 101 }).await;
+                let (starts, rounds) = if args.smoke { (1, 1) } else { (4, 40) };
+                release::run(binaries, args.scale(1).rows, starts, rounds).await;
             }
             Study::Bounds => {
                 let (seconds, drains) = if args.smoke { (1, 10) } else { (40, 1000) };

@@ -38,22 +38,33 @@ impl Contender {
     }
 }
 
-pub(crate) async fn run(binaries: [&Path; 2], rows: usize, rounds: usize) {
-    let mut contenders = Vec::new();
-    for binary in binaries {
-        let muster = Muster::start(binary, 3, Options::default()).await;
-        crate::load::fill(&muster, rows).await;
-        contenders.push(Contender { muster, rewrites: Rewrites::default(), rows });
+const FIGURES: [Figure; 2] = [Figure::Registrations, Figure::WriteLatency];
+
+/// Each cluster's value in each round, for one figure.
+type Samples = [Vec<f64>; 2];
+
+/// The cluster that starts second is a little faster, so the two take turns in starting too.
+pub(crate) async fn run(binaries: [&Path; 2], rows: usize, starts: usize, rounds: usize) {
+    let mut samples: [Samples; 2] = Default::default();
+    for start in 0..starts {
+        let mut contenders = Vec::new();
+        for at in [start % 2, 1 - start % 2] {
+            let muster = Muster::start(binaries[at], 3, Options::default()).await;
+            crate::load::fill(&muster, rows).await;
+            contenders.push((at, Contender { muster, rewrites: Rewrites::default(), rows }));
+        }
+        for (figure, values) in FIGURES.into_iter().zip(&mut samples) {
+            for round in 0..rounds {
+                for (at, contender) in &contenders {
+                    values[*at].push(contender.take_turn(figure, round).await);
+                }
+                contenders.reverse();
+            }
+        }
     }
     let [own, previous] = binaries.map(|binary| version(binary).unwrap());
     println!("| | {own} | {previous} | Ratio | Its quartiles |\n|---|--:|--:|--:|--:|");
-    for figure in [Figure::Registrations, Figure::WriteLatency] {
-        let mut values = [Vec::new(), Vec::new()];
-        for round in 0..rounds {
-            for at in [round % 2, 1 - round % 2] {
-                values[at].push(contenders[at].take_turn(figure, round).await);
-            }
-        }
+    for (figure, values) in FIGURES.into_iter().zip(samples) {
         let ratios: Vec<f64> = values[0].iter().zip(&values[1]).map(|(a, b)| a / b).collect();
         let [own, previous] = values.map(|all| rounded(percentile(&all, 50)));
         let [low, median, high] = [25, 50, 75].map(|percent| rounded(percentile(&ratios, percent)));
