@@ -4,8 +4,9 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
     let builder = tonic_prost_build::configure()
         .extern_path(".muster.v1", "::muster_proto::v1")
         .extern_path(".muster.fsm.v1", "::muster_fsm::log");
-    let with_errands = builder.clone().extern_path(".muster.errand.v1", "crate::pipeline::errand");
+    let with_errands =
+        builder.clone().extern_path(".muster.forward.v1", "crate::pipeline::forwarded");
     with_errands.compile_fds(protox::compile(["region.proto"], includes)?)?;
-    builder.compile_fds(protox::compile(["backup.proto", "errand.proto"], includes)?)?;
+    builder.compile_fds(protox::compile(["backup.proto", "forward.proto"], includes)?)?;
     Ok(())
 }

@@ -106,7 +106,7 @@ pub(crate) async fn run(Args { command }: Args, remote: Remote) -> Result<()> {
         Command::Check { file } => {
             let manifest = checked(&file, |text, problems| Manifest::read(text, "", problems))?;
             let mut warnings =
-                Layout::new(&manifest, &Settings::default()).judge(&mut Problems::default());
+                Layout::new(&manifest, &Settings::default()).validate(&mut Problems::default());
             if manifest.declares_identity()
                 && !is_account_name(&format!("mesh-{}", manifest.module))
             {

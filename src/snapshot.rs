@@ -160,7 +160,7 @@ fn report(remote: &Remote, summary: &Summary, unconfirmed: Option<&Vec<Identity>
         ("Version", json!(summary.version.to_string())),
         ("Index", json!(summary.index)),
     ];
-    let counts = summary.census.iter().map(|&(table, rows)| (table, json!(rows)));
+    let counts = summary.row_counts.iter().map(|&(table, rows)| (table, json!(rows)));
     let digest = summary.digest.iter().map(|byte| format!("{byte:02x}")).collect::<String>();
     let facts: Vec<_> =
         facts.into_iter().chain(counts).chain([("Digest", digest.into())]).collect();

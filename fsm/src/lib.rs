@@ -11,8 +11,8 @@
 mod access;
 mod admission;
 mod apply;
-mod census;
 mod command;
+mod counts;
 mod event;
 mod filter;
 mod glob;
@@ -21,8 +21,9 @@ mod liveness;
 mod module;
 mod namespace;
 mod node;
+mod operation;
+mod outcomes;
 mod query;
-mod receipts;
 mod region;
 mod restore;
 mod service;
@@ -34,19 +35,20 @@ mod versions;
 mod wording;
 
 pub use access::{
-    ExplainAccess, GetPolicy, GetRole, GetToken, GetVisitor, ListPolicies, ListRoles, ListTokens,
-    Rights, Subject, Verb,
+    ExplainAccess, GetPolicy, GetRemoteToken, GetRole, GetToken, ListPolicies, ListRoles,
+    ListTokens, Rights, Subject, Verb,
 };
 pub use admission::{GetInitializer, ListHeld, ListInitializers};
-pub use command::{Origin, Request};
+pub use command::{AuditSubject, Origin, Request};
 pub use event::{Change, Subscription};
 pub use identity::{ExportIdentities, GetIdentity, ListIdentities, ListPools};
-pub use liveness::{Lease, Rehearsal};
+pub use liveness::{DryRun, Lease};
 pub use module::{GetDeclaration, GetModule, ListAssignments, ListFolders, ListModules};
 pub use namespace::{GetNamespace, ListNamespaces};
 pub use node::{GetNode, ListNodes};
+pub use operation::Owner;
 pub use query::{Query, Topic};
-pub use region::{Changes, Owner, Secondary};
+pub use region::{Changes, Secondary};
 pub use restore::Backup;
 pub use service::{GetService, Inventory, ListInstances, ListServices, Lookup, Page, Search};
 pub use snapshot::next_record;

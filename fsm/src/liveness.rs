@@ -1,18 +1,17 @@
-//! What must be heard from to stay, and what silence does.
+//! Leases: the nodes and instances that must be renewed, and what their expiry does.
 //!
 //! The state has no timers. The leader keeps those, and logs only its verdicts and the heartbeats
-//! that undo one.
+//! that undo a verdict.
 
 use std::sync::Arc;
 use std::time::Duration;
 
-use muster_proto::v1::{EventKind, HeartbeatRequest, HeartbeatResponse, NodeStatus, Reason};
-use muster_proto::{Error, Quoted, namespace_or_default};
+use muster_proto::namespace_or_default;
+use muster_proto::v1::{EventKind, Instance, NodeStatus};
 use prost::Message;
 
-use crate::log::write::Request;
 use crate::log::{Command, Expiry, LapsedInstance, Outcome, outcome};
-use crate::node::Caller;
+use crate::operation::Renews;
 use crate::step::Step;
 use crate::{Effects, State};
 
@@ -25,7 +24,7 @@ pub enum Lease {
 }
 
 /// What a command would do if it were the next in the log.
-pub struct Rehearsal {
+pub struct DryRun {
     pub outcome: Outcome,
     /// Empty if the command would be refused.
     pub renewed: Vec<Lease>,
@@ -35,46 +34,42 @@ pub struct Rehearsal {
 
 impl Command {
     pub fn may_renew(&self) -> bool {
-        match self.request() {
-            Some(Request::Heartbeat(_) | Request::RegisterNode(_)) => true,
-            Some(Request::RegisterInstances(request)) => {
-                request.instances.iter().any(|row| row.ttl_ms > 0)
-            }
-            _ => false,
-        }
+        !matches!(self.renews(), Renews::Nothing)
+    }
+
+    fn renews(&self) -> Renews<'_> {
+        self.request().map_or(Renews::Nothing, |request| request.properties().renews)
     }
 }
 
 impl State {
     /// Applies `command` to a copy, so that an answer without the log follows the log's rules.
-    pub fn rehearse(&self, command: &Command) -> Rehearsal {
+    pub fn dry_run(&self, command: &Command) -> DryRun {
         let mut copy = self.clone();
         let applied = copy.apply(command.clone(), &self.version, &mut Effects::default());
         let outcome =
             applied.ok().and_then(|bytes| Outcome::decode(&bytes[..]).ok()).unwrap_or_default();
         let node = |id: &str| vec![Lease::Node(id.into())];
-        let (renewed, only_renews) = match (command.request(), &outcome.result) {
-            (Some(Request::Heartbeat(request)), Some(outcome::Result::Heard(_))) => {
-                (node(&request.id), true)
+        let (renewed, only_renews) = match (command.renews(), &outcome.result) {
+            (Renews::Heartbeat(id), Some(outcome::Result::Heard(_))) => (node(id), true),
+            (Renews::Heartbeat(_), _) => (Vec::new(), true),
+            (Renews::RegisteredNode, Some(outcome::Result::Node(registered))) => {
+                (node(&registered.id), false)
             }
-            (Some(Request::Heartbeat(_)), _) => (Vec::new(), true),
-            (_, Some(outcome::Result::Node(registered))) => (node(&registered.id), false),
-            (Some(Request::RegisterInstances(request)), Some(outcome::Result::Registered(_))) => {
-                let leased = request.instances.iter().filter(|row| row.ttl_ms > 0);
-                let leases: Vec<_> = leased
-                    .map(|row| {
-                        Lease::Instance(
-                            namespace_or_default(&row.namespace).into(),
-                            row.id.as_str().into(),
-                        )
-                    })
-                    .collect();
-                let is_all = leases.len() == request.instances.len();
-                (leases, is_all)
+            (Renews::Instances(rows), Some(outcome::Result::Registered(_))) => {
+                let lease = |row: &Instance| {
+                    let namespace = namespace_or_default(&row.namespace);
+                    Lease::Instance(namespace.into(), row.id.as_str().into())
+                };
+                let leases: Vec<_> = rows.iter().filter(|row| row.ttl_ms > 0).map(lease).collect();
+                let all_have_ttls = leases.len() == rows.len();
+                (leases, all_have_ttls)
             }
-            _ => (Vec::new(), false),
+            (Renews::Nothing | Renews::RegisteredNode | Renews::Instances(_), _) => {
+                (Vec::new(), false)
+            }
         };
-        Rehearsal { outcome, renewed, needs_no_log: only_renews && copy.index == self.index }
+        DryRun { outcome, renewed, needs_no_log: only_renews && copy.index == self.index }
     }
 
     /// Each ready node and each instance with a TTL, and how long it may be silent.
@@ -137,26 +132,6 @@ impl State {
                 self.remove_node(id, step);
             }
         }
-    }
-
-    pub(crate) fn heartbeat(
-        &mut self,
-        HeartbeatRequest { id, session }: &HeartbeatRequest,
-        caller: &Caller,
-        step: &mut Step,
-    ) -> Result<HeartbeatResponse, Error> {
-        let stored = self.nodes.find(id)?;
-        if !caller.is_node(id) {
-            return Err(Reason::Denied
-                .because(format!("a heartbeat of node {} needs its secret", Quoted(id))));
-        }
-        stored.check_session(session)?;
-        self.store_node(
-            stored.with_status(NodeStatus::Ready, self.clock_ms),
-            EventKind::NodeRegistration,
-            step,
-        );
-        Ok(HeartbeatResponse { index: self.index_of_node_and_instances(id), ..Default::default() })
     }
 
     pub(crate) fn index_of_node_and_instances(&self, id: &str) -> u64 {

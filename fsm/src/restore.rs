@@ -6,15 +6,13 @@
 
 use std::sync::Arc;
 
-use muster_proto::check::{Check, Problems};
-use muster_proto::v1::{Reason, RestoreBackupResponse};
-use muster_proto::{Error, message};
+use muster_proto::message;
 
 use crate::log::{RestoreEnd, RestoreStep, StagingRecord};
-use crate::region::{Journal, Secondary};
+use crate::operation::prelude::*;
+use crate::region::{ChangeLog, Secondary};
 use crate::snapshot::{Loader, UnknownFields};
-use crate::step::Step;
-use crate::{Query, Rights, State, Subject, Topic, Verb};
+use crate::{Query, Subject, Topic, Verb};
 
 const ABANDONED_AFTER_MS: u64 = 5 * 60 * 1000;
 
@@ -45,9 +43,32 @@ impl Staging {
     }
 }
 
-/// The server that makes a step has read the whole backup.
-impl Check for RestoreStep {
-    fn check(&self, _: &mut Problems) {}
+impl Operation for RestoreStep {
+    const SINCE: Version = FIRST_VERSION;
+
+    fn properties(&self) -> Properties<'_> {
+        let audit = if self.end.is_some() { Audit::Subject("") } else { Audit::Skip };
+        Properties { owner: Owner::Local, audit, cost: Cost::ByState, renews: Renews::Nothing }
+    }
+
+    fn authorize(&self, _: &State, rights: &Rights) -> Result<(), Error> {
+        rights.require(rights.manages())
+    }
+
+    fn check(&self, _: &State, _: &mut Problems) {
+        // The server that makes a step has read and checked the whole backup.
+    }
+
+    fn generate(&mut self, generator: &Generator) -> Generated {
+        if let Some(end) = &mut self.end {
+            end.unix_micros = generator.origin.unix_micros;
+        }
+        Generated::NOTHING
+    }
+
+    fn apply(self, state: &mut State, context: Context, step: &mut Step) -> Applied<Self> {
+        Ok(state.restore(self, &context.rights, step)?)
+    }
 }
 
 impl State {
@@ -56,7 +77,7 @@ impl State {
             .take_if(|staging| self.clock_ms.saturating_sub(staging.clock_ms) > ABANDONED_AFTER_MS);
     }
 
-    pub(crate) fn restore(
+    fn restore(
         &mut self,
         request: RestoreStep,
         rights: &Rights,
@@ -80,11 +101,11 @@ impl State {
             self.staging = Some(Arc::new(Staging { attempt, next_sequence, clock_ms, loader }));
             return Ok(RestoreBackupResponse::default());
         };
-        self.take_over(loader.state, &end, rights, step)
+        self.replace_with_backup(loader.state, &end, rights, step)
     }
 
     /// The version, the clock and the stored outcomes stay the cluster's own.
-    fn take_over(
+    fn replace_with_backup(
         &mut self,
         mut backup: State,
         end: &RestoreEnd,
@@ -101,7 +122,7 @@ impl State {
         )?;
         step.skip_past(floor);
         let index = step.change(Topic::Everything);
-        self.journal = Journal::starting_after(index);
+        self.change_log = ChangeLog::starting_after(index);
         if let Some(secondary) = &mut self.secondary {
             // What the primary owns must not go back in time, or a revoked token would return.
             backup.access = self.access.with_local_tokens_of(&backup.access);
@@ -114,16 +135,16 @@ impl State {
         }
         (self.namespaces, self.nodes, self.services) =
             (backup.namespaces, backup.nodes, backup.services);
-        self.namespaces.stamp(index);
-        self.nodes.stamp(index, self.clock_ms);
+        self.namespaces.reindex(index);
+        self.nodes.reindex(index, self.clock_ms);
         Arc::make_mut(&mut self.ancestors)
             .extend(backup.ancestors.iter().chain(&end.foreign_cluster_id));
-        self.services.stamp(index);
+        self.services.reindex(index);
         (self.modules, self.hosts) = (backup.modules, backup.hosts);
-        self.modules.stamp(index);
+        self.modules.reindex(index);
         self.hosts.index = index;
         (self.initializers, self.holds) =
-            (backup.initializers, backup.holds.stamped(index, self.clock_ms));
+            (backup.initializers, backup.holds.reindexed(index, self.clock_ms));
         self.initializers.index = index;
         self.access.restore(backup.access, rights, index);
         (self.restored_index, self.awaits_restore) = (index, false);
@@ -153,7 +174,7 @@ impl Query for Backup {
         let secondary = state.secondary.as_ref().map(Secondary::for_backup);
         State {
             clock_ms: 0,
-            receipts: Default::default(),
+            outcomes: Default::default(),
             staging: None,
             secondary,
             ..state.clone()

@@ -9,7 +9,7 @@ use sha2::{Digest, Sha256};
 
 use crate::log::record::Content;
 use crate::log::{Counters, IndexRecord, Record, StagingRecord};
-use crate::region::{Journal, Secondary};
+use crate::region::{ChangeLog, Secondary};
 use crate::restore::Staging;
 use crate::service::Loaded;
 use crate::{State, Unreadable, wording};
@@ -74,7 +74,7 @@ impl State {
             .chain(self.holds.all().cloned().map(Content::Hold))
             .chain(self.access.records())
             .chain(self.secondary.iter().flat_map(Secondary::records))
-            .chain(self.receipts.records().map(Content::Receipt))
+            .chain(self.outcomes.records().map(Content::StoredOutcome))
     }
 
     fn counters(&self) -> Counters {
@@ -105,7 +105,7 @@ impl State {
         let version = counters.cluster_version.parse().map_err(|_| malformed("no version"))?;
         let mut state =
             Self { version, index: counters.index, clock_ms: counters.clock_ms, ..Self::default() };
-        state.receipts.follow_version(&state.version);
+        state.outcomes.follow_version(&state.version);
         state.namespaces.index = counters.namespaces_index;
         state.nodes.index = counters.nodes_index;
         state.services.index = counters.services_index;
@@ -122,7 +122,7 @@ impl State {
         state.ancestors = Arc::new(counters.ancestors.into_iter().collect());
         (state.restored_index, state.awaits_restore) =
             (counters.restored_index, counters.awaits_restore);
-        state.journal = Journal::starting_after(state.shared_index());
+        state.change_log = ChangeLog::starting_after(state.shared_index());
         Ok(state)
     }
 }
@@ -219,7 +219,7 @@ impl Loader {
                     .as_mut()
                     .ok_or_else(|| malformed("a difference from no primary"))?
                     .load(record),
-                Content::Receipt(record) => state.receipts.load(record),
+                Content::StoredOutcome(record) => state.outcomes.load(record),
                 Content::Staging(record) => staging = Some(record),
             }
         }

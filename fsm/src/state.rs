@@ -11,8 +11,8 @@ use crate::identity::Identities;
 use crate::module::{Hosts, Modules};
 use crate::namespace::Namespaces;
 use crate::node::Nodes;
-use crate::receipts::Receipts;
-use crate::region::{Journal, Secondary};
+use crate::outcomes::StoredOutcomes;
+use crate::region::{ChangeLog, Secondary};
 use crate::restore::Staging;
 use crate::service::Services;
 
@@ -36,7 +36,7 @@ pub struct State {
     pub(crate) initializers: Initializers,
     pub(crate) holds: Holds,
     pub(crate) access: Access,
-    pub(crate) receipts: Receipts,
+    pub(crate) outcomes: StoredOutcomes,
     /// Of the last restore, which counts as a change to every key.
     pub(crate) restored_index: u64,
     pub(crate) awaits_restore: bool,
@@ -44,7 +44,7 @@ pub struct State {
     pub(crate) ancestors: Arc<BTreeSet<u64>>,
     pub(crate) staging: Option<Arc<Staging>>,
     pub(crate) secondary: Option<Secondary>,
-    pub(crate) journal: Journal,
+    pub(crate) change_log: ChangeLog,
 }
 
 impl Default for State {
@@ -62,13 +62,13 @@ impl Default for State {
             initializers: Initializers::default(),
             holds: Holds::default(),
             access: Access::default(),
-            receipts: Receipts::default(),
+            outcomes: StoredOutcomes::default(),
             restored_index: FIRST_INDEX,
             awaits_restore: false,
             ancestors: Arc::default(),
             staging: None,
             secondary: None,
-            journal: Journal::default(),
+            change_log: ChangeLog::default(),
         }
     }
 }

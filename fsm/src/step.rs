@@ -2,6 +2,8 @@
 
 use std::sync::Arc;
 
+use muster_proto::v1::WriteResponse;
+
 use crate::log::SharedKind;
 use crate::{Change, Topic};
 
@@ -52,6 +54,11 @@ impl<'a> Step<'a> {
 
     pub(crate) fn index(&self) -> u64 {
         self.before.saturating_add(self.changed.into())
+    }
+
+    /// The response of a write that returns only its index.
+    pub(crate) fn written(&self) -> WriteResponse {
+        WriteResponse { index: self.index() }
     }
 
     /// Makes this command's index exceed `index`.

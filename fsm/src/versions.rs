@@ -5,6 +5,7 @@ use std::sync::LazyLock;
 use muster_proto::versions::{Feature, Marks};
 use prost::{Message, Name};
 
+use crate::log::command::Action;
 use crate::log::{Command, Record, SCHEMA, Write};
 
 static MARKS: LazyLock<Marks> = LazyLock::new(|| Marks::read(SCHEMA));
@@ -12,12 +13,21 @@ static MARKS: LazyLock<Marks> = LazyLock::new(|| Marks::read(SCHEMA));
 impl Write {
     /// The newest thing that it uses, or `None` if the first release has all of it.
     pub fn requirement(&self) -> Option<&'static Feature> {
-        MARKS.requirement_of(self)
+        MARKS.requirement_of(self).max(self.new_operation())
     }
 }
 
 impl Command {
-    /// The newest thing that an encoded command uses, what the leader has added included.
+    /// The newest thing that it uses, what the leader has added included. `encoded` is its encoding.
+    pub fn requirement(&self, encoded: &[u8]) -> Option<&'static Feature> {
+        let operation = match &self.action {
+            Some(Action::Write(write)) => write.new_operation(),
+            _ => None,
+        };
+        Self::requirement_of(encoded).max(operation)
+    }
+
+    /// The newest marked field or value that an encoded command uses.
     pub fn requirement_of(encoded: &[u8]) -> Option<&'static Feature> {
         MARKS.requirement_of_encoded(&Self::full_name(), encoded)
     }

@@ -42,10 +42,10 @@ pub(crate) fn strip_outcome(outcome: &mut Outcome) -> usize {
 pub(crate) fn strip_record(content: &mut Content) {
     use Content::*;
     match content {
-        Receipt(receipt) => {
-            if let Ok(mut outcome) = Outcome::decode(&receipt.outcome[..]) {
+        StoredOutcome(stored_outcome) => {
+            if let Ok(mut outcome) = Outcome::decode(&stored_outcome.outcome[..]) {
                 strip_outcome(&mut outcome);
-                receipt.outcome = outcome.encode_to_vec();
+                stored_outcome.outcome = outcome.encode_to_vec();
             }
         }
         Hold(hold) => {

@@ -4,6 +4,7 @@
 //! file, with the sentence `Since X.Y.Z.` That mark is the only record of its version. The client's
 //! stated minimum and the leader's gate both come from it, and a test fails where it is missing.
 
+use std::borrow::Cow;
 use std::collections::BTreeMap;
 use std::sync::LazyLock;
 
@@ -35,11 +36,11 @@ pub fn requirement_of<M: Message + Name>(request: &M) -> Option<&'static Feature
     MARKS.requirement_of(request)
 }
 
-/// A field or an enum value that came after the first release.
+/// A field, an enum value or a write, with the release that brought it.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Feature {
     pub version: Version,
-    pub name: String,
+    pub name: Cow<'static, str>,
 }
 
 impl Feature {
@@ -97,7 +98,7 @@ fn feature_at(file: &FileDescriptorProto, path: &[i32], name: &str) -> Option<Fe
         Some((_, in_http)) => format!("{name} ({in_http} in HTTP)"),
         None => name.to_owned(),
     };
-    Some(Feature { version, name })
+    Some(Feature { version, name: name.into() })
 }
 
 impl Marks {

@@ -66,7 +66,7 @@ impl Machine for Store {
     fn apply(&self, commands: &[Bytes]) -> io::Result<Vec<Bytes>> {
         let commands =
             commands.iter().map(|bytes| Command::read(bytes)).collect::<Result<Vec<_>, _>>()?;
-        if commands.iter().any(Command::is_far_reaching) {
+        if commands.iter().any(Command::may_be_slow) {
             return tokio::task::block_in_place(|| self.apply_and_publish(commands));
         }
         self.apply_and_publish(commands)

@@ -28,6 +28,13 @@ fn buf_finds_no_break_and_would_find_one() {
         .current_dir(CHECKOUT)
         .status();
     assert!(copied.unwrap().success());
+    // Private names are on no wire and no disk, but buf would take a new one for a break.
+    for line in include_str!("../fixtures/renamed-protos.txt").lines() {
+        let (old, new) = line.split_once(' ').unwrap();
+        let script = format!(r"sed -i 's/\b{new}\b/{old}/g' *.proto");
+        let renamed = Command::new("sh").args(["-c", &script]).current_dir(tree.path()).status();
+        assert!(renamed.unwrap().success());
+    }
     let releases = fs::read_dir(format!("{CHECKOUT}/tests/fixtures/releases")).unwrap();
     let releases: Vec<_> = releases.map(|entry| entry.unwrap().path()).collect();
     for release in &releases {

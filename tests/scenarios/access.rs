@@ -97,6 +97,8 @@ async fn no_secret_is_shown_twice_or_reaches_a_disk_and_changes_and_denials_are_
     admin.delete_token(&generated).await.unwrap_err();
     admin.remove_server("0000000000000001").await.unwrap_err();
     admin.put_pool(PoolSpec::new("more").range(2000..=2001)).await.unwrap();
+    admin.ensure_identity("spent").await.unwrap();
+    admin.retire_identity("spent").await.unwrap();
     admin.with_token(&generated).register(rows("web", 1)).await.unwrap_err();
     admin.with_token(&generated).read(query::Nodes::all()).await.unwrap_err();
     admin.register(rows("web", 100)).await.unwrap();
@@ -111,6 +113,7 @@ async fn no_secret_is_shown_twice_or_reaches_a_disk_and_changes_and_denials_are_
     for words in [
         [&*own, "PutToken", accessor],
         [&own, "PutPool", "more"],
+        [&own, "RetireIdentity", "spent"],
         [&own, "RemoveServer", "failed"],
         [accessor, "RegisterInstances", "denied"],
         [accessor, "ListNodes", "denied"],

@@ -1,4 +1,4 @@
-//! From a secret to its holder, and to that one's rights.
+//! From a secret to its holder, and to the holder's rights.
 
 use std::sync::Arc;
 
@@ -8,7 +8,7 @@ use super::rights::{Compiled, Holder};
 use super::{ANONYMOUS, Access, Rights, StoredRole, StoredToken};
 use crate::State;
 use crate::command::hash;
-use crate::log::Warrant;
+use crate::log::AuthContext;
 
 /// The token's own, and those of its roles, each once. They need not exist.
 pub(super) fn policy_names<'a>(token: &'a Token, roles: &[&'a StoredRole]) -> Vec<&'a String> {
@@ -33,12 +33,18 @@ impl Access {
         policies.chain(of_roles).chain(&stored.identities).cloned().collect()
     }
 
-    pub(super) fn rights_of(&self, stored: Option<&StoredToken>, warrant: &Warrant) -> Rights {
+    pub(super) fn rights_of(
+        &self,
+        stored: Option<&StoredToken>,
+        auth_context: &AuthContext,
+    ) -> Rights {
         let (holder, mut sources) = match stored {
-            Some(stored) if (1..=warrant.unix_ms).contains(&stored.token.expiration_time_ms) => {
+            Some(stored)
+                if (1..=auth_context.unix_ms).contains(&stored.token.expiration_time_ms) =>
+            {
                 (Holder::Expired(stored.token.clone()), Vec::new())
             }
-            Some(stored) if stored.token.global && warrant.denies_global_tokens => {
+            Some(stored) if stored.token.global && auth_context.denies_global_tokens => {
                 (Holder::Suspended(stored.token.clone()), Vec::new())
             }
             Some(stored) => (Holder::Token(stored.token.clone()), self.sources(stored)),
@@ -51,8 +57,8 @@ impl Access {
                     .collect(),
             ),
         };
-        sources.retain(|source| source.counts_in(&warrant.region));
-        Rights { holder, sources, visit: None }
+        sources.retain(|source| source.counts_in(&auth_context.region));
+        Rights { sources, ..Rights::bare(holder) }
     }
 }
 
@@ -63,20 +69,31 @@ impl Compiled {
 }
 
 impl State {
-    /// Without a warrant, access control is off.
-    pub fn rights(&self, credential: &str, warrant: Option<&Warrant>) -> Rights {
-        warrant.map_or(Rights::UNCHECKED, |warrant| self.rights_by_hash(&hash(credential), warrant))
+    /// Without an `auth_context`, access control is off.
+    pub fn rights(&self, credential: &str, auth_context: Option<&AuthContext>) -> Rights {
+        auth_context.map_or(Rights::UNCHECKED, |auth_context| {
+            self.rights_by_hash(&hash(credential), auth_context)
+        })
     }
 
-    pub(crate) fn rights_by_hash(&self, credential_hash: &[u8], warrant: &Warrant) -> Rights {
+    pub(crate) fn rights_by_hash(
+        &self,
+        credential_hash: &[u8],
+        auth_context: &AuthContext,
+    ) -> Rights {
+        let rights = self.rights_of_holder(credential_hash, auth_context);
+        Rights { bootstrap_reset_index: auth_context.bootstrap_reset_index, ..rights }
+    }
+
+    fn rights_of_holder(&self, credential_hash: &[u8], auth_context: &AuthContext) -> Rights {
         let token = self.access.with_secret(credential_hash);
         if token.is_some() || credential_hash.is_empty() {
-            return self.access.rights_of(token.map(|stored| &**stored), warrant);
+            return self.access.rights_of(token.map(|stored| &**stored), auth_context);
         }
         match self.nodes.with_secret(credential_hash) {
             Some(id) => Rights::bare(Holder::Node(id.clone())),
             None => self
-                .rights_of_visitor(credential_hash, warrant)
+                .rights_of_remote_token(credential_hash, auth_context)
                 .unwrap_or(Rights::bare(Holder::Unknown)),
         }
     }

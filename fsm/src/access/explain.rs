@@ -4,11 +4,11 @@ use muster_proto::v1::{ExplainAccessRequest, Explanation, Reason};
 use muster_proto::{Error, Quoted, message, namespace_or_default};
 
 use super::queries::of_access;
+use super::rights::disabled;
 use super::rights::{Holder, closeness};
-use super::writes::disabled;
 use super::{Access, Rights, Subject, Verb, policy_names};
 use crate::log::rule::Kind;
-use crate::log::{Rule, Warrant};
+use crate::log::{AuthContext, Rule};
 use crate::{Query, State, Topic};
 
 const ACTIONS: [(&str, Kind, Verb); 16] = [
@@ -34,12 +34,15 @@ pub struct ExplainAccess {
     request: ExplainAccessRequest,
     kind: Kind,
     verb: Verb,
-    warrant: Warrant,
+    auth_context: AuthContext,
 }
 
 impl ExplainAccess {
-    pub fn new(request: ExplainAccessRequest, warrant: Option<Warrant>) -> Result<Self, Error> {
-        let warrant = warrant.ok_or_else(disabled)?;
+    pub fn new(
+        request: ExplainAccessRequest,
+        auth_context: Option<AuthContext>,
+    ) -> Result<Self, Error> {
+        let auth_context = auth_context.ok_or_else(disabled)?;
         let Some(&(_, kind, verb)) = ACTIONS.iter().find(|(name, ..)| *name == request.action)
         else {
             let known = ACTIONS.map(|(name, ..)| name).join(", ");
@@ -52,7 +55,7 @@ impl ExplainAccess {
                 Reason::Invalid.because(format!("name: is required for {}", request.action))
             );
         }
-        Ok(Self { request, kind, verb, warrant })
+        Ok(Self { request, kind, verb, auth_context })
     }
 
     fn subject(&self) -> Subject<'_> {
@@ -119,7 +122,7 @@ impl ExplainAccess {
         let elsewhere = access
             .sources(stored)
             .into_iter()
-            .filter(|source| !source.counts_in(&self.warrant.region));
+            .filter(|source| !source.counts_in(&self.auth_context.region));
         let elsewhere = elsewhere.map(|source| {
             format!("{} counts only in {}", source.origin, source.regions.join(", "))
         });
@@ -145,5 +148,5 @@ of_access!(ExplainAccess => Option<Explanation>, |query, access, rights|
 allowed: query.request.accessor_id.is_empty() || rights.token().is_some_and(|own| own.accessor_id == query.request.accessor_id),
 answer: match &*query.request.accessor_id {
     "" => Some(query.explain(access, rights)),
-    accessor => access.tokens.get(accessor).map(|stored| query.explain(access, &access.rights_of(Some(stored), &query.warrant))),
+    accessor => access.tokens.get(accessor).map(|stored| query.explain(access, &access.rights_of(Some(stored), &query.auth_context))),
 });

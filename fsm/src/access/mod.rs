@@ -5,7 +5,7 @@
 //! judged again in `apply`, by the state that it is about to change.
 
 mod callers;
-mod commands;
+mod changes;
 mod compile;
 mod explain;
 mod queries;
@@ -27,7 +27,7 @@ pub(crate) use compile::compile;
 pub use explain::ExplainAccess;
 pub use queries::{GetPolicy, GetRole, GetToken, ListPolicies, ListRoles, ListTokens};
 pub use rights::{Rights, Subject, Verb};
-pub use sharing::GetVisitor;
+pub use sharing::GetRemoteToken;
 
 use crate::State;
 use crate::log::record::Content;

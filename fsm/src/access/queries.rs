@@ -4,7 +4,7 @@ use muster_proto::v1::{Policy, Role, RoleLink, Token};
 use muster_proto::{Error, message};
 
 use super::rights::Holder;
-use super::writes::disabled;
+use super::rights::disabled;
 use super::{ANONYMOUS, Access, Rights, policy_names};
 use crate::{Query, State, Topic};
 

@@ -71,8 +71,10 @@ pub struct Rights {
     pub(super) holder: Holder,
     /// Those that count in this region.
     pub(super) sources: Vec<Arc<Compiled>>,
-    /// Set if the token was resolved at the primary, to that one's index.
-    pub(super) visit: Option<u64>,
+    /// The primary's index, if the token was resolved at the primary.
+    pub(super) primary_index: Option<u64>,
+    /// The index in the leader's reset file. It lets anyone repeat the bootstrap that had this index.
+    pub(super) bootstrap_reset_index: u64,
 }
 
 /// Stands for every name that no rule spells out.
@@ -83,17 +85,17 @@ impl Rights {
     pub const UNCHECKED: Self = Self::bare(Holder::Anyone);
 
     pub(super) const fn bare(holder: Holder) -> Self {
-        Self { holder, sources: Vec::new(), visit: None }
+        Self { holder, sources: Vec::new(), primary_index: None, bootstrap_reset_index: 0 }
     }
 
     /// Two callers that have the same one have the same rights at the same index.
     pub fn audience(&self) -> String {
-        self.visit.map_or_else(|| self.to_string(), |index| format!("{self}@{index}"))
+        self.primary_index.map_or_else(|| self.to_string(), |index| format!("{self}@{index}"))
     }
 
     /// Whether the primary must be asked about them again from time to time.
-    pub fn is_visiting(&self) -> bool {
-        self.visit.is_some()
+    pub fn is_from_primary(&self) -> bool {
+        self.primary_index.is_some()
     }
 
     pub fn is_checked(&self) -> bool {
@@ -115,6 +117,10 @@ impl Rights {
 
     pub(crate) fn node(&self) -> Option<&str> {
         if let Holder::Node(id) = &self.holder { Some(id) } else { None }
+    }
+
+    pub(crate) fn is_node(&self, id: &str) -> bool {
+        self.node() == Some(id)
     }
 
     /// When these rights end by themselves, in Unix milliseconds.
@@ -285,4 +291,8 @@ pub(super) fn closeness(rule: &Rule, subject: Subject) -> Option<(usize, usize)>
         | (Kind::Operator, Subject::Operator) => Some((0, 0)),
         _ => None,
     }
+}
+
+pub(super) fn disabled() -> Error {
+    Reason::Invalid.because("ACL support disabled")
 }

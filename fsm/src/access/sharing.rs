@@ -5,7 +5,7 @@ use muster_proto::{Error, message};
 
 use super::{Access, Rights, policy_names};
 use crate::log::record::Content;
-use crate::log::{PolicyRecord, SharedKind, Visitor, Warrant};
+use crate::log::{AuthContext, PolicyRecord, RemoteToken, SharedKind};
 use crate::region::keys_after;
 use crate::step::Step;
 use crate::{Query, State, Topic};
@@ -43,10 +43,10 @@ impl Access {
         &mut self,
         kind: SharedKind,
         key: &str,
-        primarys: Option<Content>,
+        in_primary: Option<Content>,
         step: &mut Step,
     ) -> Result<(), String> {
-        match (kind, primarys) {
+        match (kind, in_primary) {
             (_, Some(Content::Policy(record))) => self.load_policy(record),
             (_, Some(Content::Role(role))) => self.load_role(role),
             (_, Some(Content::Token(record))) => {
@@ -90,29 +90,29 @@ impl State {
 
     /// `None` unless the warrant brings the token with this secret, and replication has yet to
     /// reach the state that it was read from.
-    pub(super) fn rights_of_visitor(
+    pub(super) fn rights_of_remote_token(
         &self,
         credential_hash: &[u8],
-        warrant: &Warrant,
+        auth_context: &AuthContext,
     ) -> Option<Rights> {
-        let Visitor { index, token, roles, policies } = warrant.visitor.clone()?;
+        let RemoteToken { index, token, roles, policies } = auth_context.remote_token.clone()?;
         self.secondary().filter(|secondary| secondary.index_of_rights() < index)?;
         let mut brought = Access::default();
         policies.into_iter().for_each(|record| brought.load_policy(record));
         roles.into_iter().for_each(|role| brought.load_role(role));
         brought.load_token(token?);
         Some(Rights {
-            visit: Some(index),
-            ..brought.rights_of(Some(brought.with_secret(credential_hash)?), warrant)
+            primary_index: Some(index),
+            ..brought.rights_of(Some(brought.with_secret(credential_hash)?), auth_context)
         })
     }
 }
 
 /// The caller's own token, if it is a global one, for a region that lacks it.
-pub struct GetVisitor;
+pub struct GetRemoteToken;
 
-impl Query for GetVisitor {
-    type Answer = Option<Visitor>;
+impl Query for GetRemoteToken {
+    type Answer = Option<RemoteToken>;
 
     fn authorize(&self, _: &State, _: &Rights) -> Result<(), Error> {
         Ok(())
@@ -126,7 +126,7 @@ impl Query for GetVisitor {
         state.access.index
     }
 
-    fn answer(&self, state: &State, rights: &Rights) -> Option<Visitor> {
+    fn answer(&self, state: &State, rights: &Rights) -> Option<RemoteToken> {
         let (access, token) = (&state.access, rights.token().filter(|token| token.global)?);
         let roles = access.roles_of(token);
         let policies = policy_names(token, &roles)
@@ -139,7 +139,7 @@ impl Query for GetVisitor {
                 });
                 PolicyRecord { policy: Some(policy), rules: stored.compiled.rules.clone() }
             });
-        Some(Visitor {
+        Some(RemoteToken {
             index: access.index,
             token: Some(access.tokens.get(&token.accessor_id)?.record()),
             policies: policies.collect(),

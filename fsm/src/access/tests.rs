@@ -15,11 +15,7 @@ fn holding(policies: &[&str]) -> Rights {
             rules: compile(text).unwrap(),
         })
     };
-    Rights {
-        visit: None,
-        holder: Holder::Anonymous,
-        sources: policies.iter().map(source).collect(),
-    }
+    Rights { sources: policies.iter().map(source).collect(), ..Rights::bare(Holder::Anonymous) }
 }
 
 /// `r`, `w` and `d` for what the policies allow on `NAMESPACE/NAME`.

@@ -1,155 +1,259 @@
-//! Who may make each write. The match is exhaustive, so a new write does not compile without its rule.
+//! The writes that change tokens, roles and policies.
 
-use muster_proto::v1::{
-    AssignModuleRequest, DeleteInstanceRequest, DeleteTokenRequest, Instance, PutTokenRequest,
-    Reason, UnassignModuleRequest,
-};
-use muster_proto::{Error, namespace_or_default};
+use muster_proto::check::Check;
+use muster_proto::limits::POLICY_BYTES;
 
-use super::Subject::{Identity, Module, Nodes, Operator, Service};
-use super::Verb::{Delete, Read, Register, Write};
-use super::{Rights, commands};
-use crate::State;
-use crate::admission::Key;
-use crate::log::write::Request;
-use crate::log::{self, Warrant};
+use super::changes::not_found;
+use super::compile;
+use super::rights::disabled;
+use crate::log::GeneratedFields;
+use crate::operation::prelude::*;
 
-pub(super) fn disabled() -> Error {
-    Reason::Invalid.because("ACL support disabled")
+fn require_management(rights: &Rights) -> Result<(), Error> {
+    if !rights.is_checked() {
+        return Err(disabled());
+    }
+    rights.require(rights.manages())
 }
 
 impl State {
-    /// What `apply` would say first, for a leader to keep what is refused out of the log.
-    pub fn authorize(
-        &self,
-        write: &log::Write,
-        rights: &Rights,
-        warrant: Option<&Warrant>,
-    ) -> Result<(), Error> {
-        write
-            .request
-            .as_ref()
-            .map_or(Ok(()), |request| self.authorize_request(request, rights, warrant))
+    /// This is part of the access rule, so that a secret given for an accessor stays out of the log.
+    fn check_token_exists(&self, accessor: &str) -> Result<(), Error> {
+        if accessor.is_empty() || self.access.tokens.contains_key(accessor) {
+            return Ok(());
+        }
+        Err(not_found("token"))
+    }
+}
+
+impl Operation for BootstrapRequest {
+    const SINCE: Version = FIRST_VERSION;
+
+    fn properties(&self) -> Properties<'_> {
+        Properties {
+            owner: Owner::Primary,
+            audit: Audit::Subject(""),
+            cost: Cost::ByRequest,
+            renews: Renews::Nothing,
+        }
     }
 
-    pub(crate) fn authorize_request(
-        &self,
-        request: &Request,
-        rights: &Rights,
-        warrant: Option<&Warrant>,
-    ) -> Result<(), Error> {
-        let is_own = |id: &str| rights.node() == Some(id);
-        let is_allowed = match request {
-            Request::RegisterInstances(request) => {
-                rights.manages()
-                    || rights.is_valid()
-                        && request.instances.iter().all(|row| self.may_store(row, rights))
-            }
-            Request::DeleteInstance(request) => {
-                rights.manages() || self.may_delete(request, rights)
-            }
-            Request::RegisterNode(request) => {
-                rights.may(Register, Nodes)
-                    || is_own(&request.id)
-                        && !self.nodes.is_anothers_name(&request.name, &request.id)
-            }
-            Request::Heartbeat(request) => rights.manages() || is_own(&request.id),
-            Request::DeleteNode(request) => rights.may(Write, Nodes) || is_own(&request.id),
-            Request::DrainNode(_) => rights.may(Write, Nodes),
-            // Forcing may give out a number that a lost cluster had issued.
-            Request::EnsureIdentity(request) => {
-                rights.may(Write, Identity(&request.name))
-                    && (!request.force || rights.may(Write, Operator))
-            }
-            Request::RetireIdentity(request) => rights.may(Write, Identity(&request.name)),
-            Request::PutModule(request) => {
-                rights.may(Write, Module(&request.name)) && self.may_admit_module(request, rights)
-            }
-            Request::DeleteModule(request) => {
-                rights.may(Delete, Module(&request.name))
-                    && self.may_alter(&Key::module(&request.name), rights)
-            }
-            Request::Complete(request) => self.may_complete(request, rights),
-            Request::AssignModule(AssignModuleRequest { module, .. })
-            | Request::UnassignModule(UnassignModuleRequest { module, .. }) => {
-                rights.may(Write, Module(module)) && rights.may(Write, Nodes)
-            }
-            Request::PutPool(_)
-            | Request::ResumePool(_)
-            | Request::ImportIdentities(_)
-            | Request::AnswerFolder(_)
-            | Request::PutInitializer(_)
-            | Request::DeleteInitializer(_)
-            | Request::ExemptNode(_) => rights.may(Write, Operator),
-            Request::PutNamespace(_) | Request::DeleteNamespace(_) | Request::Restore(_) => {
-                rights.manages()
-            }
-            Request::Bootstrap(_) => return self.check_bootstrap(warrant.ok_or_else(disabled)?),
-            Request::PutToken(_)
-            | Request::DeleteToken(_)
-            | Request::PutPolicy(_)
-            | Request::DeletePolicy(_)
-            | Request::PutRole(_)
-            | Request::DeleteRole(_) => {
-                warrant.ok_or_else(disabled)?;
-                rights.manages()
-            }
+    fn authorize(&self, state: &State, rights: &Rights) -> Result<(), Error> {
+        if !rights.is_checked() {
+            return Err(disabled());
+        }
+        let index = state.access.bootstrap_index;
+        if index == 0 || index == rights.bootstrap_reset_index {
+            return Ok(());
+        }
+        Err(Reason::Invalid.because(format!("ACL bootstrap already done (reset index: {index})")))
+    }
+
+    fn check(&self, _: &State, problems: &mut Problems) {
+        Check::check(self, problems);
+    }
+
+    fn generate(&mut self, generator: &Generator) -> Generated {
+        let (fields, secret) = generator.id_and_secret(&mut self.secret);
+        Generated { fields: Some(fields), secret }
+    }
+
+    fn apply(self, state: &mut State, context: Context, step: &mut Step) -> Applied<Self> {
+        Ok(state.bootstrap(context.generated, context.unix_ms, step)?)
+    }
+}
+
+impl Operation for PutTokenRequest {
+    const SINCE: Version = FIRST_VERSION;
+
+    fn properties(&self) -> Properties<'_> {
+        let owner = match &*self.accessor_id {
+            "" if self.global => Owner::Primary,
+            "" => Owner::Local,
+            accessor => Owner::OfToken(accessor),
         };
-        match request {
-            _ if !is_allowed => Err(rights.denial()),
-            // Refused here, a secret that was given for an accessor stays out of the log.
-            Request::DeleteToken(DeleteTokenRequest { accessor_id })
-            | Request::PutToken(PutTokenRequest { accessor_id, .. })
-                if !accessor_id.is_empty() && !self.access.tokens.contains_key(accessor_id) =>
-            {
-                Err(commands::not_found("token"))
-            }
-            _ => Ok(()),
+        Properties {
+            owner,
+            audit: Audit::SubjectWithId { name: &self.name, id: &self.accessor_id },
+            cost: Cost::ByRequest,
+            renews: Renews::Nothing,
         }
     }
 
-    fn check_bootstrap(&self, warrant: &Warrant) -> Result<(), Error> {
-        match self.access.bootstrap_index {
-            index if index == 0 || index == warrant.bootstrap_reset_index => Ok(()),
-            index => Err(Reason::Invalid
-                .because(format!("ACL bootstrap already done (reset index: {index})"))),
+    fn authorize(&self, state: &State, rights: &Rights) -> Result<(), Error> {
+        require_management(rights)?;
+        state.check_token_exists(&self.accessor_id)
+    }
+
+    fn check(&self, _: &State, problems: &mut Problems) {
+        Check::check(self, problems);
+    }
+
+    fn generate(&mut self, generator: &Generator) -> Generated {
+        let (fields, secret) = generator.id_and_secret(&mut self.secret);
+        let is_new = self.accessor_id.is_empty();
+        Generated { fields: Some(fields), secret: if is_new { secret } else { String::new() } }
+    }
+
+    fn apply(self, state: &mut State, context: Context, step: &mut Step) -> Applied<Self> {
+        Ok(state.put_token(self, context.generated, context.unix_ms, step)?)
+    }
+}
+
+impl Operation for DeleteTokenRequest {
+    const SINCE: Version = FIRST_VERSION;
+
+    fn properties(&self) -> Properties<'_> {
+        Properties {
+            owner: Owner::OfToken(&self.accessor_id),
+            audit: Audit::Subject(&self.accessor_id),
+            cost: Cost::ByRequest,
+            renews: Renews::Nothing,
         }
     }
 
-    /// The row that it replaces counts too, or any service could be taken over by its ID.
-    fn may_store(&self, row: &Instance, rights: &Rights) -> bool {
-        let namespace = namespace_or_default(&row.namespace);
-        let stored = self.instance(namespace, &row.id);
-        let may_write = |row: &Instance| match rights.node() {
-            Some(id) => row.node_id == id,
-            None => {
-                row.node_id.is_empty() && rights.may(Write, Service(namespace, &row.service_name))
-            }
-        };
-        may_write(row)
-            && stored.as_ref().is_none_or(may_write)
-            && self.may_admit_instance(row, stored.as_ref(), rights)
+    fn authorize(&self, state: &State, rights: &Rights) -> Result<(), Error> {
+        require_management(rights)?;
+        state.check_token_exists(&self.accessor_id)
     }
 
-    fn may_delete(&self, request: &DeleteInstanceRequest, rights: &Rights) -> bool {
-        let namespace = namespace_or_default(&request.namespace);
-        let deletes_by_node = rights.may(Write, Nodes);
-        match self.instance(namespace, &request.id) {
-            Some(row) => {
-                let is_by_node = !row.node_id.is_empty()
-                    && (deletes_by_node || rights.node() == Some(&row.node_id));
-                is_by_node
-                    || rights.may(Delete, Service(namespace, &row.service_name))
-                        && self.may_alter(&Key::instance(namespace, &row.id), rights)
-            }
-            // "Not found" goes only to one who could have found that out anyway.
-            None => {
-                let deletes_some = deletes_by_node
-                    || rights.node().is_some()
-                    || rights.may_some_service(Delete, namespace);
-                rights.may_every_service(Delete, namespace)
-                    || deletes_some && rights.may_every_service(Read, namespace)
+    fn check(&self, _: &State, problems: &mut Problems) {
+        problems.required("AccessorID", &self.accessor_id);
+    }
+
+    fn generate(&mut self, _: &Generator) -> Generated {
+        Generated::NOTHING
+    }
+
+    fn apply(self, state: &mut State, _: Context, step: &mut Step) -> Applied<Self> {
+        state.access.delete_token(&self.accessor_id, step)?;
+        Ok(step.written())
+    }
+}
+
+impl Operation for PutPolicyRequest {
+    const SINCE: Version = FIRST_VERSION;
+
+    fn properties(&self) -> Properties<'_> {
+        Properties {
+            owner: Owner::Primary,
+            audit: Audit::Subject(&self.name),
+            cost: Cost::ByRequest,
+            renews: Renews::Nothing,
+        }
+    }
+
+    fn authorize(&self, _: &State, rights: &Rights) -> Result<(), Error> {
+        require_management(rights)
+    }
+
+    fn check(&self, _: &State, problems: &mut Problems) {
+        Check::check(self, problems);
+        if self.rules.len() <= POLICY_BYTES {
+            for (line, cause) in compile(&self.rules).err().unwrap_or_default() {
+                problems.invalid(format_args!("Rules, line {line}"), cause);
             }
         }
+    }
+
+    fn generate(&mut self, generator: &Generator) -> Generated {
+        if generator.origin.is_denied || self.rules.len() > POLICY_BYTES {
+            return Generated::NOTHING;
+        }
+        let rules = compile(&self.rules).unwrap_or_default();
+        Generated::fields(GeneratedFields { rules, ..Default::default() })
+    }
+
+    fn apply(self, state: &mut State, context: Context, step: &mut Step) -> Applied<Self> {
+        Ok(state.access.put_policy(self, context.generated, step)?)
+    }
+}
+
+impl Operation for DeletePolicyRequest {
+    const SINCE: Version = FIRST_VERSION;
+
+    fn properties(&self) -> Properties<'_> {
+        Properties {
+            owner: Owner::Primary,
+            audit: Audit::Subject(&self.name),
+            cost: Cost::ByRequest,
+            renews: Renews::Nothing,
+        }
+    }
+
+    fn authorize(&self, _: &State, rights: &Rights) -> Result<(), Error> {
+        require_management(rights)
+    }
+
+    fn check(&self, _: &State, problems: &mut Problems) {
+        problems.required("Name", &self.name);
+    }
+
+    fn generate(&mut self, _: &Generator) -> Generated {
+        Generated::NOTHING
+    }
+
+    fn apply(self, state: &mut State, _: Context, step: &mut Step) -> Applied<Self> {
+        state.access.delete_policy(&self.name, step)?;
+        Ok(step.written())
+    }
+}
+
+impl Operation for PutRoleRequest {
+    const SINCE: Version = FIRST_VERSION;
+
+    fn properties(&self) -> Properties<'_> {
+        Properties {
+            owner: Owner::Primary,
+            audit: Audit::SubjectWithId { name: &self.name, id: &self.id },
+            cost: Cost::ByRequest,
+            renews: Renews::Nothing,
+        }
+    }
+
+    fn authorize(&self, _: &State, rights: &Rights) -> Result<(), Error> {
+        require_management(rights)
+    }
+
+    fn check(&self, _: &State, problems: &mut Problems) {
+        Check::check(self, problems);
+    }
+
+    fn generate(&mut self, generator: &Generator) -> Generated {
+        Generated::fields(GeneratedFields { id: generator.uuid(), ..Default::default() })
+    }
+
+    fn apply(self, state: &mut State, context: Context, step: &mut Step) -> Applied<Self> {
+        Ok(state.access.put_role(self, context.generated, step)?)
+    }
+}
+
+impl Operation for DeleteRoleRequest {
+    const SINCE: Version = FIRST_VERSION;
+
+    fn properties(&self) -> Properties<'_> {
+        Properties {
+            owner: Owner::Primary,
+            audit: Audit::Subject(&self.id),
+            cost: Cost::ByRequest,
+            renews: Renews::Nothing,
+        }
+    }
+
+    fn authorize(&self, _: &State, rights: &Rights) -> Result<(), Error> {
+        require_management(rights)
+    }
+
+    fn check(&self, _: &State, problems: &mut Problems) {
+        problems.required("ID", &self.id);
+    }
+
+    fn generate(&mut self, _: &Generator) -> Generated {
+        Generated::NOTHING
+    }
+
+    fn apply(self, state: &mut State, _: Context, step: &mut Step) -> Applied<Self> {
+        state.access.delete_role(&self.id, step)?;
+        Ok(step.written())
     }
 }

@@ -187,14 +187,14 @@ impl Holds {
     }
 
     /// They come from a backup, whose clock is not this one, so each turn starts afresh.
-    pub(crate) fn stamped(&self, index: u64, clock_ms: u64) -> Self {
-        let mut stamped = Self { index, ..Self::default() };
+    pub(crate) fn reindexed(&self, index: u64, clock_ms: u64) -> Self {
+        let mut reindexed = Self { index, ..Self::default() };
         for mut hold in self.all().cloned() {
             (hold.held.get_or_insert_default().modify_index, hold.turn_since_ms) =
                 (index, clock_ms);
-            stamped.insert(hold);
+            reindexed.insert(hold);
         }
-        stamped
+        reindexed
     }
 }
 

@@ -11,6 +11,7 @@ mod initializers;
 mod queries;
 mod rights;
 mod turns;
+mod writes;
 
 use muster_proto::message;
 use muster_proto::v1::{self, Held, Instance, ObjectKind};
@@ -20,15 +21,10 @@ pub(crate) use initializers::Initializers;
 pub use queries::{GetInitializer, ListHeld, ListInitializers};
 
 use crate::log::HoldRecord;
-use crate::service::says_the_same;
+use crate::operation::Context;
+use crate::service::has_same_content;
 use crate::step::Step;
-use crate::{Rights, State, Topic};
-
-/// Who sends a write that may create an object, and when.
-pub(crate) struct Creator<'a> {
-    pub(crate) rights: &'a Rights,
-    pub(crate) unix_ms: u64,
-}
+use crate::{State, Topic};
 
 /// An id that moves to another service is new to that one, or a rule could be passed by renaming.
 pub(crate) fn is_new(instance: &Instance, stored: Option<&Instance>) -> bool {
@@ -40,7 +36,7 @@ impl State {
     pub(crate) fn admit_instance(
         &mut self,
         mut instance: Instance,
-        creator: &Creator,
+        context: &Context,
         step: &mut Step,
     ) -> Option<Held> {
         let Instance { namespace, id, service_name, node_id, initializers, .. } = &mut instance;
@@ -64,7 +60,7 @@ impl State {
                 );
                 let hold = HoldRecord {
                     instance: Some(instance),
-                    ..self.new_hold(key, name, pending, creator)
+                    ..self.new_hold(key, name, pending, context)
                 };
                 Some(self.store_hold(hold, step))
             }
@@ -80,7 +76,7 @@ impl State {
     pub(crate) fn update_held(&mut self, mut instance: Instance, step: &mut Step) -> Option<Held> {
         let hold = self.holds.get(&Key::instance(&instance.namespace, &instance.id))?;
         let old = hold.instance.as_ref()?;
-        if says_the_same(old, &instance) {
+        if has_same_content(old, &instance) {
             return hold.held.clone();
         }
         instance.create_index = old.create_index;
@@ -93,7 +89,7 @@ impl State {
         name: &str,
         is_created: bool,
         own_list: Option<v1::Initializers>,
-        creator: &Creator,
+        context: &Context,
         step: &mut Step,
     ) {
         let hold = self.holds.get(&Key::module(name)).cloned().or_else(|| {
@@ -106,7 +102,7 @@ impl State {
             };
             let pending = is_created.then(|| own_list.map_or_else(by_rules, |own| own.pending))?;
             (!pending.is_empty())
-                .then(|| self.new_hold(Key::module(name), name.into(), pending, creator))
+                .then(|| self.new_hold(Key::module(name), name.into(), pending, context))
         });
         hold.into_iter().for_each(|hold| drop(self.store_hold(hold, step)));
     }
@@ -116,7 +112,7 @@ impl State {
         Key { kind, namespace, id }: Key,
         name: String,
         pending: Vec<String>,
-        creator: &Creator,
+        context: &Context,
     ) -> HoldRecord {
         let initializers = Some(v1::Initializers::of(pending));
         let held = message!(Held {
@@ -125,12 +121,12 @@ impl State {
             id,
             name,
             initializers,
-            create_time_ms: creator.unix_ms
+            create_time_ms: context.unix_ms
         });
         HoldRecord {
             held: Some(held),
             instance: None,
-            owner: creator.rights.caller_id(),
+            owner: context.rights.caller_id(),
             turn_since_ms: self.clock_ms,
         }
     }
@@ -152,7 +148,7 @@ impl State {
     }
 
     /// Removes a hold, and an instance with it.
-    pub(crate) fn lift_hold(&mut self, key: &Key, step: &mut Step) -> Option<HoldRecord> {
+    pub(crate) fn remove_hold(&mut self, key: &Key, step: &mut Step) -> Option<HoldRecord> {
         self.holds.remove(key).inspect(|hold| self.note_change_of_hold(hold, step))
     }
 

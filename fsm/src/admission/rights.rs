@@ -4,7 +4,7 @@ use muster_proto::namespace_or_default;
 use muster_proto::v1::{CompleteRequest, Initializers, Instance, ObjectKind, PutModuleRequest};
 
 use super::{Key, is_new};
-use crate::service::says_the_same;
+use crate::service::has_same_content;
 use crate::{Rights, State, Subject, Verb};
 
 impl Key {
@@ -27,7 +27,7 @@ impl State {
     }
 
     /// Whether a request's list asks for anything. One that was read may be sent back.
-    fn is_a_wish(&self, key: &Key, list: Option<&Initializers>, is_new: bool) -> bool {
+    fn sets_pending_list(&self, key: &Key, list: Option<&Initializers>, is_new: bool) -> bool {
         list.is_some_and(|list| {
             is_new || self.holds.get(key).is_some_and(|hold| hold.list().pending != list.pending)
         })
@@ -48,18 +48,21 @@ impl State {
         let only_reports_or_renews = |held: &Instance| {
             let mut sent = row.clone();
             (sent.failure, sent.initializers) = (held.failure.clone(), None);
-            says_the_same(held, &self.with_defaults(sent))
+            has_same_content(held, &self.with_defaults(sent))
         };
-        (!self.is_a_wish(&key, row.initializers.as_ref(), is_new(row, stored))
+        (!self.sets_pending_list(&key, row.initializers.as_ref(), is_new(row, stored))
             || rights.may(Verb::Initialize, key.subject(&row.service_name)))
             && (self.may_alter(&key, rights) || held.is_some_and(only_reports_or_renews))
     }
 
     pub(crate) fn may_admit_module(&self, request: &PutModuleRequest, rights: &Rights) -> bool {
         let key = Key::module(&request.name);
-        let is_a_wish =
-            self.is_a_wish(&key, request.initializers.as_ref(), !self.modules.has(&request.name));
-        (!is_a_wish || rights.may(Verb::Initialize, key.subject(&request.name)))
+        let sets_pending_list = self.sets_pending_list(
+            &key,
+            request.initializers.as_ref(),
+            !self.modules.has(&request.name),
+        );
+        (!sets_pending_list || rights.may(Verb::Initialize, key.subject(&request.name)))
             && self.may_alter(&key, rights)
     }
 

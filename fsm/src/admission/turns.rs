@@ -2,14 +2,11 @@
 
 use std::time::Duration;
 
-use muster_proto::v1::{
-    CompleteRequest, EventKind, ExemptNodeRequest, Initializer, ObjectKind, OnTimeout, Reason,
-};
+use muster_proto::v1::{CompleteRequest, Initializer, ObjectKind, OnTimeout, Reason};
 use muster_proto::{Error, format_duration, namespace_or_default};
 
 use super::Key;
 use crate::log::HoldRecord;
-use crate::node::Caller;
 use crate::step::Step;
 use crate::{State, Topic};
 
@@ -49,7 +46,7 @@ impl State {
                 .because("ModifyIndex: the object has changed since; read it again"));
         }
         match &*request.failure {
-            "" => self.strike(hold, |own| *own == request.initializer, step),
+            "" => self.remove_from_pending(hold, |own| *own == request.initializer, step),
             failure => self.fail(hold, failure.into(), step),
         }
         Ok(())
@@ -69,7 +66,12 @@ impl State {
     }
 
     /// Takes initializers off the list, with any failure of theirs. The last one releases the object.
-    fn strike(&mut self, mut hold: HoldRecord, is_done: impl Fn(&String) -> bool, step: &mut Step) {
+    pub(super) fn remove_from_pending(
+        &mut self,
+        mut hold: HoldRecord,
+        is_done: impl Fn(&String) -> bool,
+        step: &mut Step,
+    ) {
         if hold.list().pending.first().is_some_and(&is_done) {
             hold.list_mut().failure.clear();
             hold.turn_since_ms = self.clock_ms;
@@ -78,7 +80,7 @@ impl State {
         if !hold.list().pending.is_empty() {
             self.store_hold(hold, step);
         } else if let Some(instance) =
-            self.lift_hold(&hold.key(), step).and_then(|hold| hold.instance)
+            self.remove_hold(&hold.key(), step).and_then(|hold| hold.instance)
         {
             self.services.upsert(instance, step);
         }
@@ -91,27 +93,7 @@ impl State {
         let listed =
             self.holds.all().filter(|hold| hold.list().pending.iter().any(|own| own == name));
         for hold in listed.cloned().collect::<Vec<_>>() {
-            self.strike(hold, |own| own == name, step);
-        }
-        Ok(())
-    }
-
-    pub(crate) fn exempt_node(
-        &mut self,
-        request: &ExemptNodeRequest,
-        caller: &Caller,
-        step: &mut Step,
-    ) -> Result<(), Error> {
-        let mut stored = self.nodes.find(&request.id)?;
-        if *caller != Caller::Operator {
-            return Err(Reason::Denied.because("only an operator may exempt a node, or end that"));
-        }
-        stored.edit().exempt = request.enable;
-        self.store_node(stored, EventKind::NodeRegistration, step);
-        for hold in
-            self.holds.of_node(&request.id).filter(|_| request.enable).cloned().collect::<Vec<_>>()
-        {
-            self.strike(hold, |_| true, step);
+            self.remove_from_pending(hold, |own| own == name, step);
         }
         Ok(())
     }
@@ -144,7 +126,7 @@ impl State {
         for (name, on_timeout, timeout_ms, hold) in overdue.take(room as usize).collect::<Vec<_>>()
         {
             match on_timeout {
-                OnTimeout::Ignore => self.strike(hold, |own| *own == name, step),
+                OnTimeout::Ignore => self.remove_from_pending(hold, |own| *own == name, step),
                 _ => self.fail(
                     hold,
                     format!(

@@ -1,19 +1,28 @@
 //! From a client's request to a command, and from its outcome back to a response.
 
+mod origin;
 mod requests;
-mod stamping;
 
 use muster_proto::v1::*;
 use muster_proto::{Error, Version};
 
+pub use origin::Origin;
+pub(crate) use origin::{Generated, Generator, hash};
 pub use requests::Request;
-pub use stamping::Origin;
-pub(crate) use stamping::hash;
 
 use crate::Unreadable;
 use crate::log::command::Action;
-use crate::log::{self, Command, Expiry, Outcome, RaiseVersion, Refusal, outcome, write};
+use crate::log::{self, Batch, Command, Expiry, Outcome, RaiseVersion, Refusal, outcome, write};
+use crate::operation::{Audit, Cost};
 use crate::versions::decode_whole;
+
+/// What a command changes, for the audit log.
+#[derive(Clone, Copy)]
+pub struct AuditSubject<'a> {
+    pub name: &'a str,
+    /// The id of the token or role that the command makes or changes.
+    pub id: Option<&'a str>,
+}
 
 impl Command {
     /// Fails at any field that this release does not know, since another server may act on it.
@@ -21,7 +30,7 @@ impl Command {
         decode_whole(bytes).ok_or_else(Unreadable::command)
     }
 
-    /// One that only the leader issues.
+    /// Makes a command that the leader issues by itself, for no caller.
     fn own(action: Action, clock_ms: u64) -> Self {
         Self { clock_ms, action: Some(action), ..Self::default() }
     }
@@ -50,46 +59,34 @@ impl Command {
         }
     }
 
-    /// Whether its work may be out of proportion to its size.
-    pub fn is_far_reaching(&self) -> bool {
-        use write::Request::*;
+    /// Whether applying it may take long, however small it is.
+    pub fn may_be_slow(&self) -> bool {
         if let Some(Action::Replicate(replicate)) = &self.action {
-            return replicate
-                .batches
-                .iter()
-                .any(|batch| batch.page_after.is_some() || batch.records.len() > 64);
+            let is_large = |batch: &Batch| batch.page_after.is_some() || batch.records.len() > 64;
+            return replicate.batches.iter().any(is_large);
         }
-        self.request().is_none_or(|request| {
-            matches!(
-                request,
-                RegisterNode(_)
-                    | Heartbeat(_)
-                    | DrainNode(_)
-                    | DeleteNode(_)
-                    | Restore(_)
-                    | PutModule(_)
-                    | DeleteInitializer(_)
-                    | ExemptNode(_)
-            )
-        })
+        self.request().is_none_or(|request| request.properties().cost == Cost::ByState)
     }
 
-    /// Of the token or role that it makes or changes.
-    pub fn id_of_subject(&self) -> Option<&str> {
-        match self.request()? {
-            write::Request::PutToken(PutTokenRequest { accessor_id: id, .. })
-            | write::Request::PutRole(PutRoleRequest { id, .. })
-                if !id.is_empty() =>
-            {
-                Some(id)
-            }
-            _ => self.stamp.as_ref().map(|stamp| &*stamp.id).filter(|id| !id.is_empty()),
-        }
+    /// What the audit line names, or `None` if the command gets no such line.
+    pub fn audit_subject(&self) -> Option<AuditSubject<'_>> {
+        let (name, given_id) = match self.request()?.properties().audit {
+            Audit::Skip => return None,
+            Audit::Subject(name) => (name, ""),
+            Audit::SubjectWithId { name, id } => (name, id),
+        };
+        let generated_id = self.generated.as_ref().map_or("", |generated| &generated.id);
+        let id = [given_id, generated_id].into_iter().find(|id| !id.is_empty());
+        Some(AuditSubject { name, id })
     }
 
+    /// Whether the response shows a secret that the leader made up, and that no retry can show again.
     pub fn generates_secret(&self) -> bool {
-        let is_update = matches!(self.request(), Some(write::Request::PutToken(token)) if !token.accessor_id.is_empty());
-        !is_update && self.stamp.as_ref().is_some_and(|stamp| stamp.secret_is_generated)
+        let is_update = match self.request() {
+            Some(write::Request::PutToken(token)) => !token.accessor_id.is_empty(),
+            _ => false,
+        };
+        !is_update && self.generated.as_ref().is_some_and(|generated| generated.secret_is_generated)
     }
 }
 

@@ -1,12 +1,17 @@
-//! The writes that a client can ask for: the answer and the shape of each.
+//! The list of all writes, and the calls from a [`Write`] to the [`Operation`] of its request.
 
-use muster_proto::Error;
-use muster_proto::check::{Check, Problems};
-use muster_proto::limits::{INSTANCES_PER_REQUEST, POLICY_BYTES};
+use std::borrow::Cow;
+
+use muster_proto::check::Problems;
 use muster_proto::v1::*;
+use muster_proto::versions::Feature;
+use muster_proto::{Error, FIRST_VERSION};
 
+use super::{Generated, Generator};
 use crate::log::{Outcome, RestoreStep, Write, outcome, write};
-use crate::{State, access};
+use crate::operation::{Context, Operation, Owner, Properties, Rejection, Renews};
+use crate::step::Step;
+use crate::{Rights, State};
 
 /// A public request that goes through the log.
 pub trait Request: Into<Write> + Send {
@@ -47,15 +52,60 @@ macro_rules! requests {
         }
 
         impl write::Request {
-            fn check_shape(&self, problems: &mut Problems) {
+            /// The write as a feature of the release that brought it.
+            pub(crate) fn feature(&self) -> &'static Feature {
                 match self {
-                    $(Self::$variant(request) => request.check(problems),)*
+                    $(Self::$variant(_) => {
+                        static FEATURE: Feature = Feature {
+                            version: <$request>::SINCE,
+                            name: Cow::Borrowed(stringify!($variant)),
+                        };
+                        &FEATURE
+                    })*
+                }
+            }
+
+            pub(crate) fn properties(&self) -> Properties<'_> {
+                match self {
+                    $(Self::$variant(request) => request.properties(),)*
+                }
+            }
+
+            pub(crate) fn authorize(&self, state: &State, rights: &Rights) -> Result<(), Error> {
+                match self {
+                    $(Self::$variant(request) => request.authorize(state, rights),)*
+                }
+            }
+
+            fn check(&self, state: &State, problems: &mut Problems) {
+                match self {
+                    $(Self::$variant(request) => request.check(state, problems),)*
+                }
+            }
+
+            pub(super) fn generate(&mut self, generator: &Generator) -> Generated {
+                match self {
+                    $(Self::$variant(request) => request.generate(generator),)*
+                }
+            }
+
+            pub(crate) fn apply(
+                self,
+                state: &mut State,
+                context: Context,
+                step: &mut Step,
+            ) -> Result<outcome::Result, Rejection> {
+                match self {
+                    $(Self::$variant(request) => {
+                        request.apply(state, context, step).map(outcome::Result::$result)
+                    })*
                 }
             }
         }
     };
 }
 
+// Each line has the field of `Write` with its request, and the field of `Outcome` with its response.
 requests! {
     RegisterInstances(RegisterInstancesRequest) -> Registered(RegisterInstancesResponse),
     DeleteInstance(DeleteInstanceRequest) -> Written(WriteResponse),
@@ -90,58 +140,30 @@ requests! {
 }
 
 impl Write {
-    pub fn is_heartbeat(&self) -> bool {
-        matches!(self.request, Some(write::Request::Heartbeat(_)))
+    pub fn owner(&self) -> Owner<'_> {
+        self.request.as_ref().map_or(Owner::Local, |request| request.properties().owner)
     }
 
-    /// For the audit log: what it changes, if that is an operator's business.
-    pub fn audited_subject(&self) -> Option<&str> {
-        use write::Request::*;
-        Some(match self.request.as_ref()? {
-            PutToken(request) => &request.name,
-            DeleteToken(request) => &request.accessor_id,
-            PutPolicy(PutPolicyRequest { name, .. })
-            | DeletePolicy(DeletePolicyRequest { name }) => name,
-            PutRole(PutRoleRequest { name, .. }) | DeleteRole(DeleteRoleRequest { id: name }) => {
-                name
-            }
-            PutPool(PutPoolRequest { name, .. }) | ResumePool(ResumePoolRequest { name, .. }) => {
-                name
-            }
-            PutModule(PutModuleRequest { name, .. })
-            | DeleteModule(DeleteModuleRequest { name })
-            | AssignModule(AssignModuleRequest { module: name, .. })
-            | UnassignModule(UnassignModuleRequest { module: name, .. }) => name,
-            AnswerFolder(request) => &request.path,
-            PutInitializer(request) => &request.initializer.as_ref()?.name,
-            DeleteInitializer(request) => &request.name,
-            ExemptNode(request) => &request.id,
-            ImportIdentities(ImportIdentitiesRequest { dry_run: false, .. })
-            | Bootstrap(_)
-            | Restore(RestoreStep { end: Some(_), .. }) => "",
-            _ => return None,
-        })
+    pub fn is_heartbeat(&self) -> bool {
+        let renews = self.request.as_ref().map(|request| request.properties().renews);
+        matches!(renews, Some(Renews::Heartbeat(_)))
+    }
+
+    /// The write itself as a feature, or `None` if the first release has it.
+    pub(crate) fn new_operation(&self) -> Option<&'static Feature> {
+        let feature = self.request.as_ref()?.feature();
+        (feature.version > FIRST_VERSION).then_some(feature)
+    }
+
+    /// Gives the verdict that `apply` would give first, so that a leader can keep denials out of the log.
+    pub fn authorize(&self, state: &State, rights: &Rights) -> Result<(), Error> {
+        self.request.as_ref().map_or(Ok(()), |request| request.authorize(state, rights))
     }
 
     /// Refuses a malformed write, starting from the `problems` that decoding found.
-    ///
-    /// A refusal also lists what `state` holds against the write, to save the caller a round.
     pub fn check(&self, mut problems: Problems, state: &State) -> Result<(), Error> {
         if let Some(request) = &self.request {
-            request.check_shape(&mut problems);
-            if let write::Request::PutPolicy(request) = request
-                && request.rules.len() <= POLICY_BYTES
-            {
-                for (line, cause) in access::compile(&request.rules).err().unwrap_or_default() {
-                    problems.invalid(format_args!("Rules, line {line}"), cause);
-                }
-            }
-            if let write::Request::RegisterInstances(request) = request
-                && !problems.is_empty()
-                && request.instances.len() <= INSTANCES_PER_REQUEST
-            {
-                state.check_namespaces(request, &mut problems);
-            }
+            request.check(state, &mut problems);
         }
         problems.into_result()
     }

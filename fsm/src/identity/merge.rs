@@ -44,12 +44,12 @@ impl Identities {
         }
         problems.into_result()?;
         merged.fences_new_ranges |= is_foreign;
-        merged.stamp(is_foreign, index);
+        merged.generated(is_foreign, index);
         Ok(merged)
     }
 
     /// The one that has its name, its number or its account, and is not the same.
-    pub(crate) fn rival_of(&self, identity: &Identity) -> Option<&Identity> {
+    pub(crate) fn conflicting_with(&self, identity: &Identity) -> Option<&Identity> {
         self.holder_of_any_part(identity).filter(|holder| key(holder) != key(identity))
     }
 
@@ -59,7 +59,7 @@ impl Identities {
         self.by_uid.get(uid.unwrap_or(&identity.uid)).map(|holder| &**holder)
     }
 
-    fn stamp(&mut self, fence: bool, index: u64) {
+    fn generated(&mut self, fence: bool, index: u64) {
         self.index = index;
         for identity in self.by_uid.clone().values() {
             let mut identity = Identity::clone(identity);

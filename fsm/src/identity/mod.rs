@@ -7,6 +7,7 @@ mod import;
 mod merge;
 mod pool;
 mod queries;
+mod writes;
 
 use std::sync::Arc;
 

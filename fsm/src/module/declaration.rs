@@ -81,9 +81,9 @@ impl State {
         host: &'a Host,
     ) -> impl Iterator<Item = (&'a Manifest, &'a Settings)> {
         host.modules.iter().filter(|(name, _)| self.holds.list_of(name).is_none()).filter_map(
-            |(name, placed)| {
-                let (_, manifest) = self.modules.by_name.get(name)?.at(placed.revision)?;
-                Some((manifest, &*placed.settings))
+            |(name, assignment)| {
+                let (_, manifest) = self.modules.by_name.get(name)?.at(assignment.revision)?;
+                Some((manifest, &*assignment.settings))
             },
         )
     }

@@ -13,7 +13,7 @@ use muster_proto::v1::{
 };
 use muster_proto::{Error, message};
 
-use super::{judge, logged};
+use super::{parse_logged, validate};
 use crate::log::IndexRecord;
 use crate::log::record::Content;
 use crate::state::FIRST_INDEX;
@@ -21,7 +21,7 @@ use crate::step::Step;
 use crate::{State, Topic};
 
 #[derive(Clone, PartialEq)]
-pub(crate) struct Placed {
+pub(crate) struct StoredAssignment {
     /// 0 follows the newest.
     pub(super) revision: u64,
     pub(super) settings: Arc<Settings>,
@@ -31,7 +31,7 @@ pub(crate) struct Placed {
 pub(super) struct Host {
     /// Of the last change to its declaration.
     pub(super) index: u64,
-    pub(super) modules: OrdMap<String, Placed>,
+    pub(super) modules: OrdMap<String, StoredAssignment>,
     /// By path, whether it was taken. An answer outlasts the modules that raised the question.
     pub(super) answers: OrdMap<String, bool>,
 }
@@ -53,12 +53,12 @@ impl Default for Hosts {
 
 impl Host {
     pub(super) fn assignments(&self, node_id: &str) -> impl Iterator<Item = Assignment> {
-        self.modules.iter().map(move |(module, placed)| {
-            let settings = to_text(&*placed.settings);
+        self.modules.iter().map(move |(module, assignment)| {
+            let settings = to_text(&*assignment.settings);
             message!(Assignment {
                 node_id: node_id.into(),
                 module: module.clone(),
-                revision: placed.revision,
+                revision: assignment.revision,
                 settings
             })
         })
@@ -74,7 +74,10 @@ impl Host {
 
 impl Hosts {
     /// The nodes that the module is assigned to.
-    pub(super) fn running(&self, module: &str) -> impl Iterator<Item = (&String, &Placed)> {
+    pub(super) fn running(
+        &self,
+        module: &str,
+    ) -> impl Iterator<Item = (&String, &StoredAssignment)> {
         let pairs = self.assigned.range((module.to_owned(), String::new())..);
         pairs
             .take_while(move |(own, _)| own == module)
@@ -99,10 +102,10 @@ impl Hosts {
     pub(super) fn note_change_to(
         &mut self,
         module: &str,
-        is_affected: fn(&Placed) -> bool,
+        is_affected: fn(&StoredAssignment) -> bool,
         step: &mut Step,
     ) {
-        let affected = self.running(module).filter(|(_, placed)| is_affected(placed));
+        let affected = self.running(module).filter(|(_, assignment)| is_affected(assignment));
         for id in affected.map(|(id, _)| id.clone()).collect::<Vec<_>>() {
             self.note_change(&id, step);
         }
@@ -112,8 +115,8 @@ impl Hosts {
         self.by_node.entry(node_id.into()).or_default()
     }
 
-    fn place(&mut self, node_id: String, module: String, placed: Placed) {
-        self.edit(&node_id).modules.insert(module.clone(), placed);
+    fn place(&mut self, node_id: String, module: String, assignment: StoredAssignment) {
+        self.edit(&node_id).modules.insert(module.clone(), assignment);
         self.assigned.insert((module, node_id));
     }
 
@@ -153,7 +156,11 @@ impl Hosts {
 
     pub(crate) fn load_assignment(&mut self, record: Assignment) -> io::Result<()> {
         let settings = Arc::new(serde_json::from_str(&record.settings)?);
-        self.place(record.node_id, record.module, Placed { revision: record.revision, settings });
+        self.place(
+            record.node_id,
+            record.module,
+            StoredAssignment { revision: record.revision, settings },
+        );
         Ok(())
     }
 
@@ -183,20 +190,20 @@ impl State {
                 .because(format!("a node takes at most {MODULES_PER_NODE} modules")));
         }
         let settings = match settings {
-            Some(settings) => Arc::new(logged(&settings)?),
+            Some(settings) => Arc::new(parse_logged(&settings)?),
             None => old.map(|old| old.settings.clone()).unwrap_or_default(),
         };
         let (layout, mut problems) = (Layout::new(manifest, &settings), Problems::default());
         for (field, noun) in layout.unused_settings() {
             problems.invalid(field, format_args!("revision {revision} has no such {noun}"));
         }
-        let warnings = judge(&layout, &mut problems);
+        let warnings = validate(&layout, &mut problems);
         problems.into_result()?;
-        let (placed, initializers) =
-            (Placed { revision: asked, settings }, self.holds.list_of(&module).cloned());
-        if old != Some(&placed) {
+        let (assignment, initializers) =
+            (StoredAssignment { revision: asked, settings }, self.holds.list_of(&module).cloned());
+        if old != Some(&assignment) {
             self.hosts.note_change(&node_id, step);
-            self.hosts.place(node_id, module, placed);
+            self.hosts.place(node_id, module, assignment);
         }
         Ok(message!(RevisionResponse { revision, warnings, index: step.index(), initializers }))
     }

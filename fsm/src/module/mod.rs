@@ -7,6 +7,7 @@
 mod declaration;
 mod hosts;
 mod queries;
+mod writes;
 
 use std::collections::BTreeSet;
 use std::io;
@@ -23,8 +24,9 @@ pub use declaration::GetDeclaration;
 pub(crate) use hosts::Hosts;
 pub use queries::{GetModule, ListAssignments, ListFolders, ListModules};
 
-use crate::admission::{Creator, Key};
-use crate::log::{RevisionRecord, outcome};
+use crate::admission::Key;
+use crate::log::RevisionRecord;
+use crate::operation::{Context, Rejection};
 use crate::state::FIRST_INDEX;
 use crate::step::Step;
 use crate::{State, Topic};
@@ -72,11 +74,11 @@ impl Modules {
         self.by_name.len()
     }
 
-    pub(crate) fn stamp(&mut self, index: u64) {
+    pub(crate) fn reindex(&mut self, index: u64) {
         self.index = index;
-        let stamped =
+        let reindexed =
             |(name, stored): (String, Stored)| (name, Stored { modify_index: index, ..stored });
-        self.by_name = std::mem::take(&mut self.by_name).into_iter().map(stamped).collect();
+        self.by_name = std::mem::take(&mut self.by_name).into_iter().map(reindexed).collect();
     }
 
     pub(crate) fn records(&self) -> impl Iterator<Item = RevisionRecord> {
@@ -100,34 +102,33 @@ impl Modules {
 }
 
 /// Without the cause, whose wording is a library's and may differ between servers.
-fn logged<T: serde::de::DeserializeOwned>(document: &str) -> Result<T, Error> {
+fn parse_logged<T: serde::de::DeserializeOwned>(document: &str) -> Result<T, Error> {
     serde_json::from_str(document).map_err(|_| Reason::Invalid.because("the document is malformed"))
 }
 
 /// Notes why `layout` cannot be assigned, and returns the warnings.
-fn judge(layout: &Layout, problems: &mut Problems) -> Vec<String> {
+fn validate(layout: &Layout, problems: &mut Problems) -> Vec<String> {
     for id in layout.unplaced() {
         let cause = format_args!("has no path; give it one in the settings, as accesses.{id}.path");
         problems.invalid(format_args!("access {}", Quoted(id)), cause);
     }
-    layout.judge(problems)
+    layout.validate(problems)
 }
 
 impl State {
     pub(crate) fn put_module(
         &mut self,
         request: PutModuleRequest,
-        creator: &Creator,
+        context: &Context,
         step: &mut Step,
-    ) -> Result<outcome::Result, Error> {
-        let (name, manifest) = (request.name, logged::<Manifest>(&request.manifest)?);
+    ) -> Result<RevisionResponse, Rejection> {
+        let (name, manifest) = (request.name, parse_logged::<Manifest>(&request.manifest)?);
         let mut warnings =
-            Layout::new(&manifest, &Settings::default()).judge(&mut Problems::default());
+            Layout::new(&manifest, &Settings::default()).validate(&mut Problems::default());
         let old = self.modules.by_name.get(&name);
         if old.is_none() && self.modules.count() >= MODULES {
-            return Err(
-                Reason::Conflict.because(format!("there are {MODULES} modules; delete one first"))
-            );
+            let message = format!("there are {MODULES} modules; delete one first");
+            return Err(Reason::Conflict.because(message).into());
         }
         let (is_created, mut problems) = (old.is_none(), Problems::default());
         self.initializers.check_list(
@@ -144,9 +145,7 @@ impl State {
         }
         if manifest.declares_identity() {
             let claim = EnsureIdentityRequest { name: name.clone(), ..Default::default() };
-            if let Some(needed) = self.needs_number(&claim) {
-                return Ok(needed);
-            }
+            self.check_has_number(&claim)?;
             self.identities.ensure(claim, step)?;
         }
         if is_new {
@@ -157,7 +156,7 @@ impl State {
                 stored.create_index = self.modules.index;
             }
             let assigned: BTreeSet<u64> =
-                self.hosts.running(&name).map(|(_, placed)| placed.revision).collect();
+                self.hosts.running(&name).map(|(_, assignment)| assignment.revision).collect();
             let is_kept =
                 |(old, _): &(u64, _)| revision - old < REVISIONS_KEPT || assigned.contains(old);
             stored.revisions = stored
@@ -167,17 +166,17 @@ impl State {
                 .chain([(revision, manifest.into())])
                 .collect();
             if self.holds.list_of(&name).is_none() {
-                self.hosts.note_change_to(&name, |placed| placed.revision == 0, step);
+                self.hosts.note_change_to(&name, |assignment| assignment.revision == 0, step);
             }
             self.modules.by_name.insert(name.clone(), stored);
-            self.admit_module(&name, is_created, request.initializers, creator, step);
+            self.admit_module(&name, is_created, request.initializers, context, step);
         }
-        Ok(outcome::Result::Revision(message!(RevisionResponse {
+        Ok(message!(RevisionResponse {
             revision,
             warnings,
             index: step.index(),
             initializers: self.holds.list_of(&name).cloned()
-        })))
+        }))
     }
 
     /// Its hold has changed, or has ended.
@@ -194,12 +193,12 @@ impl State {
     /// The nodes that follow the newest revision are assigned `manifest` by its being stored.
     fn check_followers(&self, manifest: &Manifest) -> Result<BTreeSet<String>, Error> {
         let (mut conflicts, mut warnings) = (Problems::default(), BTreeSet::new());
-        for (node_id, placed) in
-            self.hosts.running(&manifest.module).filter(|(_, placed)| placed.revision == 0)
+        for (node_id, assignment) in
+            self.hosts.running(&manifest.module).filter(|(_, assignment)| assignment.revision == 0)
         {
             let (layout, mut problems) =
-                (Layout::new(manifest, &placed.settings), Problems::default());
-            judge(&layout, &mut problems);
+                (Layout::new(manifest, &assignment.settings), Problems::default());
+            validate(&layout, &mut problems);
             for (field, cause) in problems.into_listed() {
                 let way_out = "or hold the node at its revision by assigning that";
                 conflicts.add(
@@ -227,7 +226,7 @@ impl State {
                 format!("module {name:?} is still assigned (nodes: {nodes}); unassign it first");
             return Err(Reason::Conflict.because(message));
         }
-        self.lift_hold(&Key::module(name), step);
+        self.remove_hold(&Key::module(name), step);
         self.modules.by_name.remove(name);
         self.modules.index = step.change(Topic::Modules);
         Ok(())

@@ -1,8 +1,9 @@
 //! Nodes: the machines that own instances. A node proves itself with a secret, of which only the
 //! hash is kept.
 
-mod commands;
+mod changes;
 mod queries;
+mod writes;
 
 use std::sync::Arc;
 
@@ -128,7 +129,7 @@ impl Nodes {
     }
 
     /// The nodes come from another cluster's backup, or an older one, whose clock is not this one.
-    pub(crate) fn stamp(&mut self, index: u64, clock_ms: u64) {
+    pub(crate) fn reindex(&mut self, index: u64, clock_ms: u64) {
         self.index = index;
         for (_, mut stored) in self.by_id.clone() {
             stored.edit().modify_index = index;

@@ -12,32 +12,32 @@ use crate::log::{Batch, CopyProgress, Cursor, Record, SharedKind, SharedRecord};
 use crate::state::FIRST_INDEX;
 use crate::{Query, Rights, State, Topic};
 
-const JOURNAL_ENTRIES: usize = 1 << 16;
+const CHANGE_LOG_ENTRIES: usize = 1 << 16;
 /// A batch ends with the first page or index that takes it past this.
 const BATCH_BYTES: usize = 256 << 10;
 
 /// The keys that changed lately. It is in no snapshot: a secondary that is further behind gets a copy.
 #[derive(Clone)]
-pub(crate) struct Journal {
+pub(crate) struct ChangeLog {
     entries: Vector<(u64, SharedKind, Arc<str>)>,
     /// It has every change after this index.
     floor: u64,
 }
 
-impl Default for Journal {
+impl Default for ChangeLog {
     fn default() -> Self {
         Self::starting_after(FIRST_INDEX)
     }
 }
 
-impl Journal {
+impl ChangeLog {
     pub(crate) fn starting_after(floor: u64) -> Self {
         Self { entries: Vector::new(), floor }
     }
 
     pub(crate) fn note(&mut self, index: u64, kind: SharedKind, key: Arc<str>) {
         self.entries.push_back((index, kind, key));
-        if self.entries.len() > JOURNAL_ENTRIES
+        if self.entries.len() > CHANGE_LOG_ENTRIES
             && let Some((index, ..)) = self.entries.pop_front()
         {
             self.floor = index;
@@ -73,7 +73,7 @@ impl Query for Changes {
     }
 
     fn cost(&self, _: &State) -> usize {
-        JOURNAL_ENTRIES
+        CHANGE_LOG_ENTRIES
     }
 }
 
@@ -91,9 +91,10 @@ impl State {
     }
 
     fn batch_after(&self, cursor: &Cursor) -> Batch {
-        let is_in_journal = (self.journal.floor..=self.shared_index()).contains(&cursor.index);
+        let is_in_change_log =
+            (self.change_log.floor..=self.shared_index()).contains(&cursor.index);
         let batch = match &cursor.copy {
-            None if is_in_journal => self.changes_after(cursor),
+            None if is_in_change_log => self.changes_after(cursor),
             copy => self.page_after(cursor, copy.clone().unwrap_or_default()),
         };
         Batch { from: Some(cursor.clone()), ..batch }
@@ -101,7 +102,7 @@ impl State {
 
     fn changes_after(&self, cursor: &Cursor) -> Batch {
         let later =
-            self.journal.entries.iter().rev().take_while(|(index, ..)| *index > cursor.index);
+            self.change_log.entries.iter().rev().take_while(|(index, ..)| *index > cursor.index);
         let later: Vec<_> = later
             .filter(|(_, kind, key)| {
                 *kind == cursor.kind() && !(*kind == SharedKind::Token && self.has_local_token(key))

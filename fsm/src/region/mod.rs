@@ -1,6 +1,6 @@
 //! Regions: what a primary shares, and how a secondary takes it.
 //!
-//! One mechanism serves every kind of record. The primary's journal names the keys that changed
+//! One mechanism serves every kind of record. The primary's change log names the keys that changed
 //! after a cursor, or else the table is copied in pages, and the secondary logs each batch.
 //! `tables.rs` has all that differs between kinds.
 //!
@@ -18,9 +18,8 @@ use imbl::OrdMap;
 use muster_proto::v1::Reason;
 use muster_proto::{Error, Quoted, Version};
 
+pub(crate) use feed::ChangeLog;
 pub use feed::Changes;
-pub(crate) use feed::Journal;
-pub use ownership::Owner;
 pub(crate) use tables::keys_after;
 
 use crate::log::record::Content;

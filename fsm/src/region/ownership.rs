@@ -1,61 +1,17 @@
-//! Which region performs each write.
+//! What a secondary leaves to its primary.
 
 use muster_proto::Error;
-use muster_proto::v1::{
-    DeleteTokenRequest, EnsureIdentityRequest, Identity, PutTokenRequest, Reason,
-};
+use muster_proto::v1::{EnsureIdentityRequest, Identity, Reason};
 
 use crate::State;
-use crate::log::write::Request;
-use crate::log::{Write, outcome};
-
-#[derive(Debug, PartialEq)]
-pub enum Owner<'a> {
-    /// The one that is asked.
-    Local,
-    /// The same, but a secondary may answer that the primary must give a number first.
-    LocalIfNumbered,
-    Primary,
-    /// The one that has this token as a local one, or else the primary.
-    OfToken(&'a str),
-}
-
-impl Request {
-    fn owner(&self) -> Owner<'_> {
-        use Request::*;
-        match self {
-            RegisterInstances(_) | DeleteInstance(_) | RegisterNode(_) | Heartbeat(_)
-            | DrainNode(_) | DeleteNode(_) | Restore(_) | DeleteModule(_) | AssignModule(_)
-            | UnassignModule(_) | AnswerFolder(_) | PutInitializer(_) | DeleteInitializer(_)
-            | Complete(_) | ExemptNode(_) => Owner::Local,
-            EnsureIdentity(_) | PutModule(_) => Owner::LocalIfNumbered,
-            PutNamespace(_) | DeleteNamespace(_) | RetireIdentity(_) | PutPool(_)
-            | ResumePool(_) | ImportIdentities(_) | Bootstrap(_) | PutPolicy(_)
-            | DeletePolicy(_) | PutRole(_) | DeleteRole(_) => Owner::Primary,
-            PutToken(token) if token.accessor_id.is_empty() => {
-                if token.global {
-                    Owner::Primary
-                } else {
-                    Owner::Local
-                }
-            }
-            PutToken(PutTokenRequest { accessor_id, .. })
-            | DeleteToken(DeleteTokenRequest { accessor_id }) => Owner::OfToken(accessor_id),
-        }
-    }
-}
-
-impl Write {
-    pub fn owner(&self) -> Owner<'_> {
-        self.request.as_ref().map_or(Owner::Local, Request::owner)
-    }
-}
+use crate::operation::{Owner, Rejection};
 
 impl State {
-    /// A secondary's servers send such writes on. This stops one whose flags say otherwise.
-    pub(crate) fn check_owns(&self, request: &Request) -> Result<(), Error> {
+    /// Refuses a write that only the primary performs. A secondary's servers send such writes on,
+    /// so this stops only a server whose flags contradict the cluster's role.
+    pub(crate) fn check_owns(&self, owner: Owner) -> Result<(), Error> {
         let Some(secondary) = &self.secondary else { return Ok(()) };
-        match request.owner() {
+        match owner {
             Owner::Local | Owner::LocalIfNumbered => Ok(()),
             Owner::OfToken(accessor) if self.has_local_token(accessor) => Ok(()),
             _ => Err(Reason::NotApplied.because(format!(
@@ -65,24 +21,28 @@ impl State {
         }
     }
 
-    /// In a secondary, what the primary must do before `request` can be answered here.
+    /// In a secondary, fails with what the primary must do before `request` can be answered here.
     ///
-    /// It insists on a number that is known here, so that a primary which has lost the name gives it
-    /// no second one.
-    pub(crate) fn needs_number(&self, request: &EnsureIdentityRequest) -> Option<outcome::Result> {
-        self.secondary.as_ref()?;
-        let needed = match self.identities.get(&request.name) {
-            None => request.clone(),
-            Some(known)
-                if !known.retired || crate::identity::check_agrees(known, request).is_err() =>
-            {
-                return None;
-            }
-            Some(Identity { pool, uid, .. }) => {
-                EnsureIdentityRequest { pool: pool.clone(), uid: Some(*uid), ..request.clone() }
-            }
+    /// That claim insists on a number that is known here, so that a primary which has lost the name
+    /// gives it no second number.
+    pub(crate) fn check_has_number(
+        &self,
+        request: &EnsureIdentityRequest,
+    ) -> Result<(), Rejection> {
+        if self.secondary.is_none() {
+            return Ok(());
+        }
+        let Some(known) = self.identities.get(&request.name) else {
+            return Err(Rejection::NeedsNumber(request.clone()));
         };
-        Some(outcome::Result::NeedsNumber(needed))
+        if !known.retired || crate::identity::check_agrees(known, request).is_err() {
+            return Ok(());
+        }
+        Err(Rejection::NeedsNumber(EnsureIdentityRequest {
+            pool: known.pool.clone(),
+            uid: Some(known.uid),
+            ..request.clone()
+        }))
     }
 
     /// Fails while the primary might answer `claim` with a number that is in use here.
@@ -106,7 +66,7 @@ impl State {
 
     /// Fails if this region could not take an identity that the primary has answered with.
     pub fn check_mirrors(&self, theirs: &Identity) -> Result<(), Error> {
-        let Some(ours) = self.identities.rival_of(theirs) else { return Ok(()) };
+        let Some(ours) = self.identities.conflicting_with(theirs) else { return Ok(()) };
         Err(Reason::Conflict.because(format!(
             "the primary region gives {:?} the number {}, while {:?} has {} here; see `muster status`",
             theirs.name, theirs.uid, ours.name, ours.uid

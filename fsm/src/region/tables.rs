@@ -93,13 +93,13 @@ impl State {
         &mut self,
         kind: SharedKind,
         key: &str,
-        primarys: Option<Content>,
+        in_primary: Option<Content>,
         step: &mut Step,
     ) -> Result<(), String> {
-        if self.shared_record(kind, key) == primarys {
+        if self.shared_record(kind, key) == in_primary {
             return Ok(());
         }
-        match (kind, primarys) {
+        match (kind, in_primary) {
             (_, Some(Content::Namespace(namespace))) => {
                 self.namespaces.insert(namespace);
                 self.namespaces.index = step.change(Topic::Namespaces);
@@ -130,7 +130,7 @@ impl State {
     }
 
     fn mirror_identity(&mut self, theirs: &Identity, step: &mut Step) -> Result<(), String> {
-        if let Some(ours) = self.identities.rival_of(theirs) {
+        if let Some(ours) = self.identities.conflicting_with(theirs) {
             return Err(format!(
                 "has {} in the primary, while {:?} has {} here",
                 theirs.uid, ours.name, ours.uid

@@ -6,6 +6,7 @@ mod queries;
 mod search;
 mod space;
 mod table;
+mod writes;
 
 use muster_proto::check::Problems;
 use muster_proto::limits::HELD_LISTED;
@@ -19,19 +20,16 @@ pub use across::{Inventory, ListInstances, Lookup};
 pub use queries::{GetService, ListServices, Page};
 pub use search::Search;
 pub(crate) use space::Encoded;
-pub(crate) use table::{Loaded, Services, says_the_same};
+pub(crate) use table::{Loaded, Services, has_same_content};
 
 use crate::State;
-use crate::admission::{Creator, Key, is_new};
+use crate::admission::{Key, is_new};
 use crate::node::Caller;
+use crate::operation::Context;
 use crate::step::Step;
 
 impl State {
-    pub(crate) fn check_namespaces(
-        &self,
-        request: &RegisterInstancesRequest,
-        problems: &mut Problems,
-    ) {
+    fn check_namespaces(&self, request: &RegisterInstancesRequest, problems: &mut Problems) {
         for (row, instance) in request.instances.iter().enumerate() {
             let name = namespace_or_default(&instance.namespace);
             if !self.namespaces.by_name.contains_key(name) {
@@ -44,18 +42,17 @@ impl State {
         }
     }
 
-    pub(crate) fn register_instances(
+    fn register_instances(
         &mut self,
         request: RegisterInstancesRequest,
-        caller: &Caller,
-        creator: &Creator,
+        context: &Context,
         step: &mut Step,
     ) -> Result<RegisterInstancesResponse, Error> {
         let mut problems = Problems::default();
         self.check_namespaces(&request, &mut problems);
         for (row, instance) in request.instances.iter().enumerate() {
             let stored = self.instance(namespace_or_default(&instance.namespace), &instance.id);
-            self.check_owner(row, instance, stored.as_ref(), caller, &mut problems);
+            self.check_owner(row, instance, stored.as_ref(), &context.caller, &mut problems);
             let list = instance.initializers.as_ref().filter(|_| is_new(instance, stored.as_ref()));
             self.initializers.check_list(
                 format_args!("Services[{row}].Initializers"),
@@ -70,7 +67,7 @@ impl State {
         }
         let mut response = RegisterInstancesResponse::default();
         for instance in request.instances {
-            if let Some(held) = self.admit_instance(self.with_defaults(instance), creator, step) {
+            if let Some(held) = self.admit_instance(self.with_defaults(instance), context, step) {
                 response.held_count += 1;
                 response.held.extend((response.held.len() < HELD_LISTED).then_some(held));
             }
@@ -86,7 +83,7 @@ impl State {
 
     /// `instance` is as [`Self::instance`] returned it.
     pub(crate) fn remove_instance(&mut self, instance: &Instance, step: &mut Step) {
-        if self.lift_hold(&Key::instance(&instance.namespace, &instance.id), step).is_none() {
+        if self.remove_hold(&Key::instance(&instance.namespace, &instance.id), step).is_none() {
             self.services.remove(instance, step);
         }
     }
@@ -140,11 +137,11 @@ impl State {
         {
             instance.datacenter.clone_from(&node.datacenter);
         }
-        self.judged(instance)
+        self.with_health(instance)
     }
 
     /// A row stores the health that reads show, so that they need not look up its node.
-    fn judged(&self, mut instance: Instance) -> Instance {
+    fn with_health(&self, mut instance: Instance) -> Instance {
         let node_serves = self.nodes.by_id.get(&*instance.node_id).is_none_or(|node| node.serves());
         instance.set_status(if node_serves && instance.failure.is_empty() {
             Health::Passing
@@ -154,16 +151,16 @@ impl State {
         instance
     }
 
-    pub(crate) fn judge_instances_of(&mut self, node_id: &str, step: &mut Step) {
+    pub(crate) fn update_health_of_instances(&mut self, node_id: &str, step: &mut Step) {
         for instance in self.services.owned_by(node_id) {
-            self.services.upsert(self.judged(instance), step);
+            self.services.upsert(self.with_health(instance), step);
         }
         for instance in self.holds.instances_of(node_id).cloned().collect::<Vec<_>>() {
-            self.update_held(self.judged(instance), step);
+            self.update_held(self.with_health(instance), step);
         }
     }
 
-    pub(crate) fn delete_instance(
+    fn delete_instance(
         &mut self,
         request: &DeleteInstanceRequest,
         caller: &Caller,

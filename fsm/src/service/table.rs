@@ -36,7 +36,7 @@ impl Default for Services {
 }
 
 /// The order of tags is no difference.
-pub(crate) fn says_the_same(old: &Instance, new: &Instance) -> bool {
+pub(crate) fn has_same_content(old: &Instance, new: &Instance) -> bool {
     let normal = |instance: &Instance| {
         let mut instance = instance.clone();
         instance.tags.sort_unstable();
@@ -79,7 +79,7 @@ impl Services {
     pub(crate) fn upsert(&mut self, mut instance: Instance, step: &mut Step) {
         let old = self.get(&instance.namespace, &instance.id);
         if let Some(old) = &old {
-            if says_the_same(old, &instance) {
+            if has_same_content(old, &instance) {
                 return;
             }
             if old.service_name == instance.service_name {
@@ -150,18 +150,18 @@ impl Services {
     }
 
     /// Raises every index but the rows' own, which a read raises as it decodes them.
-    pub(crate) fn stamp(&mut self, index: u64) {
+    pub(crate) fn reindex(&mut self, index: u64) {
         (self.index, self.departure_index) = (index, index);
         // Each node has the new index itself.
         self.owner_indexes.clear();
-        let stamped = |(namespace, mut space): (Text, Space)| {
+        let reindexed = |(namespace, mut space): (Text, Space)| {
             let services = space.services.into_iter();
             space.services =
                 services.map(|(name, service)| (name, Service { index, ..service })).collect();
             space.index = index;
             (namespace, space)
         };
-        self.spaces = std::mem::take(&mut self.spaces).into_iter().map(stamped).collect();
+        self.spaces = std::mem::take(&mut self.spaces).into_iter().map(reindexed).collect();
     }
 
     /// How many services and how many instances.

@@ -1,6 +1,6 @@
 //! Access control as `apply` and the queries see it. No leader checks anything first here.
 
-use muster_fsm::log::{RestoreEnd, RestoreStep, Warrant, Write, outcome};
+use muster_fsm::log::{AuthContext, RestoreEnd, RestoreStep, Write, outcome};
 use muster_fsm::*;
 use muster_proto::v1::*;
 use muster_proto::{Error, message};
@@ -23,12 +23,12 @@ impl Cluster {
         cluster
     }
 
-    fn warrant(&self) -> Option<Warrant> {
-        Some(Warrant { region: "east".into(), unix_ms: self.unix_ms, ..Warrant::default() })
+    fn auth_context(&self) -> Option<AuthContext> {
+        Some(AuthContext { region: "east".into(), unix_ms: self.unix_ms, ..AuthContext::default() })
     }
 
     fn origin<'a>(&self, credential: &'a str) -> Origin<'a> {
-        Origin { credential, warrant: self.warrant(), ..Origin::default() }
+        Origin { credential, auth_context: self.auth_context(), ..Origin::default() }
     }
 
     /// With a restart after it. A refusal must have changed nothing.
@@ -66,7 +66,7 @@ impl Cluster {
     }
 
     fn rights(&self, caller: &str) -> Rights {
-        self.state.rights(caller, self.warrant().as_ref())
+        self.state.rights(caller, self.auth_context().as_ref())
     }
 
     fn may_write(&self, caller: &str, namespace: &str, service: &str) -> bool {
@@ -310,7 +310,7 @@ fn the_policy_of_a_denied_write_is_not_compiled() {
         write
             .into_command(&Origin { is_denied, ..Origin::default() }, String::new)
             .0
-            .stamp
+            .generated
             .unwrap_or_default()
             .rules
             .len()

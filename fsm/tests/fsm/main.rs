@@ -3,8 +3,8 @@
 mod access;
 mod golden;
 mod model;
+mod outcomes;
 mod rare_refusals;
-mod receipts;
 mod recorder;
 mod regions;
 mod releases;

@@ -19,7 +19,7 @@ struct Cluster {
 impl Cluster {
     fn with_admin() -> Self {
         let mut cluster = Self::default();
-        cluster.origin.warrant = Some(Warrant { unix_ms: 1000, ..Warrant::default() });
+        cluster.origin.auth_context = Some(AuthContext { unix_ms: 1000, ..AuthContext::default() });
         cluster.prepare(BootstrapRequest::default(), "admin");
         cluster.origin.credential = "admin";
         cluster
@@ -119,9 +119,10 @@ fn tokens_and_roles_must_fit_what_exists() {
     cluster.prepare(PutTokenRequest { ttl_ms: 5, ..token() }, "brief");
     cluster.refuses(PutTokenRequest { ttl_ms: 5, ..token() }, "shown only once");
     cluster.origin.request_id = "";
-    cluster.origin.warrant = Some(Warrant { denies_global_tokens: true, ..Warrant::default() });
+    cluster.origin.auth_context =
+        Some(AuthContext { denies_global_tokens: true, ..AuthContext::default() });
     cluster.refuses(role("t"), "cut off from the primary");
-    cluster.origin.warrant = Some(Warrant { unix_ms: 2000, ..Warrant::default() });
+    cluster.origin.auth_context = Some(AuthContext { unix_ms: 2000, ..AuthContext::default() });
     cluster.origin.credential = "brief";
     cluster.refuses(role("t"), "has expired");
 }
@@ -182,7 +183,7 @@ fn a_secondary_keeps_what_it_cannot_give_up_and_says_why() {
     let instance = message!(Instance { id: "i".into(), namespace: "used".into() });
     cluster.prepare(message!(RegisterInstancesRequest { instances: vec![instance] }), "");
     cluster.prepare(claim("ours", ""), "");
-    cluster.origin.warrant = Some(Warrant::default());
+    cluster.origin.auth_context = Some(AuthContext::default());
     cluster.prepare(BootstrapRequest::default(), "admin");
     cluster.origin.credential = "admin";
     cluster.prepare(token(), "local");

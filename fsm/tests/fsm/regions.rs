@@ -22,7 +22,7 @@ fn founded(primary_region: &str) -> State {
 
 fn primary() -> State {
     let (mut state, origin) =
-        (founded(""), Origin { warrant: Some(Warrant::default()), ..Origin::default() });
+        (founded(""), Origin { auth_context: Some(AuthContext::default()), ..Origin::default() });
     submit_with(&mut state, BootstrapRequest::default().into(), &origin, ADMIN).0.unwrap();
     state
 }
@@ -33,8 +33,11 @@ fn write(
     write: impl Into<Write>,
     random: &str,
 ) -> Result<outcome::Result, Reason> {
-    let origin =
-        Origin { credential: ADMIN, warrant: Some(Warrant::default()), ..Origin::default() };
+    let origin = Origin {
+        credential: ADMIN,
+        auth_context: Some(AuthContext::default()),
+        ..Origin::default()
+    };
     submit_with(state, write.into(), &origin, random).0.map_err(|error| error.reason())
 }
 
@@ -83,11 +86,11 @@ fn shared(state: &State) -> impl PartialEq + std::fmt::Debug + use<> {
     let policies: Vec<_> = (0..8)
         .map(|at| {
             GetPolicy { name: format!("k{at}") }
-                .answer(state, &state.rights(ADMIN, Some(&Warrant::default())))
+                .answer(state, &state.rights(ADMIN, Some(&AuthContext::default())))
         })
         .collect();
     let roles = ListRoles { prefix: prefix() }
-        .answer(state, &state.rights(ADMIN, Some(&Warrant::default())));
+        .answer(state, &state.rights(ADMIN, Some(&AuthContext::default())));
     (
         ListNamespaces { prefix: prefix() }.answer(state, rights),
         ListPools.answer(state, rights),

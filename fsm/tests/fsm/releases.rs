@@ -5,7 +5,7 @@ use std::fs;
 use std::path::PathBuf;
 
 use muster_fsm::log::command::Action;
-use muster_fsm::log::{self, Command, Outcome};
+use muster_fsm::log::{self, Command, Outcome, Write};
 use muster_fsm::{Effects, State};
 use muster_proto::v1::Reason;
 use muster_proto::versions::{CLUSTER_VERSIONS, mark_at};
@@ -16,6 +16,7 @@ use prost_types::{DescriptorProto, EnumDescriptorProto, FileDescriptorProto, Fil
 use crate::recorder::{Step, name_of};
 
 const RELEASES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../tests/fixtures/releases");
+const RENAMES: &str = include_str!("../../../tests/fixtures/renamed-protos.txt");
 
 fn releases() -> Vec<(Version, PathBuf)> {
     let release = |dir: PathBuf| (dir.file_name().unwrap().to_str().unwrap().parse().unwrap(), dir);
@@ -86,6 +87,23 @@ fn a_recorded_log_holds_every_command_of_its_release_and_every_reason_that_apply
     }
 }
 
+/// Each field of `Write`, and a write that sets that field to an empty request.
+fn empty_writes() -> Vec<(String, Write)> {
+    let files = FileDescriptorSet::decode(log::SCHEMA).unwrap().file;
+    let mut messages = files.iter().flat_map(|file| &file.message_type);
+    let fields = &messages.find(|message| message.name() == "Write").unwrap().field;
+    let empty_write = |number: i32| {
+        let mut bytes = Vec::new();
+        prost::encoding::bytes::encode(number as u32, &Vec::new(), &mut bytes);
+        Write::decode(&bytes[..]).unwrap()
+    };
+    fields.iter().map(|field| (field.name().into(), empty_write(field.number()))).collect()
+}
+
+fn since(write: &Write) -> Option<Version> {
+    write.requirement().map(|feature| feature.version.clone())
+}
+
 /// The fields of each message, the values of each enum and the methods of each service, with their marks.
 #[derive(Default)]
 struct Members(BTreeMap<String, BTreeMap<String, Option<Version>>>);
@@ -150,12 +168,30 @@ impl Members {
         self.0.insert(parent, (0..).zip(names).map(marked).collect());
     }
 
+    /// A field of `Write` takes its version from its `Operation`, and not from a mark.
     fn of_this_build() -> Self {
-        Self::of(&[muster_proto::SCHEMA, log::SCHEMA])
+        let mut members = Self::of(&[muster_proto::SCHEMA, log::SCHEMA]);
+        let versions = empty_writes().into_iter().map(|(field, write)| (field, since(&write)));
+        members.0.insert("muster.fsm.v1.Write".into(), versions.collect());
+        members
     }
 
+    /// The private messages and fields get the names that they have today.
     fn of_release(release: &std::path::Path) -> Self {
-        Self::of(&[&fs::read(release.join("protos.binpb")).unwrap()])
+        let renames: BTreeMap<_, _> =
+            RENAMES.lines().filter_map(|line| line.split_once(' ')).collect();
+        let renamed = |name: &str| renames.get(name).map_or(name, |new| new).to_owned();
+        let mut members = Self::default();
+        for (parent, fields) in Self::of(&[&fs::read(release.join("protos.binpb")).unwrap()]).0 {
+            match parent.strip_prefix("muster.fsm.v1.") {
+                Some(name) => {
+                    let fields = fields.into_iter().map(|(field, mark)| (renamed(&field), mark));
+                    members.0.insert(format!("muster.fsm.v1.{}", renamed(name)), fields.collect())
+                }
+                None => members.0.insert(parent, fields),
+            };
+        }
+        members
     }
 
     /// The members whose marks disagree with what `version` released. Those of a new message need
@@ -186,6 +222,16 @@ fn every_new_field_value_and_method_is_marked_with_its_version() {
 
         current.0.get_mut("muster.fsm.v1.Command").unwrap().insert("unmarked".into(), None);
         assert_eq!(current.wrongly_marked(&version, &released), ["muster.fsm.v1.Command.unmarked"]);
+    }
+}
+
+#[test]
+fn the_method_of_each_write_is_marked_with_the_version_of_its_operation() {
+    let members = Members::of_this_build();
+    for (_, write) in empty_writes() {
+        let method = write.operation().replace("Restore", "RestoreBackup");
+        let mark = members.0.values().find_map(|methods| methods.get(&method));
+        assert_eq!(mark, Some(&since(&write)), "{method}");
     }
 }
 

@@ -121,12 +121,12 @@ fn a_server_stops_at_an_unknown_field_in_a_command_or_in_a_snapshot() {
 /// The same state as a release would hold it whose refusals are far longer.
 fn reworded(state: &State) -> State {
     let edit = |mut record: Record| {
-        if let Some(Content::Receipt(receipt)) = &mut record.content {
-            let mut outcome = Outcome::decode(&receipt.outcome[..]).unwrap();
+        if let Some(Content::StoredOutcome(stored_outcome)) = &mut record.content {
+            let mut outcome = Outcome::decode(&stored_outcome.outcome[..]).unwrap();
             if let Some(outcome::Result::Refusal(refusal)) = &mut outcome.result {
                 refusal.message = "word ".repeat(200);
             }
-            receipt.outcome = outcome.encode_to_vec();
+            stored_outcome.outcome = outcome.encode_to_vec();
         }
         record.encode_to_vec()
     };

@@ -124,21 +124,3 @@ impl Check for PutRoleRequest {
         problems.service_identities(&self.service_identities);
     }
 }
-
-impl Check for DeleteTokenRequest {
-    fn check(&self, problems: &mut Problems) {
-        problems.required("AccessorID", &self.accessor_id);
-    }
-}
-
-impl Check for DeletePolicyRequest {
-    fn check(&self, problems: &mut Problems) {
-        problems.required("Name", &self.name);
-    }
-}
-
-impl Check for DeleteRoleRequest {
-    fn check(&self, problems: &mut Problems) {
-        problems.required("ID", &self.id);
-    }
-}

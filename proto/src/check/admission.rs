@@ -2,7 +2,7 @@ use std::collections::BTreeSet;
 use std::fmt::Display;
 
 use super::{Check, Problems};
-use crate::limits::{FAILURE_BYTES, INITIALIZERS, LINKS, MODULE_NAME_BYTES, NAME_BYTES};
+use crate::limits::{INITIALIZERS, LINKS, MODULE_NAME_BYTES, NAME_BYTES};
 use crate::v1::*;
 use crate::{DEFAULT_NAMESPACE, Quoted};
 
@@ -63,8 +63,8 @@ fn check_rule(at: usize, rule: &InitializerRule, problems: &mut Problems) {
     }
 }
 
-/// A list that a caller brings for an object.
-pub(super) fn check_list(
+/// Checks the list of initializers that a caller brings for an object.
+pub fn check_initializer_list(
     field: impl Display,
     list: Option<&Initializers>,
     problems: &mut Problems,
@@ -75,28 +75,5 @@ pub(super) fn check_list(
             field,
             format_args!("must name at most {INITIALIZERS} initializers, each once"),
         );
-    }
-}
-
-impl Check for DeleteInitializerRequest {
-    fn check(&self, problems: &mut Problems) {
-        problems.required("Name", &self.name);
-    }
-}
-
-impl Check for CompleteRequest {
-    fn check(&self, problems: &mut Problems) {
-        problems.required("Name", &self.initializer);
-        if ObjectKind::try_from(self.kind).is_err() {
-            problems.invalid("Kind", "must be service or module");
-        }
-        problems.required("ID", &self.id);
-        problems.plain_text("Failure", &self.failure, FAILURE_BYTES);
-    }
-}
-
-impl Check for ExemptNodeRequest {
-    fn check(&self, problems: &mut Problems) {
-        problems.required("ID", &self.id);
     }
 }

@@ -5,9 +5,7 @@ use std::time::Duration;
 
 use super::{Check, Problems};
 use crate::address::is_host_name;
-use crate::limits::{
-    DESCRIPTION_BYTES, FAILURE_BYTES, ID_BYTES, INSTANCES_PER_REQUEST, NAME_BYTES, TTL,
-};
+use crate::limits::{FAILURE_BYTES, ID_BYTES, INSTANCES_PER_REQUEST, NAME_BYTES, TTL};
 use crate::v1::*;
 use crate::{Quoted, namespace_or_default};
 
@@ -74,7 +72,11 @@ fn check_instance(row: usize, instance: &Instance, problems: &mut Problems) {
         }
     }
     problems.plain_text(field("Failure"), &instance.failure, FAILURE_BYTES);
-    super::admission::check_list(field("Initializers"), instance.initializers.as_ref(), problems);
+    super::admission::check_initializer_list(
+        field("Initializers"),
+        instance.initializers.as_ref(),
+        problems,
+    );
     if instance.ttl_ms > 0 && !instance.node_id.is_empty() {
         problems.invalid(
             field("TTL"),
@@ -97,27 +99,6 @@ pub fn check_address(field: impl Display, address: &str, problems: &mut Problems
     problems.invalid(field, format_args!("{} {cause}", Quoted(address)));
 }
 
-impl Check for DeleteInstanceRequest {
-    fn check(&self, problems: &mut Problems) {
-        problems.required("ID", &self.id);
-        problems.label("namespace", namespace_or_default(&self.namespace), NAME_BYTES);
-    }
-}
-
-impl Check for PutNamespaceRequest {
-    fn check(&self, problems: &mut Problems) {
-        problems.label("Name", &self.name, NAME_BYTES);
-        problems.description(&self.description);
-        problems.row_size("the namespace", self);
-    }
-}
-
-impl Check for DeleteNamespaceRequest {
-    fn check(&self, problems: &mut Problems) {
-        problems.required("Name", &self.name);
-    }
-}
-
 impl Check for RegisterNodeRequest {
     fn check(&self, problems: &mut Problems) {
         problems.required("Name", &self.name);
@@ -137,25 +118,5 @@ impl Check for RegisterNodeRequest {
         }
         super::module::check_host_facts(self, problems);
         problems.row_size("the node", self);
-    }
-}
-
-impl Check for DeleteNodeRequest {
-    fn check(&self, problems: &mut Problems) {
-        problems.required("ID", &self.id);
-    }
-}
-
-impl Check for HeartbeatRequest {
-    fn check(&self, problems: &mut Problems) {
-        problems.required("ID", &self.id);
-        problems.plain_text("Session", &self.session, NAME_BYTES);
-    }
-}
-
-impl Check for DrainNodeRequest {
-    fn check(&self, problems: &mut Problems) {
-        problems.required("ID", &self.id);
-        problems.plain_text("Reason", &self.reason, DESCRIPTION_BYTES);
     }
 }

@@ -39,12 +39,6 @@ impl Check for EnsureIdentityRequest {
     }
 }
 
-impl Check for RetireIdentityRequest {
-    fn check(&self, problems: &mut Problems) {
-        problems.required("Name", &self.name);
-    }
-}
-
 impl Check for PutPoolRequest {
     fn check(&self, problems: &mut Problems) {
         problems.label("Name", &self.name, NAME_BYTES);
@@ -67,15 +61,6 @@ impl Check for PutPoolRequest {
             {
                 problems.invalid(field, format_args!("{range} overlaps {other}"));
             }
-        }
-    }
-}
-
-impl Check for ResumePoolRequest {
-    fn check(&self, problems: &mut Problems) {
-        problems.required("Name", &self.name);
-        if self.next == 0 {
-            problems.invalid("Next", "is required; `muster identity import --dry-run` proposes it");
         }
     }
 }

@@ -1,7 +1,7 @@
 //! Whether a request is well formed, judged without any state.
 //!
-//! The leader checks before it logs. Replay does not check again, so a later release may be
-//! stricter without refusing old entries. Fields are named as the HTTP API spells them.
+//! A write's `Operation` in `muster-fsm` makes its short checks itself. The long checks are here,
+//! where the agent can run them too. Fields are named as the HTTP API spells them.
 
 mod access;
 mod admission;
@@ -12,6 +12,7 @@ mod module;
 use std::collections::BTreeSet;
 use std::fmt::Display;
 
+pub use admission::check_initializer_list;
 pub use catalog::check_address;
 pub use identity::is_account_name;
 
@@ -70,7 +71,7 @@ impl Problems {
     }
 
     /// Text that may stand in a header, a table or a log line as it is.
-    fn plain_text(&mut self, field: impl Display, text: &str, max_bytes: usize) {
+    pub fn plain_text(&mut self, field: impl Display, text: &str, max_bytes: usize) {
         if text.len() > max_bytes {
             self.invalid(
                 field,
@@ -83,7 +84,7 @@ impl Problems {
         }
     }
 
-    fn description(&mut self, text: &str) {
+    pub fn description(&mut self, text: &str) {
         if text.len() > limits::DESCRIPTION_BYTES {
             self.invalid(
                 "Description",
@@ -92,14 +93,14 @@ impl Problems {
         }
     }
 
-    fn required(&mut self, field: impl Display, text: &str) {
+    pub fn required(&mut self, field: impl Display, text: &str) {
         if text.is_empty() {
             self.invalid(field, "is required");
         }
     }
 
     /// A name of ASCII letters, digits and dashes.
-    fn label(&mut self, field: impl Display, name: &str, max_bytes: usize) {
+    pub fn label(&mut self, field: impl Display, name: &str, max_bytes: usize) {
         let is_label = name.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'-');
         if name.is_empty() {
             self.required(field, name);
@@ -112,7 +113,7 @@ impl Problems {
         }
     }
 
-    fn row_size(&mut self, field: impl Display, row: &impl prost::Message) {
+    pub fn row_size(&mut self, field: impl Display, row: &impl prost::Message) {
         let (bytes, limit) = (row.encoded_len(), limits::ROW_BYTES);
         if bytes > limit {
             self.add(

@@ -1,46 +1,8 @@
-use super::{Check, Problems};
+use super::Problems;
 use crate::Quoted;
 use crate::limits::{FAILURE_BYTES, HOST_ACCOUNTS, REPORT_LINES};
-use crate::module::{Manifest, Settings, is_host_account, path};
+use crate::module::is_host_account;
 use crate::v1::*;
-
-impl Check for PutModuleRequest {
-    fn check(&self, problems: &mut Problems) {
-        problems.required("Name", &self.name);
-        Manifest::read(&self.manifest, &self.name, problems);
-        super::admission::check_list("initializers", self.initializers.as_ref(), problems);
-    }
-}
-
-impl Check for DeleteModuleRequest {
-    fn check(&self, problems: &mut Problems) {
-        problems.required("Name", &self.name);
-    }
-}
-
-impl Check for AssignModuleRequest {
-    fn check(&self, problems: &mut Problems) {
-        problems.required("NodeID", &self.node_id);
-        problems.required("Module", &self.module);
-        Settings::read(self.settings(), problems);
-    }
-}
-
-impl Check for UnassignModuleRequest {
-    fn check(&self, problems: &mut Problems) {
-        problems.required("NodeID", &self.node_id);
-        problems.required("Module", &self.module);
-    }
-}
-
-impl Check for AnswerFolderRequest {
-    fn check(&self, problems: &mut Problems) {
-        problems.required("NodeID", &self.node_id);
-        if let Err(cause) = path::check(&self.path) {
-            problems.invalid("Path", cause);
-        }
-    }
-}
 
 /// What a node says for the sake of its modules.
 pub(super) fn check_host_facts(node: &RegisterNodeRequest, problems: &mut Problems) {

@@ -141,7 +141,7 @@ impl<'a> Layout<'a> {
 
     /// Notes what is at odds with a module's identity. In a module without one it is returned,
     /// as warnings.
-    pub fn judge(&self, problems: &mut Problems) -> Vec<String> {
+    pub fn validate(&self, problems: &mut Problems) -> Vec<String> {
         let mut findings = self.named_owners();
         findings.extend(self.mounts_without_identity());
         let mut warnings = self.overridden_variables();

@@ -100,7 +100,7 @@ impl Manifest {
                 format_args!("have more than {DOCUMENT_ITEMS} volumes and placeholders"),
             );
         }
-        layout.judge(problems);
+        layout.validate(problems);
     }
 }
 

@@ -33,7 +33,7 @@ pub struct Summary {
     pub is_recovered: bool,
     pub version: Version,
     pub index: u64,
-    pub census: Vec<(&'static str, usize)>,
+    pub row_counts: Vec<(&'static str, usize)>,
     /// SHA-256 of the state alone, which is equal on every server at the same index.
     pub digest: [u8; 32],
 }
@@ -93,7 +93,7 @@ pub fn inspect(input: impl Read, supported: &Version) -> Result<Summary, Error> 
             is_recovered: header.is_recovered,
             version: state.version().clone(),
             index: state.index(),
-            census: state.census(),
+            row_counts: state.row_counts(),
             digest: body.into_inner().1.finalize().into(),
         })
     };

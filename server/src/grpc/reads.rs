@@ -107,7 +107,7 @@ reads! {
         |role| GetRoleResponse { role };
     ListRoles: |r: ListRolesRequest| ListRoles { prefix: r.prefix },
         |roles| ListRolesResponse { roles };
-    ExplainAccess: |r: ExplainAccessRequest, pipeline| ExplainAccess::new(r, pipeline.warrant(""))?,
+    ExplainAccess: |r: ExplainAccessRequest, pipeline| ExplainAccess::new(r, pipeline.auth_context(""))?,
         |explanation| ExplainAccessResponse { explanation };
 }
 

@@ -124,6 +124,6 @@ pub(super) async fn explain(ask: Ask) -> Reply {
     let [accessor_id, action, name, namespace] =
         ["accessor", "action", "name", "namespace"].map(|name| ask.text(name));
     let request = ExplainAccessRequest { options: None, accessor_id, action, name, namespace };
-    let query = ExplainAccess::new(request, ask.api.pipeline.warrant(""))?;
+    let query = ExplainAccess::new(request, ask.api.pipeline.auth_context(""))?;
     ask.read_unshared(query, |style, found| style.json_or(found, "ACL token not found")).await
 }

@@ -9,7 +9,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use arc_swap::ArcSwap;
-use muster_fsm::log::Warrant;
+use muster_fsm::log::AuthContext;
 use muster_fsm::{Rights, State, Topic};
 use muster_proto::v1::Reason;
 use muster_proto::{Error, decode_text};
@@ -76,16 +76,22 @@ impl Pipeline {
         self.guard.checks_access
     }
 
-    pub(crate) fn warrant(&self, credential: &str) -> Option<Warrant> {
+    pub(crate) fn auth_context(&self, credential: &str) -> Option<AuthContext> {
         self.guard.checks_access.then(|| self.warrant_regardless(credential))
     }
 
-    pub(super) fn warrant_regardless(&self, credential: &str) -> Warrant {
+    pub(super) fn warrant_regardless(&self, credential: &str) -> AuthContext {
         let (region, unix_ms) =
             (self.profile().region().to_owned(), unix_time().as_millis() as u64);
-        let (visitor, denies_global_tokens) =
-            (self.visitor(credential), self.following.denies_global_tokens());
-        Warrant { region, unix_ms, bootstrap_reset_index: 0, visitor, denies_global_tokens }
+        let (remote_token, denies_global_tokens) =
+            (self.remote_token(credential), self.following.denies_global_tokens());
+        AuthContext {
+            region,
+            unix_ms,
+            bootstrap_reset_index: 0,
+            remote_token,
+            denies_global_tokens,
+        }
     }
 
     /// The secret that DNS queries are answered for.
@@ -121,7 +127,7 @@ impl Pipeline {
     pub(super) fn sight(&self, call: &Call) -> Sight {
         let state = self.store.state();
         Sight {
-            rights: state.rights(&call.credential, self.warrant(&call.credential).as_ref()),
+            rights: state.rights(&call.credential, self.auth_context(&call.credential).as_ref()),
             state,
         }
     }
@@ -178,14 +184,14 @@ impl Pipeline {
                 return Ok(());
             }
             // A waiter must keep no old state alive.
-            let (is_visiting, expiry_ms) =
-                (sight.rights.is_visiting(), { sight }.rights.expiry_ms());
+            let (is_from_primary, expiry_ms) =
+                (sight.rights.is_from_primary(), { sight }.rights.expiry_ms());
             tokio::select! {
                 () = subscription.woken() => {}
                 () = self.replica.diverged() => {}
-                () = sleep_toward(expiry_ms.or(is_visiting.then_some(u64::MAX))) => {}
+                () = sleep_toward(expiry_ms.or(is_from_primary.then_some(u64::MAX))) => {}
             }
-            if is_visiting {
+            if is_from_primary {
                 self.resolve(&call.credential).await?;
             }
         }

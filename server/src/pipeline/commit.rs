@@ -3,7 +3,7 @@
 use std::time::Instant;
 
 use muster_fsm::log::write::Request;
-use muster_fsm::log::{Command, Outcome, Warrant, Write, outcome};
+use muster_fsm::log::{AuthContext, Command, Outcome, Write, outcome};
 use muster_fsm::{Origin, State};
 use muster_proto::Error;
 use muster_proto::check::Problems;
@@ -13,39 +13,43 @@ use prost::Message;
 use super::Pipeline;
 use super::access::{Sight, barred_from_nodes};
 use super::audit::Audit;
-use super::errand::Errand;
+use super::forwarded::ForwardedRequest;
 use super::write::failure;
 use crate::config::Labels;
 use crate::time_of_day::unix_time;
 
 impl Pipeline {
     /// `None` if this server turns out not to lead, and has done nothing.
-    pub(super) async fn commit(&self, write: Write, errand: &Errand) -> Option<Outcome> {
+    pub(super) async fn commit(
+        &self,
+        write: Write,
+        forwarded: &ForwardedRequest,
+    ) -> Option<Outcome> {
         tracing::debug!(
-            request_id = errand.trace_id,
+            request_id = forwarded.trace_id,
             operation = write.operation(),
             "leading a write"
         );
         let is_bootstrap = matches!(write.request, Some(Request::Bootstrap(_)));
-        let mut warrant = self.warrant_for(errand);
-        if let Some(warrant) = warrant.as_mut().filter(|_| is_bootstrap) {
-            warrant.bootstrap_reset_index = self.guard.bootstrap_reset_index().await;
+        let mut auth_context = self.warrant_for(forwarded);
+        if let Some(auth_context) = auth_context.as_mut().filter(|_| is_bootstrap) {
+            auth_context.bootstrap_reset_index = self.guard.bootstrap_reset_index().await;
         }
         let (Sight { state, rights }, is_allowed) =
-            self.authorize(&write, errand, warrant.as_ref()).await?;
-        let audit = Audit::of(&rights, write.operation(), &errand.trace_id);
-        if let Err(refusal) = check(&write, errand, &state, is_allowed) {
+            self.authorize(&write, forwarded, auth_context.as_ref()).await?;
+        let audit = Audit::of(&rights, write.operation(), &forwarded.trace_id);
+        if let Err(refusal) = check(&write, forwarded, &state, is_allowed) {
             audit.refused(&refusal);
             return Some(Err(refusal).into());
         }
 
-        let audited = write.audited_subject().filter(|_| is_allowed).map(str::to_owned);
-        let origin = self.origin(errand, warrant, is_allowed);
+        let origin = self.origin(forwarded, auth_context, is_allowed);
         let (command, secret) = write.into_command(&origin, || uuid::Uuid::new_v4().to_string());
         // A denied write may be the retry of one that took its own right away, whose outcome is stored.
-        let rehearsed = (!is_allowed).then(|| state.rehearse(&command).outcome);
+        let rehearsed = (!is_allowed).then(|| state.dry_run(&command).outcome);
         drop(state);
-        audited.iter().for_each(|subject| audit.changing(subject, command.id_of_subject()));
+        let audited = command.audit_subject().filter(|_| is_allowed);
+        audited.inspect(|subject| audit.changing(subject.name, subject.id));
         let outcome = match rehearsed {
             Some(outcome) => outcome,
             None if command.may_renew() => self.renew(&command).await?,
@@ -54,7 +58,7 @@ impl Pipeline {
 
         if let Some(refusal) = outcome.refusal() {
             audit.refused(&refusal);
-            audited.inspect(|subject| audit.change_failed(subject, &refusal));
+            audited.inspect(|subject| audit.change_failed(subject.name, &refusal));
         } else if is_bootstrap {
             self.guard.forget_bootstrap_reset().await;
         }
@@ -66,13 +70,13 @@ impl Pipeline {
     async fn authorize(
         &self,
         write: &Write,
-        errand: &Errand,
-        warrant: Option<&Warrant>,
+        forwarded: &ForwardedRequest,
+        auth_context: Option<&AuthContext>,
     ) -> Option<(Sight, bool)> {
         let judge = || {
             let state = self.store.state();
-            let rights = state.rights(&errand.credential, warrant);
-            let is_allowed = state.authorize(write, &rights, warrant).is_ok();
+            let rights = state.rights(&forwarded.credential, auth_context);
+            let is_allowed = write.authorize(&state, &rights).is_ok();
             (Sight { state, rights }, is_allowed)
         };
         if let allowed @ (_, true) = judge() {
@@ -83,17 +87,17 @@ impl Pipeline {
 
     fn origin<'a>(
         &'a self,
-        errand: &'a Errand,
-        warrant: Option<Warrant>,
+        forwarded: &'a ForwardedRequest,
+        auth_context: Option<AuthContext>,
         is_allowed: bool,
     ) -> Origin<'a> {
         Origin {
-            credential: &errand.credential,
-            request_id: &errand.request_id,
+            credential: &forwarded.credential,
+            request_id: &forwarded.request_id,
             clock_ms: self.clock_ms(),
             unix_micros: unix_time().as_micros() as u64,
             datacenter: self.replica.profile().datacenter(),
-            warrant,
+            auth_context,
             is_denied: !is_allowed,
         }
     }
@@ -120,7 +124,7 @@ impl Pipeline {
     /// Every command goes this way, so none is logged before all servers can read it.
     pub(super) async fn log(&self, command: &Command) -> Option<Outcome> {
         let encoded = command.encode_to_vec();
-        if let Some(feature) = Command::requirement_of(&encoded)
+        if let Some(feature) = command.requirement(&encoded)
             && let Err(refusal) = Box::pin(self.gate(&feature.version)).await.ok()?
         {
             return Some(Err(feature.blame(refusal)).into());
@@ -137,15 +141,20 @@ impl Pipeline {
 }
 
 /// The certificate, and then the shape. One who is denied is told nothing of that.
-fn check(write: &Write, errand: &Errand, state: &State, is_allowed: bool) -> Result<(), Error> {
+fn check(
+    write: &Write,
+    forwarded: &ForwardedRequest,
+    state: &State,
+    is_allowed: bool,
+) -> Result<(), Error> {
     let is_of_a_node = || {
         matches!(write.request, Some(Request::RegisterNode(_)))
-            || state.is_node_secret(&errand.credential)
+            || state.is_node_secret(&forwarded.credential)
     };
-    if errand.is_barred_from_nodes && is_of_a_node() {
+    if forwarded.is_barred_from_nodes && is_of_a_node() {
         return Err(barred_from_nodes());
     }
     let mut problems = Problems::default();
-    errand.problems.iter().for_each(|problem| problems.invalid(&problem.field, &problem.cause));
+    forwarded.problems.iter().for_each(|problem| problems.invalid(&problem.field, &problem.cause));
     if is_allowed { write.check(problems, state) } else { Ok(()) }
 }

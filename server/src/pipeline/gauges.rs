@@ -46,7 +46,7 @@ impl Pipeline {
             ),
         ];
         plain.into_iter().for_each(|(name, help, value)| set(name, help, &[], value as f64));
-        for (table, rows) in state.census() {
+        for (table, rows) in state.row_counts() {
             set("muster_rows", "Rows in a table.", &[("table", table.to_lowercase())], rows as f64);
         }
         for (pool, left) in state.numbers_left() {

@@ -6,7 +6,7 @@
 use std::convert::Infallible;
 use std::time::{Duration, Instant};
 
-use muster_fsm::Rehearsal;
+use muster_fsm::DryRun;
 use muster_fsm::log::{Command, Expiry, Outcome};
 use muster_proto::FIRST_VERSION;
 use parking_lot::Mutex;
@@ -63,21 +63,21 @@ impl Pipeline {
     /// Commits a command that may renew leases. `None` if this server does not lead.
     pub(super) async fn renew(&self, command: &Command) -> Option<Outcome> {
         self.confirm_lead().await?;
-        let rehearse = async || {
+        let dry_run = async || {
             by_weight(command.encoded_len(), async {
                 let state = self.store.state();
-                (state.index(), state.rehearse(command))
+                (state.index(), state.dry_run(command))
             })
             .await
         };
-        let (index, Rehearsal { outcome, renewed, needs_no_log }) = rehearse().await;
+        let (index, DryRun { outcome, renewed, needs_no_log }) = dry_run().await;
         let condemned = self.liveness.timers.lock().renew(renewed, Instant::now());
         if needs_no_log && condemned.is_empty() {
             if self.store.state().index() == index {
                 return Some(outcome);
             }
             // An expiry may have been applied, and its timer dropped, since the first look.
-            if let (_, Rehearsal { outcome, needs_no_log: true, .. }) = rehearse().await {
+            if let (_, DryRun { outcome, needs_no_log: true, .. }) = dry_run().await {
                 return Some(outcome);
             }
         }

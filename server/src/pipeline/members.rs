@@ -6,8 +6,8 @@ use muster_proto::{Error, Quoted};
 use muster_raft::{ChangeError, ServerId};
 
 use super::audit::Audit;
-use super::errand::Errand;
-use super::errand::errand::Task;
+use super::forwarded::ForwardedRequest;
+use super::forwarded::forwarded_request::Task;
 use super::write::failure;
 use super::{Call, Pipeline};
 
@@ -28,14 +28,22 @@ impl Pipeline {
         written(self.on_leader(call, Task::TransferLeadership(request)).await?)
     }
 
-    pub(super) async fn lead_removal(&self, id: &str, errand: &Errand) -> Option<Outcome> {
-        self.manage("RemoveServer", id, errand, async { self.replica.remove(parse(id)?).await })
+    pub(super) async fn lead_removal(
+        &self,
+        id: &str,
+        forwarded: &ForwardedRequest,
+    ) -> Option<Outcome> {
+        self.manage("RemoveServer", id, forwarded, async { self.replica.remove(parse(id)?).await })
             .await
     }
 
-    pub(super) async fn lead_transfer(&self, id: &str, errand: &Errand) -> Option<Outcome> {
+    pub(super) async fn lead_transfer(
+        &self,
+        id: &str,
+        forwarded: &ForwardedRequest,
+    ) -> Option<Outcome> {
         let successor = Some(id).filter(|id| !id.is_empty()).map(parse).transpose();
-        self.manage("TransferLeadership", id, errand, async {
+        self.manage("TransferLeadership", id, forwarded, async {
             self.replica.hand_over(successor?).await.map(drop)
         })
         .await
@@ -46,15 +54,15 @@ impl Pipeline {
         &self,
         operation: &str,
         id: &str,
-        errand: &Errand,
+        forwarded: &ForwardedRequest,
         change: impl Future<Output = Result<(), ChangeError>>,
     ) -> Option<Outcome> {
-        let warrant = self.warrant_for(errand);
-        if warrant.is_some() {
+        let auth_context = self.warrant_for(forwarded);
+        if auth_context.is_some() {
             self.confirm_lead().await?;
         }
-        let rights = self.store.state().rights(&errand.credential, warrant.as_ref());
-        let audit = Audit::of(&rights, operation, &errand.trace_id);
+        let rights = self.store.state().rights(&forwarded.credential, auth_context.as_ref());
+        let audit = Audit::of(&rights, operation, &forwarded.trace_id);
         if let Err(denial) = rights.require(rights.manages()) {
             audit.refused(&denial);
             return Some(Err(denial).into());

@@ -39,8 +39,8 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
 pub(crate) use call::Call;
-pub(crate) use errand::Problem;
 pub(crate) use events::{Tidings, events_lost};
+pub(crate) use forwarded::Problem;
 pub(crate) use gauges::Meters;
 pub(crate) use read::Wait;
 pub(crate) use reading::Reading;
@@ -51,8 +51,8 @@ use crate::regions::Regions;
 use crate::store::Store;
 
 #[allow(unreachable_pub, clippy::module_inception, clippy::large_enum_variant)]
-pub(crate) mod errand {
-    include!(concat!(env!("OUT_DIR"), "/muster.errand.v1.rs"));
+pub(crate) mod forwarded {
+    include!(concat!(env!("OUT_DIR"), "/muster.forward.v1.rs"));
 }
 
 /// How long a request that found no leader waits before it looks again, if nothing changes sooner.

@@ -10,8 +10,8 @@ use muster_raft::{Member, WriteError};
 use prost::Message;
 use tokio_util::task::task_tracker::TaskTrackerToken;
 
-use super::errand::errand::Task;
-use super::errand::{Errand, Reply};
+use super::forwarded::forwarded_request::Task;
+use super::forwarded::{ForwardedRequest, Reply};
 use super::{Call, Pipeline, stopping};
 use crate::metrics::count_request;
 
@@ -69,7 +69,7 @@ impl Pipeline {
     pub(super) async fn on_leader(&self, call: Call, task: Task) -> Result<Outcome, Error> {
         let _in_progress =
             self.begin_write(&call, matches!(&task, Task::Write(write) if write.is_heartbeat()))?;
-        let errand = Errand {
+        let forwarded = ForwardedRequest {
             checks_access: self.checks_access(),
             is_barred_from_nodes: self.is_barred_from_nodes(&call),
             credential: call.credential,
@@ -82,20 +82,20 @@ impl Pipeline {
         self.holding(HOLD, || async {
             let view = self.replica.view();
             match view.leader.as_ref()? {
-                leader if leader.id == view.me => Box::pin(self.lead(errand.clone())).await,
-                leader => self.forward(leader, &errand).await,
+                leader if leader.id == view.me => Box::pin(self.lead(forwarded.clone())).await,
+                leader => self.forward(leader, &forwarded).await,
             }
         })
         .await
     }
 
-    async fn forward(&self, leader: &Member, errand: &Errand) -> Option<Outcome> {
+    async fn forward(&self, leader: &Member, forwarded: &ForwardedRequest) -> Option<Outcome> {
         tracing::debug!(
-            request_id = errand.trace_id,
+            request_id = forwarded.trace_id,
             leader = leader.profile.name,
             "forwarding a write"
         );
-        let reply = self.replica.forward(leader, errand.encode_to_vec().into()).await;
+        let reply = self.replica.forward(leader, forwarded.encode_to_vec().into()).await;
         match reply.and_then(|reply| Reply::decode(reply).map_err(|_| WriteError::Unknown)) {
             Ok(reply) => reply.outcome,
             Err(error) => failure(error),

@@ -1,6 +1,6 @@
 //! The scripts' commands for initializers.
 
-use muster_fsm::log::{Command, Warrant, Write};
+use muster_fsm::log::{AuthContext, Command, Write};
 use muster_fsm::*;
 use muster_proto::message;
 use muster_proto::v1::*;
@@ -117,8 +117,8 @@ impl Runner {
     /// Its name is its secret. The first one turns access control on, with `admin` to manage it.
     fn make_token(&mut self, name: &str, rules: String) -> String {
         let first = self
-            .warrant
-            .replace(Warrant::default())
+            .auth_context
+            .replace(AuthContext::default())
             .is_none()
             .then(|| ("", BootstrapRequest::default().into(), "admin"));
         let policy = PutPolicyRequest { name: name.into(), rules, ..Default::default() };
@@ -126,7 +126,8 @@ impl Runner {
         for (credential, write, random) in
             first.into_iter().chain([("admin", policy.into(), ""), ("admin", token.into(), name)])
         {
-            let origin = Origin { credential, warrant: self.warrant.clone(), ..Origin::default() };
+            let origin =
+                Origin { credential, auth_context: self.auth_context.clone(), ..Origin::default() };
             crate::submit_with(&mut self.state, write, &origin, random).0.unwrap();
         }
         "made".into()

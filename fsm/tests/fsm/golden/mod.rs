@@ -32,7 +32,7 @@ struct Runner {
     /// Once a script has subscribed, each write shows this reader's events and not what it woke.
     reader: Option<Subscription>,
     /// Set once a script has made a token.
-    warrant: Option<log::Warrant>,
+    auth_context: Option<log::AuthContext>,
 }
 
 struct Args {
@@ -221,11 +221,11 @@ impl Runner {
             clock_ms,
             datacenter: "dc1",
             unix_micros: 9000,
-            warrant: self.warrant.clone(),
+            auth_context: self.auth_context.clone(),
         };
-        if args.named.contains_key("rehearse") {
-            let Rehearsal { renewed, needs_no_log, .. } =
-                self.state.rehearse(&write.into_command(&origin, String::new).0);
+        if args.named.contains_key("dry_run") {
+            let DryRun { renewed, needs_no_log, .. } =
+                self.state.dry_run(&write.into_command(&origin, String::new).0);
             return format!("renews {renewed:?} logged={}", !needs_no_log);
         }
         let applied = crate::submit(&mut self.state, write, &origin);
@@ -240,11 +240,11 @@ impl Runner {
             None => Lease::Node(word.as_str().into()),
         };
         let ms = |name| args.number(name).map(|second| u64::from(second) * 1000);
-        let judged = self
+        let with_health = self
             .backups
             .get(&args.text("judged_at"))
             .map(|bytes| State::read_snapshot(&mut &bytes[..], &FIRST_VERSION).unwrap());
-        let expiry = judged.as_ref().unwrap_or(&self.state).expiry(
+        let expiry = with_health.as_ref().unwrap_or(&self.state).expiry(
             &args.words.iter().map(lease).collect::<Vec<_>>(),
             ms("forget"),
             10,

@@ -5,12 +5,12 @@ use std::time::Duration;
 
 use muster_fsm::log::Write;
 use muster_fsm::log::write::Request;
-use muster_fsm::{Changes, GetVisitor, Owner};
+use muster_fsm::{Changes, GetRemoteToken, Owner};
 use muster_proto::Error;
 use muster_proto::v1::Reason;
 use tokio::time::timeout;
 
-use crate::pipeline::errand::errand::Task;
+use crate::pipeline::forwarded::forwarded_request::Task;
 use crate::pipeline::{Call, Pipeline, Wait};
 use crate::regions::wire::*;
 
@@ -92,16 +92,18 @@ impl Pipeline {
         &self,
         call: &Call,
     ) -> Result<ResolveResponse, Error> {
-        let visitor = self
-            .read(call, Wait::default(), Arc::new(GetVisitor))
+        let remote_token = self
+            .read(call, Wait::default(), Arc::new(GetRemoteToken))
             .await?
-            .render(|visitor| visitor)
+            .render(|remote_token| remote_token)
             .await?;
-        let token = visitor.as_ref().and_then(|visitor| visitor.token.as_ref()?.token.as_ref());
+        let token = remote_token
+            .as_ref()
+            .and_then(|remote_token| remote_token.token.as_ref()?.token.as_ref());
         tracing::debug!(
             accessor = token.map(|token| &token.accessor_id),
             "resolved a secret for another region"
         );
-        Ok(ResolveResponse { visitor })
+        Ok(ResolveResponse { remote_token })
     }
 }

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use futures::FutureExt;
 use futures::future::{BoxFuture, Shared};
-use muster_fsm::log::Visitor;
+use muster_fsm::log::RemoteToken;
 use muster_proto::Error;
 use muster_proto::v1::Reason;
 use parking_lot::Mutex;
@@ -29,15 +29,15 @@ const MAX_IN_FLIGHT: usize = 4096;
 const SECRET_BYTES: usize = 128;
 
 type Key = [u8; 32];
-type Found = (Instant, Arc<Visitor>);
+type Found = (Instant, Arc<RemoteToken>);
 type Flight = Shared<BoxFuture<'static, Result<(), Error>>>;
 
 #[derive(Clone)]
 struct BySize;
 
 impl Weighter<Key, Found> for BySize {
-    fn weight(&self, _: &Key, (_, visitor): &Found) -> u64 {
-        (FOUND_BYTES / ENTRIES as u64).max(visitor.encoded_len() as u64)
+    fn weight(&self, _: &Key, (_, remote_token): &Found) -> u64 {
+        (FOUND_BYTES / ENTRIES as u64).max(remote_token.encoded_len() as u64)
     }
 }
 
@@ -71,7 +71,7 @@ impl Visitors {
     fn refresh(
         self: &Arc<Self>,
         key: Key,
-        ask: impl Future<Output = Result<Option<Visitor>, Error>> + Send + 'static,
+        ask: impl Future<Output = Result<Option<RemoteToken>, Error>> + Send + 'static,
     ) -> Result<Option<Flight>, Error> {
         let (mut in_flight, this) = (self.in_flight.lock(), self.clone());
         if self.is_fresh(&key) {
@@ -81,8 +81,8 @@ impl Visitors {
             return Err(Reason::OverLimit.because("too many unknown secrets are being looked up"));
         }
         let asking = async move {
-            let noted = ask.await.map(|visitor| match visitor {
-                Some(visitor) => this.found.insert(key, (Instant::now(), visitor.into())),
+            let noted = ask.await.map(|remote_token| match remote_token {
+                Some(remote_token) => this.found.insert(key, (Instant::now(), remote_token.into())),
                 None => {
                     this.found.remove(&key);
                     this.missed.insert(key, Instant::now());
@@ -112,12 +112,12 @@ impl Pipeline {
     }
 
     /// What the primary last said of it, however long ago.
-    pub(in crate::pipeline) fn visitor(&self, credential: &str) -> Option<Visitor> {
+    pub(in crate::pipeline) fn remote_token(&self, credential: &str) -> Option<RemoteToken> {
         let (_, visitors, key) = self.stranger(credential)?;
-        visitors.found.get(&key).map(|(_, visitor)| Visitor::clone(&visitor))
+        visitors.found.get(&key).map(|(_, remote_token)| RemoteToken::clone(&remote_token))
     }
 
-    /// Makes [`Self::visitor`] recent. While the primary is known to be out of reach, nobody waits.
+    /// Makes [`Self::remote_token`] recent. While the primary is known to be out of reach, nobody waits.
     pub(in crate::pipeline) async fn resolve(&self, credential: &str) -> Result<(), Error> {
         let is_cut_off = || self.following.lag.lock().unreached_for() > OUTAGE;
         let Some((primary, visitors, key)) = self.stranger(credential).filter(|_| !is_cut_off())
@@ -141,7 +141,7 @@ impl Pipeline {
                 Ok(answer
                     .map_err(|status| error_of(&status, Reason::NotApplied))?
                     .into_inner()
-                    .visitor)
+                    .remote_token)
             };
             let Some(flight) = visitors.refresh(key, ask)? else { return Ok(()) };
             flight.await
@@ -172,7 +172,7 @@ mod tests {
         };
         let _stuck = visitors.refresh(key(0), pending()).unwrap();
         assert!(answered(1, Err(stopping())).await.is_err());
-        answered(1, Ok(Some(Visitor::default()))).await.unwrap();
+        answered(1, Ok(Some(RemoteToken::default()))).await.unwrap();
         for number in 2..3 * ENTRIES {
             answered(number, Ok(None)).await.unwrap();
         }

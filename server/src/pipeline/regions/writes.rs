@@ -11,7 +11,7 @@ use tokio::time::timeout;
 
 use super::blame_own_token;
 use crate::pipeline::audit::Audit;
-use crate::pipeline::errand::errand::Task;
+use crate::pipeline::forwarded::forwarded_request::Task;
 use crate::pipeline::{Call, Pipeline};
 use crate::regions::wire::{PerformRequest, PerformResponse};
 use crate::regions::{Link, error_of};

@@ -6,7 +6,7 @@ use crate::State;
 
 impl State {
     /// The number of rows in each table.
-    pub fn census(&self) -> Vec<(&'static str, usize)> {
+    pub fn row_counts(&self) -> Vec<(&'static str, usize)> {
         let (services, instances) = self.services.counts();
         let [tokens, roles, policies] = self.access.counts();
         vec![

@@ -1,4 +1,4 @@
-//! The writes that change tokens, roles and policies.
+//! How tokens, roles and policies are stored and deleted.
 
 use muster_proto::check::Problems;
 use muster_proto::limits::{POLICIES, ROLES};
@@ -6,7 +6,7 @@ use muster_proto::v1::*;
 use muster_proto::{Error, Quoted, message, namespace_or_default};
 
 use super::Access;
-use crate::log::{PolicyRecord, SharedKind, Stamp, TokenRecord};
+use crate::log::{GeneratedFields, PolicyRecord, SharedKind, TokenRecord};
 use crate::step::Step;
 use crate::{State, Topic};
 
@@ -53,7 +53,7 @@ impl Access {
     pub(crate) fn put_policy(
         &mut self,
         request: PutPolicyRequest,
-        stamp: Stamp,
+        generated: GeneratedFields,
         step: &mut Step,
     ) -> Result<PutPolicyResponse, Error> {
         let PutPolicyRequest { name, description, rules, regions, if_index } = request;
@@ -69,7 +69,7 @@ impl Access {
         if old.as_ref() != Some(&policy) {
             policy.modify_index = self.note_change(SharedKind::Policy, &policy.name, true, step);
             policy.create_index = old.map_or(policy.modify_index, |old| old.create_index);
-            self.load_policy(PolicyRecord { policy: Some(policy.clone()), rules: stamp.rules });
+            self.load_policy(PolicyRecord { policy: Some(policy.clone()), rules: generated.rules });
         }
         Ok(PutPolicyResponse { policy: Some(policy) })
     }
@@ -83,7 +83,7 @@ impl Access {
     pub(crate) fn put_role(
         &mut self,
         request: PutRoleRequest,
-        stamp: Stamp,
+        generated: GeneratedFields,
         step: &mut Step,
     ) -> Result<PutRoleResponse, Error> {
         let PutRoleRequest { id, name, description, policies, service_identities, if_index } =
@@ -112,7 +112,7 @@ impl Access {
         }
         problems.into_result()?;
 
-        let mut role = old.clone().unwrap_or(message!(Role { id: stamp.id }));
+        let mut role = old.clone().unwrap_or(message!(Role { id: generated.id }));
         (role.name, role.description, role.policies) = (name, description, policies);
         role.service_identities = with_namespaces(service_identities);
         if old.as_ref() != Some(&role) {
@@ -166,7 +166,7 @@ impl Access {
 impl State {
     pub(crate) fn bootstrap(
         &mut self,
-        stamp: Stamp,
+        generated: GeneratedFields,
         unix_ms: u64,
         step: &mut Step,
     ) -> Result<PutTokenResponse, Error> {
@@ -176,7 +176,7 @@ impl State {
             global: true,
             ..Default::default()
         };
-        let made = self.put_token(request, stamp, unix_ms, step)?;
+        let made = self.put_token(request, generated, unix_ms, step)?;
         self.access.bootstrap_index = step.index();
         Ok(made)
     }
@@ -184,7 +184,7 @@ impl State {
     pub(crate) fn put_token(
         &mut self,
         request: PutTokenRequest,
-        stamp: Stamp,
+        generated: GeneratedFields,
         unix_ms: u64,
         step: &mut Step,
     ) -> Result<PutTokenResponse, Error> {
@@ -205,7 +205,8 @@ impl State {
                 let fixed = [
                     (
                         "SecretID",
-                        !stamp.secret_is_generated && *stamp.secret_hash != *old.secret_hash,
+                        !generated.secret_is_generated
+                            && *generated.secret_hash != *old.secret_hash,
                     ),
                     ("ExpirationTime", expiry_ms != 0 && expiry_ms != old.token.expiration_time_ms),
                     ("Global", request.global && !old.token.global),
@@ -219,18 +220,18 @@ impl State {
                 if (1..=unix_ms).contains(&expiry_ms) {
                     problems.invalid("ExpirationTime", "is in the past");
                 }
-                if self.access.has_secret(&stamp.secret_hash)
-                    || self.nodes.with_secret(&stamp.secret_hash).is_some()
+                if self.access.has_secret(&generated.secret_hash)
+                    || self.nodes.with_secret(&generated.secret_hash).is_some()
                 {
                     problems.add(Reason::Conflict, "SecretID", "is in use");
                 }
                 let token = message!(Token {
-                    accessor_id: stamp.id,
+                    accessor_id: generated.id,
                     global: request.global,
                     create_time_ms: unix_ms,
                     expiration_time_ms: expiry_ms
                 });
-                (token, stamp.secret_hash)
+                (token, generated.secret_hash)
             }
         };
         problems.into_result()?;

@@ -1,7 +1,17 @@
-//! The outcomes of recent writes, so that a retry gets the first answer and applies nothing.
+//! Stored outcomes: the responses to recent writes, by idempotency key, so that a retry gets the
+//! first response and applies nothing.
 //!
-//! Refusals are kept too: otherwise a delayed first attempt could succeed after its retry was
-//! refused. A full table refuses new writes; it never forgets early.
+//! Invariants:
+//!
+//! - An outcome is stored by the command that produced it, so no crash can separate the two.
+//! - Refusals are stored too. Otherwise a delayed first attempt could succeed after its retry was refused.
+//! - A key is a hash of the caller's credential and request id, so no caller gets another's outcome.
+//! - A key that comes back with a different request is refused.
+//! - An outcome is kept for at least `OUTCOME_RETENTION` on the log's clock, which never runs ahead
+//!   of real time. A full table refuses new keys, and never forgets early.
+//! - No outcome holds a secret, so the retry of a write that generated a secret is refused.
+//!
+//! The table is part of the state. It is in every snapshot, and a restart or a new leader has all of it.
 
 use std::sync::Arc;
 
@@ -12,7 +22,7 @@ use muster_proto::versions::VERSION_0_2;
 use muster_proto::{Error, Version};
 use prost::Message;
 
-use crate::log::{Outcome, ReceiptRecord, Ticket, outcome};
+use crate::log::{IdempotencyKey, Outcome, OutcomeRecord, outcome};
 use crate::wording;
 
 /// While the table is small it keeps outcomes longer than it promises, for scripts that are slow
@@ -31,14 +41,14 @@ const EXPIRED_PER_COMMAND: usize = 16;
 type Key = [u8; 16];
 
 #[derive(Clone)]
-struct Receipt {
+struct StoredOutcome {
     fingerprint: u64,
     outcome: Arc<[u8]>,
 }
 
 #[derive(Clone, Default)]
-pub(crate) struct Receipts {
-    by_key: OrdMap<Key, Receipt>,
+pub(crate) struct StoredOutcomes {
+    by_key: OrdMap<Key, StoredOutcome>,
     oldest_first: Vector<(u64, Key)>,
     /// The sum of what the outcomes count as. It decides when they expire, so it is state.
     bytes: usize,
@@ -64,17 +74,21 @@ impl Sizing {
     }
 }
 
-fn key_of(ticket: &Ticket) -> Key {
-    ticket.key.first_chunk().copied().unwrap_or_default()
+fn key_of(idempotency_key: &IdempotencyKey) -> Key {
+    idempotency_key.key.first_chunk().copied().unwrap_or_default()
 }
 
-impl Receipts {
+impl StoredOutcomes {
     /// The encoded outcome of a command that must not run; `None` if it should.
-    pub(crate) fn settle(&self, ticket: &Ticket, generates_secret: bool) -> Option<Vec<u8>> {
-        let refusal = match self.by_key.get(&key_of(ticket)) {
+    pub(crate) fn settle(
+        &self,
+        idempotency_key: &IdempotencyKey,
+        generates_secret: bool,
+    ) -> Option<Vec<u8>> {
+        let refusal = match self.by_key.get(&key_of(idempotency_key)) {
             None if self.bytes < MAX_BYTES => return None,
             None => Reason::OverLimit.because("too many recent writes are remembered; slow down"),
-            Some(first) if first.fingerprint != ticket.fingerprint => Reason::Conflict
+            Some(first) if first.fingerprint != idempotency_key.fingerprint => Reason::Conflict
                 .because("this Idempotency-Key was used for another request; send a new key"),
             Some(first) => match generates_secret.then(|| lost_secret(&first.outcome)).flatten() {
                 Some(refusal) => refusal,
@@ -88,22 +102,28 @@ impl Receipts {
     pub(crate) fn follow_version(&mut self, version: &Version) {
         if *version >= VERSION_0_2 && self.sizing == Sizing::WithWording {
             self.sizing = Sizing::WithoutWording;
-            let outcomes = self.by_key.values().map(|receipt| &receipt.outcome);
+            let outcomes = self.by_key.values().map(|stored_outcome| &stored_outcome.outcome);
             self.bytes = outcomes.map(|outcome| self.sizing.bytes_of(outcome)).sum();
         }
     }
 
-    pub(crate) fn record(&mut self, ticket: &Ticket, clock_ms: u64, outcome: &[u8]) {
+    pub(crate) fn record(
+        &mut self,
+        idempotency_key: &IdempotencyKey,
+        clock_ms: u64,
+        outcome: &[u8],
+    ) {
         let may_be_cut = self.sizing == Sizing::WithoutWording && outcome.len() > MAX_REFUSAL_BYTES;
         let cut = may_be_cut.then(|| cut_refusal(outcome)).flatten();
-        self.insert(ticket, clock_ms, cut.as_deref().unwrap_or(outcome));
+        self.insert(idempotency_key, clock_ms, cut.as_deref().unwrap_or(outcome));
     }
 
-    fn insert(&mut self, ticket: &Ticket, clock_ms: u64, outcome: &[u8]) {
-        let receipt = Receipt { fingerprint: ticket.fingerprint, outcome: outcome.into() };
+    fn insert(&mut self, idempotency_key: &IdempotencyKey, clock_ms: u64, outcome: &[u8]) {
+        let stored_outcome =
+            StoredOutcome { fingerprint: idempotency_key.fingerprint, outcome: outcome.into() };
         self.bytes += self.sizing.bytes_of(outcome);
-        self.by_key.insert(key_of(ticket), receipt);
-        self.oldest_first.push_back((clock_ms, key_of(ticket)));
+        self.by_key.insert(key_of(idempotency_key), stored_outcome);
+        self.oldest_first.push_back((clock_ms, key_of(idempotency_key)));
     }
 
     pub(crate) fn expire(&mut self, clock_ms: u64) {
@@ -116,25 +136,25 @@ impl Receipts {
                 return;
             }
             self.oldest_first.pop_front();
-            if let Some(receipt) = self.by_key.remove(&key) {
-                self.bytes -= self.sizing.bytes_of(&receipt.outcome);
+            if let Some(stored_outcome) = self.by_key.remove(&key) {
+                self.bytes -= self.sizing.bytes_of(&stored_outcome.outcome);
             }
         }
     }
 
-    pub(crate) fn records(&self) -> impl Iterator<Item = ReceiptRecord> {
+    pub(crate) fn records(&self) -> impl Iterator<Item = OutcomeRecord> {
         self.oldest_first.iter().filter_map(|&(clock_ms, key)| {
-            let Receipt { fingerprint, outcome } = self.by_key.get(&key)?;
+            let StoredOutcome { fingerprint, outcome } = self.by_key.get(&key)?;
             let (key, fingerprint, outcome) = (key.to_vec(), *fingerprint, outcome.to_vec());
-            Some(ReceiptRecord { key, fingerprint, clock_ms, outcome })
+            Some(OutcomeRecord { key, fingerprint, clock_ms, outcome })
         })
     }
 
     pub(crate) fn load(
         &mut self,
-        ReceiptRecord { key, fingerprint, clock_ms, outcome }: ReceiptRecord,
+        OutcomeRecord { key, fingerprint, clock_ms, outcome }: OutcomeRecord,
     ) {
-        self.insert(&Ticket { key, fingerprint }, clock_ms, &outcome);
+        self.insert(&IdempotencyKey { key, fingerprint }, clock_ms, &outcome);
     }
 }
 

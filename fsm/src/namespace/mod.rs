@@ -1,15 +1,20 @@
 //! Namespaces. `default` always exists.
 
+mod queries;
+mod writes;
+
 use std::sync::Arc;
 
 use imbl::OrdMap;
 use muster_proto::v1::{Namespace, PutNamespaceRequest, Reason};
 use muster_proto::{DEFAULT_NAMESPACE, Error, Quoted, message};
 
+pub use queries::{GetNamespace, ListNamespaces};
+
 use crate::log::SharedKind;
 use crate::state::FIRST_INDEX;
 use crate::step::Step;
-use crate::{Query, Rights, State, Topic};
+use crate::{State, Topic};
 
 #[derive(Clone)]
 pub(crate) struct Namespaces {
@@ -35,7 +40,7 @@ impl Namespaces {
         self.by_name.insert(namespace.name.clone(), Arc::new(namespace));
     }
 
-    pub(crate) fn stamp(&mut self, index: u64) {
+    pub(crate) fn reindex(&mut self, index: u64) {
         self.index = index;
         for (_, namespace) in self.by_name.clone() {
             let mut namespace = Arc::unwrap_or_clone(namespace);
@@ -44,7 +49,7 @@ impl Namespaces {
         }
     }
 
-    pub(crate) fn put(&mut self, request: PutNamespaceRequest, step: &mut Step) {
+    fn put(&mut self, request: PutNamespaceRequest, step: &mut Step) {
         let PutNamespaceRequest { name, description, meta } = request;
         let old = self.by_name.get(&name);
         if old.is_some_and(|old| old.description == description && old.meta == meta) {
@@ -75,65 +80,5 @@ impl State {
         self.namespaces.by_name.remove(name);
         self.namespaces.index = step.change(Topic::Namespaces);
         Ok(())
-    }
-}
-
-pub struct ListNamespaces {
-    pub prefix: String,
-}
-
-impl Query for ListNamespaces {
-    type Answer = Vec<Namespace>;
-
-    fn authorize(&self, _: &State, rights: &Rights) -> Result<(), Error> {
-        rights.require(true)
-    }
-
-    fn is_filtered(&self) -> bool {
-        true
-    }
-
-    fn topic(&self) -> Topic {
-        Topic::Namespaces
-    }
-
-    fn index(&self, state: &State) -> u64 {
-        state.namespaces.index
-    }
-
-    fn answer(&self, state: &State, rights: &Rights) -> Vec<Namespace> {
-        let all = state.namespaces.by_name.values();
-        all.filter(|n| n.name.starts_with(&self.prefix) && rights.may_see_namespace(&n.name))
-            .map(|n| Namespace::clone(n))
-            .collect()
-    }
-
-    fn cost(&self, state: &State) -> usize {
-        state.namespaces.by_name.len()
-    }
-}
-
-pub struct GetNamespace {
-    pub name: String,
-}
-
-impl Query for GetNamespace {
-    type Answer = Option<Namespace>;
-
-    fn authorize(&self, _: &State, rights: &Rights) -> Result<(), Error> {
-        rights.require(rights.may_see_namespace(&self.name))
-    }
-
-    fn topic(&self) -> Topic {
-        Topic::Namespaces
-    }
-
-    fn index(&self, state: &State) -> u64 {
-        let own = state.namespaces.by_name.get(&self.name).map(|found| found.modify_index);
-        state.local_index(own, state.namespaces.index, state.namespaces.index)
-    }
-
-    fn answer(&self, state: &State, _: &Rights) -> Option<Namespace> {
-        state.namespaces.by_name.get(&self.name).map(|found| Namespace::clone(found))
     }
 }

@@ -1,34 +1,33 @@
-//! The writes that change nodes.
+//! Registering, storing and removing a node, with all that belongs to it.
 
-use muster_proto::v1::{
-    DrainNodeRequest, EventKind, NodeStatus, Reason, RegisterNodeRequest, RegisterNodeResponse,
-};
+use muster_proto::v1::{EventKind, NodeStatus, Reason, RegisterNodeRequest, RegisterNodeResponse};
 use muster_proto::{Error, Quoted};
 
 use super::{Caller, Stored};
-use crate::log::Stamp;
+use crate::log::GeneratedFields;
 use crate::step::Step;
 use crate::{Change, State};
 
 impl State {
-    /// One that is drained, is exempt or has modules stays, or a long maintenance would cost it that.
+    /// Whether a node has been down for long enough to be deleted. A node that is drained, is exempt
+    /// or has modules is kept, so that a long maintenance does not undo those settings.
     pub(crate) fn is_forgotten(&self, stored: &Stored, down_by_ms: u64) -> bool {
         let is_kept =
             stored.node.drained || stored.node.exempt || self.hosts.has_modules(&stored.node.id);
         stored.is_down() && stored.down_since_ms <= down_by_ms && !is_kept
     }
 
-    pub(crate) fn register_node(
+    pub(super) fn register_node(
         &mut self,
         request: RegisterNodeRequest,
-        stamp: Stamp,
+        generated: GeneratedFields,
         caller: &Caller,
         step: &mut Step,
     ) -> Result<RegisterNodeResponse, Error> {
-        let secret_holder = self.nodes.id_by_secret.get(&stamp.secret_hash[..]).map(|id| &**id);
+        let secret_holder = self.nodes.id_by_secret.get(&generated.secret_hash[..]).map(|id| &**id);
         let id = match (request.id.as_str(), secret_holder) {
             ("", Some(holder)) => holder.to_owned(),
-            ("", None) => stamp.id,
+            ("", None) => generated.id,
             (id, _) => id.to_owned(),
         };
         let old = self.nodes.by_id.get(&*id).cloned();
@@ -38,7 +37,7 @@ impl State {
             return Err(Reason::Denied.because(message));
         }
         if secret_holder.is_some_and(|holder| holder != id)
-            || self.access.has_secret(&stamp.secret_hash)
+            || self.access.has_secret(&generated.secret_hash)
         {
             return Err(
                 Reason::Conflict.because("SecretID: another node or a token has this secret")
@@ -50,8 +49,8 @@ impl State {
         let predecessor = self.nodes.predecessor(&request.name, &id)?;
 
         let mut stored = old.unwrap_or_default();
-        if created || !stamp.secret_is_generated {
-            stored.secret_hash = stamp.secret_hash.into();
+        if created || !generated.secret_is_generated {
+            stored.secret_hash = generated.secret_hash.into();
         }
         if request.session.is_empty() {
             stored = stored.with_status(NodeStatus::Ready, self.clock_ms);
@@ -73,7 +72,7 @@ impl State {
         if !request.datacenter.is_empty() {
             node.datacenter = request.datacenter;
         } else if created {
-            node.datacenter = stamp.datacenter;
+            node.datacenter = generated.datacenter;
         }
         if let Some(Stored { node: predecessor, .. }) = predecessor {
             // A host that is reinstalled during its maintenance must not return to service by that.
@@ -84,36 +83,6 @@ impl State {
         }
         self.store_node(stored, EventKind::NodeRegistration, step);
         Ok(RegisterNodeResponse { id, created, index: step.index(), ..Default::default() })
-    }
-
-    pub(crate) fn drain_node(
-        &mut self,
-        request: DrainNodeRequest,
-        caller: &Caller,
-        step: &mut Step,
-    ) -> Result<(), Error> {
-        let mut stored = self.nodes.find(&request.id)?;
-        if *caller != Caller::Operator {
-            return Err(
-                Reason::Denied.because("only an operator may drain a node, or end its drain")
-            );
-        }
-        stored.edit().drained = request.enable;
-        stored.edit().drain_reason = if request.enable { request.reason } else { String::new() };
-        self.store_node(stored, EventKind::NodeDrain, step);
-        Ok(())
-    }
-
-    pub(crate) fn delete_node(
-        &mut self,
-        id: &str,
-        caller: &Caller,
-        step: &mut Step,
-    ) -> Result<(), Error> {
-        self.nodes.find(id)?;
-        caller.check_may_delete(id)?;
-        self.remove_node(id, step);
-        Ok(())
     }
 
     /// The node and the health of its instances change at one index, or not at all.
@@ -129,7 +98,7 @@ impl State {
         step.announce(Change::node(kind, stored.node.clone()));
         self.nodes.insert(stored);
         if old.is_some_and(|old| old.serves() != serves) {
-            self.judge_instances_of(&id, step);
+            self.update_health_of_instances(&id, step);
         }
     }
 
@@ -139,7 +108,7 @@ impl State {
         self.nodes.note_change(id, step);
         step.announce(Change::node(EventKind::NodeDeregistration, stored.node));
         for key in self.holds.keys_of(id) {
-            self.lift_hold(&key, step);
+            self.remove_hold(&key, step);
         }
         self.services.delete_all_of(id, step);
         self.hosts.forget(id, step);
