@@ -9,7 +9,7 @@ use clap::builder::BoolishValueParser;
 use muster_client::Reason;
 use muster_proto::Version;
 use muster_proto::limits::TTL;
-use muster_server::Config;
+use muster_server::{Config, Environment};
 use tokio::signal::unix::{SignalKind, signal};
 
 use crate::daemon::{Daemon, exit_on_panic};
@@ -180,5 +180,6 @@ pub(crate) async fn run(args: Args) -> Result<()> {
     };
     // sled panics on some damage, which is then reported in plain words.
     std::panic::set_hook(Box::new(|panic| tracing::debug!("{panic}")));
-    Ok(muster_server::run(config, exit_on_panic, async || _ = hangup.recv().await, stop).await?)
+    let reload = async || _ = hangup.recv().await;
+    Ok(muster_server::run(config, Environment::system(), exit_on_panic, reload, stop).await?)
 }

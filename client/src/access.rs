@@ -119,11 +119,6 @@ impl RoleSpec {
     }
 }
 
-/// A secret that the server made would be lost with a lost answer.
-fn or_generated(secret: String) -> String {
-    if secret.is_empty() { uuid::Uuid::new_v4().to_string() } else { secret }
-}
-
 fn issued(PutTokenResponse { token, secret }: PutTokenResponse) -> Result<IssuedToken, Error> {
     Ok(IssuedToken { token: present(token)?, secret })
 }
@@ -143,13 +138,14 @@ impl Client {
     /// # }
     /// ```
     pub async fn bootstrap(&self, secret: Option<&str>) -> Result<IssuedToken, Error> {
-        let request = BootstrapRequest { secret: or_generated(secret.unwrap_or_default().into()) };
+        let request =
+            BootstrapRequest { secret: self.or_generated(secret.unwrap_or_default().into()) };
         issued(send!(self, AccessClient::bootstrap, request)?)
     }
 
     /// Makes a token.
     pub async fn create_token(&self, TokenSpec(request): TokenSpec) -> Result<IssuedToken, Error> {
-        let request = PutTokenRequest { secret: or_generated(request.secret), ..request };
+        let request = PutTokenRequest { secret: self.or_generated(request.secret), ..request };
         issued(send!(self, AccessClient::put_token, request)?)
     }
 
@@ -201,5 +197,10 @@ impl Client {
     /// Deletes a role, which its tokens lose.
     pub async fn delete_role(&self, id: &str) -> Result<u64, Error> {
         Ok(send!(self, AccessClient::delete_role, DeleteRoleRequest { id: id.into() })?.index)
+    }
+
+    /// The client makes the secret, since one that the server made would be lost with a lost answer.
+    fn or_generated(&self, secret: String) -> String {
+        if secret.is_empty() { self.platform().random.uuid() } else { secret }
     }
 }

@@ -3,6 +3,7 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
 use std::time::Duration;
 
+use muster_platform::Platform;
 use muster_proto::check_host_port;
 use muster_proto::limits::OUTCOME_RETENTION;
 use muster_proto::v1::cluster_client::ClusterClient;
@@ -38,6 +39,7 @@ pub(crate) struct Servers {
     pub(crate) channels: Vec<(String, Channel)>,
     /// The one that answered last.
     pub(crate) current: AtomicUsize,
+    pub(crate) platform: Platform,
 }
 
 /// The result of a read.
@@ -71,7 +73,7 @@ impl fmt::Debug for Client {
 impl Client {
     /// Takes rpc addresses as `host:port`, and tries them in that order. Connects on first use.
     pub fn new(addresses: impl IntoIterator<Item = impl AsRef<str>>) -> Result<Self, Error> {
-        Self::dialling(addresses, None)
+        Self::on_platform(Platform::system(), addresses, None)
     }
 
     /// As [`Client::new`], over TLS.
@@ -79,23 +81,27 @@ impl Client {
         addresses: impl IntoIterator<Item = impl AsRef<str>>,
         tls: &Tls,
     ) -> Result<Self, Error> {
-        Self::dialling(addresses, Some(tls))
+        Self::on_platform(Platform::system(), addresses, Some(tls))
     }
 
-    fn dialling(
+    /// Makes a client on a machine that may be simulated. This is no part of the stable API.
+    #[doc(hidden)]
+    pub fn on_platform(
+        platform: Platform,
         addresses: impl IntoIterator<Item = impl AsRef<str>>,
         tls: Option<&Tls>,
     ) -> Result<Self, Error> {
         if tokio::runtime::Handle::try_current().is_err() {
             return Err(Reason::Invalid.because("a muster client needs a tokio runtime"));
         }
-        let channels = addresses.into_iter().map(|address| dial(address.as_ref().trim(), tls));
+        let channels =
+            addresses.into_iter().map(|address| dial(&platform, address.as_ref().trim(), tls));
         let channels =
             channels.collect::<Result<Vec<_>, _>>().map_err(|e| Reason::Invalid.because(e))?;
         if channels.is_empty() {
             return Err(Reason::Invalid.because("no server address was given"));
         }
-        let servers = Arc::new(Servers { channels, current: AtomicUsize::new(0) });
+        let servers = Arc::new(Servers { channels, current: AtomicUsize::new(0), platform });
         Ok(Self {
             servers,
             token: None,
@@ -186,6 +192,10 @@ impl Client {
         checked.await
     }
 
+    pub(crate) fn platform(&self) -> &Platform {
+        &self.servers.platform
+    }
+
     pub(crate) fn for_long_calls(&self) -> Self {
         Self { attempt_timeout: LONG_ATTEMPT_TIMEOUT, ..self.clone() }
     }
@@ -195,15 +205,19 @@ impl Client {
     }
 }
 
-fn dial(address: &str, tls: Option<&Tls>) -> Result<(String, Channel), String> {
+fn dial(
+    platform: &Platform,
+    address: &str,
+    tls: Option<&Tls>,
+) -> Result<(String, Channel), String> {
     check_host_port(address)?;
     let endpoint = Endpoint::from_shared(format!("http://{address}")).map_err(|e| e.to_string())?;
-    let endpoint = endpoint
-        .connect_timeout(CONNECT_TIMEOUT)
-        .http2_keep_alive_interval(PING_INTERVAL)
-        .keep_alive_timeout(PING_TIMEOUT);
-    Ok((
-        address.to_owned(),
-        tls.map_or_else(|| endpoint.connect_lazy(), |tls| tls.0.channel(endpoint.clone())),
-    ))
+    let endpoint =
+        endpoint.http2_keep_alive_interval(PING_INTERVAL).keep_alive_timeout(PING_TIMEOUT);
+    let network = platform.network.clone();
+    let channel = match tls {
+        Some(tls) => tls.0.channel(network, endpoint),
+        None => muster_platform::channel(network, endpoint, CONNECT_TIMEOUT),
+    };
+    Ok((address.to_owned(), channel))
 }

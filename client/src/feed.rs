@@ -6,7 +6,7 @@ use std::time::Duration;
 use tokio::time::Instant;
 use tonic::Streaming;
 
-use crate::retry::{FIRST_PAUSE, back_off};
+use crate::retry::FIRST_PAUSE;
 use crate::{Client, Error, Reason};
 
 const LASTING: Duration = Duration::from_secs(1);
@@ -56,7 +56,7 @@ impl<M> Feed<M> {
                     Reason::NotApplied.because("the stream keeps breaking off")
                 }));
             }
-            self.outage = Some((since, back_off(pause).await));
+            self.outage = Some((since, client.back_off(pause).await));
         }
     }
 

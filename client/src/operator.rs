@@ -3,11 +3,11 @@
 use std::path::Path;
 use std::sync::Arc;
 
+use muster_platform::{AsyncFile, Open};
 use muster_proto::v1::cluster_client::ClusterClient;
 use muster_proto::v1::identities_client::IdentitiesClient;
 use muster_proto::v1::*;
 use tokio_stream::StreamExt;
-use tokio_util::io::ReaderStream;
 use tonic::{Status, Streaming};
 
 use crate::query::ANSWER_BYTES;
@@ -61,26 +61,33 @@ impl Client {
     ) -> Result<RestoreBackupResponse, Error> {
         let progress: Arc<dyn Fn(u64) + Send + Sync> = Arc::new(progress);
         let upload = |channel, request: tonic::Request<()>| {
-            let (progress, mut sent) = (progress.clone(), 0);
+            let progress = progress.clone();
             async move {
-                let unreadable = |error| {
-                    Reason::Invalid.because(format!("cannot read {}: {error}", file.display()))
-                };
-                let opened = tokio::fs::File::open(file)
-                    .await
-                    .map_err(|error| unreadable(error).into_status())?;
+                let opened = self.open_backup(file).await.map_err(Error::into_status)?;
+                let mut sent = 0;
                 // A failed read cuts the upload short, which the server's check reports.
-                let pieces =
-                    ReaderStream::with_capacity(opened, PIECE_BYTES).map_while(move |data| {
-                        let data = data.ok()?;
-                        sent += data.len() as u64;
-                        progress(sent);
-                        Some(BackupPiece { data })
-                    });
+                let pieces = opened.into_pieces(PIECE_BYTES).map_while(move |data| {
+                    let data = data.ok()?;
+                    sent += data.len() as u64;
+                    progress(sent);
+                    Some(BackupPiece { data })
+                });
                 ClusterClient::new(channel).restore_backup(request.map(|()| pieces)).await
             }
         };
         self.for_long_calls().write((), upload).await
+    }
+
+    async fn open_backup(&self, path: &Path) -> Result<AsyncFile, Error> {
+        let workers = self.platform().workers.clone();
+        let disk = self.platform().disk.clone();
+        let owned_path = path.to_owned();
+        match workers.run_io(move || disk.open(&owned_path, Open::Read)).await {
+            Ok(file) => Ok(AsyncFile::new(file, workers)),
+            Err(error) => {
+                Err(Reason::Invalid.because(format!("cannot read {}: {error}", path.display())))
+            }
+        }
     }
 
     /// Adopts the accounts whose numbers lie in a pool. Conflicts are part of the report, and if

@@ -47,7 +47,7 @@ impl Client {
                 .because(format!("the request is larger than {BODY_BYTES} bytes; split it")));
         }
         let chosen = self.request_id.as_deref().filter(|id| !id.trim().is_empty());
-        let id = chosen.map_or_else(|| uuid::Uuid::new_v4().to_string(), str::to_owned);
+        let id = chosen.map_or_else(|| self.platform().random.uuid(), str::to_owned);
         self.call_stating_version(Some(&id), message, send).await
     }
 
@@ -117,11 +117,11 @@ impl Client {
                 Ok(response) => return Ok(response.into_inner()),
                 Err(status) => status,
             };
-            let error = history.judge(address, &status)?;
+            let error = history.record(address, &status)?;
             at = self.move_on_from(at);
             failures += 1;
             if failures % count == 0 && Instant::now() < deadline {
-                pause = back_off(pause).await;
+                pause = self.back_off(pause).await;
             }
             if Instant::now() >= deadline {
                 return Err(history.give_up(error));
@@ -140,12 +140,12 @@ impl Client {
         );
         next
     }
-}
 
-/// Sleeps for most of `pause`, and returns the next one.
-pub(crate) async fn back_off(pause: Duration) -> Duration {
-    sleep(pause.mul_f64(0.5 + rand::random::<f64>() / 2.0)).await;
-    LONGEST_PAUSE.min(pause * 2)
+    /// Sleeps for at least half of `pause`, and returns the next pause.
+    pub(crate) async fn back_off(&self, pause: Duration) -> Duration {
+        sleep(pause - self.platform().random.up_to(pause / 2)).await;
+        LONGEST_PAUSE.min(pause * 2)
+    }
 }
 
 /// What the failed attempts of one call add up to.
@@ -159,9 +159,9 @@ struct History<'a> {
 
 impl History<'_> {
     /// `Ok` if another attempt is worth making, `Err` if this failure is the call's result.
-    fn judge(&mut self, address: &str, status: &Status) -> Result<Error, Error> {
+    fn record(&mut self, address: &str, status: &Status) -> Result<Error, Error> {
         let Some(error) = Error::from_status(status) else {
-            return self.judge_transport(address, status);
+            return self.record_transport_failure(address, status);
         };
         match error.reason() {
             Reason::OutcomeUnknown | Reason::Internal => self.may_have_applied = true,
@@ -174,7 +174,7 @@ impl History<'_> {
         Ok(error)
     }
 
-    fn judge_transport(&mut self, address: &str, status: &Status) -> Result<Error, Error> {
+    fn record_transport_failure(&mut self, address: &str, status: &Status) -> Result<Error, Error> {
         let causes = || std::iter::successors(status.source(), |&cause| cause.source());
         let cause =
             causes().last().map_or_else(|| status.message().to_owned(), ToString::to_string);

@@ -130,7 +130,7 @@ impl Client {
         // its secret and names its id keeps that secret.
         let keeps_its_secret = !request.id.is_empty() && self.token.is_some();
         if request.secret.is_empty() && !keeps_its_secret {
-            request.secret = uuid::Uuid::new_v4().to_string();
+            request.secret = self.platform().random.uuid();
         }
         let RegisterNodeResponse { id, mut secret, index, heartbeat_ttl_ms, .. } =
             send!(self, CatalogClient::register_node, request)?;

@@ -8,6 +8,8 @@
 //! snapshots get a fixed view while writes go on. The cost is that a write copies the path from
 //! the root to each row that it touches.
 
+#![warn(clippy::disallowed_methods, clippy::disallowed_types)]
+
 mod access;
 mod admission;
 mod apply;

@@ -35,13 +35,23 @@ impl State {
         hasher.0.finalize().into()
     }
 
-    fn write_records(&self, output: &mut dyn Write, edit: fn(&mut Content)) -> io::Result<()> {
+    /// The bytes of [`Self::write_snapshot`], one record at a time.
+    pub fn snapshot_records(&self) -> impl Iterator<Item = Vec<u8>> {
+        let encode = |content| Record { content: Some(content) }.encode_length_delimited_to_vec();
+        self.contents_with_staged().map(encode)
+    }
+
+    fn contents_with_staged(&self) -> impl Iterator<Item = Content> {
         let staged = self.staging.iter().flat_map(|staging| {
             std::iter::once(Content::Staging(staging.record()))
                 .chain(staging.loader.state.contents())
         });
+        self.contents().chain(staged)
+    }
+
+    fn write_records(&self, output: &mut dyn Write, edit: fn(&mut Content)) -> io::Result<()> {
         let mut buffer = Vec::new();
-        for mut content in self.contents().chain(staged) {
+        for mut content in self.contents_with_staged() {
             edit(&mut content);
             buffer.clear();
             Record { content: Some(content) }.encode_length_delimited(&mut buffer)?;

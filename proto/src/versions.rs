@@ -1,8 +1,9 @@
 //! The cluster versions, and which of them a message needs.
 //!
 //! A field, an enum value or a method that a release adds says so in its comment in the `.proto`
-//! file, with the sentence `Since X.Y.Z.` That mark is the only record of its version. The client's
-//! stated minimum and the leader's gate both come from it, and a test fails where it is missing.
+//! file, with the sentence `Since X.Y.Z.` The client's stated minimum and the leader's gate both
+//! come from that mark, and a test fails where it is missing. A whole new write declares its version
+//! in the state machine instead, beside its `apply`.
 
 use std::borrow::Cow;
 use std::collections::BTreeMap;

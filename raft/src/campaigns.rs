@@ -7,20 +7,23 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use muster_platform::Random;
 use tokio::time::sleep;
 
-use crate::types::{Raft, Types};
-use crate::view::Contact;
+use crate::applier::Raft;
+use crate::types::Types;
+use crate::view::LeaderContact;
 
 type Outcome<T = ()> = Result<T, openraft::errors::Fatal<Types>>;
 
-/// The longest random pause before an attempt, which keeps two servers from standing at once.
+/// The longest random pause before an attempt, which keeps two servers from campaigning at once.
 const STAGGER: Duration = Duration::from_millis(50);
 const ATTEMPTS_AT_START: usize = 100;
 
 pub(crate) struct Campaigner {
     pub(crate) raft: Raft,
-    pub(crate) contact: Arc<Contact>,
+    pub(crate) contact: Arc<LeaderContact>,
+    pub(crate) random: Arc<dyn Random>,
     pub(crate) election_timeout: Duration,
 }
 
@@ -28,23 +31,23 @@ impl Campaigner {
     /// Returns once openraft has stopped.
     pub(crate) async fn run(self) -> Outcome {
         // All the servers may have restarted, and the others may be about to listen.
-        self.stand(self.term().await?, ATTEMPTS_AT_START).await?;
+        self.campaign(self.term().await?, ATTEMPTS_AT_START).await?;
         loop {
             // The leader's process may have died, and its system closed the connection.
             self.contact.hung_up().await;
             let (term, silence) = (self.term().await?, self.contact.age());
             sleep(self.election_timeout.saturating_sub(silence)).await;
             if self.contact.age() >= self.election_timeout {
-                self.stand(term, 2).await?;
+                self.campaign(term, 2).await?;
             }
         }
     }
 
     /// Gives up once a leader is heard from, or an election after `term` has begun.
-    async fn stand(&self, term: u64, attempts: usize) -> Outcome {
+    async fn campaign(&self, term: u64, attempts: usize) -> Outcome {
         let heard = self.contact.last();
         for _ in 0..attempts {
-            sleep(STAGGER.mul_f64(rand::random())).await;
+            sleep(self.random.up_to(STAGGER)).await;
             if term == 0 || self.contact.last() != heard || self.term().await? != term {
                 break;
             }

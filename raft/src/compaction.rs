@@ -6,7 +6,7 @@
 //!
 //! The log is purged to the snapshot before the newest, so a server that is briefly away needs no
 //! snapshot. A leader also keeps what a server that is in touch still lacks: one that is receiving
-//! a snapshot over a slow link must find the log that follows it. Both favours end at a budget of
+//! a snapshot over a slow link must find the log that follows it. Both allowances end at a budget of
 //! bytes, beyond which a snapshot is the cheaper thing to send.
 //!
 //! If snapshots and purges still fall behind, the log is declared full, and new entries wait.
@@ -19,11 +19,11 @@ use openraft::errors::Fatal;
 use openraft::{Instant as _, RaftMetrics};
 use tokio::sync::watch;
 
-use crate::machine::Progress;
+use crate::applier::{Progress, Raft};
 use crate::storage::{LogSize, Snapshots};
-use crate::types::{Raft, Types, entries_through};
+use crate::types::{Types, entries_through};
 
-const LOOK_INTERVAL: Duration = Duration::from_millis(50);
+const POLL_INTERVAL: Duration = Duration::from_millis(50);
 const IN_TOUCH: Duration = Duration::from_secs(3);
 
 /// The snapshot's size over that of the log which is worth a new one. At a start, a byte of log takes
@@ -90,7 +90,7 @@ impl Compactor {
         let mut previous = 0;
         let mut purge_goal = 0;
         loop {
-            tokio::time::sleep(LOOK_INTERVAL).await;
+            tokio::time::sleep(POLL_INTERVAL).await;
             let metrics = self.raft.metrics().borrow_watched().clone();
             if entries_through(metrics.snapshot) != newest {
                 previous = newest;
@@ -172,12 +172,4 @@ fn is_needed(metrics: &RaftMetrics<Types>, entries: u64) -> bool {
     };
     let mut followers = metrics.replication.iter().flatten();
     followers.any(|(id, matched)| entries_through(*matched) < entries && is_in_touch(id))
-}
-
-/// Resolves once the log may grow.
-pub(crate) async fn room_in(log_size: &watch::Receiver<LogSize>) {
-    if log_size.borrow().is_full() {
-        metrics::counter!("muster_log_full_total").increment(1);
-        let _ = log_size.clone().wait_for(|size| !size.is_full()).await.map(drop);
-    }
 }

@@ -14,12 +14,12 @@ use std::future::pending;
 use std::time::Duration;
 
 use futures::future::join_all;
+use metrics::Label;
 use tokio::time::{Instant, sleep, timeout};
 use tonic::Status;
 
 use crate::peer::Lane;
 use crate::peer::wire::{DigestRequest, DigestResponse, VerdictRequest};
-use crate::storage::blocking;
 use crate::view::deposed;
 use crate::{Member, Replica};
 
@@ -60,7 +60,7 @@ async fn compare_as_leader(replica: &Replica) -> Infallible {
         let answers = gather(replica).await;
         let slowest = answers.iter().map(|answer| answer.response.micros).max().unwrap_or(0);
         let rest = Duration::from_micros(slowest).saturating_mul(REST_TO_WORK);
-        let has_verdict = judge(replica, &answers).await;
+        let has_verdict = give_verdicts(replica, &answers).await;
         wait = rest.max(if has_verdict { interval } else { FIRST_WAIT.min(interval) });
     }
 }
@@ -89,8 +89,8 @@ async fn gather(replica: &Replica) -> Vec<Answer> {
     }
 }
 
-/// Tells each member whose standing has changed. Returns whether a majority agreed.
-async fn judge(replica: &Replica, answers: &[Answer]) -> bool {
+/// Tells each member whose verdict has changed. Returns whether a majority agreed.
+async fn give_verdicts(replica: &Replica, answers: &[Answer]) -> bool {
     let view = replica.view();
     let voters = view.members.iter().filter(|member| member.voter).count();
     let votes = answers.iter().filter(|answer| answer.member.voter);
@@ -104,7 +104,11 @@ async fn judge(replica: &Replica, answers: &[Answer]) -> bool {
         (None, false) => "no_majority",
         (None, true) => "too_few_answers",
     };
-    metrics::counter!("muster_state_comparisons_total", "outcome" => outcome).increment(1);
+    replica
+        .config
+        .metrics
+        .counter("muster_state_comparisons_total", &[Label::new("outcome", outcome)])
+        .increment(1);
     let Some(agreed) = agreed else {
         if !all_equal {
             tracing::error!("the servers' states differ, and no majority shares one");
@@ -161,23 +165,26 @@ pub(crate) async fn digest_at(replica: &Replica, entries: u64) -> Result<DigestR
         let asking = replica.raft.with_state_machine(move |applier| {
             Box::pin(std::future::ready(applier.digester_at(entries)))
         });
-        asking.await.ok()?.await.ok()
+        let receiver = asking.await.map_err(|_| missed())?;
+        receiver.await.map_err(|_| missed())
     };
-    let digester = timeout(ANSWER_TIMEOUT, frozen).await.ok().flatten().ok_or_else(missed)?;
+    let digester = timeout(ANSWER_TIMEOUT, frozen).await.map_err(|_| missed())??;
     let began = Instant::now();
-    let digest = blocking(move || Ok(digester())).await?;
+    let digest = replica.snapshots.dir.workers().run(digester).await?;
     let micros = began.elapsed().as_micros() as u64;
     Ok(DigestResponse { digest: digest.into(), has_diverged: replica.has_diverged(), micros })
 }
 
 pub(crate) async fn take_verdict(replica: &Replica, has_diverged: bool) -> Result<(), Status> {
-    let dir = replica.snapshots.dir.clone();
     if has_diverged {
         tracing::error!("{}", crate::DIVERGED);
     } else {
         tracing::info!("this server's state equals the majority's again");
     }
-    Ok(blocking(move || dir.stop_on_error(dir.set_diverged(has_diverged))).await?)
+    Ok(replica
+        .snapshots
+        .run_or_stop(move |snapshots| snapshots.dir.set_diverged(has_diverged))
+        .await?)
 }
 
 #[cfg(test)]

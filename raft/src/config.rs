@@ -5,10 +5,13 @@ use std::time::Duration;
 use openraft::SnapshotPolicy;
 use tonic::transport::{Channel, Endpoint};
 
+use crate::environment::Environment;
+use crate::metrics::Metrics;
 use crate::{Error, Profile};
 
-/// Makes a lazy connection to another server, secured as the application sees fit.
-pub type Dialer = Arc<dyn Fn(Endpoint) -> Channel + Send + Sync>;
+/// Makes a lazy connection to another server, secured as the application sees fit. The duration is
+/// how long each attempt to connect may take.
+pub type Dialer = Arc<dyn Fn(Endpoint, Duration) -> Channel + Send + Sync>;
 
 #[derive(Clone)]
 pub struct Config {
@@ -25,6 +28,8 @@ pub struct Config {
     /// How often the states are compared and the files are checked.
     pub check_interval: Duration,
     pub dialer: Dialer,
+    pub environment: Environment,
+    pub metrics: Metrics,
 }
 
 impl Config {

@@ -13,7 +13,11 @@ pub(crate) struct Fault(watch::Sender<Option<String>>);
 impl Fault {
     pub(crate) fn raise(&self, reason: impl Display) {
         self.0.send_if_modified(|first| {
-            first.is_none() && first.replace(reason.to_string()).is_none()
+            let is_first = first.is_none();
+            if is_first {
+                *first = Some(reason.to_string());
+            }
+            is_first
         });
     }
 

@@ -8,31 +8,46 @@
 //! of the log behind it, and the state must fit in RAM. Nothing here retries a write: a caller
 //! learns whether its command was certainly not applied or may have been, and decides.
 
+#![cfg_attr(not(test), warn(clippy::disallowed_methods, clippy::disallowed_types))]
+
+mod applier;
 mod campaigns;
 mod cluster;
 mod compaction;
 mod comparison;
 mod config;
+mod environment;
 mod error;
 mod fault;
+mod identity;
 mod machine;
+mod metrics;
 mod peer;
+mod peer_service;
 mod proposer;
 mod read_index;
+mod recent_callers;
 mod replica;
 mod salvage;
 mod self_checks;
+mod startup;
 mod storage;
 mod types;
 mod view;
+mod view_publisher;
 
 pub use bytes::Bytes;
+pub use cluster::changes::{hand_over, remove_member};
 pub use config::{Config, Dialer};
+pub use environment::{Environment, OpenStore, PartKey, PartStore, Parts};
 pub use error::{ChangeError, DIVERGED, Error, NoLeader, WriteError};
-pub use machine::{Digester, Frozen, Machine};
+pub use machine::{Digester, Format, Frozen, Machine};
+pub use metrics::Metrics;
 pub use peer::is_consensus_route;
-pub use replica::{Duties, Host, Replica};
+pub use peer_service::peer_routes;
+pub use replica::{Application, Replica};
 pub use salvage::{Salvage, salvage};
-pub use storage::{ChunkReader, ChunkWriter, Format, check_decoders, is_panic_handled};
+pub use startup::{BackgroundTasks, open};
+pub use storage::{ChunkReader, ChunkWriter, check_decoders, is_panic_handled};
 pub use types::{MAX_COMMAND_BYTES, Profile, ServerId};
-pub use view::{Member, Standing, View};
+pub use view::{Member, MemberStatus, View};

@@ -1,6 +1,6 @@
 //! Packs waiting commands into log entries.
 //!
-//! An entry costs far more than a command in it: a key in sled, a sync, a round trip. Few entries
+//! An entry costs far more than a command in it: a record, a sync, a round trip. Few entries
 //! are in flight at once, so under load the queue fills the next one, while a lone command leaves
 //! at once.
 
@@ -11,13 +11,13 @@ use bytes::Bytes;
 use futures::StreamExt;
 use futures::stream::FuturesUnordered;
 use openraft::errors::{ClientWriteError, RaftError};
-use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc, oneshot, watch};
+use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc, oneshot};
 use tokio::time::{Instant, timeout_at};
 
 use crate::WriteError;
-use crate::compaction::room_in;
-use crate::storage::LogSize;
-use crate::types::{Batch, MAX_COMMAND_BYTES, Raft, Types};
+use crate::applier::Raft;
+use crate::storage::LogRoom;
+use crate::types::{Batch, MAX_COMMAND_BYTES, Types};
 use crate::view::{Views, deposed};
 
 const ENTRIES_IN_FLIGHT: usize = 2;
@@ -49,11 +49,11 @@ impl Proposer {
     pub(crate) fn new(
         raft: Raft,
         views: Views,
-        log_size: watch::Receiver<LogSize>,
+        log_room: LogRoom,
     ) -> (Self, impl Future<Output = ()>) {
         let (queue, proposals) = mpsc::channel(MAX_QUEUED_COMMANDS);
         let pending_bytes = Arc::new(Semaphore::new(MAX_PENDING_BYTES));
-        (Self { queue, pending_bytes }, pack(raft, views, log_size, proposals))
+        (Self { queue, pending_bytes }, pack(raft, views, log_room, proposals))
     }
 
     pub(crate) async fn propose(&self, command: Bytes) -> Result<Bytes, WriteError> {
@@ -78,7 +78,7 @@ impl Proposer {
 async fn pack(
     raft: Raft,
     views: Views,
-    log_size: watch::Receiver<LogSize>,
+    log_room: LogRoom,
     mut proposals: mpsc::Receiver<Proposal>,
 ) {
     let mut in_flight = FuturesUnordered::new();
@@ -93,7 +93,7 @@ async fn pack(
                     bytes += next.command.len();
                     batch.push(next);
                 }
-                in_flight.push(commit_when_there_is_room(&raft, &views, &log_size, batch));
+                in_flight.push(commit_when_there_is_room(&raft, &views, &log_room, batch));
             }
         }
     }
@@ -102,15 +102,12 @@ async fn pack(
 async fn commit_when_there_is_room(
     raft: &Raft,
     views: &Views,
-    log_size: &watch::Receiver<LogSize>,
+    log_room: &LogRoom,
     mut batch: Vec<Proposal>,
 ) {
     let Some(deadline) = batch.first().map(|oldest| oldest.arrived + ROOM_TIMEOUT) else { return };
-    if timeout_at(deadline, room_in(log_size)).await.is_err() {
-        for proposal in batch {
-            let _ = proposal.reply.send(Err(WriteError::Busy));
-        }
-        return;
+    if timeout_at(deadline, log_room.wait()).await.is_err() {
+        return refuse(batch, WriteError::Busy);
     }
     // A command whose caller has given up must not surface much later.
     batch.retain(|proposal| !proposal.reply.is_closed());
@@ -124,21 +121,31 @@ async fn commit(raft: &Raft, views: &Views, batch: Vec<Proposal>) {
     let me = views.borrow().me;
     let result = tokio::select! {
         biased;
-        written = raft.client_write(commands) => written.map(|w| w.data).map_err(|e| classify(&e)),
+        written = raft.client_write(commands) => written.map_err(|error| classify(&error)),
         () = async {
             deposed(views, me).await;
             tokio::time::sleep(HANDOVER_GRACE).await;
         } => Err(WriteError::Unknown),
     };
-    let mut outcomes = result.map(Vec::into_iter);
+    match result {
+        Ok(written) => {
+            let mut outcomes = written.data.into_iter();
+            for proposal in batch {
+                let _ = proposal.reply.send(outcomes.next().ok_or(WriteError::Unknown));
+            }
+        }
+        Err(error) => refuse(batch, error),
+    }
+}
+
+fn refuse(batch: Vec<Proposal>, error: WriteError) {
     for proposal in batch {
-        let outcome = outcomes.as_mut().map_err(|error| *error);
-        let _ = proposal.reply.send(outcome.and_then(|all| all.next().ok_or(WriteError::Unknown)));
+        let _ = proposal.reply.send(Err(error));
     }
 }
 
 /// Only `ForwardToLeader` proves that nothing was logged. A discarded entry may live on elsewhere.
-pub(crate) fn classify(error: &RaftError<Types, ClientWriteError<Types>>) -> WriteError {
+fn classify(error: &RaftError<Types, ClientWriteError<Types>>) -> WriteError {
     match error {
         RaftError::APIError(ClientWriteError::ForwardToLeader(_)) => WriteError::NoLeader,
         _ => WriteError::Unknown,

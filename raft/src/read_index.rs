@@ -10,14 +10,14 @@ use openraft::ReadPolicy;
 use tokio::sync::{mpsc, oneshot};
 
 use crate::NoLeader;
+use crate::applier::Raft;
 use crate::peer::wire::ReadIndexRequest;
 use crate::peer::{Lane, Links};
-use crate::types::Raft;
 use crate::view::{Views, deposed};
 
 const MAX_WAITING: usize = 65_536;
 
-type Reply = oneshot::Sender<Option<u64>>;
+type Reply = oneshot::Sender<Result<u64, NoLeader>>;
 
 pub(crate) struct ReadIndex(mpsc::Sender<Reply>);
 
@@ -32,7 +32,7 @@ impl ReadIndex {
     pub(crate) async fn get(&self) -> Result<u64, NoLeader> {
         let (reply, entries) = oneshot::channel();
         self.0.send(reply).await.map_err(|_| NoLeader)?;
-        entries.await.ok().flatten().ok_or(NoLeader)
+        entries.await.unwrap_or(Err(NoLeader))
     }
 }
 
@@ -47,27 +47,28 @@ impl Rounds {
     async fn run(self, mut queue: mpsc::Receiver<Reply>) {
         let mut waiting = Vec::new();
         while queue.recv_many(&mut waiting, MAX_WAITING).await > 0 {
-            let entries = tokio::time::timeout(self.timeout, self.round()).await.ok().flatten();
+            let entries =
+                tokio::time::timeout(self.timeout, self.round()).await.unwrap_or(Err(NoLeader));
             for reply in waiting.drain(..) {
                 let _ = reply.send(entries);
             }
         }
     }
 
-    async fn round(&self) -> Option<u64> {
+    async fn round(&self) -> Result<u64, NoLeader> {
         let view = self.views.borrow().clone();
-        let leader = view.leader.as_ref()?;
+        let leader = view.leader.as_ref().ok_or(NoLeader)?;
         if leader.id == view.me {
-            let confirmed = self.raft.get_read_linearizer(ReadPolicy::ReadIndex).await.ok()?;
-            return Some(confirmed.read_log_id().index() + 1);
+            let confirmed = self.raft.get_read_linearizer(ReadPolicy::ReadIndex).await;
+            return Ok(confirmed.map_err(|_| NoLeader)?.read_log_id().index() + 1);
         }
         let link = self.links.server(leader.id.0, &leader.profile.address, Lane::Control);
-        let (mut client, to) = link.ok()?;
+        let (mut client, to) = link.map_err(|_| NoLeader)?;
         tokio::select! {
             answer = client.read_index(ReadIndexRequest { to: Some(to) }) => {
-                Some(answer.ok()?.into_inner().entries)
+                Ok(answer.map_err(|_| NoLeader)?.into_inner().entries)
             }
-            () = deposed(&self.views, leader.id) => None,
+            () = deposed(&self.views, leader.id) => Err(NoLeader),
         }
     }
 }

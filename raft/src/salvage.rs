@@ -7,7 +7,7 @@ use bytes::Bytes;
 
 use crate::storage::{DataDir, Log, Snapshots};
 use crate::types::{Payload, entries_through};
-use crate::{Error, Machine};
+use crate::{Environment, Error, Machine, Metrics};
 
 pub struct Salvage {
     pub cluster_id: u64,
@@ -19,7 +19,11 @@ pub struct Salvage {
 /// Replays into `machine` what the server in `data_dir` knew to be committed. Blocks.
 pub fn salvage(data_dir: &Path, machine: &dyn Machine) -> Result<Salvage, Error> {
     let no_cluster = || Error::Refused(format!("{} holds no cluster's data", data_dir.display()));
-    let dir = Arc::new(DataDir::open_existing(data_dir)?.ok_or_else(no_cluster)?);
+    let environment = Environment::system();
+    if !DataDir::exists(data_dir, &environment)? {
+        return Err(no_cluster());
+    }
+    let dir = Arc::new(DataDir::open(data_dir, environment, Metrics::discarded())?);
     let cluster_id = dir.read_server()?.cluster_id.ok_or_else(no_cluster)?;
     if dir.has_diverged() {
         return Err(Error::Refused(format!(

@@ -6,12 +6,13 @@ use std::time::Duration;
 use tokio::time::{Instant, sleep, timeout};
 
 use crate::Replica;
+use crate::cluster::changes::hand_over;
 use crate::comparison::REST_TO_WORK;
 
-const LOOK_INTERVAL: Duration = Duration::from_millis(200);
+const POLL_INTERVAL: Duration = Duration::from_millis(200);
 
 /// A leader whose log stays full this long has a disk that is not merely busy.
-const FULL_LOG_PATIENCE: Duration = Duration::from_secs(5);
+const FULL_LOG_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// Reads the snapshot and the log at every interval, so that damage is found while memory can mend it.
 pub(crate) async fn keep_checking_files(replica: &Replica) -> Infallible {
@@ -19,8 +20,7 @@ pub(crate) async fn keep_checking_files(replica: &Replica) -> Infallible {
     loop {
         sleep(replica.config.check_interval.max(rest)).await;
         let began = Instant::now();
-        let snapshots = replica.snapshots.clone();
-        let _ = tokio::task::spawn_blocking(move || snapshots.check()).await;
+        replica.snapshots.check().await;
         // A failure has raised the fault.
         let _ = replica.log_checker.check().await;
         rest = began.elapsed().saturating_mul(REST_TO_WORK);
@@ -33,15 +33,13 @@ pub(crate) async fn keep_checking_files(replica: &Replica) -> Infallible {
 /// passes that log on, and the leadership with it.
 pub(crate) async fn keep_from_leading_when_unfit(replica: &Replica) -> Infallible {
     loop {
-        sleep(LOOK_INTERVAL).await;
+        sleep(POLL_INTERVAL).await;
         if replica.view().is_leader() && (replica.has_diverged() || stays_full(replica).await) {
-            let _ = replica.hand_over(None).await;
+            let _ = hand_over(replica, None).await;
         }
     }
 }
 
 async fn stays_full(replica: &Replica) -> bool {
-    let mut log_size = replica.log_size.clone();
-    let has_room = async { log_size.wait_for(|size| !size.is_full()).await.is_ok() };
-    timeout(FULL_LOG_PATIENCE, has_room).await.is_err()
+    timeout(FULL_LOG_TIMEOUT, replica.log_room.wait_uncounted()).await.is_err()
 }

@@ -5,9 +5,10 @@ use std::fmt;
 use std::str::FromStr;
 
 use bytes::Bytes;
+use muster_platform::{File, Random};
 use openraft::impls::leader_id_adv::LeaderId;
-
-use crate::machine::Applier;
+use openraft_rt::deterministic_rng::DeterministicRng;
+use openraft_rt_tokio::TokioRuntime;
 
 /// The largest command that the log takes.
 pub const MAX_COMMAND_BYTES: usize = 8 << 20;
@@ -50,10 +51,23 @@ impl fmt::Display for Batch {
     }
 }
 
-openraft::declare_raft_types!(pub(crate) Types: D = Batch, R = Vec<Bytes>, Node = Profile);
+openraft::declare_raft_types!(
+    pub(crate) Types: D = Batch, R = Vec<Bytes>, Node = Profile, AsyncRuntime = Runtime
+);
+
+/// tokio, with random timeouts that derive from the platform's randomness.
+type Runtime = DeterministicRng<TokioRuntime>;
+
+/// Gives openraft a seed for the length of `work`. Every call that makes openraft spawn a task
+/// needs one, and panics without it: those are `Raft::new` and `Raft::stream_append`.
+pub(crate) fn seeded<F: Future>(
+    random: &(dyn Random + 'static),
+    work: F,
+) -> impl Future<Output = F::Output> + use<F> {
+    Runtime::scope(random.next_u64(), work)
+}
 
 type Leader = LeaderId<u64, u64>;
-pub(crate) type Raft = openraft::Raft<Types, Applier>;
 pub(crate) type LogId = openraft::LogId<Leader>;
 pub(crate) type Vote = openraft::Vote<Leader>;
 pub(crate) type Payload = openraft::EntryPayload<Batch, u64, Profile>;
@@ -61,7 +75,7 @@ pub(crate) type Entry = openraft::Entry<Leader, Payload>;
 pub(crate) type Membership = openraft::Membership<u64, Profile>;
 pub(crate) type StoredMembership = openraft::StoredMembership<Leader, u64, Profile>;
 pub(crate) type SnapshotMeta = openraft::SnapshotMeta<Leader, u64, Profile>;
-pub(crate) type Snapshot = openraft::Snapshot<Leader, u64, Profile, std::fs::File>;
+pub(crate) type Snapshot = openraft::Snapshot<Leader, u64, Profile, File>;
 
 pub(crate) fn log_id(term: u64, node_id: u64, index: u64) -> LogId {
     LogId::new(Leader { term, node_id }, index)

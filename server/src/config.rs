@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use muster_proto::Version;
-use muster_raft::Profile;
+use muster_raft::{Environment, Metrics, Profile};
 use muster_tls::Tls;
 
 const VERSION: &str = "version";
@@ -71,6 +71,8 @@ impl Config {
         &self,
         bound: SocketAddr,
         tls: Option<Tls>,
+        environment: Environment,
+        metrics: Metrics,
     ) -> Result<muster_raft::Config, String> {
         let own_host = self.rpc_addr.rsplit_once(':').map_or("", |(host, _)| host);
         let address = self.advertise_addr.clone().unwrap_or(format!("{own_host}:{}", bound.port()));
@@ -90,6 +92,7 @@ impl Config {
             .chain(self.primary_region.clone().map(|name| (PRIMARY_REGION, name)))
             .map(|(key, value)| (key.to_owned(), value))
             .collect();
+        let network = environment.platform.network.clone();
         Ok(muster_raft::Config {
             data_dir: self.data_dir.clone(),
             profile: Profile { name: self.name.clone(), address, labels },
@@ -98,10 +101,12 @@ impl Config {
             election_timeout: self.election_timeout,
             snapshot_after_bytes: self.snapshot_after_bytes,
             check_interval: self.check_state_every,
-            dialer: Arc::new(move |endpoint| match &tls {
-                Some(tls) => tls.channel(endpoint),
-                None => endpoint.connect_lazy(),
+            dialer: Arc::new(move |endpoint, connect_timeout| match &tls {
+                Some(tls) => tls.channel(network.clone(), endpoint),
+                None => muster_platform::channel(network.clone(), endpoint, connect_timeout),
             }),
+            environment,
+            metrics,
         })
     }
 }

@@ -2,12 +2,20 @@
 //!
 //! A handler decodes, makes one call into the pipeline and encodes. Forwarding, the version gate,
 //! consistency and blocking all live in the pipeline, so no route can miss them.
+//!
+//! Nothing here is static, and the machine is reached only through an [`Environment`], so one
+//! process can hold several servers.
+
+#![cfg_attr(not(test), warn(clippy::disallowed_methods, clippy::disallowed_types))]
 
 pub mod backup;
-mod callers;
+mod call;
+mod capacity;
+mod cluster;
 mod config;
 mod dns;
 mod events;
+mod forwarding;
 mod grpc;
 mod http;
 mod intake;
@@ -15,12 +23,14 @@ pub mod json;
 mod listener;
 mod metrics;
 mod pipeline;
+mod protocol;
 mod regions;
+mod routes;
 mod run;
 mod store;
-mod time_of_day;
 mod waiters;
+mod wire;
 
 pub use config::Config;
-pub use muster_raft::is_panic_handled;
+pub use muster_raft::{Environment, is_panic_handled};
 pub use run::{Error, run};

@@ -1,24 +1,25 @@
 //! Assembles a server, and takes it down in order.
 
-use std::future::poll_fn;
 use std::io;
-use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
-use axum::Router;
-use axum::middleware::from_fn_with_state;
-use muster_raft::Replica;
+use muster_platform::{Listener, Network, Platform};
+use muster_raft::{Environment, hand_over};
 use muster_tls::Tls;
 use tokio::runtime::Handle;
 use tokio::task::JoinSet;
+use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 
-use crate::listener::{self, Protocol};
-use crate::pipeline::{Meters, Pipeline};
-use crate::regions::{self, Regions};
+use crate::cluster::Cluster;
+use crate::listener::{self, ConnectionLimits, Service};
+use crate::pipeline::{self, Foundation};
+use crate::protocol::Protocol;
+use crate::regions::Links;
+use crate::routes::{self, Targets};
 use crate::store::Store;
-use crate::{Config, callers, dns, grpc, http, metrics};
+use crate::{Config, dns, metrics};
 
 /// How long requests in progress may take to finish at shutdown.
 const DRAIN_TIMEOUT: Duration = Duration::from_secs(2);
@@ -35,123 +36,156 @@ pub enum Error {
     Replica(#[from] muster_raft::Error),
 }
 
-/// The socket belongs to `runtime`, whose threads then wait for it.
-async fn bind<T: Send + 'static>(
-    flag: &'static str,
-    address: &str,
-    runtime: &Handle,
-    bind: impl AsyncFnOnce(&str) -> io::Result<T>,
-) -> Result<T, Error> {
-    let mut binding = pin!(bind(address));
-    let bound = poll_fn(|context| (runtime.enter(), binding.as_mut().poll(context)).1).await;
-    bound.map_err(|cause| Error::Listen { flag, address: address.to_owned(), cause })
+struct Sockets {
+    rpc: Box<dyn Listener>,
+    http: Box<dyn Listener>,
+    dns: Option<dns::Sockets>,
 }
 
-fn read_dns_token(config: &Config) -> Result<String, String> {
-    config.dns_token_file.as_deref().map_or(Ok(String::new()), muster_tls::read_secret)
-}
+impl Sockets {
+    /// A socket belongs to the runtime that binds it. Only the rpc listener stays on Raft's.
+    async fn bind(
+        config: &Config,
+        network: &Arc<dyn Network>,
+        callers: &Handle,
+    ) -> Result<Self, Error> {
+        let failed = |flag, address: &str| {
+            let address = address.to_owned();
+            move |cause| Error::Listen { flag, address, cause }
+        };
+        let rpc = network
+            .listen(&config.rpc_addr)
+            .await
+            .map_err(failed("--rpc-addr", &config.rpc_addr))?;
+        let network = network.clone();
+        let http_addr = config.http_addr.clone();
+        let dns_addr = config.dns_addr.clone();
+        let binding = callers.spawn(async move {
+            let http =
+                network.listen(&http_addr).await.map_err(failed("--http-addr", &http_addr))?;
+            let mut sockets = Self { rpc, http, dns: None };
+            if let Some(address) = dns_addr {
+                let bound = dns::Sockets::bind(&*network, &address).await;
+                sockets.dns = Some(bound.map_err(failed("--dns-addr", &address))?);
+            }
+            Ok(sockets)
+        });
+        binding.await.map_err(|error| Error::Threads(error.into()))?
+    }
 
-/// Those of the rpc listener, and those of the HTTP one.
-fn routes(
-    config: &Config,
-    replica: &Arc<Replica>,
-    pipeline: &Arc<Pipeline>,
-) -> Result<(Router, Router), String> {
-    let for_servers = |routes: Router, region: Option<&str>| match config.tls {
-        Some(_) => {
-            routes.route_layer(from_fn_with_state(region.map(Arc::from), listener::only_servers))
+    fn check_exposure(&self, config: &Config) -> Result<(), String> {
+        config.check_exposure("--rpc-addr", self.rpc.address())?;
+        config.check_exposure("--http-addr", self.http.address())?;
+        if let Some(dns) = &self.dns {
+            config.check_exposure("--dns-addr", dns.address())?;
         }
-        None => routes,
-    };
-    let forwarding = |routes: Router, protocol| match config.region_addrs.is_empty() {
-        true => routes,
-        false => routes.layer(from_fn_with_state((pipeline.clone(), protocol), regions::forward)),
-    };
-    let http = http::routes(pipeline.clone());
-    let of_peers =
-        for_servers(replica.peer_routes(pipeline.clone()).into_axum_router(), Some(&config.region));
-    let of_regions = for_servers(regions::routes(pipeline, http.clone()), None);
-    let of_callers = forwarding(grpc::routes(pipeline)?, Protocol::Grpc);
-    Ok((
-        of_peers.merge(of_regions).merge(of_callers.reset_fallback()),
-        forwarding(http, Protocol::Http),
-    ))
+        Ok(())
+    }
 }
 
-/// Serves until `stop` resolves, or until the server cannot go on. The process must then exit.
+fn read_dns_token(config: &Config, platform: &Platform) -> Result<String, String> {
+    match &config.dns_token_file {
+        Some(path) => muster_tls::read_secret_on(&*platform.disk, path),
+        None => Ok(String::new()),
+    }
+}
+
+/// Serves until `stop` resolves, or until the server cannot go on. Raft runs on the current runtime.
 ///
 /// `on_open` is called once the data directory has been checked and replayed. Each time that
 /// `reload` resolves, the certificates and the DNS token are read again.
 pub async fn run(
     config: Config,
+    environment: Environment,
     on_open: impl FnOnce(),
     mut reload: impl AsyncFnMut(),
     stop: impl Future<Output = ()>,
 ) -> Result<(), Error> {
-    let tls = config
-        .tls
-        .clone()
-        .map(|files| Tls::for_server(files, &config.region))
-        .transpose()
+    let platform = environment.platform.clone();
+    let tls = config.tls.clone().map(|files| Tls::for_server(files, &config.region));
+    let tls = tls.transpose().map_err(Error::Config)?;
+    let dns_token = read_dns_token(&config, &platform).map_err(Error::Config)?;
+    // A runtime serves its tasks in turn. With thousands of requests ready, a heartbeat that shared
+    // their queue would wait longer than an election timeout. So callers get a runtime of their own.
+    let callers = platform.workers.start_runtime("callers").map_err(Error::Threads)?;
+    let sockets = Sockets::bind(&config, &platform.network, &callers).await?;
+    sockets.check_exposure(&config).map_err(Error::Config)?;
+    let (metrics, exporter) = metrics::start().map_err(Error::Config)?;
+    let replica_config = config
+        .for_replica(sockets.rpc.address(), tls.clone(), environment, metrics.clone())
         .map_err(Error::Config)?;
-    let dns_token = read_dns_token(&config).map_err(Error::Config)?;
-    let callers = callers::start().map_err(Error::Threads)?;
-    let (rpc_listener, rpc_addr) =
-        bind("--rpc-addr", &config.rpc_addr, &Handle::current(), listener::bind).await?;
-    let (http_listener, http_addr) =
-        bind("--http-addr", &config.http_addr, &callers, listener::bind).await?;
-    let dns_sockets = match &config.dns_addr {
-        Some(address) => Some(bind("--dns-addr", address, &callers, dns::Sockets::bind).await?),
-        None => None,
+    let links = {
+        let _on_callers = callers.enter();
+        Links::new(&config, &platform.network, tls.as_ref()).map_err(Error::Config)?
     };
-    let dns_addr = dns_sockets.as_ref().map(|sockets| sockets.address);
-    for (flag, bound) in
-        [("--rpc-addr", Some(rpc_addr)), ("--http-addr", Some(http_addr)), ("--dns-addr", dns_addr)]
-    {
-        bound.map_or(Ok(()), |bound| config.check_exposure(flag, bound)).map_err(Error::Config)?;
-    }
-    let replica_config = config.for_replica(rpc_addr, tls.clone()).map_err(Error::Config)?;
-    let regions =
-        (callers.enter(), Regions::new(&config, tls.as_ref())).1.map_err(Error::Config)?;
-    let meters = Meters { exporter: metrics::install().map_err(Error::Config)?, tls: tls.clone() };
-    callers.spawn(metrics::keep_up(meters.exporter.clone()));
-    let store = Arc::new(Store::new(config.version.clone()));
-    let (replica, mut duties) = Replica::open(replica_config, store.clone()).await?;
+
+    // These tasks end when this function returns.
+    let mut background = JoinSet::new();
+    background.spawn_on(metrics::keep_up(exporter.clone()), &callers);
+    let store =
+        Arc::new(Store::new(config.version.clone(), platform.workers.clone(), metrics.clone()));
+    let (replica, mut raft_tasks) = muster_raft::open(replica_config, store.clone()).await?;
     on_open();
     if store.state().is_bootstrapped() && !config.acl {
         tracing::warn!("this cluster has tokens, but without --acl this server asks for none");
     }
-
     let stopping = CancellationToken::new();
-    let pipeline =
-        Arc::new(Pipeline::new(&config, replica.clone(), store, regions, meters, stopping.clone()));
-    pipeline.check_role(replica.profile()).map_err(Error::Config)?;
-    pipeline.set_dns_token(dns_token);
-    let (rpc_routes, http_routes) = routes(&config, &replica, &pipeline).map_err(Error::Config)?;
-    let serve = |socket, protocol, routes| {
-        listener::serve(socket, protocol, routes, tls.clone(), callers.clone(), stopping.clone())
+    let cluster = Arc::new(Cluster::new(&config, replica.clone(), store, stopping.clone()));
+    pipeline::check_role(&cluster, cluster.profile()).map_err(Error::Config)?;
+    let foundation = Foundation {
+        platform: platform.clone(),
+        replica: replica.clone(),
+        cluster: cluster.clone(),
+        links,
+        metrics,
+        exporter,
+        tls: tls.clone(),
+    };
+    let parts = pipeline::assemble(&config, foundation);
+    let reads = parts.pipeline.reads.clone();
+    let responder = Arc::new(dns::Responder::new(reads, cluster.clone(), platform.random.clone()));
+    responder.set_token(dns_token);
+    let targets = Targets {
+        pipeline: parts.pipeline,
+        replica: replica.clone(),
+        leader: parts.leader.clone(),
+        for_secondaries: parts.for_secondaries,
+        other_regions: parts.other_regions,
+    };
+    let routes = routes::build(&config, targets).map_err(Error::Config)?;
+
+    let limits = ConnectionLimits::within(platform.network.raise_socket_limit());
+    tracing::info!(
+        name = config.name,
+        id = %cluster.view().me,
+        version = %config.version,
+        http = %sockets.http.address(),
+        rpc = %sockets.rpc.address(),
+        dns = sockets.dns.as_ref().map(|dns| tracing::field::display(dns.address())),
+        tls = tls.is_some(),
+        acl = config.acl,
+        "serving"
+    );
+    let serve = |socket, protocol, routes, max_connections| {
+        let service = Service { protocol, routes, tls: tls.clone(), callers: callers.clone() };
+        listener::serve(socket, service, max_connections, stopping.clone())
     };
     let mut listeners = JoinSet::new();
-    listeners.spawn(serve(rpc_listener, Protocol::Grpc, rpc_routes));
-    listeners.spawn_on(serve(http_listener, Protocol::Http, http_routes), &callers);
-
-    if let Some(sockets) = dns_sockets {
-        callers.spawn(dns::serve(sockets, pipeline.clone()));
+    listeners.spawn(serve(sockets.rpc, Protocol::Grpc, routes.rpc, limits.grpc));
+    listeners.spawn_on(serve(sockets.http, Protocol::Http, routes.http, limits.http), &callers);
+    if let Some(sockets) = sockets.dns {
+        background.spawn_on(dns::serve(sockets, responder.clone(), limits.dns), &callers);
     }
-    let expiring = pipeline.clone();
-    callers.spawn(async move { expiring.keep_expiring().await });
-    let following = pipeline.clone();
-    callers.spawn(async move { following.keep_following_primary().await });
-    let id = replica.view().me;
-    tracing::info!(name = config.name, %id, version = %config.version, http = %http_addr, rpc = %rpc_addr, dns = dns_addr.map(tracing::field::display), tls = tls.is_some(), acl = config.acl, "serving");
+    for task in parts.tasks {
+        background.spawn_on(task, &callers);
+    }
 
     let keep_reloading = async {
         loop {
             reload().await;
             let certificates = tls.as_ref().map_or(Ok(()), Tls::reload);
-            match certificates
-                .and(read_dns_token(&config).map(|token| pipeline.set_dns_token(token)))
-            {
+            let token = read_dns_token(&config, &platform).map(|token| responder.set_token(token));
+            match certificates.and(token) {
                 Ok(()) => tracing::info!("reloaded"),
                 Err(cause) => {
                     tracing::error!("cannot reload {cause}; the previous one stays in use")
@@ -161,17 +195,19 @@ pub async fn run(
     };
     tokio::select! {
         () = keep_reloading => {}
-        error = duties.run(&*pipeline) => return Err(error.into()),
-        cause = pipeline.role_contradicted() => return Err(Error::Config(cause)),
-        never = pipeline.keep_version_raised() => match never {},
+        error = raft_tasks.run(&*parts.leader) => return Err(error.into()),
+        cause = pipeline::role_contradicted(&cluster) => return Err(Error::Config(cause)),
+        never = parts.version_raising => match never {},
         () = stop => tracing::info!("stopping"),
     }
-    if let Ok(successor) = replica.hand_over(None).await {
+
+    if let Ok(successor) = hand_over(&replica, None).await {
         tracing::info!(to = successor.profile.name, "handed over the leadership");
     }
     stopping.cancel();
-    let _ = tokio::time::timeout(DRAIN_TIMEOUT, pipeline.writes_finished()).await;
+    parts.writes_in_progress.close();
+    let _ = timeout(DRAIN_TIMEOUT, parts.writes_in_progress.wait()).await;
     replica.shut_down().await;
-    let _ = tokio::time::timeout(DRAIN_TIMEOUT / 4, listeners.join_all()).await;
+    let _ = timeout(DRAIN_TIMEOUT / 4, listeners.join_all()).await;
     Ok(())
 }

@@ -5,15 +5,16 @@
 
 use std::io::{self, BufRead};
 use std::sync::Arc;
-use std::time::Instant;
 
 use arc_swap::ArcSwap;
 use bytes::Bytes;
 use muster_fsm::log::Command;
 use muster_fsm::{Effects, State, Topic};
+use muster_platform::Workers;
 use muster_proto::Version;
 use muster_proto::versions::VERSION_0_2;
-use muster_raft::{Digester, Format, Frozen, Machine};
+use muster_raft::{Digester, Format, Frozen, Machine, Metrics};
+use tokio::time::Instant;
 
 use crate::events::EventLog;
 use crate::waiters::Waiters;
@@ -21,15 +22,19 @@ use crate::waiters::Waiters;
 pub(crate) struct Store {
     published: ArcSwap<State>,
     supported: Version,
+    workers: Arc<dyn Workers>,
+    metrics: Metrics,
     pub(crate) waiters: Waiters,
     pub(crate) events: EventLog,
 }
 
 impl Store {
-    pub(crate) fn new(supported: Version) -> Self {
+    pub(crate) fn new(supported: Version, workers: Arc<dyn Workers>, metrics: Metrics) -> Self {
         Self {
             published: ArcSwap::default(),
             supported,
+            workers,
+            metrics,
             waiters: Waiters::default(),
             events: EventLog::default(),
         }
@@ -40,13 +45,15 @@ impl Store {
     }
 
     fn apply_and_publish(&self, commands: Vec<Command>) -> io::Result<Vec<Bytes>> {
-        let (mut state, began) = (State::clone(&self.state()), Instant::now());
+        let began = Instant::now();
+        let mut state = State::clone(&self.state());
         let mut effects = Effects::default();
-        let applied =
-            commands.into_iter().map(|command| state.apply(command, &self.supported, &mut effects));
-        let outcomes = applied.map(|outcome| Ok(outcome?.into())).collect::<io::Result<_>>()?;
+        let mut outcomes = Vec::with_capacity(commands.len());
+        for command in commands {
+            outcomes.push(state.apply(command, &self.supported, &mut effects)?.into());
+        }
         self.publish(state, effects);
-        metrics::histogram!("muster_apply_seconds").record(began.elapsed());
+        self.metrics.histogram("muster_apply_seconds", &[]).record(began.elapsed());
         Ok(outcomes)
     }
 
@@ -67,7 +74,7 @@ impl Machine for Store {
         let commands =
             commands.iter().map(|bytes| Command::read(bytes)).collect::<Result<Vec<_>, _>>()?;
         if commands.iter().any(Command::may_be_slow) {
-            return tokio::task::block_in_place(|| self.apply_and_publish(commands));
+            return self.workers.run_in_place(|| self.apply_and_publish(commands));
         }
         self.apply_and_publish(commands)
     }

@@ -1,6 +1,6 @@
 //! Who waits for which topic.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 
 use muster_fsm::Topic;
 use muster_proto::Error;
@@ -16,18 +16,30 @@ pub(crate) struct Waiters(Mutex<Table>);
 #[derive(Default)]
 struct Table {
     /// A topic is here only while someone waits for it.
-    topics: HashMap<Topic, (watch::Sender<()>, usize)>,
+    topics: HashMap<Topic, Signal>,
     waiters: usize,
+}
+
+#[derive(Default)]
+struct Signal {
+    sender: watch::Sender<()>,
+    subscribers: usize,
 }
 
 /// Subscribe before reading the state, and no change can fall between the read and the wait.
 pub(crate) struct Subscription<'a> {
     waiters: &'a Waiters,
-    main: (Topic, watch::Receiver<()>),
-    other: Option<(Topic, watch::Receiver<()>)>,
+    main: Subscribed,
+    other: Option<Subscribed>,
+}
+
+struct Subscribed {
+    topic: Topic,
+    receiver: watch::Receiver<()>,
 }
 
 impl Waiters {
+    /// Subscribes to one topic, or to two. Either way it counts as one waiter.
     pub(crate) fn subscribe(
         &self,
         topic: Topic,
@@ -40,9 +52,9 @@ impl Waiters {
         }
         table.waiters += 1;
         let mut join = |topic: Topic| {
-            let (sender, count) = table.topics.entry(topic.clone()).or_default();
-            *count += 1;
-            (topic, sender.subscribe())
+            let signal = table.topics.entry(topic.clone()).or_default();
+            signal.subscribers += 1;
+            Subscribed { topic, receiver: signal.sender.subscribe() }
         };
         Ok(Subscription { waiters: self, main: join(topic), other: other.map(join) })
     }
@@ -53,11 +65,16 @@ impl Waiters {
 
     pub(crate) fn wake(&self, topics: &[Topic]) {
         let table = self.0.lock();
-        let wake = |(sender, _): &(watch::Sender<()>, usize)| sender.send_replace(());
         if topics.contains(&Topic::Everything) {
-            table.topics.values().for_each(wake);
+            // In order of topic, since the order of a hash map would differ from run to run.
+            let all: BTreeMap<&Topic, &Signal> = table.topics.iter().collect();
+            for signal in all.values() {
+                signal.sender.send_replace(());
+            }
         } else if table.waiters > 0 {
-            topics.iter().filter_map(|topic| table.topics.get(topic)).for_each(wake);
+            for signal in topics.iter().filter_map(|topic| table.topics.get(topic)) {
+                signal.sender.send_replace(());
+            }
         }
     }
 }
@@ -66,11 +83,12 @@ impl Subscription<'_> {
     /// Resolves if a topic was woken since the subscription or since the last call.
     pub(crate) async fn woken(&mut self) {
         // The sender lives as long as any subscription to it.
-        let main = self.main.1.changed();
+        let main = self.main.receiver.changed();
         let _ = match &mut self.other {
-            Some((_, other)) => {
-                tokio::select! { woken = main => woken, woken = other.changed() => woken }
-            }
+            Some(other) => tokio::select! {
+                woken = main => woken,
+                woken = other.receiver.changed() => woken,
+            },
             None => main.await,
         };
     }
@@ -80,10 +98,12 @@ impl Drop for Subscription<'_> {
     fn drop(&mut self) {
         let mut table = self.waiters.0.lock();
         table.waiters -= 1;
-        for (topic, _) in self.other.iter().chain([&self.main]) {
+        for Subscribed { topic, .. } in self.other.iter().chain([&self.main]) {
             match table.topics.get_mut(topic) {
-                Some((_, count @ 2..)) => *count -= 1,
-                _ => drop(table.topics.remove(topic)),
+                Some(signal) if signal.subscribers > 1 => signal.subscribers -= 1,
+                _ => {
+                    table.topics.remove(topic);
+                }
             }
         }
     }

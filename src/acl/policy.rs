@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 use muster_client::{Policy, PolicySpec, query};
-use muster_server::json::Unruled;
+use muster_server::json::WithoutRules;
 
 use super::Condition;
 use crate::input::read_text;
@@ -68,7 +68,7 @@ pub(super) async fn run(command: Command, remote: Remote) -> Result<()> {
                 [policy.name.clone(), policy.regions.join(","), policy.description.clone()]
             };
             let render = |all| {
-                let all = Unruled(all);
+                let all = WithoutRules(all);
                 remote.render(&all, || {
                     table(["POLICY", "REGIONS", "DESCRIPTION"], all.0.iter().map(row))
                 })

@@ -71,7 +71,9 @@ fn presenting(ca: &Path, dir: &Path, role: &str) -> muster_tls::Tls {
 async fn peer_call(server: &Server, tls: &muster_tls::Tls, method: &str) -> Code {
     let endpoint =
         tonic::transport::Endpoint::from_shared(format!("http://{}", server.rpc)).unwrap();
-    let mut grpc = tonic::client::Grpc::new(tls.channel(endpoint));
+    let mut grpc = tonic::client::Grpc::new(
+        tls.channel(muster_platform::Platform::system().network, endpoint),
+    );
     grpc.ready().await.unwrap();
     let path = format!("/muster.peer.v1.Peer/{method}").parse().unwrap();
     let answer = grpc

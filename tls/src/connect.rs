@@ -1,13 +1,15 @@
 //! Handshakes, in both directions.
 
 use std::io;
-use std::time::{Duration, Instant};
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::time::Duration;
 
 use hyper_util::rt::TokioIo;
+use muster_platform::{ByteStream, Connection, Network};
 use rustls::pki_types::ServerName;
-use tokio::net::TcpStream;
-use tokio::time::timeout;
-use tokio_rustls::{TlsAcceptor, TlsConnector, client, server};
+use tokio::time::{Instant, timeout};
+use tokio_rustls::{TlsAcceptor, TlsConnector, client};
 use tonic::transport::{Channel, Endpoint, Uri};
 
 use crate::load::plainly;
@@ -18,23 +20,31 @@ const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(5);
 const COMPLAINT_INTERVAL: Duration = Duration::from_secs(10);
 
 pub struct Accepted {
-    pub stream: Box<server::TlsStream<TcpStream>>,
+    pub stream: Connection,
     /// If the caller showed a certificate, which is then sound.
     pub bearer: Option<Bearer>,
 }
 
 impl Tls {
     /// Connects on first use and after each failure, with the certificates of that time.
-    pub fn channel(&self, endpoint: Endpoint) -> Channel {
-        self.channel_to(endpoint, self.0.region.as_deref())
+    pub fn channel(&self, network: Arc<dyn Network>, endpoint: Endpoint) -> Channel {
+        self.channel_to(network, endpoint, self.0.region.as_deref())
     }
 
     /// A server takes only a server of `region` for the other end.
-    pub fn channel_to(&self, endpoint: Endpoint, region: Option<&str>) -> Channel {
-        let (tls, name) = (self.clone(), region.map(|region| Role::Server.name_in(region)));
+    pub fn channel_to(
+        &self,
+        network: Arc<dyn Network>,
+        endpoint: Endpoint,
+        region: Option<&str>,
+    ) -> Channel {
+        let tls = self.clone();
+        let name = region.map(|region| Role::Server.name_in(region));
         let connector = tower::service_fn(move |uri: Uri| {
-            let (tls, name) = (tls.clone(), name.clone());
-            async move { tls.dial(&uri, name).await.map(TokioIo::new) }
+            let tls = tls.clone();
+            let network = network.clone();
+            let name = name.clone();
+            async move { tls.dial(&*network, uri, name).await.map(TokioIo::new) }
         });
         // The timeouts within must come first: only they show that nothing was sent.
         endpoint.connect_timeout(2 * HANDSHAKE_TIMEOUT).connect_with_connector_lazy(connector)
@@ -42,13 +52,15 @@ impl Tls {
 
     async fn dial(
         &self,
-        uri: &Uri,
+        network: &dyn Network,
+        uri: Uri,
         name: Option<String>,
-    ) -> io::Result<client::TlsStream<TcpStream>> {
-        let (host, port) =
-            (uri.host().unwrap_or_default().trim_matches(['[', ']']), uri.port_u16().unwrap_or(0));
-        let stream = timeout(CONNECT_TIMEOUT, TcpStream::connect((host, port))).await??;
-        stream.set_nodelay(true)?;
+    ) -> io::Result<client::TlsStream<Connection>> {
+        let host = uri.host().unwrap_or_default().trim_matches(['[', ']']);
+        let port = uri.port_u16().unwrap_or(0);
+        // The outer timeout also covers resolving the name.
+        let stream =
+            timeout(CONNECT_TIMEOUT, network.connect(uri.clone(), CONNECT_TIMEOUT)).await??;
         let name = ServerName::try_from(name.unwrap_or(host.into())).map_err(io::Error::other)?;
         let handshake =
             TlsConnector::from(self.0.loaded.load().dialling.clone()).connect(name, stream);
@@ -57,16 +69,19 @@ impl Tls {
             .map_err(|error| self.complain(&format!("{host}:{port}"), error))
     }
 
-    pub async fn accept(&self, stream: TcpStream, is_grpc: bool) -> io::Result<Accepted> {
+    pub async fn accept(
+        &self,
+        stream: impl ByteStream + 'static,
+        caller: SocketAddr,
+        is_grpc: bool,
+    ) -> io::Result<Accepted> {
         let config =
             self.0.loaded.load().accepting.as_ref().map(|both| both[usize::from(is_grpc)].clone());
-        let (config, caller) =
-            (config.ok_or(io::ErrorKind::Unsupported)?, stream.peer_addr()?.to_string());
-        let handshake =
-            timeout(HANDSHAKE_TIMEOUT, TlsAcceptor::from(config).accept(stream)).await?;
-        let stream = Box::new(handshake.map_err(|error| self.complain(&caller, error))?);
+        let acceptor = TlsAcceptor::from(config.ok_or(io::ErrorKind::Unsupported)?);
+        let handshake = timeout(HANDSHAKE_TIMEOUT, acceptor.accept(stream)).await?;
+        let stream = handshake.map_err(|error| self.complain(&caller.to_string(), error))?;
         let bearer = stream.get_ref().1.peer_certificates().and_then(<[_]>::first).map(Bearer::of);
-        Ok(Accepted { stream, bearer })
+        Ok(Accepted { stream: Box::new(stream), bearer })
     }
 
     /// Both ends retry, so the log gets one failure now and then.

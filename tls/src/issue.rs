@@ -7,6 +7,7 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 use std::time::{Duration, SystemTime};
 
+use muster_platform::System;
 use rcgen::ExtendedKeyUsagePurpose::{ClientAuth, ServerAuth};
 use rcgen::{BasicConstraints, CertificateParams, DnType, IsCa, Issuer, KeyPair, KeyUsagePurpose};
 use rustls::pki_types::ServerName;
@@ -68,7 +69,11 @@ impl Order<'_> {
                 key,
             )
         } else {
-            (Vec::new(), read_text(&ca_path)?, KeyPair::from_pem(&read_text(&key_path)?)?)
+            (
+                Vec::new(),
+                read_text(&System, &ca_path)?,
+                KeyPair::from_pem(&read_text(&System, &key_path)?)?,
+            )
         };
         let issuer = Issuer::from_ca_cert_pem(&ca, key)?;
         for role in [Role::Server, Role::Client] {

@@ -14,14 +14,14 @@ mod load;
 
 use std::path::PathBuf;
 use std::sync::Arc;
-use std::time::Instant;
 
 use arc_swap::ArcSwap;
 use parking_lot::Mutex;
+use tokio::time::Instant;
 
 pub use bearer::{Bearer, Role};
 pub use connect::Accepted;
-pub use load::{Expiry, read_secret};
+pub use load::{Expiry, read_secret, read_secret_on};
 
 use load::Loaded;
 

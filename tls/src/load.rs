@@ -1,11 +1,10 @@
 //! From files to rustls's settings. A mistake is found here, and not at some later handshake.
 
 use std::fmt::Display;
-use std::fs::File;
-use std::io::Read;
 use std::path::Path;
 use std::sync::Arc;
 
+use muster_platform::{Disk, System};
 use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
 use rustls::client::{Resumption, WebPkiServerVerifier};
 use rustls::pki_types::pem::PemObject;
@@ -45,25 +44,28 @@ fn at<E: Display>(path: &Path) -> impl Fn(E) -> String {
     move |cause| format!("{}: {cause}", path.display())
 }
 
-pub(crate) fn read_text(path: &Path) -> Result<String, String> {
-    let mut bytes = Vec::new();
-    File::open(path)
-        .and_then(|file| file.take(FILE_BYTES).read_to_end(&mut bytes))
-        .map_err(at(path))?;
+pub(crate) fn read_text(disk: &(dyn Disk + 'static), path: &Path) -> Result<String, String> {
+    let bytes = disk.read(path, FILE_BYTES).map_err(at(path))?;
     Ok(encoding_rs::UTF_8.decode(&bytes).0.into_owned())
 }
 
-/// The one word that a file holds, or nothing if it is empty.
+/// Returns the one word that a file of this machine holds, or nothing if the file is empty.
 pub fn read_secret(path: &Path) -> Result<String, String> {
-    let text = read_text(path)?;
+    read_secret_on(&System, path)
+}
+
+/// As [`read_secret`], for a file on `disk`.
+pub fn read_secret_on(disk: &(dyn Disk + 'static), path: &Path) -> Result<String, String> {
+    let text = read_text(disk, path)?;
     let secret =
         Some(text.trim()).filter(|secret| secret.bytes().all(|byte| byte.is_ascii_graphic()));
     secret.map(Into::into).ok_or_else(|| at(path)("must hold a secret and nothing else"))
 }
 
 fn certificates(path: &Path) -> Result<Vec<CertificateDer<'static>>, String> {
-    let all: Option<Vec<_>> =
-        CertificateDer::pem_slice_iter(read_text(path)?.as_bytes()).map(Result::ok).collect();
+    let all: Option<Vec<_>> = CertificateDer::pem_slice_iter(read_text(&System, path)?.as_bytes())
+        .map(Result::ok)
+        .collect();
     all.filter(|all| !all.is_empty())
         .ok_or_else(|| at(path)("holds no certificate in PEM, or a damaged one"))
 }
@@ -119,7 +121,7 @@ impl Loaded {
         };
         let (chain, now, unsound) =
             (certificates(path)?, UnixTime::now(), |error: Error| at(path)(plainly(&error)));
-        let key = PrivateKeyDer::from_pem_slice(read_text(key_path)?.as_bytes());
+        let key = PrivateKeyDer::from_pem_slice(read_text(&System, key_path)?.as_bytes());
         let key =
             key.map_err(|_| at(key_path)("holds no private key in PEM, or an encrypted one"))?;
         if let Some(region) =

@@ -4,23 +4,26 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use openraft::ChangeMembers;
 
-use super::changes::Roster;
+use super::changes::LockedMembership;
 use crate::peer::wire::AnnounceRequest;
 use crate::peer::wire::announce_response::Verdict;
-use crate::{ChangeError, Host, Member, Profile, Replica, ServerId};
+use crate::{Application, ChangeError, Member, Profile, Replica, ServerId};
 
 const MAX_MEMBERS: usize = 15;
 
-pub(crate) async fn judge(
+pub(crate) async fn decide(
     replica: &Replica,
-    host: &impl Host,
+    application: &impl Application,
     request: AnnounceRequest,
 ) -> Verdict {
     let profile = Profile::from(request.profile.unwrap_or_default());
     let applicant = Member { id: ServerId(request.server_id), profile, voter: false };
     replica.links.note_announcement(request.server_id, &applicant.profile.address);
-    let verdict = match Roster::lock(replica).await {
-        Ok(roster) => judge_as_leader(replica, roster, host, applicant, request.was_admitted).await,
+    let verdict = match LockedMembership::lock(replica).await {
+        Ok(membership) => {
+            decide_as_leader(replica, membership, application, applicant, request.was_admitted)
+                .await
+        }
         Err(error) => Err(error),
     };
     verdict.unwrap_or_else(|_| {
@@ -29,15 +32,15 @@ pub(crate) async fn judge(
     })
 }
 
-async fn judge_as_leader(
+async fn decide_as_leader(
     replica: &Replica,
-    roster: Roster<'_>,
-    host: &impl Host,
+    membership: LockedMembership<'_>,
+    application: &impl Application,
     applicant: Member,
     was_admitted: bool,
 ) -> Result<Verdict, ChangeError> {
     let Profile { name, address, .. } = &applicant.profile;
-    let on_record = roster.members.iter().find(|member| member.id == applicant.id);
+    let on_record = membership.members.iter().find(|member| member.id == applicant.id);
     if on_record.is_some_and(|member| member.profile == applicant.profile) {
         return Ok(Verdict::Admitted(true));
     }
@@ -47,7 +50,7 @@ async fn judge_as_leader(
              to join again, start it with an empty data directory"
         )));
     }
-    if let Err(reason) = host.admit(&applicant.profile) {
+    if let Err(reason) = application.admit(&applicant.profile) {
         return Ok(Verdict::Refused(reason));
     }
     if on_record.is_none() && replica.config.bootstrap_expect == Some(1) {
@@ -64,7 +67,7 @@ async fn judge_as_leader(
     }
     let is_rename = on_record.is_some_and(|member| member.profile.name != *name);
     let mut abandoned = BTreeSet::new();
-    for holder in roster.namesakes_of(&applicant).filter(|_| on_record.is_none() || is_rename) {
+    for holder in membership.namesakes_of(&applicant).filter(|_| on_record.is_none() || is_rename) {
         if is_rename || replica.links.applied_by(holder).await.is_some() {
             return Ok(Verdict::Refused(format!(
                 "the name {name:?} belongs to the server at {}; choose another --name",
@@ -75,12 +78,12 @@ async fn judge_as_leader(
             abandoned.insert(holder.id.0);
         }
     }
-    if on_record.is_none() && roster.members.len() - abandoned.len() >= MAX_MEMBERS {
+    if on_record.is_none() && membership.members.len() - abandoned.len() >= MAX_MEMBERS {
         return Ok(Verdict::Deferred(format!("the cluster has {MAX_MEMBERS} members; remove one")));
     }
     let record = BTreeMap::from([(applicant.id.0, applicant.profile.clone())]);
     let steps = vec![ChangeMembers::RemoveNodes(abandoned), ChangeMembers::SetNodes(record)];
-    roster.change(ChangeMembers::Batch(steps)).await?;
+    membership.change(ChangeMembers::Batch(steps)).await?;
     tracing::info!(server = name, address, id = %applicant.id, "recorded a server");
     Ok(Verdict::Admitted(true))
 }

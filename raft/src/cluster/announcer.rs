@@ -13,7 +13,7 @@ use crate::peer::wire::announce_response::Verdict;
 use crate::storage::Stage;
 use crate::{Error, Replica};
 
-const LOOK_INTERVAL: Duration = Duration::from_millis(100);
+const POLL_INTERVAL: Duration = Duration::from_millis(100);
 const ANNOUNCE_TIMEOUT: Duration = Duration::from_secs(3);
 
 /// Returns only if the cluster turns this server away or the disk fails.
@@ -44,7 +44,7 @@ pub(crate) async fn run(replica: &Replica) -> Result<Infallible, Error> {
                 identity.reach(Stage::CaughtUp).await?;
             }
         }
-        tokio::time::sleep(LOOK_INTERVAL).await;
+        tokio::time::sleep(POLL_INTERVAL).await;
     }
 }
 

@@ -14,43 +14,47 @@ use tokio::time::timeout;
 use crate::proposer::COMMIT_TIMEOUT;
 use crate::types::LogId;
 use crate::view::members_of;
-use crate::{ChangeError, Host, Member, NoLeader, Profile, Replica, ServerId, WriteError};
+use crate::{Application, ChangeError, Member, NoLeader, Profile, Replica, ServerId, WriteError};
 
-const LOOK_INTERVAL: Duration = Duration::from_millis(100);
+const POLL_INTERVAL: Duration = Duration::from_millis(100);
 const HANDOVER_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// The committed members, and the sole right to change them.
-pub(super) struct Roster<'a> {
+pub(super) struct LockedMembership<'a> {
     replica: &'a Replica,
     pub(super) members: Vec<Member>,
     position: Option<LogId>,
-    _turn: MutexGuard<'a, ()>,
+    _guard: MutexGuard<'a, ()>,
 }
 
-impl<'a> Roster<'a> {
+impl<'a> LockedMembership<'a> {
     /// Succeeds only on a leader that a majority has just confirmed. If a change was left half
     /// done, it finishes that and fails.
     pub(super) async fn lock(replica: &'a Replica) -> Result<Self, ChangeError> {
         if !replica.view().is_leader() {
             return Err(NoLeader.into());
         }
-        let turn = timeout(COMMIT_TIMEOUT, replica.membership_turn.lock()).await;
-        let _turn = turn.map_err(|_| ChangeError::Write(WriteError::Busy))?;
+        let guard = timeout(COMMIT_TIMEOUT, replica.membership_lock.lock()).await;
+        let _guard = guard.map_err(|_| ChangeError::Write(WriteError::Busy))?;
         replica.catch_up().await?;
         let read = replica.raft.with_raft_state(|state| {
-            let (latest, committed) =
-                (state.membership_state.effective(), state.membership_state.committed());
-            (state.server_state.is_leader() && latest == committed).then(|| latest.clone())
+            let latest = state.membership_state.effective();
+            let is_committed = latest == state.membership_state.committed();
+            if state.server_state.is_leader() && is_committed {
+                Ok(latest.clone())
+            } else {
+                Err(NoLeader)
+            }
         });
-        let stored = read.await.ok().flatten().ok_or(NoLeader)?;
-        let roster =
-            Self { replica, members: members_of(&stored), position: *stored.log_id(), _turn };
+        let stored = read.await.map_err(|_| NoLeader)??;
+        let membership =
+            Self { replica, members: members_of(&stored), position: *stored.log_id(), _guard };
         // A change of voters takes two entries, and a leader can die between them.
         if stored.get_joint_config().len() > 1 {
-            let _ = roster.change(ChangeMembers::AddVoterIds(BTreeSet::new())).await;
+            let _ = membership.change(ChangeMembers::AddVoterIds(BTreeSet::new())).await;
             return Err(NoLeader.into());
         }
-        Ok(roster)
+        Ok(membership)
     }
 
     pub(super) fn namesakes_of(&self, member: &Member) -> impl Iterator<Item = &Member> {
@@ -81,11 +85,14 @@ impl<'a> Roster<'a> {
     }
 }
 
-pub(crate) async fn promote_learners(replica: &Replica, host: &impl Host) -> Infallible {
+pub(crate) async fn promote_learners(
+    replica: &Replica,
+    application: &impl Application,
+) -> Infallible {
     loop {
         // A learner has caught up once it has applied what this server had one interval ago.
         let target = replica.applied_entries();
-        tokio::time::sleep(LOOK_INTERVAL).await;
+        tokio::time::sleep(POLL_INTERVAL).await;
         let view = replica.view();
         if !view.is_leader() {
             continue;
@@ -93,12 +100,12 @@ pub(crate) async fn promote_learners(replica: &Replica, host: &impl Host) -> Inf
         // Any failure is tried again on the next pass.
         let stored = replica.raft.server_metrics().borrow_watched().membership_config.clone();
         if stored.get_joint_config().len() > 1 {
-            let _ = Roster::lock(replica).await;
+            let _ = LockedMembership::lock(replica).await;
             continue;
         }
         for learner in view.members.iter().filter(|member| !member.voter) {
             let is_ready = replica.links.applied_by(learner).await >= Some(target);
-            if is_ready && host.admit(&learner.profile).is_ok() {
+            if is_ready && application.admit(&learner.profile).is_ok() {
                 let _ = promote(replica, learner).await;
             }
         }
@@ -107,33 +114,34 @@ pub(crate) async fn promote_learners(replica: &Replica, host: &impl Host) -> Inf
 
 /// A learner that bears a silent voter's name takes its place, in one change.
 async fn promote(replica: &Replica, learner: &Member) -> Result<(), ChangeError> {
-    let roster = Roster::lock(replica).await?;
-    if !roster.members.contains(learner) {
+    let membership = LockedMembership::lock(replica).await?;
+    if !membership.members.contains(learner) {
         return Ok(());
     }
-    let mut voters: BTreeSet<u64> = roster.voters().map(|voter| voter.id.0).collect();
-    for holder in roster.namesakes_of(learner) {
+    let mut voters: BTreeSet<u64> = membership.voters().map(|voter| voter.id.0).collect();
+    for holder in membership.namesakes_of(learner) {
         if replica.links.applied_by(holder).await.is_some() {
             tracing::warn!(
                 server = learner.profile.name,
                 "the name's holder is back; dropping the newcomer"
             );
-            return roster.change(ChangeMembers::RemoveNodes([learner.id.0].into())).await;
+            return membership.change(ChangeMembers::RemoveNodes([learner.id.0].into())).await;
         }
         voters.remove(&holder.id.0);
     }
     voters.insert(learner.id.0);
-    roster.change(ChangeMembers::ReplaceAllVoters(voters)).await?;
+    membership.change(ChangeMembers::ReplaceAllVoters(voters)).await?;
     tracing::info!(server = learner.profile.name, "promoted to voter");
     Ok(())
 }
 
-pub(crate) async fn remove(replica: &Replica, id: ServerId) -> Result<(), ChangeError> {
-    let roster = Roster::lock(replica).await?;
-    let member = roster.members.iter().find(|m| m.id == id).ok_or(ChangeError::NoSuchServer)?;
+/// On the leader: removes a member, unless that would lose the quorum.
+pub async fn remove_member(replica: &Replica, id: ServerId) -> Result<(), ChangeError> {
+    let membership = LockedMembership::lock(replica).await?;
+    let member = membership.members.iter().find(|m| m.id == id).ok_or(ChangeError::NoSuchServer)?;
     let name = &member.profile.name;
     if member.voter {
-        let rest: Vec<&Member> = roster.voters().filter(|voter| voter.id != id).collect();
+        let rest: Vec<&Member> = membership.voters().filter(|voter| voter.id != id).collect();
         let answers = join_all(rest.iter().map(|voter| replica.links.applied_by(voter))).await;
         let (left, alive) = (rest.len(), answers.iter().flatten().count());
         if alive <= left / 2 {
@@ -147,19 +155,17 @@ pub(crate) async fn remove(replica: &Replica, id: ServerId) -> Result<(), Change
             let _ = hand_over(replica, None).await;
             return Err(NoLeader.into());
         }
-        roster.change(ChangeMembers::RemoveVoters([id.0].into())).await?;
+        membership.change(ChangeMembers::RemoveVoters([id.0].into())).await?;
     } else {
-        roster.change(ChangeMembers::RemoveNodes([id.0].into())).await?;
+        membership.change(ChangeMembers::RemoveNodes([id.0].into())).await?;
     }
     tracing::info!(server = name, %id, "removed a server");
     Ok(())
 }
 
-/// Hands over to `wanted`, or else to the voter that is furthest along. Returns the new leader.
-pub(crate) async fn hand_over(
-    replica: &Replica,
-    wanted: Option<ServerId>,
-) -> Result<Member, ChangeError> {
+/// On the leader: hands over to `wanted`, or else to the voter that is furthest along. Returns the
+/// new leader.
+pub async fn hand_over(replica: &Replica, wanted: Option<ServerId>) -> Result<Member, ChangeError> {
     let view = replica.view();
     if !view.is_leader() {
         return Err(NoLeader.into());
@@ -175,10 +181,10 @@ pub(crate) async fn hand_over(
     }
     // Handing over to a server that cannot take over leaves no leader until a timeout.
     let name = &successor.profile.name;
-    let Some(standing) = replica.standing_of(&successor).await.filter(|_| successor.voter) else {
+    let Some(status) = replica.status_of(&successor).await.filter(|_| successor.voter) else {
         return Err(ChangeError::Unsafe(format!("server {name:?} is not a voter that answers")));
     };
-    if standing.has_diverged {
+    if status.has_diverged {
         return Err(ChangeError::Unsafe(format!("the state of server {name:?} has diverged")));
     }
     replica.raft.trigger().transfer_leader(successor.id.0).await.map_err(|_| NoLeader)?;
@@ -202,7 +208,7 @@ async fn best_successor(replica: &Replica) -> Option<Member> {
     let mut candidates: Vec<&Member> = others.collect();
     candidates.sort_by_key(|member| (matched.get(&member.id.0), heard.get(&member.id.0)));
     for candidate in candidates.into_iter().rev() {
-        if replica.standing_of(candidate).await.is_some_and(|standing| !standing.has_diverged) {
+        if replica.status_of(candidate).await.is_some_and(|status| !status.has_diverged) {
             return Some(candidate.clone());
         }
     }

@@ -1,16 +1,30 @@
 //! How a new server finds its cluster, or founds one with others.
 //!
-//! A second cluster beside the first would issue the same numbers again. So servers found one only
-//! when every `--join` address has answered, none of them belongs to a cluster, and exactly the
-//! expected number of new servers have all written the same list of founders to disk.
+//! A second cluster beside the first would issue the same numbers again, so a server would rather
+//! wait than found a cluster in doubt. It surveys the others again and again, and [`decide`] turns
+//! each survey into one step.
+//!
+//! # Invariants
+//!
+//! - If any server that answers belongs to a cluster, that cluster is joined and none is founded.
+//! - No cluster is founded while a `--join` address is silent, since the old cluster may be there.
+//! - A cluster is founded only by exactly the expected number of new servers, and only after each
+//!   of them has written the same list of founders to disk.
+//! - The cluster's id derives from that list, so no founder has to tell it to another.
+//! - A server's cluster is on its disk before it takes part in Raft, and never changes.
+//!
+//! # After a crash
+//!
+//! A server that had recorded only founders surveys again, and may record others. A founder that
+//! had recorded its cluster starts the log, unless another founder has started it.
 
-use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use futures::future::join_all;
-use parking_lot::Mutex;
 
 use crate::peer::wire::{DescribeRequest, Description};
+use crate::recent_callers::MAX_CALLERS;
 use crate::storage::Stage;
 use crate::{Error, Profile, Replica};
 
@@ -19,34 +33,17 @@ const POLL_INTERVAL: Duration = Duration::from_millis(100);
 const HEAD_START: Duration = Duration::from_secs(1);
 /// Time for the leaderless rest of an older cluster to call, before a new one is founded.
 const LISTEN_FIRST: Duration = Duration::from_millis(500);
-const MAX_SEEKERS: usize = 32;
-const MAX_ADDRESS_BYTES: usize = 260;
-
-/// Servers that have called this one while it was new. Through them, servers that share one `--join`
-/// address find each other, and wiped servers find the cluster that still counts on them.
-#[derive(Default)]
-pub(crate) struct Seekers(Mutex<VecDeque<String>>);
-
-impl Seekers {
-    pub(crate) fn note(&self, address: String) {
-        let mut seekers = self.0.lock();
-        if (1..=MAX_ADDRESS_BYTES).contains(&address.len()) && !seekers.contains(&address) {
-            seekers.truncate(MAX_SEEKERS - 1);
-            seekers.push_front(address);
-        }
-    }
-}
 
 pub(crate) fn describe(replica: &Replica, request: DescribeRequest) -> Description {
     let record = replica.identity.record();
-    replica.seekers.note(request.seeker_address);
+    replica.recent_callers.note(request.seeker_address);
     Description {
         server_id: record.id,
         profile: Some(replica.identity.profile.clone().into()),
         cluster_id: record.cluster_id,
         bootstrap_expect: replica.config.bootstrap_expect.unwrap_or(0),
         founder_ids: record.founders.into_keys().collect(),
-        seeker_addresses: replica.seekers.0.lock().iter().cloned().collect(),
+        seeker_addresses: replica.recent_callers.addresses(),
         applied_entries: replica.applied_entries(),
         has_diverged: replica.has_diverged(),
     }
@@ -113,7 +110,7 @@ async fn survey(replica: &Replica) -> (BTreeMap<u64, Description>, Vec<String>) 
     let heard_of =
         servers.iter().filter(|s| s.cluster_id.is_none()).flat_map(|s| &s.seeker_addresses);
     let heard_of: BTreeSet<&String> = heard_of.filter(|address| !join.contains(address)).collect();
-    let more = join_all(heard_of.into_iter().take(MAX_SEEKERS).map(ask)).await;
+    let more = join_all(heard_of.into_iter().take(MAX_CALLERS).map(ask)).await;
     let all = servers.into_iter().chain(more.into_iter().flatten());
     (all.map(|server| (server.server_id, server)).collect(), silent)
 }

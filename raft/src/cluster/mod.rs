@@ -8,6 +8,3 @@ pub(crate) mod admission;
 pub(crate) mod announcer;
 pub(crate) mod changes;
 pub(crate) mod formation;
-mod identity;
-
-pub(crate) use identity::Identity;

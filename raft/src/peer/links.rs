@@ -10,11 +10,10 @@ use tokio::time::timeout;
 use tonic::Status;
 use tonic::transport::{Channel, Endpoint};
 
-use super::MAX_MESSAGE_BYTES;
 use super::wire::peer_client::PeerClient;
-use super::wire::{Addressee, DescribeRequest, Description};
-use crate::cluster::Identity;
-use crate::{Dialer, Member, Standing};
+use super::wire::{Addressee, DescribeRequest, Description, MAX_MESSAGE_BYTES};
+use crate::identity::Identity;
+use crate::{Dialer, Member, MemberStatus};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(1);
 const PING_INTERVAL: Duration = Duration::from_secs(1);
@@ -42,7 +41,7 @@ impl Lane {
     }
 }
 
-struct Whereabouts {
+struct PeerAddress {
     recorded: String,
     /// Where the server last said it is. With no leader its record cannot change, yet it must be
     /// reached to elect one.
@@ -52,9 +51,9 @@ struct Whereabouts {
 pub(crate) struct Links {
     identity: Arc<Identity>,
     dialer: Dialer,
-    /// Raft's own, where its connections must run whoever dials first.
+    /// Raft's runtime. Its connections must run there, whichever task dials first.
     runtime: Handle,
-    servers: Mutex<BTreeMap<u64, Whereabouts>>,
+    servers: Mutex<BTreeMap<u64, PeerAddress>>,
     channels: Mutex<BTreeMap<(Lane, String), Channel>>,
 }
 
@@ -77,7 +76,7 @@ impl Links {
             let unchanged = known.remove(&member.id.0).filter(|old| old.recorded == recorded);
             servers.insert(
                 member.id.0,
-                unchanged.unwrap_or(Whereabouts { recorded, announced: None }),
+                unchanged.unwrap_or(PeerAddress { recorded, announced: None }),
             );
         }
     }
@@ -141,14 +140,14 @@ impl Links {
 
     /// How many entries the member has applied; `None` if it is silent or another has its address.
     pub(crate) async fn applied_by(&self, member: &Member) -> Option<u64> {
-        Some(self.standing_of(member).await?.applied_entries)
+        Some(self.status_of(member).await?.applied_entries)
     }
 
-    pub(crate) async fn standing_of(&self, member: &Member) -> Option<Standing> {
+    pub(crate) async fn status_of(&self, member: &Member) -> Option<MemberStatus> {
         let address = self.address_of(member.id.0, &member.profile.address);
         let description = self.describe(&address, DescribeRequest::default()).await?;
         let Description { server_id, applied_entries, has_diverged, .. } = description;
-        (server_id == member.id.0).then_some(Standing { applied_entries, has_diverged })
+        (server_id == member.id.0).then_some(MemberStatus { applied_entries, has_diverged })
     }
 
     /// A host name is resolved again at each reconnection.
@@ -156,9 +155,8 @@ impl Links {
         let _context = (lane != Lane::Forward).then(|| self.runtime.enter());
         let endpoint = Endpoint::from_shared(format!("http://{address}"))?
             .user_agent(format!("muster-server/{}", self.identity.profile.name))?
-            .connect_timeout(CONNECT_TIMEOUT)
             .http2_keep_alive_interval(PING_INTERVAL)
             .keep_alive_timeout(lane.ping_timeout());
-        Ok((self.dialer)(endpoint))
+        Ok((self.dialer)(endpoint, CONNECT_TIMEOUT))
     }
 }

@@ -1,7 +1,6 @@
 //! openraft's outgoing calls.
 
 use std::error::Error as _;
-use std::fs::File;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
@@ -9,6 +8,7 @@ use std::time::Duration;
 use futures::future::{BoxFuture, Either, pending, ready};
 use futures::stream::{self, BoxStream};
 use futures::{FutureExt, Stream, StreamExt, TryStreamExt};
+use muster_platform::{AsyncFile, File};
 use openraft::errors::{RPCError, ReplicationClosed, StreamingError, Unreachable};
 use openraft::network::{
     Backoff, NetBackoff, NetSnapshot, NetStreamAppend, NetTransferLeader, NetVote, RPCOption,
@@ -21,13 +21,12 @@ use openraft::raft::{
 use tokio::sync::{mpsc, watch};
 use tokio::time::timeout;
 use tokio_stream::wrappers::ReceiverStream;
-use tokio_util::io::ReaderStream;
 use tonic::Status;
 use tonic::transport::Channel;
 
+use super::links::{Lane, Links};
 use super::wire::peer_client::PeerClient;
 use super::wire::{self, Addressee, AppendRequest, SnapshotChunk, vote_of};
-use super::{Lane, Links};
 use crate::storage::Snapshots;
 use crate::types::{Profile, Snapshot, Types, Vote, entries_through};
 
@@ -103,7 +102,8 @@ impl Connection {
         let (mut client, to) = self.client(Lane::Snapshot)?;
         let (to, ballot) = (Some(to), Some(vote.into()));
         // A failed read cuts the stream short, which the receiver's check reports.
-        let pieces = ReaderStream::with_capacity(tokio::fs::File::from(file), SNAPSHOT_CHUNK_BYTES);
+        let workers = self.network.snapshots.dir.platform().workers.clone();
+        let pieces = AsyncFile::new(file, workers).into_pieces(SNAPSHOT_CHUNK_BYTES);
         let chunks = pieces.filter_map(move |data| {
             ready(data.ok().map(|data| SnapshotChunk { to, ballot, data }))
         });
@@ -111,22 +111,22 @@ impl Connection {
         let answer = answer.map_err(|_| Status::deadline_exceeded("snapshot"))?;
         // An error with no source is the receiver's own, and not that of a connection.
         if answer.as_ref().is_err_and(|status| status.source().is_none()) {
-            let snapshots = self.network.snapshots.clone();
-            let _ = tokio::task::spawn_blocking(move || snapshots.check()).await;
+            self.network.snapshots.check().await;
         }
         vote_of(answer?.into_inner().ballot)
     }
 }
 
+/// How one stream of appends is getting on.
 #[derive(Default)]
-struct Tally {
+struct StreamCounts {
     sent: AtomicU64,
     answered: AtomicU64,
     /// How many entries the server is known to have.
     matched: AtomicU64,
 }
 
-impl Tally {
+impl StreamCounts {
     fn note(&self, answer: &StreamAppendResult<Types>) {
         self.answered.fetch_add(1, Ordering::Relaxed);
         if let Ok(matched) = answer {
@@ -182,10 +182,10 @@ impl NetStreamAppend<Types> for Connection {
             // returned here. tonic, which can outlive that, gets a channel in its place.
             let (outbox, sent) = mpsc::channel(2);
             let matched = entries_through(first.prev_log_id).into();
-            let tally = Arc::new(Tally { matched, ..Tally::default() });
+            let counts = Arc::new(StreamCounts { matched, ..StreamCounts::default() });
             let forced_purges = self.network.forced_purges.clone();
             let is_heartbeat = self.lane == Lane::Control;
-            let (sending, answering) = (tally.clone(), tally.clone());
+            let (sending, answering) = (counts.clone(), counts.clone());
             let pump = async move {
                 let mut requests = stream::iter([first]).chain(requests);
                 while let Some(request) = requests.next().await {
@@ -210,8 +210,8 @@ impl NetStreamAppend<Types> for Connection {
             let failure = async move {
                 tokio::select! {
                     failed = pump => failed,
-                    () = tally.stalled() => Err(Status::deadline_exceeded("appends go unanswered")),
-                    () = tally.outrun(forced_purges), if !is_heartbeat => {
+                    () = counts.stalled() => Err(Status::deadline_exceeded("appends go unanswered")),
+                    () = counts.outrun(forced_purges), if !is_heartbeat => {
                         Err(Status::aborted("the server is too far behind"))
                     }
                 }
@@ -289,9 +289,9 @@ mod tests {
 
     #[tokio::test(start_paused = true)]
     async fn a_stream_stalls_only_while_an_answer_is_owed() {
-        let tally = Tally { sent: 3.into(), answered: 3.into(), ..Tally::default() };
-        assert!(timeout(ANSWER_TIMEOUT * 9, tally.stalled()).await.is_err());
-        tally.sent.fetch_add(1, Ordering::Relaxed);
-        assert!(timeout(ANSWER_TIMEOUT * 2, tally.stalled()).await.is_ok());
+        let counts = StreamCounts { sent: 3.into(), answered: 3.into(), ..StreamCounts::default() };
+        assert!(timeout(ANSWER_TIMEOUT * 9, counts.stalled()).await.is_err());
+        counts.sent.fetch_add(1, Ordering::Relaxed);
+        assert!(timeout(ANSWER_TIMEOUT * 2, counts.stalled()).await.is_ok());
     }
 }

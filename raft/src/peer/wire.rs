@@ -14,6 +14,9 @@ mod generated {
 }
 pub(crate) use generated::*;
 
+/// Room for a full replication request whose last entry holds the largest command.
+pub(crate) const MAX_MESSAGE_BYTES: usize = 2 * types::MAX_COMMAND_BYTES;
+
 impl From<types::LogId> for LogId {
     fn from(id: types::LogId) -> Self {
         Self { term: id.leader_id.term, leader_id: id.leader_id.node_id, index: id.index }
@@ -50,7 +53,7 @@ impl From<Profile> for types::Profile {
     }
 }
 
-pub(super) fn vote_of(ballot: Option<Ballot>) -> Result<types::Vote, Status> {
+pub(crate) fn vote_of(ballot: Option<Ballot>) -> Result<types::Vote, Status> {
     ballot.map(types::Vote::from).ok_or_else(|| Status::invalid_argument("no ballot"))
 }
 

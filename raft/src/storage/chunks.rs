@@ -23,6 +23,11 @@ impl<W: Write> ChunkWriter<W> {
         Self { output, chunk: Vec::new(), sum: Hasher::new() }
     }
 
+    /// The output, which holds the chunks that are complete.
+    pub fn output(&mut self) -> &mut W {
+        &mut self.output
+    }
+
     pub fn finish(mut self) -> io::Result<W> {
         self.flush()?;
         self.emit()?;

@@ -1,12 +1,11 @@
 //! Making, locking and recognising a data directory.
 
 use std::collections::BTreeMap;
-use std::fs::{self, DirBuilder, File, TryLockError};
 use std::io;
-use std::os::unix::fs::{DirBuilderExt, MetadataExt};
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicU64, Ordering};
 
+use muster_platform::{Disk, Platform, Workers};
 use parking_lot::Mutex;
 use tokio::sync::watch;
 
@@ -16,8 +15,15 @@ use super::journal::Journal;
 use super::marks::Marks;
 use super::records::{MarksRecord, ServerRecord, Stage, VoteRecord};
 use crate::Error;
+use crate::environment::Environment;
+use crate::error::invalid_data;
 use crate::fault::Fault;
+use crate::machine::Format;
+use crate::metrics::Metrics;
 use crate::types::entries_through;
+
+/// No sound `FORMAT` or `server` file comes near this size.
+const MAX_SMALL_FILE_BYTES: u64 = 1 << 20;
 
 const FORMAT: &str = "FORMAT";
 const LOCK: &str = "lock";
@@ -30,61 +36,78 @@ pub(super) const LOG: &str = "log";
 pub(super) const JOURNAL: &str = "journal";
 pub(super) const SNAPSHOT: &str = "snapshot";
 
-/// The layout of a data directory. Every directory starts with the first, because its server
-/// may be joining a cluster that can still go back to an earlier release.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Format {
-    /// sled and the journal are durable, beside the write-ahead log.
-    V1 = 1,
-    /// Only the write-ahead log is durable.
-    V2 = 2,
-}
-
 /// A data directory, locked until this is dropped.
 pub(crate) struct DataDir {
     path: PathBuf,
+    pub(crate) environment: Environment,
+    pub(crate) metrics: Metrics,
     pub(crate) fault: Fault,
     pub(super) marks: Marks,
     format: Mutex<Format>,
     allowed_format: Mutex<Format>,
     diverged: watch::Sender<bool>,
     entries_to_replace: AtomicU64,
-    lock: File,
+    _lock: Box<dyn Send + Sync>,
 }
 
 impl DataDir {
     /// Opens the directory, making it if it is new. One of a newer format is left untouched.
-    pub(crate) fn open(path: &Path) -> Result<Self, Error> {
-        read_format(path)?;
+    pub(crate) fn open(
+        path: &Path,
+        environment: Environment,
+        metrics: Metrics,
+    ) -> Result<Self, Error> {
+        let platform = &environment.platform;
+        let disk = &*platform.disk;
+        read_format(disk, path)?;
         let failed = Error::io(path);
-        DirBuilder::new().recursive(true).mode(0o700).create(path).map_err(&failed)?;
-        let lock = File::create(path.join(LOCK)).map_err(&failed)?;
-        lock.try_lock().map_err(|error| match error {
-            TryLockError::WouldBlock => Error::Locked(path.to_owned()),
-            TryLockError::Error(cause) => failed(cause),
+        disk.create_dir(path).map_err(&failed)?;
+        let lock = disk.lock(&path.join(LOCK)).map_err(|error| match error.kind() {
+            io::ErrorKind::WouldBlock => Error::Locked(path.to_owned()),
+            _ => failed(error),
         })?;
         // Asked again under the lock: another process may have made it meanwhile.
-        let format = match read_format(path)? {
+        let format = match read_format(disk, path)? {
             Some(format) => format,
-            None => initialize(path).map_err(&failed)?,
+            None => initialize(platform, path).map_err(&failed)?,
         };
-        delete_drafts(path).map_err(&failed)?;
-        sync_found_files(path).map_err(&failed)?;
+        delete_drafts(disk, path).map_err(&failed)?;
+        sync_found_files(disk, path).map_err(&failed)?;
         Ok(Self {
             path: path.to_owned(),
             fault: Fault::default(),
-            marks: Marks::open(&path.join(MARKS))?,
+            marks: Marks::open(disk, &path.join(MARKS))?,
             format: Mutex::new(format),
             allowed_format: Mutex::new(format),
-            diverged: watch::Sender::new(path.join(DIVERGED).exists()),
+            diverged: watch::Sender::new(disk.exists(&path.join(DIVERGED))),
             entries_to_replace: AtomicU64::new(0),
-            lock,
+            environment,
+            metrics,
+            _lock: lock,
         })
     }
 
-    /// `None`, with nothing made, unless `path` is a data directory already.
-    pub(crate) fn open_existing(path: &Path) -> Result<Option<Self>, Error> {
-        read_format(path)?.map(|_| Self::open(path)).transpose()
+    /// Whether `path` is a data directory already. This makes nothing.
+    pub(crate) fn exists(path: &Path, environment: &Environment) -> Result<bool, Error> {
+        Ok(read_format(&*environment.platform.disk, path)?.is_some())
+    }
+
+    pub(crate) fn platform(&self) -> &Platform {
+        &self.environment.platform
+    }
+
+    pub(crate) fn workers(&self) -> &(dyn Workers + 'static) {
+        &*self.platform().workers
+    }
+
+    pub(super) fn disk(&self) -> &(dyn Disk + 'static) {
+        &*self.platform().disk
+    }
+
+    /// Logs and counts damage that was healed. The disk that caused it may need replacing.
+    pub(super) fn note_repair(&self, path: &Path, cause: &str, remedy: &str) {
+        self.metrics.counter("muster_storage_repairs_total", &[]).increment(1);
+        tracing::warn!("{} is damaged: {cause}; {remedy}", path.display());
     }
 
     /// Stops the server if `result` is an error: after one, nothing is known about the disk.
@@ -98,11 +121,12 @@ impl DataDir {
 
     pub(crate) fn read_server(&self) -> Result<ServerRecord, Error> {
         let path = self.path.join(SERVER);
-        fs::read(&path).and_then(|bytes| frame::decode(&bytes)).map_err(Error::reading(&path))
+        let bytes = self.disk().read(&path, MAX_SMALL_FILE_BYTES);
+        bytes.and_then(|bytes| frame::decode(&bytes)).map_err(Error::reading(&path))
     }
 
     pub(crate) fn write_server(&self, record: &ServerRecord) -> io::Result<()> {
-        files::replace(&self.path, SERVER, &frame::encode(record)?)
+        files::replace(self.platform(), &self.path, SERVER, &frame::encode(record)?)
     }
 
     /// Makes all that is known to be committed survive a power cut now, and not within a second.
@@ -122,10 +146,10 @@ impl DataDir {
     pub(crate) fn set_diverged(&self, has_diverged: bool) -> io::Result<()> {
         self.diverged.send_replace(has_diverged);
         if has_diverged {
-            return files::replace(&self.path, DIVERGED, b"");
+            return files::replace(self.platform(), &self.path, DIVERGED, b"");
         }
-        files::remove_file(&self.path.join(DIVERGED))?;
-        files::sync(&self.path)
+        self.disk().remove_file(&self.path.join(DIVERGED))?;
+        self.disk().sync(&self.path)
     }
 
     /// How many entries are gone from the log, and so must be in the snapshot.
@@ -157,82 +181,62 @@ impl DataDir {
     }
 
     pub(super) fn write_format(&self, format: Format) -> io::Result<()> {
-        write_format(&self.path, format)?;
+        write_format(self.platform(), &self.path, format)?;
         *self.format.lock() = format;
         Ok(())
     }
 }
 
-impl Drop for DataDir {
-    /// Closing is not enough while a child process that has yet to call `exec` shares the file.
-    fn drop(&mut self) {
-        let _ = self.lock.unlock();
-    }
-}
-
 /// Fills a new directory. Its format is written last, so a crash leaves it new.
-fn initialize(dir: &Path) -> io::Result<Format> {
-    sync_ancestors(dir)?;
+fn initialize(platform: &Platform, dir: &Path) -> io::Result<Format> {
+    // Any directory above may be new too, made by this process or by one that was killed.
+    platform.disk.sync_ancestors(dir)?;
     let server = ServerRecord {
-        id: rand::random(),
+        id: platform.random.next_u64(),
         cluster_id: None,
         stage: Stage::New,
         founders: BTreeMap::new(),
     };
-    files::replace(dir, SERVER, &frame::encode(&server)?)?;
-    Sector::create(dir, VOTE, &None::<VoteRecord>)?;
-    Sector::create(dir, MARKS, &MarksRecord::default())?;
-    Journal::create(dir, JOURNAL)?;
-    write_format(dir, Format::V1)?;
+    files::replace(platform, dir, SERVER, &frame::encode(&server)?)?;
+    Sector::create(platform, dir, VOTE, &None::<VoteRecord>)?;
+    Sector::create(platform, dir, MARKS, &MarksRecord::default())?;
+    Journal::create(platform, dir, JOURNAL)?;
+    write_format(platform, dir, Format::V1)?;
     Ok(Format::V1)
-}
-
-/// Any of them may be new, made by this process or by one that was killed. One that is on
-/// another file system, or that this user may not read, was made by neither.
-fn sync_ancestors(dir: &Path) -> io::Result<()> {
-    let dir = fs::canonicalize(dir)?;
-    let device = fs::metadata(&dir)?.dev();
-    for ancestor in dir.ancestors().skip(1) {
-        match File::open(ancestor) {
-            Ok(file) if file.metadata()?.dev() == device => file.sync_all()?,
-            _ => break,
-        }
-    }
-    Ok(())
 }
 
 /// A process that was killed may have written a vote, say, and not synced it. This process would
 /// read it from the page cache and act on it, and a power cut would then take it back.
-fn sync_found_files(dir: &Path) -> io::Result<()> {
+fn sync_found_files(disk: &dyn Disk, dir: &Path) -> io::Result<()> {
     for name in [VOTE, MARKS, JOURNAL] {
         let path = dir.join(name);
-        if path.exists() {
-            files::sync(&path)?;
+        if disk.exists(&path) {
+            disk.sync(&path)?;
         }
     }
     // The other files were synced before they got their names.
-    files::sync(dir)
+    disk.sync(dir)
 }
 
-fn delete_drafts(dir: &Path) -> io::Result<()> {
-    for entry in fs::read_dir(dir)? {
-        let entry = entry?;
-        if entry.file_name().as_encoded_bytes().starts_with(DRAFT_PREFIX.as_bytes()) {
-            fs::remove_file(entry.path())?;
+fn delete_drafts(disk: &dyn Disk, dir: &Path) -> io::Result<()> {
+    for name in disk.list(dir)? {
+        if name.as_encoded_bytes().starts_with(DRAFT_PREFIX.as_bytes()) {
+            disk.remove_file(&dir.join(name))?;
         }
     }
     Ok(())
 }
 
-fn write_format(dir: &Path, format: Format) -> io::Result<()> {
-    files::replace(dir, FORMAT, format!("{}\n", format as u32).as_bytes())
+fn write_format(platform: &Platform, dir: &Path, format: Format) -> io::Result<()> {
+    files::replace(platform, dir, FORMAT, format!("{}\n", format as u32).as_bytes())
 }
 
 /// Returns `None` for a directory that is new.
-fn read_format(dir: &Path) -> Result<Option<Format>, Error> {
+fn read_format(disk: &(dyn Disk + 'static), dir: &Path) -> Result<Option<Format>, Error> {
     let path = dir.join(FORMAT);
-    let has_data = || [WAL, "log/db", SNAPSHOT].iter().any(|name| dir.join(name).exists());
-    let text = match fs::read_to_string(&path) {
+    let has_data = || [WAL, "log/db", SNAPSHOT].iter().any(|name| disk.exists(&dir.join(name)));
+    let bytes = disk.read(&path, MAX_SMALL_FILE_BYTES);
+    let text = match bytes.and_then(|bytes| String::from_utf8(bytes).map_err(invalid_data)) {
         Err(error) if error.kind() == io::ErrorKind::NotFound && !has_data() => return Ok(None),
         other => other.map_err(Error::reading(&path))?,
     };

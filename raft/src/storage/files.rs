@@ -1,11 +1,10 @@
 //! The two ways in which a small file changes without ever being half written.
 
-use std::fs::{self, File, OpenOptions};
-use std::io::{self, Write};
-use std::os::unix::fs::FileExt;
-use std::path::Path;
+use std::io::{self, Read, Write};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
-use tempfile::NamedTempFile;
+use muster_platform::{Disk, File, Open, Platform};
 
 use super::frame::{self, Framed};
 use crate::Error;
@@ -17,51 +16,48 @@ pub(super) const DRAFT_PREFIX: &str = "draft-";
 /// A disk writes one sector whole or not at all.
 const SECTOR_BYTES: usize = 512;
 
-pub(super) fn sync(path: &Path) -> io::Result<()> {
-    File::open(path)?.sync_all()
+/// A file that is being written under a temporary name. It is deleted unless it is published.
+pub(super) struct Draft {
+    pub(super) file: File,
+    pub(super) path: PathBuf,
+    disk: Arc<dyn Disk>,
+    is_published: bool,
 }
 
-/// Syncs `dir` and all that is directly in it.
-pub(super) fn sync_with_contents(dir: &Path) -> io::Result<()> {
-    for entry in fs::read_dir(dir)? {
-        sync(&entry?.path())?;
+impl Draft {
+    pub(super) fn create(platform: &Platform, dir: &Path) -> io::Result<Self> {
+        let path = dir.join(format!("{DRAFT_PREFIX}{:016x}", platform.random.next_u64()));
+        let file = platform.disk.open(&path, Open::Create)?;
+        Ok(Self { file, path, disk: platform.disk.clone(), is_published: false })
     }
-    sync(dir)
-}
 
-/// Removes a file, if it exists.
-pub(super) fn remove_file(path: &Path) -> io::Result<()> {
-    unless_absent(fs::remove_file(path))
-}
-
-/// Removes a directory with all that is in it, if it exists.
-pub(super) fn remove_dir(path: &Path) -> io::Result<()> {
-    unless_absent(fs::remove_dir_all(path))
-}
-
-fn unless_absent(result: io::Result<()>) -> io::Result<()> {
-    match result {
-        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
-        other => other,
+    /// Gives the finished file its name in the same directory, durably.
+    pub(super) fn publish(mut self, dir: &Path, name: &str) -> io::Result<()> {
+        self.file.sync_all()?;
+        self.disk.rename(&self.path, &dir.join(name))?;
+        self.is_published = true;
+        self.disk.sync(dir)
     }
 }
 
-pub(super) fn draft(dir: &Path) -> io::Result<NamedTempFile> {
-    NamedTempFile::with_prefix_in(DRAFT_PREFIX, dir)
+impl Drop for Draft {
+    fn drop(&mut self) {
+        if !self.is_published {
+            // A draft that stays is deleted at the next start.
+            let _ = self.disk.remove_file(&self.path);
+        }
+    }
 }
 
-/// Gives a finished draft its name, durably.
-pub(super) fn publish(draft: NamedTempFile, dir: &Path, name: &str) -> io::Result<File> {
-    draft.as_file().sync_all()?;
-    let file = draft.persist(dir.join(name))?;
-    sync(dir)?;
-    Ok(file)
-}
-
-pub(super) fn replace(dir: &Path, name: &str, contents: &[u8]) -> io::Result<()> {
-    let mut draft = draft(dir)?;
-    draft.write_all(contents)?;
-    publish(draft, dir, name).map(drop)
+pub(super) fn replace(
+    platform: &Platform,
+    dir: &Path,
+    name: &str,
+    contents: &[u8],
+) -> io::Result<()> {
+    let mut draft = Draft::create(platform, dir)?;
+    draft.file.write_all(contents)?;
+    draft.publish(dir, name)
 }
 
 /// One record in one sector, overwritten in place: a length byte, the frame, then zeros.
@@ -70,15 +66,20 @@ pub(super) fn replace(dir: &Path, name: &str, contents: &[u8]) -> io::Result<()>
 pub(super) struct Sector(File);
 
 impl Sector {
-    pub(super) fn create(dir: &Path, name: &str, record: &impl Framed) -> io::Result<()> {
-        replace(dir, name, &Self::encode(record)?)
+    pub(super) fn create(
+        platform: &Platform,
+        dir: &Path,
+        name: &str,
+        record: &impl Framed,
+    ) -> io::Result<()> {
+        replace(platform, dir, name, &Self::encode(record)?)
     }
 
-    pub(super) fn open<T: Framed>(path: &Path) -> Result<(Self, T), Error> {
+    pub(super) fn open<T: Framed>(disk: &dyn Disk, path: &Path) -> Result<(Self, T), Error> {
         let read = || {
-            let file = OpenOptions::new().read(true).write(true).open(path)?;
+            let mut file = disk.open(path, Open::Update)?;
             let mut sector = [0; SECTOR_BYTES];
-            file.read_exact_at(&mut sector, 0)?;
+            file.read_exact(&mut sector)?;
             let (frame, padding) = sector[1..].split_at(sector[0].into());
             if padding.iter().any(|&byte| byte != 0) {
                 return Err(invalid_data("the padding is not blank"));
@@ -90,7 +91,7 @@ impl Sector {
 
     /// Survives the process at once, and a power cut after [`Self::sync`].
     pub(super) fn write(&self, record: &impl Framed) -> io::Result<()> {
-        self.0.write_all_at(&Self::encode(record)?, 0)
+        self.0.write_at(&Self::encode(record)?, 0)
     }
 
     pub(super) fn sync(&self) -> io::Result<()> {

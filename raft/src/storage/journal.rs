@@ -6,10 +6,10 @@
 //! The file is reused from its start. Whatever an earlier lap left is in the log too, since a
 //! truncation blanks it, and so does a start, which may find part of a write that was cut short.
 
-use std::fs::{File, OpenOptions};
 use std::io::{self, Read};
-use std::os::unix::fs::FileExt;
 use std::path::Path;
+
+use muster_platform::{Disk, File, Open, Platform};
 
 use super::files;
 use super::records::{EncodedEntry, decode_entry};
@@ -36,15 +36,15 @@ pub(super) struct Contents {
 }
 
 impl Journal {
-    pub(super) fn create(dir: &Path, name: &str) -> io::Result<()> {
-        files::replace(dir, name, &vec![0; FILE_BYTES])
+    pub(super) fn create(platform: &Platform, dir: &Path, name: &str) -> io::Result<()> {
+        files::replace(platform, dir, name, &vec![0; FILE_BYTES])
     }
 
     /// The entries that sled lacks must be in sled, and the file blanked, before any is appended.
-    pub(super) fn open(path: &Path) -> io::Result<(Self, Contents)> {
-        let file = OpenOptions::new().read(true).write(true).open(path)?;
+    pub(super) fn open(disk: &dyn Disk, path: &Path) -> io::Result<(Self, Contents)> {
+        let mut file = disk.open(path, Open::Update)?;
         let mut bytes = Vec::new();
-        if (&file).take(2 * FILE_BYTES as u64).read_to_end(&mut bytes)? != FILE_BYTES {
+        if (&mut file).take(2 * FILE_BYTES as u64).read_to_end(&mut bytes)? != FILE_BYTES {
             return Err(invalid_data("it has the wrong size"));
         }
         let is_signed = bytes.ends_with(SIGNATURE);
@@ -63,7 +63,7 @@ impl Journal {
             bytes.extend(&entry.frame);
         }
         bytes.extend(END);
-        self.file.write_all_at(&bytes, self.used as u64)?;
+        self.file.write_at(&bytes, self.used as u64)?;
         self.used += size;
         self.file.sync_data().map(|()| true)
     }
@@ -79,13 +79,13 @@ impl Journal {
         self.rewind();
         let mut bytes = vec![0; SIGNATURE_AT];
         bytes.extend(SIGNATURE);
-        self.file.write_all_at(&bytes, 0)?;
+        self.file.write_at(&bytes, 0)?;
         self.file.sync_data()
     }
 
     /// Records that the write-ahead log is not to be trusted.
     pub(super) fn unsign(&mut self) -> io::Result<()> {
-        self.file.write_all_at(&[0; SIGNATURE.len()], SIGNATURE_AT as u64)?;
+        self.file.write_at(&[0; SIGNATURE.len()], SIGNATURE_AT as u64)?;
         self.file.sync_data()
     }
 }

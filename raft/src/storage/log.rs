@@ -8,10 +8,10 @@ use std::io;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
+use muster_platform::Workers;
 use openraft::storage::{IOFlushed, LogState, RaftLogStorage};
 use tokio::sync::{oneshot, watch};
 
-use super::blocking;
 use super::data_dir::{DataDir, VOTE};
 use super::files::Sector;
 use super::log_files::LogFiles;
@@ -39,18 +39,20 @@ pub(crate) struct Log {
 impl Log {
     /// Opens the log and checks all of it. `covered` is the snapshot's last entry. Blocks.
     pub(crate) fn open(dir: Arc<DataDir>, covered: Option<LogId>) -> Result<Self, Error> {
-        let (vote_file, vote) = Sector::open::<Option<VoteRecord>>(&dir.path().join(VOTE))?;
+        let (vote_file, vote) =
+            Sector::open::<Option<VoteRecord>>(dir.disk(), &dir.path().join(VOTE))?;
         let Recovered { wal, tree, journal, last } = recover(&dir, covered)?;
         let mut size = LogSize::default();
-        wal.segment_sizes().for_each(|(end, bytes)| size.append(end, bytes));
+        for (end, bytes) in wal.segment_sizes() {
+            size.append(end, bytes);
+        }
         let vote = vote.map(Vote::from);
         let files = Arc::new(LogFiles::new(dir.clone(), tree, entries_through(last), vote));
 
         let failed = Error::io(dir.path());
         let (jobs, queue) = flume::bounded(QUEUED_JOBS);
         let writer = Writer::new(files.clone(), vote_file, wal, journal).map_err(&failed)?;
-        let thread = std::thread::Builder::new().name("log-writer".into());
-        thread.spawn(move || writer.run(&queue)).map_err(&failed)?;
+        dir.workers().spawn_thread("log-writer", Box::pin(writer.run(queue))).map_err(&failed)?;
         Ok(Self { files, last, jobs, size: watch::Sender::new(size) })
     }
 
@@ -66,7 +68,10 @@ impl Log {
     }
 
     pub(crate) fn checker(&self) -> LogChecker {
-        LogChecker(self.jobs.downgrade())
+        LogChecker {
+            jobs: self.jobs.downgrade(),
+            workers: self.files.dir.platform().workers.clone(),
+        }
     }
 
     fn marks(&self) -> &Marks {
@@ -75,17 +80,20 @@ impl Log {
 }
 
 /// A handle that looks for damage in the write-ahead log. It does not keep the writer alive.
-pub(crate) struct LogChecker(flume::WeakSender<Job>);
+pub(crate) struct LogChecker {
+    jobs: flume::WeakSender<Job>,
+    workers: Arc<dyn Workers>,
+}
 
 impl LogChecker {
     /// Reads the log off the writer's thread. Only the writer can tell damage from a purge or a
     /// truncation that came in between, so it reads again if this finds anything.
     pub(crate) async fn check(&self) -> io::Result<()> {
-        let Some(jobs) = self.0.upgrade() else { return Ok(()) };
+        let Some(jobs) = self.jobs.upgrade() else { return Ok(()) };
         let (reply, listing) = oneshot::channel();
         submit(&jobs, Job::List(reply)).await?;
         let wal = listing.await.map_err(io::Error::other)?;
-        match blocking(move || wal.read(|_| Ok(()))).await {
+        match self.workers.run_io(move || wal.read(|_| Ok(()))).await {
             Ok(()) => Ok(()),
             Err(_) => request(&jobs, Change::CheckWal).await,
         }
@@ -112,7 +120,7 @@ impl RaftLogStorage<Types> for Log {
     /// The writer stores the mark within milliseconds. Raft needs none of it for safety: it
     /// lets a server that restarts show what it had shown before it hears from a leader.
     async fn save_committed(&mut self, committed: Option<LogId>) -> io::Result<()> {
-        self.marks().update(|levels| levels.committed = committed);
+        self.marks().update(|marks| marks.committed = committed);
         Ok(())
     }
 
@@ -126,11 +134,11 @@ impl RaftLogStorage<Types> for Log {
     {
         let entries: Vec<Entry> = entries.into_iter().collect();
         self.last = later(self.last, entries.last().map(|entry| entry.log_id));
-        self.files.tail.lock().extend(&entries, self.files.filed.load(Ordering::Acquire));
+        self.files.tail.lock().extend(&entries, self.files.copied.load(Ordering::Acquire));
         self.size.send_if_modified(|size| {
-            entries
-                .iter()
-                .for_each(|entry| size.append(entry.log_id.index + 1, weight(entry) as u64));
+            for entry in &entries {
+                size.append(entry.log_id.index + 1, weight(entry) as u64);
+            }
             false
         });
         submit(&self.jobs, Job::Append(entries, callback)).await
@@ -150,7 +158,7 @@ impl RaftLogStorage<Types> for Log {
         // Here and not where it is asked for, since openraft puts it off while entries are on their way.
         tracing::info!(through = last.index, "purging the log");
         self.last = later(self.last, Some(last));
-        self.marks().update(|levels| levels.purged = later(levels.purged, Some(last)));
+        self.marks().update(|marks| marks.purged = later(marks.purged, Some(last)));
         self.size.send_modify(|size| size.purge_before(last.index + 1));
         let (done, _unread) = oneshot::channel();
         submit(&self.jobs, Job::Change(Change::PurgeThrough(last), done)).await

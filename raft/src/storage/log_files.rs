@@ -1,4 +1,4 @@
-//! What the log's writer, filer and readers share.
+//! What the log's writer, copier and readers share.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -17,17 +17,17 @@ pub(super) struct LogFiles {
     pub(super) dir: Arc<DataDir>,
     tree: Mutex<Arc<Tree>>,
     /// Every entry below this index is in sled, or purged.
-    pub(super) filed: AtomicU64,
+    pub(super) copied: AtomicU64,
     pub(super) tail: Mutex<Tail>,
     pub(super) vote: Mutex<Option<Vote>>,
 }
 
 impl LogFiles {
-    pub(super) fn new(dir: Arc<DataDir>, tree: Tree, filed: u64, vote: Option<Vote>) -> Self {
+    pub(super) fn new(dir: Arc<DataDir>, tree: Tree, copied: u64, vote: Option<Vote>) -> Self {
         Self {
             dir,
             tree: Mutex::new(Arc::new(tree)),
-            filed: AtomicU64::new(filed),
+            copied: AtomicU64::new(copied),
             tail: Mutex::default(),
             vote: Mutex::new(vote),
         }
@@ -37,10 +37,10 @@ impl LogFiles {
         self.tree.lock().clone()
     }
 
-    /// Puts `tree`, which holds the entries below `filed`, in the place of the current one.
-    pub(super) fn replace_tree(&self, tree: Tree, filed: u64) {
+    /// Puts `tree`, which holds the entries below `copied`, in the place of the current one.
+    pub(super) fn replace_tree(&self, tree: Tree, copied: u64) {
         let old = std::mem::replace(&mut *self.tree.lock(), Arc::new(tree));
-        self.filed.store(filed, Ordering::Release);
+        self.copied.store(copied, Ordering::Release);
         // Closing sled writes to its file, so it happens outside the lock.
         drop(old);
     }
@@ -58,14 +58,14 @@ impl Tail {
         &self.entries
     }
 
-    pub(super) fn extend(&mut self, entries: &[Entry], filed: u64) {
+    pub(super) fn extend(&mut self, entries: &[Entry], copied: u64) {
         for entry in entries {
             self.bytes += weight(entry);
             self.entries.insert(entry.log_id.index, entry.clone());
         }
         while self.bytes > TAIL_BYTES
             && let Some(oldest) = self.entries.first_entry()
-            && *oldest.key() < filed
+            && *oldest.key() < copied
         {
             self.bytes -= weight(&oldest.remove());
         }

@@ -2,6 +2,10 @@
 
 use std::collections::VecDeque;
 
+use tokio::sync::watch;
+
+use crate::metrics::Metrics;
+
 /// Entries are counted in runs of about this size, so a purge can aim this closely.
 const RUN_BYTES: u64 = 256 << 10;
 
@@ -76,6 +80,27 @@ impl LogSize {
         while let Some(run) = self.runs.pop_back_if(|run| run.end > index) {
             self.bytes -= run.bytes;
         }
+    }
+}
+
+/// A handle with which new entries wait while the log is full.
+#[derive(Clone)]
+pub(crate) struct LogRoom {
+    pub(crate) size: watch::Receiver<LogSize>,
+    pub(crate) metrics: Metrics,
+}
+
+impl LogRoom {
+    /// Resolves once the log may grow, and counts the wait if there is one.
+    pub(crate) async fn wait(&self) {
+        if self.size.borrow().is_full() {
+            self.metrics.counter("muster_log_full_total", &[]).increment(1);
+            self.wait_uncounted().await;
+        }
+    }
+
+    pub(crate) async fn wait_uncounted(&self) {
+        let _ = self.size.clone().wait_for(|size| !size.is_full()).await;
     }
 }
 

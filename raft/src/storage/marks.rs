@@ -6,6 +6,7 @@
 use std::io;
 use std::path::Path;
 
+use muster_platform::Disk;
 use parking_lot::Mutex;
 
 use super::files::Sector;
@@ -14,7 +15,7 @@ use crate::Error;
 use crate::types::LogId;
 
 #[derive(Debug, Clone, Copy)]
-pub(super) struct Levels {
+pub(super) struct MarkValues {
     pub(super) purged: Option<LogId>,
     pub(super) durable: Option<LogId>,
     pub(super) committed: Option<LogId>,
@@ -23,40 +24,40 @@ pub(super) struct Levels {
 pub(super) struct Marks {
     file: Sector,
     /// This lock is never held during I/O, because Raft's thread takes it.
-    levels: Mutex<Levels>,
+    values: Mutex<MarkValues>,
     /// What the file holds. This lock keeps an older write from landing after a newer one.
     written: Mutex<MarksRecord>,
 }
 
 impl Marks {
-    pub(super) fn open(path: &Path) -> Result<Self, Error> {
-        let (file, record) = Sector::open::<MarksRecord>(path)?;
-        let levels = Levels {
+    pub(super) fn open(disk: &dyn Disk, path: &Path) -> Result<Self, Error> {
+        let (file, record) = Sector::open::<MarksRecord>(disk, path)?;
+        let values = MarkValues {
             purged: record.purged.map(LogId::from),
             durable: record.durable.map(LogId::from),
             committed: record.committed.map(LogId::from),
         };
-        Ok(Self { file, levels: Mutex::new(levels), written: Mutex::new(record) })
+        Ok(Self { file, values: Mutex::new(values), written: Mutex::new(record) })
     }
 
-    pub(super) fn get(&self) -> Levels {
-        *self.levels.lock()
+    pub(super) fn get(&self) -> MarkValues {
+        *self.values.lock()
     }
 
     /// Changes the marks in memory only.
-    pub(super) fn update(&self, change: impl FnOnce(&mut Levels)) {
-        change(&mut self.levels.lock());
+    pub(super) fn update(&self, change: impl FnOnce(&mut MarkValues)) {
+        change(&mut self.values.lock());
     }
 
     /// Makes the marks survive the process. Returns whether they had changed.
     pub(super) fn write(&self) -> io::Result<bool> {
         let mut written = self.written.lock();
-        let levels = self.get();
+        let values = self.get();
         let record = MarksRecord {
-            purged: levels.purged.map(Position::from),
-            durable: levels.durable.map(Position::from),
+            purged: values.purged.map(Position::from),
+            durable: values.durable.map(Position::from),
             // Followers can commit an entry before the leader's own sync of it has ended.
-            committed: earlier(levels.committed, levels.durable).map(Position::from),
+            committed: earlier(values.committed, values.durable).map(Position::from),
         };
         if record == *written {
             return Ok(false);
@@ -73,12 +74,12 @@ impl Marks {
     }
 }
 
-/// The one with the lower index, whatever its term.
+/// Returns the id with the lower index, whatever its term.
 pub(super) fn earlier(a: Option<LogId>, b: Option<LogId>) -> Option<LogId> {
     std::cmp::min_by_key(a, b, |id| id.map(|id| id.index))
 }
 
-/// The one with the higher index, or `b` if they share it.
+/// Returns the id with the higher index, or `b` if they share it.
 pub(super) fn later(a: Option<LogId>, b: Option<LogId>) -> Option<LogId> {
     std::cmp::max_by_key(a, b, |id| id.map(|id| id.index))
 }

@@ -17,12 +17,36 @@
 //! can destroy entries that were synced long before. After a flipped bit it can open without the
 //! tail of its data. So no promise rests on it: it is filled from the write-ahead log, and made
 //! anew from there when it is damaged.
+//!
+//! An append goes into a tail in memory, from which Raft replicates it at once ([`log`]). The
+//! [`writer`] thread syncs it to the write-ahead log ([`wal`]) and reports it to Raft. The
+//! [`copier`] thread later puts it into sled ([`tree`]), where a [`reader`] finds it once it has
+//! left the tail.
+//!
+//! # Invariants
+//!
+//! - An entry or a vote is reported to Raft only once it is durable.
+//! - The log has no gap. It runs from the purge mark to the durable mark or beyond.
+//! - The snapshot holds every purged entry, and was durable before the purge began.
+//! - Every entry that is not purged is in the tail, in sled, or in both.
+//! - The stored committed mark never passes the durable mark.
+//! - In format 1, sled and the journal durably hold a prefix of the write-ahead log, with every
+//!   reported entry in it. Release 0.1.0 can therefore open the directory.
+//! - Every byte that is read has passed a checksum.
+//! - After a failed write or sync, nothing more is written, and the server stops.
+//!
+//! # After a crash
+//!
+//! [`recovery`] cuts off an append that was not finished, and makes sled agree with the write-ahead
+//! log. It heals damage from another copy where there is one. Otherwise the server names the
+//! damaged file and does not start, since a server that has forgotten an entry must not vote.
 
 mod chunks;
+mod copier;
 mod data_dir;
-mod filer;
 mod files;
 mod frame;
+mod fuzzing;
 mod journal;
 mod log;
 mod log_files;
@@ -32,6 +56,7 @@ mod reader;
 mod records;
 mod recovery;
 mod segment;
+mod sled_store;
 mod snapshots;
 #[cfg(test)]
 mod tests;
@@ -41,43 +66,9 @@ mod writer;
 
 pub use chunks::{ChunkReader, ChunkWriter};
 pub(crate) use data_dir::DataDir;
-pub use data_dir::Format;
+pub use fuzzing::check_decoders;
 pub(crate) use log::{Log, LogChecker};
-pub(crate) use log_size::LogSize;
+pub(crate) use log_size::{LogRoom, LogSize};
 pub(crate) use records::{ServerRecord, Stage, decode_entry, encode_entry};
+pub use sled_store::is_panic_handled;
 pub(crate) use snapshots::Snapshots;
-pub use tree::is_panic_handled;
-
-/// Logs and counts damage that was healed. The disk that caused it may need replacing.
-fn note_repair(path: &std::path::Path, cause: &str, remedy: &str) {
-    metrics::counter!("muster_storage_repairs_total").increment(1);
-    tracing::warn!("{} is damaged: {cause}; {remedy}", path.display());
-}
-
-/// Runs file work off the async workers.
-pub(crate) async fn blocking<T: Send + 'static>(
-    work: impl FnOnce() -> std::io::Result<T> + Send + 'static,
-) -> std::io::Result<T> {
-    tokio::task::spawn_blocking(work).await?
-}
-
-/// Feeds `body` to every decoder of what is on disk, for the fuzzer and the property tests.
-///
-/// Returns false if something decodes and does not survive being stored again.
-#[doc(hidden)]
-pub fn check_decoders(body: &[u8]) -> bool {
-    // With a fitting checksum the bytes reach bincode.
-    let frame = frame::seal(1, [&[0; frame::HEADER_BYTES], body].concat());
-    let _ = records::decode_snapshot_header(&frame);
-    let _ = frame::decode::<ServerRecord>(&frame);
-    let _ = frame::decode::<records::MarksRecord>(&frame);
-    let _ = frame::decode::<Option<records::VoteRecord>>(&frame);
-    let _ = frame::decode::<records::SegmentHeader>(&frame);
-    let _ = journal::entries_in(body);
-    let _ = std::io::copy(&mut ChunkReader::new(body), &mut std::io::sink());
-    [body, &frame].into_iter().filter_map(|bytes| decode_entry(bytes).ok()).all(|entry| {
-        encode_entry(&entry)
-            .and_then(|again| decode_entry(&again))
-            .is_ok_and(|again| again == entry)
-    })
-}

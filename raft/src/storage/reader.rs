@@ -8,7 +8,6 @@ use std::sync::atomic::Ordering;
 
 use openraft::storage::RaftLogReader;
 
-use super::blocking;
 use super::log_files::LogFiles;
 use super::writer::{Change, Job, request};
 use crate::types::{Entry, Types, Vote, entries_through, weight};
@@ -42,7 +41,7 @@ impl LogReader {
         if start >= tail_start {
             return Ok(recent.entries);
         }
-        let older = self.read_filed(start..tail_start, max_bytes).await;
+        let older = self.read_copied(start..tail_start, max_bytes).await;
         let mut page = self.files.dir.stop_on_error(older)?;
         if page.room > 0 {
             let _ = recent.entries.into_iter().try_for_each(|entry| page.push(entry));
@@ -51,9 +50,11 @@ impl LogReader {
     }
 
     /// Reads from sled. If that is damaged, it is rebuilt and read once more.
-    async fn read_filed(&self, indexes: Range<u64>, max_bytes: usize) -> io::Result<Page> {
-        let (files, wanted) = (self.files.clone(), indexes.clone());
-        let first_try = blocking(move || scan_without_gaps(&files, wanted, max_bytes)).await;
+    async fn read_copied(&self, indexes: Range<u64>, max_bytes: usize) -> io::Result<Page> {
+        let workers = self.files.dir.workers();
+        let files = self.files.clone();
+        let wanted = indexes.clone();
+        let first_try = workers.run_io(move || scan_without_gaps(&files, wanted, max_bytes)).await;
         let is_damaged = |error: &io::Error| error.kind() == io::ErrorKind::InvalidData;
         let Some(jobs) = self.jobs.upgrade().filter(|_| first_try.as_ref().is_err_and(is_damaged))
         else {
@@ -61,18 +62,18 @@ impl LogReader {
         };
         request(&jobs, Change::RepairTree).await?;
         let files = self.files.clone();
-        blocking(move || {
+        let scan = move || {
             let mut page = Page::new(max_bytes);
             files.tree().scan(indexes, |entry| page.push(entry))?;
             Ok(page)
-        })
-        .await
+        };
+        workers.run_io(scan).await
     }
 }
 
-/// Takes it for damage if sled lacks an entry that was filed and is neither purged nor truncated.
+/// Takes it for damage if sled lacks an entry that was copied and is neither purged nor truncated.
 fn scan_without_gaps(files: &LogFiles, indexes: Range<u64>, max_bytes: usize) -> io::Result<Page> {
-    let filed_before = files.filed.load(Ordering::Acquire);
+    let copied_before = files.copied.load(Ordering::Acquire);
     let tree = files.tree();
     let mut page = Page::new(max_bytes);
     let scanned = tree.scan(indexes.clone(), |entry| page.push(entry));
@@ -91,8 +92,8 @@ fn scan_without_gaps(files: &LogFiles, indexes: Range<u64>, max_bytes: usize) ->
         return Ok(page);
     }
     let purged = entries_through(files.dir.marks.get().purged);
-    let filed = filed_before.min(files.filed.load(Ordering::Acquire));
-    if (purged..filed).contains(&first_absent) {
+    let copied = copied_before.min(files.copied.load(Ordering::Acquire));
+    if (purged..copied).contains(&first_absent) {
         return Err(tree.damaged(cause));
     }
     // A purge has overtaken the read, and nothing may follow the gap.

@@ -11,18 +11,16 @@
 
 use std::io;
 use std::ops::ControlFlow;
-use std::path::Path;
 
-use super::data_dir::{DataDir, Format, JOURNAL, LOG, WAL};
-use super::files;
+use super::data_dir::{DataDir, JOURNAL, LOG, WAL};
 use super::journal::Journal;
-use super::marks::{Levels, later};
-use super::note_repair;
+use super::marks::{MarkValues, later};
 use super::records::EncodedEntry;
 use super::tree::Tree;
 use super::wal::Wal;
 use crate::Error;
 use crate::error::invalid_data;
+use crate::machine::Format;
 use crate::types::{Entry, LogId, entries_through};
 
 /// A copy from one store to the other moves this much at a time.
@@ -47,18 +45,18 @@ pub(super) fn recover(dir: &DataDir, covered: Option<LogId>) -> Result<Recovered
         Format::V2 => {
             let (wal, last) = open_wal(dir, covered)?;
             let tree = build_tree(dir, &wal).map_err(Error::io(dir.path()))?;
-            files::remove_file(&dir.path().join(JOURNAL)).map_err(Error::io(dir.path()))?;
+            dir.disk().remove_file(&dir.path().join(JOURNAL)).map_err(Error::io(dir.path()))?;
             Recovered { wal, tree, journal: None, last }
         }
     };
-    dir.marks.update(|levels| levels.durable = recovered.last);
+    dir.marks.update(|marks| marks.durable = recovered.last);
     dir.marks.write().map_err(Error::io(dir.path()))?;
     Ok(recovered)
 }
 
 /// Makes sled anew from the write-ahead log.
 pub(super) fn build_tree(dir: &DataDir, wal: &Wal) -> io::Result<Tree> {
-    let tree = Tree::create(&dir.path().join(LOG))?;
+    let tree = Tree::create(&dir.environment, &dir.path().join(LOG))?;
     copy_to_tree(wal, &tree, 0, dir.format())?;
     if dir.format() == Format::V1 {
         tree.sync_all()?;
@@ -69,26 +67,27 @@ pub(super) fn build_tree(dir: &DataDir, wal: &Wal) -> io::Result<Tree> {
 /// Damage to entries that the snapshot holds is healed by purging them.
 fn open_wal(dir: &DataDir, covered: Option<LogId>) -> Result<(Wal, Option<LogId>), Error> {
     let path = dir.path().join(WAL);
-    let Levels { purged, durable, .. } = dir.marks.get();
-    let damage = match Wal::open(&path, purged, durable).map_err(Error::reading(&path)) {
-        Err(damage @ Error::Damaged { .. }) if later(covered, purged) != purged => damage,
-        other => return other,
-    };
-    dir.marks.update(|levels| levels.purged = covered);
+    let MarkValues { purged, durable, .. } = dir.marks.get();
+    let damage =
+        match Wal::open(dir.platform(), &path, purged, durable).map_err(Error::reading(&path)) {
+            Err(damage @ Error::Damaged { .. }) if later(covered, purged) != purged => damage,
+            other => return other,
+        };
+    dir.marks.update(|marks| marks.purged = covered);
     dir.marks.sync().map_err(Error::io(dir.path()))?;
-    let opened = Wal::open(&path, covered, durable).map_err(Error::reading(&path))?;
-    warn_healed(&damage, "the snapshot holds the entries concerned, so they are purged");
+    let opened =
+        Wal::open(dir.platform(), &path, covered, durable).map_err(Error::reading(&path))?;
+    warn_healed(dir, &damage, "the snapshot holds the entries concerned, so they are purged");
     Ok(opened)
 }
 
 fn recover_format_1(dir: &DataDir, covered: Option<LogId>) -> Result<Recovered, Error> {
     let journal_path = dir.path().join(JOURNAL);
     let (mut journal, contents) =
-        Journal::open(&journal_path).map_err(Error::reading(&journal_path))?;
+        Journal::open(dir.disk(), &journal_path).map_err(Error::reading(&journal_path))?;
     let from_wal = contents.is_signed.then(|| open_wal(dir, covered));
     let tree_path = dir.path().join(LOG);
-    let from_tree = open_tree(&tree_path, dir.marks.get(), &contents.entries)
-        .map_err(Error::reading(&tree_path));
+    let from_tree = open_tree(dir, &contents.entries).map_err(Error::reading(&tree_path));
 
     let failed = Error::io(dir.path());
     let mut import = |tree: &Tree| journal.unsign().and_then(|()| build_wal(dir, tree));
@@ -103,24 +102,24 @@ fn recover_format_1(dir: &DataDir, covered: Option<LogId>) -> Result<Recovered, 
                 }
                 TreeHolds::More => {
                     let wal = import(&tree).map_err(&failed)?;
-                    note_repair(&dir.path().join(WAL), "its end is missing", FROM_SLED);
+                    dir.note_repair(&dir.path().join(WAL), "its end is missing", FROM_SLED);
                     (wal, tree, tree_ids.last().copied())
                 }
                 TreeHolds::Others => {
                     let tree = build_tree(dir, &wal).map_err(&failed)?;
-                    note_repair(&tree_path, "it holds entries that were replaced", FROM_WAL);
+                    dir.note_repair(&tree_path, "it holds entries that were replaced", FROM_WAL);
                     (wal, tree, last)
                 }
             }
         }
         (Some(Ok((wal, last))), Err(damage)) => {
             let tree = build_tree(dir, &wal).map_err(&failed)?;
-            warn_healed(&damage, FROM_WAL);
+            warn_healed(dir, &damage, FROM_WAL);
             (wal, tree, last)
         }
         (Some(Err(damage @ Error::Damaged { .. })), Ok((tree, tree_ids))) => {
             let wal = import(&tree).map_err(&failed)?;
-            warn_healed(&damage, FROM_SLED);
+            warn_healed(dir, &damage, FROM_SLED);
             (wal, tree, tree_ids.last().copied())
         }
         (None, Ok((tree, tree_ids))) => {
@@ -134,14 +133,15 @@ fn recover_format_1(dir: &DataDir, covered: Option<LogId>) -> Result<Recovered, 
 
 /// Opens sled as 0.1.0 does, and adds the entries of the journal that continue it. Returns the
 /// ids of the entries that are not purged, having checked every record, and that none is missing.
-fn open_tree(path: &Path, levels: Levels, journal: &[Entry]) -> io::Result<(Tree, Vec<LogId>)> {
-    let tree = Tree::open(path)?;
+fn open_tree(dir: &DataDir, journal: &[Entry]) -> io::Result<(Tree, Vec<LogId>)> {
+    let tree = Tree::open(&dir.environment, &dir.path().join(LOG))?;
+    let marks = dir.marks.get();
     // Losing a truncation brings back older entries under the same indexes.
     let follows = |last, id: LogId| {
-        let is_replaced = levels.durable.is_some_and(|mark| mark.index == id.index && mark != id);
+        let is_replaced = marks.durable.is_some_and(|mark| mark.index == id.index && mark != id);
         id.index == entries_through(last) && !is_replaced
     };
-    let mut last = levels.purged;
+    let mut last = marks.purged;
     let mut ids = Vec::new();
     let mut has_gap = false;
     tree.scan(entries_through(last)..u64::MAX, |Entry { log_id, .. }| {
@@ -153,20 +153,20 @@ fn open_tree(path: &Path, levels: Levels, journal: &[Entry]) -> io::Result<(Tree
         ids.push(log_id);
         ControlFlow::Continue(())
     })?;
-    let mut unfiled = Vec::new();
+    let mut uncopied = Vec::new();
     for entry in journal {
         if !has_gap && follows(last, entry.log_id) {
-            unfiled.push(EncodedEntry::of(entry)?);
+            uncopied.push(EncodedEntry::of(entry)?);
             last = Some(entry.log_id);
             ids.push(entry.log_id);
         }
     }
-    if has_gap || entries_through(last) < entries_through(levels.durable) {
+    if has_gap || entries_through(last) < entries_through(marks.durable) {
         let missing = entries_through(last);
         let cause = format!("entry {missing} is missing from it and from the journal");
         return Err(invalid_data(cause));
     }
-    tree.insert(&unfiled, Format::V1)?;
+    tree.insert(&uncopied, Format::V1)?;
     tree.sync_all()?;
     Ok((tree, ids))
 }
@@ -210,7 +210,7 @@ fn copy_to_tree(wal: &Wal, tree: &Tree, first: u64, format: Format) -> io::Resul
 
 fn build_wal(dir: &DataDir, tree: &Tree) -> io::Result<Wal> {
     let purged = dir.marks.get().purged;
-    let mut wal = Wal::create(&dir.path().join(WAL), purged)?;
+    let mut wal = Wal::create(dir.platform(), &dir.path().join(WAL), purged)?;
     let mut batch = Batch::default();
     tree.try_scan(entries_through(purged)..u64::MAX, |entry| {
         match batch.push(EncodedEntry::of(&entry)?) {
@@ -237,9 +237,9 @@ impl Batch {
     }
 }
 
-fn warn_healed(damage: &Error, remedy: &str) {
+fn warn_healed(dir: &DataDir, damage: &Error, remedy: &str) {
     match damage {
-        Error::Damaged { path, cause } => note_repair(path, cause, remedy),
+        Error::Damaged { path, cause } => dir.note_repair(path, cause, remedy),
         other => tracing::warn!("{other}; {remedy}"),
     }
 }

@@ -8,9 +8,9 @@
 //! again therefore needs no erasing: nothing from its earlier use passes for a record, not even a
 //! user's text that was made to look like one.
 
-use std::fs::File;
 use std::io::{self, BufReader, Read, Seek};
-use std::os::unix::fs::FileExt;
+
+use muster_platform::File;
 
 use super::frame;
 use super::records::{EncodedEntry, SegmentHeader, decode_entry};
@@ -34,13 +34,13 @@ pub(super) struct Segment {
 
 impl Segment {
     /// Makes `file` an empty segment, whatever it held. The first append makes that durable.
-    pub(super) fn create(file: File, first_index: u64) -> io::Result<Self> {
-        let salt = rand::random();
+    /// `salt` must be random.
+    pub(super) fn create(file: File, first_index: u64, salt: u32) -> io::Result<Self> {
         let header = frame::encode(&SegmentHeader { first_index, salt })?;
         let mut bytes = Vec::new();
         push_record(&mut bytes, HEADER_SALT, &header);
-        file.write_all_at(&bytes, 0)?;
-        let file_bytes = file.metadata()?.len();
+        file.write_at(&bytes, 0)?;
+        let file_bytes = file.size()?;
         Ok(Self { file, salt, used_bytes: bytes.len() as u64, file_bytes })
     }
 
@@ -59,7 +59,7 @@ impl Segment {
             self.file_bytes = end.next_multiple_of(PREALLOCATION_BYTES);
             bytes.resize((self.file_bytes - self.used_bytes) as usize, 0);
         }
-        self.file.write_all_at(&bytes, self.used_bytes)?;
+        self.file.write_at(&bytes, self.used_bytes)?;
         self.used_bytes = end;
         self.file.sync_data()
     }
@@ -79,7 +79,7 @@ impl SegmentReader {
     /// Fails unless `file` is a segment that starts at `first_index`.
     pub(super) fn open(mut file: File, first_index: u64) -> io::Result<Self> {
         file.rewind()?;
-        let file_bytes = file.metadata()?.len();
+        let file_bytes = file.size()?;
         let input = BufReader::with_capacity(READ_BUFFER_BYTES, file);
         let mut reader =
             Self { input, salt: HEADER_SALT, file_bytes, used_bytes: 0, next_index: first_index };
@@ -131,7 +131,7 @@ impl SegmentReader {
     /// Durably cuts off all that has not been read, so that appends go on from here.
     pub(super) fn cut_here(self) -> io::Result<Segment> {
         let file = self.input.into_inner();
-        file.set_len(self.used_bytes)?;
+        file.truncate(self.used_bytes)?;
         file.sync_all()?;
         let used_bytes = self.used_bytes;
         Ok(Segment { file, salt: self.salt, used_bytes, file_bytes: used_bytes })

@@ -11,12 +11,12 @@
 //! Opening the log cuts that off. A log that has a gap, or ends before the durable mark, is damaged.
 
 use std::collections::VecDeque;
-use std::fs::{self, File, OpenOptions};
 use std::io;
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 
-use super::files;
+use muster_platform::{Disk, Open, Platform};
+
 use super::records::EncodedEntry;
 use super::segment::{Segment, SegmentReader};
 use crate::error::invalid_data;
@@ -36,6 +36,7 @@ struct Extent {
 }
 
 pub(super) struct Wal {
+    platform: Platform,
     dir: PathBuf,
     /// The entries before this index are purged, though a segment may still hold some of them.
     start: u64,
@@ -47,22 +48,27 @@ pub(super) struct Wal {
 
 impl Wal {
     /// Makes an empty log in place of whatever `dir` holds.
-    pub(super) fn create(dir: &Path, purged: Option<LogId>) -> io::Result<Self> {
-        files::remove_dir(dir)?;
-        fs::create_dir(dir)?;
-        files::sync(&dir.join(".."))?;
-        Ok(Self::empty(dir, purged))
+    pub(super) fn create(
+        platform: &Platform,
+        dir: &Path,
+        purged: Option<LogId>,
+    ) -> io::Result<Self> {
+        platform.disk.remove_dir(dir)?;
+        platform.disk.create_dir(dir)?;
+        platform.disk.sync(&dir.join(".."))?;
+        Ok(Self::empty(platform, dir, purged))
     }
 
     /// Checks every entry after `purged`, and returns the log with the id of its last entry.
     /// A log that is damaged is left as it is.
     pub(super) fn open(
+        platform: &Platform,
         dir: &Path,
         purged: Option<LogId>,
         durable: Option<LogId>,
     ) -> io::Result<(Self, Option<LogId>)> {
-        let mut wal = Self::empty(dir, purged);
-        let names = segment_names(dir)?;
+        let mut wal = Self::empty(platform, dir, purged);
+        let names = segment_names(&*platform.disk, dir)?;
         let first_needed = names.iter().rposition(|&first| first <= wal.start).unwrap_or(0);
         let mut last = purged;
         let mut newest = None;
@@ -91,9 +97,9 @@ impl Wal {
         // A process that was killed may have left its last append and its last rename unsynced.
         wal.active = newest.map(SegmentReader::cut_here).transpose()?;
         for &first in &names[..first_needed] {
-            fs::remove_file(wal.path_of(first))?;
+            platform.disk.remove_file(&wal.path_of(first))?;
         }
-        files::sync(dir)?;
+        platform.disk.sync(dir)?;
         wal.purge_before(wal.start)?;
         Ok((wal, last))
     }
@@ -110,7 +116,13 @@ impl Wal {
 
     /// A copy for reading. What is purged or truncated after this call looks damaged in it.
     pub(super) fn listing(&self) -> Self {
-        Self { dir: self.dir.clone(), extents: self.extents.clone(), active: None, ..*self }
+        Self {
+            platform: self.platform.clone(),
+            dir: self.dir.clone(),
+            start: self.start,
+            extents: self.extents.clone(),
+            active: None,
+        }
     }
 
     /// Has the next append start a segment.
@@ -141,8 +153,8 @@ impl Wal {
         let keeps_none = |extent: &Extent| index <= extent.indexes.start.max(self.start);
         while let Some(extent) = self.extents.pop_back_if(|extent| keeps_none(extent)) {
             self.active = None;
-            fs::remove_file(self.path_of(extent.indexes.start))?;
-            files::sync(&self.dir)?;
+            self.disk().remove_file(&self.path_of(extent.indexes.start))?;
+            self.disk().sync(&self.dir)?;
         }
         let Some(extent) = self.extents.pop_back_if(|extent| extent.indexes.end > index) else {
             return Ok(());
@@ -165,16 +177,18 @@ impl Wal {
         let segments_before = self.extents.len();
         while let Some(extent) = self.extents.pop_front_if(|extent| extent.indexes.end <= index) {
             let path = self.path_of(extent.indexes.start);
-            match self.spares().find(|spare| !spare.exists()) {
-                Some(spare) if extent.bytes < 2 * SEGMENT_BYTES => fs::rename(path, spare)?,
-                _ => fs::remove_file(path)?,
+            match self.spares().find(|spare| !self.disk().exists(spare)) {
+                Some(spare) if extent.bytes < 2 * SEGMENT_BYTES => {
+                    self.disk().rename(&path, &spare)?
+                }
+                _ => self.disk().remove_file(&path)?,
             }
         }
         if self.extents.is_empty() {
             self.active = None;
         }
         if self.extents.len() < segments_before {
-            files::sync(&self.dir)?;
+            self.disk().sync(&self.dir)?;
         }
         Ok(())
     }
@@ -197,9 +211,15 @@ impl Wal {
         Ok(())
     }
 
-    fn empty(dir: &Path, purged: Option<LogId>) -> Self {
+    fn empty(platform: &Platform, dir: &Path, purged: Option<LogId>) -> Self {
         let start = entries_through(purged);
-        Self { dir: dir.to_owned(), start, extents: VecDeque::new(), active: None }
+        Self {
+            platform: platform.clone(),
+            dir: dir.to_owned(),
+            start,
+            extents: VecDeque::new(),
+            active: None,
+        }
     }
 
     /// Appends entries whose indexes are consecutive.
@@ -217,22 +237,27 @@ impl Wal {
             return Ok(());
         }
 
-        let spare = self.spares().find(|spare| spare.exists());
+        let spare = self.spares().find(|spare| self.disk().exists(spare));
         let draft = spare.unwrap_or_else(|| self.dir.join(NEW_SEGMENT));
-        let file = OpenOptions::new().write(true).create(true).truncate(false).open(&draft)?;
-        let mut segment = Segment::create(file, first)?;
+        let file = self.disk().open(&draft, Open::Create)?;
+        let salt = self.platform.random.next_u64() as u32;
+        let mut segment = Segment::create(file, first, salt)?;
         segment.append(entries)?;
-        fs::rename(draft, self.path_of(first))?;
-        files::sync(&self.dir)?;
+        self.disk().rename(&draft, &self.path_of(first))?;
+        self.disk().sync(&self.dir)?;
         self.extents.push_back(Extent { indexes: first..end, bytes: segment.used_bytes() });
         self.active = Some(segment);
         Ok(())
     }
 
     fn reader(&self, first: u64) -> io::Result<SegmentReader> {
-        let file = File::options().read(true).write(true).open(self.path_of(first));
+        let file = self.disk().open(&self.path_of(first), Open::Update);
         file.and_then(|file| SegmentReader::open(file, first))
             .map_err(|error| io::Error::new(error.kind(), format!("segment {first}: {error}")))
+    }
+
+    fn disk(&self) -> &dyn Disk {
+        &*self.platform.disk
     }
 
     fn path_of(&self, first: u64) -> PathBuf {
@@ -245,10 +270,9 @@ impl Wal {
 }
 
 /// The first index of each segment in `dir`, in order.
-fn segment_names(dir: &Path) -> io::Result<Vec<u64>> {
+fn segment_names(disk: &dyn Disk, dir: &Path) -> io::Result<Vec<u64>> {
     let mut names = Vec::new();
-    for entry in fs::read_dir(dir)? {
-        let name = entry?.file_name();
+    for name in disk.list(dir)? {
         names.extend(name.to_str().and_then(|name| name.parse::<u64>().ok()));
     }
     names.sort_unstable();

@@ -13,15 +13,16 @@
 use std::io;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use flume::{Receiver, RecvTimeoutError};
+use flume::Receiver;
 use openraft::storage::IOFlushed;
 use tokio::sync::oneshot;
+use tokio::time::{Instant, timeout};
 
-use super::data_dir::{Format, JOURNAL, LOG, WAL};
-use super::filer::Filer;
-use super::files::{self, Sector};
+use super::copier::Copier;
+use super::data_dir::{DataDir, JOURNAL, LOG, WAL};
+use super::files::Sector;
 use super::journal::Journal;
 use super::log_files::LogFiles;
 use super::marks::{earlier, later};
@@ -29,6 +30,7 @@ use super::records::{EncodedEntry, VoteRecord};
 use super::recovery::{FROM_WAL, build_tree};
 use super::tree::Tree;
 use super::wal::Wal;
+use crate::machine::Format;
 use crate::types::{Entry, LogId, Types, Vote, entries_through, weight};
 
 /// Appends share a sync until they weigh this much.
@@ -40,7 +42,7 @@ const JOBS_PER_TURN: usize = 256;
 const COMMIT_POLL: Duration = Duration::from_millis(5);
 
 /// Entries go to sled once they weigh this much, since one insert of many is the cheaper.
-const FILING_BYTES: usize = 256 << 10;
+const COPY_BYTES: usize = 256 << 10;
 
 /// After a power cut the marks are at most this old. Old marks are safe; they only detect less.
 const MARKS_SYNC_INTERVAL: Duration = Duration::from_secs(1);
@@ -80,16 +82,32 @@ pub(super) async fn submit(jobs: &flume::Sender<Job>, job: Job) -> io::Result<()
     jobs.send_async(job).await.map_err(|_| io::Error::other("the log writer has stopped"))
 }
 
+/// Appends that wait to share a sync.
+#[derive(Default)]
+struct Appends {
+    entries: Vec<Entry>,
+    bytes: usize,
+    callbacks: Vec<IOFlushed<Types>>,
+}
+
+/// Does `work` unless the disk has failed before. A failure stops the server.
+async fn attempt(dir: &DataDir, work: impl Future<Output = io::Result<()>>) -> io::Result<()> {
+    if let Some(reason) = dir.fault.reason() {
+        return Err(io::Error::other(reason));
+    }
+    dir.stop_on_error(work.await)
+}
+
 pub(super) struct Writer {
     files: Arc<LogFiles>,
     vote: Sector,
     wal: Wal,
     /// Only format 1 has a journal.
     journal: Option<Journal>,
-    filer: Filer,
-    /// The durable entries that the filer has not been given.
-    unfiled: Vec<EncodedEntry>,
-    unfiled_bytes: usize,
+    copier: Copier,
+    /// The durable entries that the copier has not been given.
+    uncopied: Vec<EncodedEntry>,
+    uncopied_bytes: usize,
     marks_unsynced_since: Option<Instant>,
 }
 
@@ -100,84 +118,76 @@ impl Writer {
         wal: Wal,
         journal: Option<Journal>,
     ) -> io::Result<Self> {
-        let filer = Filer::start(files.clone())?;
-        filer.sweep_before(entries_through(files.dir.marks.get().purged))?;
+        let copier = Copier::start(files.clone())?;
         Ok(Self {
             files,
             vote,
             wal,
             journal,
-            filer,
-            unfiled: Vec::new(),
-            unfiled_bytes: 0,
+            copier,
+            uncopied: Vec::new(),
+            uncopied_bytes: 0,
             marks_unsynced_since: None,
         })
     }
 
     /// Runs until the queue's senders are gone.
-    pub(super) fn run(mut self, queue: &Receiver<Job>) {
-        let mut patience = MARKS_SYNC_INTERVAL;
+    pub(super) async fn run(mut self, queue: Receiver<Job>) {
+        let dir = self.files.dir.clone();
+        let mut longest_wait = MARKS_SYNC_INTERVAL;
         loop {
-            match queue.recv_timeout(patience) {
-                Ok(first) => {
-                    patience = COMMIT_POLL;
-                    let waiting = queue.try_iter().take(JOBS_PER_TURN);
-                    self.perform([first].into_iter().chain(waiting));
+            match timeout(longest_wait, queue.recv_async()).await {
+                Ok(Ok(first)) => {
+                    longest_wait = COMMIT_POLL;
+                    self.perform(&dir, first, &queue).await;
                 }
-                Err(RecvTimeoutError::Timeout) => patience = MARKS_SYNC_INTERVAL.min(patience * 2),
-                Err(RecvTimeoutError::Disconnected) => return,
+                Ok(Err(_disconnected)) => return,
+                Err(_elapsed) => longest_wait = MARKS_SYNC_INTERVAL.min(longest_wait * 2),
             }
             // A failure has raised the fault.
-            let _ = self.attempt(Self::tidy);
+            let _ = attempt(&dir, self.tidy()).await;
         }
     }
 
     /// Consecutive appends share one sync. A change ends the turn, and leaves the other jobs queued.
-    fn perform(&mut self, jobs: impl Iterator<Item = Job>) {
-        let mut entries = Vec::new();
-        let mut callbacks = Vec::new();
-        for job in jobs {
+    async fn perform(&mut self, dir: &DataDir, first: Job, queue: &Receiver<Job>) {
+        let mut appends = Appends::default();
+        for job in [first].into_iter().chain(queue.try_iter().take(JOBS_PER_TURN)) {
             match job {
-                Job::Append(more, callback) => {
-                    entries.extend(more);
-                    callbacks.push(callback);
-                    if entries.iter().map(weight).sum::<usize>() >= SYNC_BYTES {
-                        self.finish_appends(&mut entries, &mut callbacks);
+                Job::Append(entries, callback) => {
+                    appends.bytes += entries.iter().map(weight).sum::<usize>();
+                    appends.entries.extend(entries);
+                    appends.callbacks.push(callback);
+                    if appends.bytes >= SYNC_BYTES {
+                        self.finish_appends(dir, std::mem::take(&mut appends)).await;
                     }
                 }
                 Job::Change(change, done) => {
-                    self.finish_appends(&mut entries, &mut callbacks);
-                    let _ = done.send(self.attempt(|writer| writer.change(change)));
+                    self.finish_appends(dir, appends).await;
+                    let _ = done.send(attempt(dir, self.change(change)).await);
                     return;
                 }
-                Job::List(reply) => drop(reply.send(self.wal.listing())),
+                Job::List(reply) => {
+                    let _ = reply.send(self.wal.listing());
+                }
             }
         }
-        self.finish_appends(&mut entries, &mut callbacks);
+        self.finish_appends(dir, appends).await;
     }
 
-    fn finish_appends(&mut self, entries: &mut Vec<Entry>, callbacks: &mut Vec<IOFlushed<Types>>) {
-        let result = self.attempt(|writer| writer.append(entries));
-        entries.clear();
-        for callback in callbacks.drain(..) {
+    async fn finish_appends(&mut self, dir: &DataDir, appends: Appends) {
+        let result = attempt(dir, self.append(&appends.entries)).await;
+        for callback in appends.callbacks {
             let result = result.as_ref().map_err(|error| io::Error::other(error.to_string()));
             callback.io_completed(result.copied());
         }
-        if self.unfiled_bytes >= FILING_BYTES {
+        if self.uncopied_bytes >= COPY_BYTES {
             // A failure has raised the fault.
-            let _ = self.attempt(Self::file);
+            let _ = attempt(dir, self.copy_to_sled()).await;
         }
     }
 
-    fn attempt(&mut self, work: impl FnOnce(&mut Self) -> io::Result<()>) -> io::Result<()> {
-        if let Some(reason) = self.files.dir.fault.reason() {
-            return Err(io::Error::other(reason));
-        }
-        let result = work(self);
-        self.files.dir.stop_on_error(result)
-    }
-
-    fn append(&mut self, entries: &[Entry]) -> io::Result<()> {
+    async fn append(&mut self, entries: &[Entry]) -> io::Result<()> {
         let Some(last) = entries.last() else { return Ok(()) };
         let began = Instant::now();
         let encoded = entries.iter().map(EncodedEntry::of).collect::<io::Result<Vec<_>>>()?;
@@ -186,56 +196,62 @@ impl Writer {
             Some(journal) => !journal.append(&encoded)?,
             None => false,
         };
-        self.unfiled.extend(encoded);
-        self.unfiled_bytes += entries.iter().map(weight).sum::<usize>();
+        self.uncopied.extend(encoded);
+        self.uncopied_bytes += entries.iter().map(weight).sum::<usize>();
         if is_journal_full {
-            self.change_tree(Tree::sync)?;
-            self.journal.iter_mut().for_each(Journal::rewind);
+            self.change_tree(Tree::sync).await?;
+            if let Some(journal) = &mut self.journal {
+                journal.rewind();
+            }
         }
-        metrics::histogram!("muster_log_sync_seconds").record(began.elapsed());
-        self.files.dir.marks.update(|levels| levels.durable = Some(last.log_id));
+        self.files.dir.metrics.histogram("muster_log_sync_seconds", &[]).record(began.elapsed());
+        self.files.dir.marks.update(|marks| marks.durable = Some(last.log_id));
         self.write_marks()
     }
 
-    fn change(&mut self, change: Change) -> io::Result<()> {
+    async fn change(&mut self, change: Change) -> io::Result<()> {
         match change {
             Change::SaveVote(vote) => {
                 self.vote.write(&Some(VoteRecord::from(vote)))?;
                 self.vote.sync()
             }
-            Change::TruncateAfter(last) => self.truncate_after(last),
-            Change::PurgeThrough(last) => self.purge_through(last),
-            Change::RepairTree => self.repair_tree(),
+            Change::TruncateAfter(last) => self.truncate_after(last).await,
+            Change::PurgeThrough(last) => self.purge_through(last).await,
+            Change::RepairTree => self.repair_tree().await,
             Change::CheckWal => self.check_wal().map(drop),
         }
     }
 
-    fn truncate_after(&mut self, last: Option<LogId>) -> io::Result<()> {
+    async fn truncate_after(&mut self, last: Option<LogId>) -> io::Result<()> {
         let end = entries_through(last);
-        if self.journal.is_some() {
-            self.change_tree(Tree::sync)?;
-            self.journal.iter_mut().try_for_each(Journal::blank)?;
+        let is_sled_durable = self.journal.is_some();
+        if is_sled_durable {
+            self.change_tree(Tree::sync).await?;
         }
-        self.files.dir.marks.update(|levels| levels.durable = earlier(levels.durable, last));
+        if let Some(journal) = &mut self.journal {
+            journal.blank()?;
+        }
+        self.files.dir.marks.update(|marks| marks.durable = earlier(marks.durable, last));
         self.files.dir.marks.sync()?;
-        let (files, must_sync) = (self.files.clone(), self.journal.is_some());
-        self.change_tree(|tree| {
-            files.filed.fetch_min(end, Ordering::Release);
+        let files = self.files.clone();
+        let truncate = |tree: &Tree| {
+            files.copied.fetch_min(end, Ordering::Release);
             tree.truncate_from(end)?;
-            if must_sync { tree.sync() } else { Ok(()) }
-        })?;
+            if is_sled_durable { tree.sync() } else { Ok(()) }
+        };
+        self.change_tree(truncate).await?;
         self.wal.truncate_from(end)
     }
 
-    fn purge_through(&mut self, last: LogId) -> io::Result<()> {
-        self.files.dir.marks.update(|levels| levels.durable = later(levels.durable, Some(last)));
+    async fn purge_through(&mut self, last: LogId) -> io::Result<()> {
+        self.files.dir.marks.update(|marks| marks.durable = later(marks.durable, Some(last)));
         self.files.dir.marks.sync()?;
         self.wal.purge_before(last.index + 1)?;
-        self.filer.sweep_before(last.index + 1)?;
+        self.copier.sweep_before(last.index + 1).await?;
         let allowed_bytes = TREE_SLACK_BYTES + TREE_TO_WAL * self.wal.bytes();
         // sled may hold the only good copy of an entry.
         if self.files.tree().file_bytes()? > allowed_bytes && self.check_wal()? {
-            self.rebuild_tree()?;
+            self.rebuild_tree().await?;
         }
         Ok(())
     }
@@ -247,42 +263,42 @@ impl Writer {
         self.wal.close_segment();
         if self.files.dir.entries_to_replace() <= self.wal.start() {
             let path = self.files.dir.path().join(WAL);
-            super::note_repair(&path, &error.to_string(), "a new snapshot takes its place");
+            self.files.dir.note_repair(&path, &error.to_string(), "a new snapshot takes its place");
         }
         self.files.dir.replace_entries(self.wal.end());
         Ok(false)
     }
 
     /// Gives sled every entry, and then runs `change` on it. Damage costs a rebuild and a second try.
-    fn change_tree(&mut self, change: impl Fn(&Tree) -> io::Result<()>) -> io::Result<()> {
-        self.file()?;
-        self.filer.wait()?;
+    async fn change_tree(&mut self, change: impl Fn(&Tree) -> io::Result<()>) -> io::Result<()> {
+        self.copy_to_sled().await?;
+        self.copier.wait().await?;
         let tree = self.files.tree();
         let result = change(&tree);
         if tree.damage().is_none() {
             return result;
         }
-        self.repair_tree()?;
+        self.repair_tree().await?;
         change(&self.files.tree())
     }
 
-    fn file(&mut self) -> io::Result<()> {
-        self.unfiled_bytes = 0;
-        self.filer.insert(std::mem::take(&mut self.unfiled))
+    async fn copy_to_sled(&mut self) -> io::Result<()> {
+        self.uncopied_bytes = 0;
+        self.copier.insert(std::mem::take(&mut self.uncopied)).await
     }
 
-    fn repair_tree(&mut self) -> io::Result<()> {
+    async fn repair_tree(&mut self) -> io::Result<()> {
         let Some(cause) = self.files.tree().damage() else { return Ok(()) };
-        self.rebuild_tree()?;
+        self.rebuild_tree().await?;
         let path = self.files.dir.path().join(LOG);
-        super::note_repair(&path, &cause, FROM_WAL);
+        self.files.dir.note_repair(&path, &cause, FROM_WAL);
         Ok(())
     }
 
-    fn rebuild_tree(&mut self) -> io::Result<()> {
-        self.unfiled.clear();
-        self.unfiled_bytes = 0;
-        self.filer.wait()?;
+    async fn rebuild_tree(&mut self) -> io::Result<()> {
+        self.uncopied.clear();
+        self.uncopied_bytes = 0;
+        self.copier.wait().await?;
         let tree = build_tree(&self.files.dir, &self.wal)?;
         self.files.replace_tree(tree, self.wal.end());
         Ok(())
@@ -296,17 +312,17 @@ impl Writer {
     }
 
     /// Does what no client waits for.
-    fn tidy(&mut self) -> io::Result<()> {
+    async fn tidy(&mut self) -> io::Result<()> {
         self.write_marks()?;
         let is_due = |since: &mut Instant| since.elapsed() >= MARKS_SYNC_INTERVAL;
         if self.marks_unsynced_since.take_if(is_due).is_some() {
             self.files.dir.marks.sync()?;
         }
-        self.repair_tree()?;
+        self.repair_tree().await?;
         if self.journal.is_some() && self.files.dir.allowed_format() >= Format::V2 {
             self.leave_format_1()?;
         }
-        metrics::gauge!("muster_log_bytes").set(self.wal.bytes() as f64);
+        self.files.dir.metrics.gauge("muster_log_bytes", &[]).set(self.wal.bytes() as f64);
         Ok(())
     }
 
@@ -315,6 +331,6 @@ impl Writer {
         self.files.dir.write_format(Format::V2)?;
         self.journal = None;
         tracing::info!("the data directory now has format 2");
-        files::remove_file(&self.files.dir.path().join(JOURNAL))
+        self.files.dir.disk().remove_file(&self.files.dir.path().join(JOURNAL))
     }
 }

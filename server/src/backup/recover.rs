@@ -2,13 +2,16 @@
 
 use std::io::{self, Write};
 use std::path::Path;
+use std::sync::Arc;
 
 use muster_fsm::log::Command;
 use muster_fsm::{Backup, Effects, GetIdentity, ListIdentities, Query, Rights, State};
+use muster_platform::{Clock, System};
 use muster_proto::Version;
 use muster_proto::v1::Identity;
-use muster_raft::{Error, salvage};
+use muster_raft::{Error, Metrics, salvage};
 
+use super::file::{self, Header};
 use crate::store::Store;
 
 /// What one server knew.
@@ -21,7 +24,7 @@ pub struct Recovered {
 }
 
 pub fn recover(data_dir: &Path, supported: &Version) -> Result<Recovered, Error> {
-    let store = Store::new(supported.clone());
+    let store = Store::new(supported.clone(), Arc::new(System), Metrics::discarded());
     let salvaged = salvage(data_dir, &store)?;
     let state = store.state();
     let mut supposed = State::clone(&state);
@@ -43,6 +46,8 @@ pub fn recover(data_dir: &Path, supported: &Version) -> Result<Recovered, Error>
 
 impl Recovered {
     pub fn write_backup(&self, output: impl Write) -> io::Result<()> {
-        super::write(output, self.cluster_id, true, &self.state)
+        let made_unix_seconds = System.unix_time().as_secs();
+        let header = Header { cluster_id: self.cluster_id, made_unix_seconds, is_recovered: true };
+        file::write(output, &header, &self.state)
     }
 }

@@ -7,6 +7,7 @@ use hickory_proto::rr::rdata::{CNAME, NS, SOA, SRV};
 use hickory_proto::rr::{Name, RData, RecordType};
 use muster_proto::v1::{Health, Instance};
 use muster_raft::Member;
+use rand::rngs::SmallRng;
 use rand::seq::{IteratorRandom, SliceRandom};
 
 use super::names;
@@ -81,6 +82,7 @@ pub(super) fn of_service(
     tag: Option<&str>,
     kind: RecordType,
     is_srv_only: bool,
+    rng: &mut SmallRng,
 ) -> Found {
     let (mut exists, mut endpoints) = (false, Vec::new());
     let below = tag.map(|tag| format!(".{tag}"));
@@ -98,21 +100,26 @@ pub(super) fn of_service(
     }
     match kind {
         _ if !exists => Found::NoSuchName,
-        RecordType::ANY if is_srv_only => of(endpoints, RecordType::SRV, true),
+        RecordType::ANY if is_srv_only => of(endpoints, RecordType::SRV, true, rng),
         _ if is_srv_only && kind != RecordType::SRV => Found::Nothing,
-        _ => of(endpoints, kind, true),
+        _ => of(endpoints, kind, true, rng),
     }
 }
 
-pub(super) fn of(endpoints: Vec<Endpoint>, kind: RecordType, has_ports: bool) -> Found {
+pub(super) fn of(
+    endpoints: Vec<Endpoint>,
+    kind: RecordType,
+    has_ports: bool,
+    rng: &mut SmallRng,
+) -> Found {
     let mut records = match kind {
         RecordType::SRV if has_ports => services(endpoints),
         RecordType::A | RecordType::AAAA | RecordType::ANY | RecordType::CNAME => {
-            addresses(endpoints, kind)
+            addresses(endpoints, kind, rng)
         }
         _ => Vec::new(),
     };
-    records.shuffle(&mut rand::rng());
+    records.shuffle(rng);
     if records.is_empty() { Found::Nothing } else { Found::Records(records) }
 }
 
@@ -134,7 +141,11 @@ fn services(endpoints: Vec<Endpoint>) -> Vec<(RData, Option<IpAddr>)> {
 }
 
 /// A name can have one CNAME and nothing beside it, so host names serve only where no IP does.
-fn addresses(endpoints: Vec<Endpoint>, kind: RecordType) -> Vec<(RData, Option<IpAddr>)> {
+fn addresses(
+    endpoints: Vec<Endpoint>,
+    kind: RecordType,
+    rng: &mut SmallRng,
+) -> Vec<(RData, Option<IpAddr>)> {
     let (mut addresses, mut names) = (Vec::new(), Vec::new());
     for endpoint in endpoints {
         match endpoint.host {
@@ -143,7 +154,7 @@ fn addresses(endpoints: Vec<Endpoint>, kind: RecordType) -> Vec<(RData, Option<I
         }
     }
     if addresses.is_empty() {
-        let chosen = names.into_iter().choose(&mut rand::rng());
+        let chosen = names.into_iter().choose(rng);
         return chosen.map(|name| (RData::CNAME(CNAME(name)), None)).into_iter().collect();
     }
     addresses.sort_unstable();

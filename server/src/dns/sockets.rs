@@ -1,20 +1,19 @@
 //! DNS over UDP and TCP. Transport only.
 
+use std::convert::Infallible;
 use std::io;
 use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
+use muster_platform::{Connection, DatagramSocket, Listener, Network};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
-use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::Semaphore;
 use tokio::time::timeout;
 
-use super::datagrams::Datagrams;
 use super::reply::{LARGEST_UDP_BYTES, Transport};
-use super::respond;
-use crate::listener::{self, FileShare};
-use crate::pipeline::Pipeline;
+use super::responder::Responder;
+use crate::listener;
 
 /// Past this, queries wait in the socket's buffer, and the kernel drops what that cannot hold.
 const UDP_QUERIES_AT_ONCE: usize = 1024;
@@ -22,57 +21,74 @@ const UDP_QUERIES_AT_ONCE: usize = 1024;
 const TCP_TIMEOUT: Duration = Duration::from_secs(10);
 
 pub(crate) struct Sockets {
-    udp: Arc<Datagrams>,
-    tcp: TcpListener,
-    pub(crate) address: SocketAddr,
+    udp: Arc<dyn DatagramSocket>,
+    tcp: Box<dyn Listener>,
 }
 
 impl Sockets {
-    pub(crate) async fn bind(address: &str) -> io::Result<Self> {
-        let (tcp, address) = listener::bind(address).await?;
-        Ok(Self { udp: Arc::new(Datagrams::bind(address).await?), tcp, address })
+    pub(crate) async fn bind(network: &dyn Network, address: &str) -> io::Result<Self> {
+        let tcp = network.listen(address).await?;
+        let udp = network.bind_udp(tcp.address()).await?.into();
+        Ok(Self { udp, tcp })
+    }
+
+    pub(crate) fn address(&self) -> SocketAddr {
+        self.tcp.address()
     }
 }
 
 /// Runs until it is dropped.
-pub(crate) async fn serve(sockets: Sockets, pipeline: Arc<Pipeline>) {
-    tokio::join!(serve_udp(sockets.udp, &pipeline), serve_tcp(sockets.tcp, &pipeline));
+pub(crate) async fn serve(
+    sockets: Sockets,
+    responder: Arc<Responder>,
+    max_connections: usize,
+) -> Infallible {
+    tokio::select! {
+        never = serve_udp(sockets.udp, &responder) => never,
+        never = serve_tcp(&*sockets.tcp, &responder, max_connections) => never,
+    }
 }
 
-async fn serve_udp(socket: Arc<Datagrams>, pipeline: &Arc<Pipeline>) {
-    let (slots, mut buffer) =
-        (Arc::new(Semaphore::new(UDP_QUERIES_AT_ONCE)), vec![0; LARGEST_UDP_BYTES.into()]);
-    while let Ok(slot) = slots.clone().acquire_owned().await {
-        let Ok((length, asker)) = socket.receive(&mut buffer).await else { continue };
-        let (socket, pipeline, request) =
-            (socket.clone(), pipeline.clone(), buffer[..length].to_vec());
+async fn serve_udp(socket: Arc<dyn DatagramSocket>, responder: &Arc<Responder>) -> Infallible {
+    let slots = Arc::new(Semaphore::new(UDP_QUERIES_AT_ONCE));
+    let mut buffer = vec![0; LARGEST_UDP_BYTES.into()];
+    loop {
+        let slot = slots.clone().acquire_owned().await;
+        let Ok((length, route)) = socket.receive(&mut buffer).await else { continue };
+        let request = buffer[..length].to_vec();
+        let socket = socket.clone();
+        let responder = responder.clone();
         tokio::spawn(async move {
-            if let Some(reply) = respond(&pipeline, &request, Transport::Udp).await {
-                let _ = socket.reply(&reply, asker).await;
+            if let Some(reply) = responder.respond(&request, Transport::Udp).await {
+                let _ = socket.reply(&reply, route).await;
             }
             drop(slot);
         });
     }
 }
 
-async fn serve_tcp(socket: TcpListener, pipeline: &Arc<Pipeline>) {
-    let slots = Arc::new(Semaphore::new(FileShare::Dns.connections()));
+async fn serve_tcp(
+    socket: &dyn Listener,
+    responder: &Arc<Responder>,
+    max_connections: usize,
+) -> Infallible {
+    let slots = Arc::new(Semaphore::new(max_connections));
     loop {
-        let mut stream = listener::accept(&socket).await;
+        let (mut stream, _) = listener::accept(socket).await;
         let Ok(slot) = slots.clone().try_acquire_owned() else { continue };
-        let pipeline = pipeline.clone();
+        let responder = responder.clone();
         tokio::spawn(async move {
-            let _ = stream.set_nodelay(true);
-            while let Ok(Ok(())) = timeout(TCP_TIMEOUT, exchange(&mut stream, &pipeline)).await {}
+            while let Ok(Ok(())) = timeout(TCP_TIMEOUT, exchange(&mut stream, &responder)).await {}
             drop(slot);
         });
     }
 }
 
-async fn exchange(stream: &mut TcpStream, pipeline: &Arc<Pipeline>) -> io::Result<()> {
+async fn exchange(stream: &mut Connection, responder: &Responder) -> io::Result<()> {
     let mut request = vec![0; stream.read_u16().await?.into()];
     stream.read_exact(&mut request).await?;
     let reply =
-        respond(pipeline, &request, Transport::Tcp).await.ok_or(io::ErrorKind::InvalidData)?;
-    stream.write_all(&[&(reply.len() as u16).to_be_bytes()[..], &reply].concat()).await
+        responder.respond(&request, Transport::Tcp).await.ok_or(io::ErrorKind::InvalidData)?;
+    let length = (reply.len() as u16).to_be_bytes();
+    stream.write_all(&[&length[..], &reply].concat()).await
 }

@@ -4,29 +4,21 @@ use muster_fsm::*;
 use muster_proto::Error;
 use muster_proto::v1::*;
 
-use super::{Grpc, Updates};
-use crate::pipeline::{Call, Pipeline, Wait};
-
-pub(super) trait Read: Send + 'static {
-    type Query: Query;
-    type Response: Send + 'static;
-
-    fn into_query(self, pipeline: &Pipeline) -> Result<(Wait, Self::Query), Error>;
-    fn response(meta: ReadMeta, answer: <Self::Query as Query>::Answer) -> Self::Response;
-    fn update(response: Self::Response) -> WatchResponse;
-}
+use super::handler::{Grpc, Read, Updates};
+use crate::call::Call;
+use crate::pipeline::{Authorizer, Wait};
 
 /// A read's query and its variant in a watch share one name.
 macro_rules! reads {
-    ($($name:ident: |$asked:ident: $request:ty $(, $pipeline:ident)?| $query:expr,
+    ($($name:ident: |$asked:ident: $request:ty $(, $authorizer:ident)?| $query:expr,
        |$answer:pat_param| $response:ident { $($field:ident),* };)*) => {
         $(impl Read for $request {
             type Query = $name;
             type Response = $response;
 
-            fn into_query(self, _pipeline: &Pipeline) -> Result<(Wait, $name), Error> {
+            fn into_query(self, _authorizer: &Authorizer) -> Result<(Wait, $name), Error> {
                 let $asked = self;
-                $(let $pipeline = _pipeline;)?
+                $(let $authorizer = _authorizer;)?
                 Ok(($asked.options.into(), $query))
             }
 
@@ -107,7 +99,7 @@ reads! {
         |role| GetRoleResponse { role };
     ListRoles: |r: ListRolesRequest| ListRoles { prefix: r.prefix },
         |roles| ListRolesResponse { roles };
-    ExplainAccess: |r: ExplainAccessRequest, pipeline| ExplainAccess::new(r, pipeline.auth_context(""))?,
+    ExplainAccess: |r: ExplainAccessRequest, authorizer| ExplainAccess::new(r, authorizer.auth_context(""))?,
         |explanation| ExplainAccessResponse { explanation };
 }
 

@@ -6,8 +6,8 @@ use muster_proto::Error;
 use muster_proto::v1::*;
 use tonic::{Request, Status, Streaming};
 
-use super::{Answer, Grpc, Updates, answer};
-use crate::pipeline::{Tidings, Wait};
+use super::handler::{Answer, Grpc, Updates, answer};
+use crate::pipeline::{StreamItem, Wait};
 
 /// Implements a service whose every method is one `read` or `write`.
 macro_rules! service {
@@ -104,13 +104,13 @@ impl watches_server::Watches for Grpc {
         &self,
         request: Request<StreamEventsRequest>,
     ) -> Answer<Self::StreamEventsStream> {
-        let frame = |tidings| match tidings {
-            Ok(Tidings::Frame(frame)) => Ok(frame),
+        let frame = |item| match item {
+            Ok(StreamItem::Frame(frame)) => Ok(frame),
             // The caller can resume on another server.
-            Ok(Tidings::CutOff { error, .. }) | Err(error) => Err(Error::into_status(error)),
+            Ok(StreamItem::CutOff { error, .. }) | Err(error) => Err(Error::into_status(error)),
         };
         answer(request, async |call, request| {
-            Ok(self.0.clone().events(call, request).await?.map(frame).boxed())
+            Ok(self.pipeline.events.open(call, request).await?.map(frame).boxed())
         })
         .await
     }
@@ -125,7 +125,8 @@ impl cluster_server::Cluster for Grpc {
         request: Request<SaveBackupRequest>,
     ) -> Answer<Self::SaveBackupStream> {
         answer(request, async |call, SaveBackupRequest { stale }| {
-            let (_, pieces) = self.0.save_backup(&call, Wait { stale, ..Wait::default() }).await?;
+            let (_, pieces) =
+                self.pipeline.backups.save(&call, Wait { stale, ..Wait::default() }).await?;
             Ok(pieces.map_ok(|data| BackupPiece { data }).map_err(Error::into_status).boxed())
         })
         .await
@@ -136,25 +137,26 @@ impl cluster_server::Cluster for Grpc {
         request: Request<Streaming<BackupPiece>>,
     ) -> Answer<RestoreBackupResponse> {
         answer(request, |call, pieces| {
-            self.0.restore_backup(call, pieces.map_ok(|piece| piece.data))
+            self.pipeline.backups.restore(call, pieces.map_ok(|piece| piece.data))
         })
         .await
     }
 
     async fn remove_server(&self, request: Request<RemoveServerRequest>) -> Answer<WriteResponse> {
-        answer(request, |call, request| self.0.remove_server(call, request)).await
+        answer(request, |call, request| self.pipeline.writes.remove_server(call, request)).await
     }
 
     async fn transfer_leadership(
         &self,
         request: Request<TransferLeadershipRequest>,
     ) -> Answer<WriteResponse> {
-        answer(request, |call, request| self.0.transfer_leadership(call, request)).await
+        answer(request, |call, request| self.pipeline.writes.transfer_leadership(call, request))
+            .await
     }
 
     async fn get_status(&self, request: Request<GetStatusRequest>) -> Answer<ClusterStatus> {
         answer(request, async |call, asked: GetStatusRequest| {
-            self.0.status(&call, asked.own_region_only).await
+            self.pipeline.status.get(&call, asked.own_region_only).await
         })
         .await
     }
@@ -163,6 +165,6 @@ impl cluster_server::Cluster for Grpc {
         &self,
         request: Request<CheckHealthRequest>,
     ) -> Answer<CheckHealthResponse> {
-        answer(request, async |call, _| self.0.check_health(&call).await).await
+        answer(request, async |call, _| self.pipeline.status.check_health(&call).await).await
     }
 }

@@ -10,8 +10,8 @@ use tonic_health::pb::health_server::{Health, HealthServer};
 use tonic_health::pb::{FILE_DESCRIPTOR_SET, HealthCheckRequest, HealthCheckResponse};
 use tonic_reflection::server::{Builder, Error};
 
-use super::{Answer, Grpc};
-use crate::pipeline::Call;
+use super::handler::{Answer, Grpc};
+use crate::call::Call;
 
 const WATCH_INTERVAL: Duration = Duration::from_secs(1);
 const SERVICES: [&str; 7] =
@@ -33,10 +33,12 @@ impl Grpc {
     async fn health_of(&self, service: &str) -> HealthCheckResponse {
         let is_known = service.is_empty()
             || service.strip_prefix("muster.v1.").is_some_and(|name| SERVICES.contains(&name));
-        let status = match is_known {
-            false => ServingStatus::ServiceUnknown,
-            true if self.0.check_health(&Call::default()).await.is_ok() => ServingStatus::Serving,
-            true => ServingStatus::NotServing,
+        let status = if !is_known {
+            ServingStatus::ServiceUnknown
+        } else if self.pipeline.status.check_health(&Call::default()).await.is_ok() {
+            ServingStatus::Serving
+        } else {
+            ServingStatus::NotServing
         };
         HealthCheckResponse { status: status.into() }
     }
@@ -64,7 +66,10 @@ impl Health for Grpc {
                     if sent != Some(health) {
                         return Some((Ok(health), (this, service, Some(health))));
                     }
-                    this.0.stopping.run_until_cancelled(tokio::time::sleep(WATCH_INTERVAL)).await?;
+                    this.pipeline
+                        .cluster
+                        .unless_stopping(tokio::time::sleep(WATCH_INTERVAL))
+                        .await?;
                 }
             },
         );

@@ -1,129 +1,157 @@
 //! Tokens, policies and roles, at Nomad's routes.
 
+use axum::routing::get;
 use muster_fsm::{
     ExplainAccess, GetPolicy, GetRole, GetToken, ListPolicies, ListRoles, ListTokens,
 };
 use muster_proto::v1::*;
 use muster_proto::{Error, message};
 
-use super::ask::{Ask, Named, Payload};
+use super::api::{Routes, write};
+use super::context::{PathParams, Payload, RequestContext};
 use super::reply::Reply;
 use crate::json::{self, BootstrapBody, PolicyBody, RoleBody, TokenBody, agreed};
 
-/// `cas` can also say, with 0, that there must be no such record.
-fn condition(ask: &Ask, in_body: Option<u64>) -> Result<Option<u64>, Error> {
-    ask.allow_only(&["cas"])?;
-    Ok(ask.param("cas").map(|_| ask.number("cas")).transpose()?.or(in_body))
+pub(super) fn routes() -> Routes {
+    Routes::new()
+        .route("/v1/acl/bootstrap", write(bootstrap))
+        .route("/v1/acl/tokens", get(list_tokens))
+        .route("/v1/acl/token", write(put_token))
+        .route("/v1/acl/token/self", get(own_token))
+        .route("/v1/acl/token/{accessor}", write(update_token).get(get_token).delete(delete_token))
+        .route("/v1/acl/policies", get(list_policies))
+        .route("/v1/acl/policy/{name}", write(put_policy).get(get_policy).delete(delete_policy))
+        .route("/v1/acl/roles", get(list_roles))
+        .route("/v1/acl/role", write(put_role))
+        .route("/v1/acl/role/{id}", write(update_role).get(get_role).delete(delete_role))
+        .route("/v1/acl/role/name/{name}", get(get_named_role))
+        .route("/v1/acl/explain", get(explain))
 }
 
-pub(super) async fn bootstrap(ask: Ask, Payload(body): Payload) -> Reply {
-    ask.write(BootstrapRequest { secret: json::decode::<BootstrapBody>(&body)?.bootstrap_secret })
+/// `cas` can also say, with 0, that there must be no such record.
+fn condition(context: &RequestContext, in_body: Option<u64>) -> Result<Option<u64>, Error> {
+    context.allow_only(&["cas"])?;
+    Ok(context.param("cas").map(|_| context.number("cas")).transpose()?.or(in_body))
+}
+
+async fn bootstrap(context: RequestContext, Payload(body): Payload) -> Reply {
+    context
+        .write(BootstrapRequest { secret: json::decode::<BootstrapBody>(&body)?.bootstrap_secret })
         .await
 }
 
-pub(super) async fn put_token(ask: Ask, Payload(body): Payload) -> Reply {
+async fn put_token(context: RequestContext, Payload(body): Payload) -> Reply {
     let request = json::decode::<TokenBody>(&body)?.into_request("")?;
-    let if_index = condition(&ask, request.if_index.filter(|_| !request.accessor_id.is_empty()))?;
-    ask.write(PutTokenRequest { if_index, ..request }).await
+    let if_index =
+        condition(&context, request.if_index.filter(|_| !request.accessor_id.is_empty()))?;
+    context.write(PutTokenRequest { if_index, ..request }).await
 }
 
-pub(super) async fn update_token(
-    ask: Ask,
-    Named(accessor): Named<String>,
+async fn update_token(
+    context: RequestContext,
+    PathParams(accessor): PathParams<String>,
     Payload(body): Payload,
 ) -> Reply {
     let request = json::decode::<TokenBody>(&body)?.into_request(&accessor)?;
-    let (accessor_id, if_index) =
-        (agreed("AccessorID", accessor, &request.accessor_id)?, condition(&ask, request.if_index)?);
-    ask.write(PutTokenRequest { accessor_id, if_index, ..request }).await
+    let (accessor_id, if_index) = (
+        agreed("AccessorID", accessor, &request.accessor_id)?,
+        condition(&context, request.if_index)?,
+    );
+    context.write(PutTokenRequest { accessor_id, if_index, ..request }).await
 }
 
-pub(super) async fn delete_token(ask: Ask, Named(accessor_id): Named<String>) -> Reply {
-    ask.allow_only(&[])?;
-    ask.write(DeleteTokenRequest { accessor_id }).await
+async fn delete_token(
+    context: RequestContext,
+    PathParams(accessor_id): PathParams<String>,
+) -> Reply {
+    context.allow_only(&[])?;
+    context.write(DeleteTokenRequest { accessor_id }).await
 }
 
-pub(super) async fn get_token(ask: Ask, Named(accessor_id): Named<String>) -> Reply {
-    ask.read(GetToken { accessor_id }, |style, found| style.json_or(found, "ACL token not found"))
+async fn get_token(context: RequestContext, PathParams(accessor_id): PathParams<String>) -> Reply {
+    context
+        .read(GetToken { accessor_id }, |style, found| style.json_or(found, "ACL token not found"))
         .await
 }
 
-pub(super) async fn own_token(ask: Ask) -> Reply {
-    get_token(ask, Named(String::new())).await
+async fn own_token(context: RequestContext) -> Reply {
+    get_token(context, PathParams(String::new())).await
 }
 
-pub(super) async fn list_tokens(ask: Ask) -> Reply {
-    let query = ListTokens { prefix: ask.text("prefix") };
-    ask.read(query, |style, tokens| style.json(&tokens)).await
+async fn list_tokens(context: RequestContext) -> Reply {
+    let query = ListTokens { prefix: context.text("prefix") };
+    context.read(query, |style, tokens| style.json(&tokens)).await
 }
 
-pub(super) async fn put_policy(
-    ask: Ask,
-    Named(name): Named<String>,
+async fn put_policy(
+    context: RequestContext,
+    PathParams(name): PathParams<String>,
     Payload(body): Payload,
 ) -> Reply {
     let request = PutPolicyRequest::try_from(json::decode::<PolicyBody>(&body)?)?;
     let (name, if_index) =
-        (agreed("Name", name, &request.name)?, condition(&ask, request.if_index)?);
-    ask.write(PutPolicyRequest { name, if_index, ..request }).await
+        (agreed("Name", name, &request.name)?, condition(&context, request.if_index)?);
+    context.write(PutPolicyRequest { name, if_index, ..request }).await
 }
 
-pub(super) async fn delete_policy(ask: Ask, Named(name): Named<String>) -> Reply {
-    ask.allow_only(&[])?;
-    ask.write(DeletePolicyRequest { name }).await
+async fn delete_policy(context: RequestContext, PathParams(name): PathParams<String>) -> Reply {
+    context.allow_only(&[])?;
+    context.write(DeletePolicyRequest { name }).await
 }
 
-pub(super) async fn get_policy(ask: Ask, Named(name): Named<String>) -> Reply {
-    ask.read(GetPolicy { name }, |style, found| style.json_or(found, "ACL policy not found")).await
+async fn get_policy(context: RequestContext, PathParams(name): PathParams<String>) -> Reply {
+    context
+        .read(GetPolicy { name }, |style, found| style.json_or(found, "ACL policy not found"))
+        .await
 }
 
-pub(super) async fn list_policies(ask: Ask) -> Reply {
-    let query = ListPolicies { prefix: ask.text("prefix") };
-    ask.read(query, |style, policies| style.json(&json::Unruled(policies))).await
+async fn list_policies(context: RequestContext) -> Reply {
+    let query = ListPolicies { prefix: context.text("prefix") };
+    context.read(query, |style, policies| style.json(&json::WithoutRules(policies))).await
 }
 
-pub(super) async fn put_role(ask: Ask, Payload(body): Payload) -> Reply {
+async fn put_role(context: RequestContext, Payload(body): Payload) -> Reply {
     let request = PutRoleRequest::from(json::decode::<RoleBody>(&body)?);
-    let if_index = condition(&ask, request.if_index.filter(|_| !request.id.is_empty()))?;
-    ask.write(PutRoleRequest { if_index, ..request }).await
+    let if_index = condition(&context, request.if_index.filter(|_| !request.id.is_empty()))?;
+    context.write(PutRoleRequest { if_index, ..request }).await
 }
 
-pub(super) async fn update_role(
-    ask: Ask,
-    Named(id): Named<String>,
+async fn update_role(
+    context: RequestContext,
+    PathParams(id): PathParams<String>,
     Payload(body): Payload,
 ) -> Reply {
     let request = PutRoleRequest::from(json::decode::<RoleBody>(&body)?);
-    let (id, if_index) = (agreed("ID", id, &request.id)?, condition(&ask, request.if_index)?);
-    ask.write(PutRoleRequest { id, if_index, ..request }).await
+    let (id, if_index) = (agreed("ID", id, &request.id)?, condition(&context, request.if_index)?);
+    context.write(PutRoleRequest { id, if_index, ..request }).await
 }
 
-pub(super) async fn delete_role(ask: Ask, Named(id): Named<String>) -> Reply {
-    ask.allow_only(&[])?;
-    ask.write(DeleteRoleRequest { id }).await
+async fn delete_role(context: RequestContext, PathParams(id): PathParams<String>) -> Reply {
+    context.allow_only(&[])?;
+    context.write(DeleteRoleRequest { id }).await
 }
 
-async fn read_role(ask: Ask, link: RoleLink) -> Reply {
-    ask.read(GetRole(link), |style, found| style.json_or(found, "ACL role not found")).await
+async fn read_role(context: RequestContext, link: RoleLink) -> Reply {
+    context.read(GetRole(link), |style, found| style.json_or(found, "ACL role not found")).await
 }
 
-pub(super) async fn get_role(ask: Ask, Named(id): Named<String>) -> Reply {
-    read_role(ask, message!(RoleLink { id })).await
+async fn get_role(context: RequestContext, PathParams(id): PathParams<String>) -> Reply {
+    read_role(context, message!(RoleLink { id })).await
 }
 
-pub(super) async fn get_named_role(ask: Ask, Named(name): Named<String>) -> Reply {
-    read_role(ask, message!(RoleLink { name })).await
+async fn get_named_role(context: RequestContext, PathParams(name): PathParams<String>) -> Reply {
+    read_role(context, message!(RoleLink { name })).await
 }
 
-pub(super) async fn list_roles(ask: Ask) -> Reply {
-    let query = ListRoles { prefix: ask.text("prefix") };
-    ask.read(query, |style, roles| style.json(&roles)).await
+async fn list_roles(context: RequestContext) -> Reply {
+    let query = ListRoles { prefix: context.text("prefix") };
+    context.read(query, |style, roles| style.json(&roles)).await
 }
 
-pub(super) async fn explain(ask: Ask) -> Reply {
+async fn explain(context: RequestContext) -> Reply {
     let [accessor_id, action, name, namespace] =
-        ["accessor", "action", "name", "namespace"].map(|name| ask.text(name));
+        ["accessor", "action", "name", "namespace"].map(|name| context.text(name));
     let request = ExplainAccessRequest { options: None, accessor_id, action, name, namespace };
-    let query = ExplainAccess::new(request, ask.api.pipeline.auth_context(""))?;
-    ask.read_unshared(query, |style, found| style.json_or(found, "ACL token not found")).await
+    let query = ExplainAccess::new(request, context.pipeline().authorizer.auth_context(""))?;
+    context.read_unshared(query, |style, found| style.json_or(found, "ACL token not found")).await
 }

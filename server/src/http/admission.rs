@@ -1,52 +1,82 @@
 //! Initializers, and what they hold.
 
+use axum::routing::get;
 use muster_fsm::{GetInitializer, ListHeld, ListInitializers};
 use muster_proto::v1::*;
+use serde::Deserialize;
 
-use super::ask::{Ask, Named, Payload};
+use super::api::{Routes, write};
+use super::context::{PathParams, Payload, RequestContext};
 use super::reply::Reply;
-use crate::json::{self, CompleteBody, ExemptBody, InitializerBody};
+use crate::json::{self, CompleteBody, InitializerBody};
 
-pub(super) async fn put(ask: Ask, Named(name): Named<String>, Payload(body): Payload) -> Reply {
-    ask.allow_only(&[])?;
-    ask.write(json::decode::<InitializerBody>(&body)?.named(name)?).await
+pub(super) fn routes() -> Routes {
+    Routes::new()
+        .route("/v1/initializers", get(list_initializers))
+        .route(
+            "/v1/initializer/{name}",
+            write(put_initializer).get(get_initializer).delete(delete_initializer),
+        )
+        .route("/v1/initializer/{name}/complete", write(complete))
+        .route("/v1/held", get(list_held))
+        .route("/v1/node/{id}/exempt", write(exempt_node))
 }
 
-pub(super) async fn delete(ask: Ask, Named(name): Named<String>) -> Reply {
-    ask.allow_only(&[])?;
-    ask.write(DeleteInitializerRequest { name }).await
+async fn put_initializer(
+    context: RequestContext,
+    PathParams(name): PathParams<String>,
+    Payload(body): Payload,
+) -> Reply {
+    context.allow_only(&[])?;
+    context.write(json::decode::<InitializerBody>(&body)?.named(name)?).await
 }
 
-pub(super) async fn get(ask: Ask, Named(name): Named<String>) -> Reply {
-    ask.read(GetInitializer { name }, |style, found| style.json_or(found, "initializer not found"))
+async fn delete_initializer(
+    context: RequestContext,
+    PathParams(name): PathParams<String>,
+) -> Reply {
+    context.allow_only(&[])?;
+    context.write(DeleteInitializerRequest { name }).await
+}
+
+async fn get_initializer(context: RequestContext, PathParams(name): PathParams<String>) -> Reply {
+    context
+        .read(GetInitializer { name }, |style, found| style.json_or(found, "initializer not found"))
         .await
 }
 
-pub(super) async fn list(ask: Ask) -> Reply {
-    ask.read(ListInitializers, |style, all| style.json(&all)).await
+async fn list_initializers(context: RequestContext) -> Reply {
+    context.read(ListInitializers, |style, all| style.json(&all)).await
 }
 
-pub(super) async fn complete(
-    ask: Ask,
-    Named(name): Named<String>,
+async fn complete(
+    context: RequestContext,
+    PathParams(name): PathParams<String>,
     Payload(body): Payload,
 ) -> Reply {
-    ask.allow_only(&[])?;
-    let request = json::decode::<CompleteBody>(&body)?.by(name, ask.text("namespace"));
-    ask.write(request).await
+    context.allow_only(&[])?;
+    let request = json::decode::<CompleteBody>(&body)?.by(name, context.text("namespace"));
+    context.write(request).await
 }
 
-pub(super) async fn list_held(ask: Ask) -> Reply {
-    let query = ListHeld { initializer: ask.text("initializer"), limit: ask.number("limit")? };
-    ask.read(query, |style, all| style.json(&all)).await
+async fn list_held(context: RequestContext) -> Reply {
+    let query =
+        ListHeld { initializer: context.text("initializer"), limit: context.number("limit")? };
+    context.read(query, |style, all| style.json(&all)).await
 }
 
-pub(super) async fn exempt_node(
-    ask: Ask,
-    Named(id): Named<String>,
+#[derive(Deserialize)]
+#[serde(rename_all = "PascalCase", deny_unknown_fields)]
+struct ExemptBody {
+    enable: bool,
+}
+
+async fn exempt_node(
+    context: RequestContext,
+    PathParams(id): PathParams<String>,
     Payload(body): Payload,
 ) -> Reply {
-    ask.allow_only(&[])?;
+    context.allow_only(&[])?;
     let ExemptBody { enable } = json::decode(&body)?;
-    ask.write(ExemptNodeRequest { id, enable }).await
+    context.write(ExemptNodeRequest { id, enable }).await
 }

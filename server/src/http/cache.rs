@@ -11,15 +11,20 @@ const MAX_BYTES: u64 = 16 << 20;
 const EXPECTED_ANSWERS: usize = 2048;
 const OVERHEAD_BYTES: usize = 256;
 
-type Params = Vec<(String, String)>;
-/// The path, the parameters, the index, and the caller if the answer depends on it.
-type Key = (String, Params, u64, Option<String>);
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub(super) struct Key {
+    pub(super) path: String,
+    pub(super) params: Vec<(String, String)>,
+    pub(super) index: u64,
+    /// Stands for the caller's rights, if the answer depends on them.
+    pub(super) audience: Option<String>,
+}
 
 #[derive(Clone)]
 struct BySize;
 
 impl Weighter<Key, Content> for BySize {
-    fn weight(&self, (path, params, ..): &Key, content: &Content) -> u64 {
+    fn weight(&self, Key { path, params, .. }: &Key, content: &Content) -> u64 {
         let params = params
             .iter()
             .map(|(name, value)| size_of::<(String, String)>() + name.len() + value.len());

@@ -1,93 +1,114 @@
 //! Services and namespaces.
 
+use axum::routing::{delete, get};
 use muster_fsm::{GetNamespace, GetService, ListInstances, ListNamespaces, ListServices};
 use muster_proto::v1::*;
 
-use super::ask::{Ask, Named, Payload};
+use super::api::{Routes, write};
+use super::context::{PathParams, Payload, RequestContext};
 use super::reply::Reply;
 use crate::json::{self, ByNamespace, NamespaceBody, Targets};
 
-pub(super) async fn register_instances(mut ask: Ask, Payload(body): Payload) -> Reply {
-    let (request, problems) = json::registration(&body, &ask.text("namespace"))?;
-    ask.call.problems = problems;
-    let if_index = ask.optional_number("cas")?;
-    ask.write(RegisterInstancesRequest { if_index, ..request }).await
+pub(super) fn routes() -> Routes {
+    Routes::new()
+        .route("/v1/services", write(register_instances).get(list_services))
+        .route("/v1/service/{name}", get(get_service))
+        .route("/v1/service/{name}/{*id}", delete(delete_instance))
+        .route("/v1/namespaces", get(list_namespaces))
+        .route("/v1/namespace", write(put_namespace))
+        .route(
+            "/v1/namespace/{name}",
+            write(put_named_namespace).get(get_namespace).delete(delete_namespace),
+        )
+        .route("/v1/sd/prometheus", get(prometheus_targets))
+}
+
+async fn register_instances(mut context: RequestContext, Payload(body): Payload) -> Reply {
+    let (request, problems) = json::registration(&body, &context.text("namespace"))?;
+    context.call.problems = problems;
+    let if_index = context.optional_number("cas")?;
+    context.write(RegisterInstancesRequest { if_index, ..request }).await
 }
 
 /// As in Nomad, the service's name in the path plays no part.
-pub(super) async fn delete_instance(ask: Ask, Named((_, id)): Named<(String, String)>) -> Reply {
-    let namespace = ask.text("namespace");
-    let if_index = ask.optional_number("cas")?;
-    ask.write(DeleteInstanceRequest { namespace, id, if_index }).await
+async fn delete_instance(
+    context: RequestContext,
+    PathParams((_, id)): PathParams<(String, String)>,
+) -> Reply {
+    let namespace = context.text("namespace");
+    let if_index = context.optional_number("cas")?;
+    context.write(DeleteInstanceRequest { namespace, id, if_index }).await
 }
 
 /// Ignores `filter`, since Nomad's CLI sends here the ones that are meant for instances.
-pub(super) async fn list_services(ask: Ask) -> Reply {
-    ask.number::<i32>("per_page")?;
+async fn list_services(context: RequestContext) -> Reply {
+    context.number::<i32>("per_page")?;
     let query = ListServices {
-        namespace: ask.text("namespace"),
-        prefix: ask.text("prefix"),
-        include_critical: ask.includes_critical()?,
-        include_held: ask.includes_held()?,
+        namespace: context.text("namespace"),
+        prefix: context.text("prefix"),
+        include_critical: context.includes_critical()?,
+        include_held: context.includes_held()?,
     };
-    ask.read(query, |style, services| style.json(&ByNamespace(services))).await
+    context.read(query, |style, services| style.json(&ByNamespace(services))).await
 }
 
-pub(super) async fn get_service(ask: Ask, Named(name): Named<String>) -> Reply {
+async fn get_service(context: RequestContext, PathParams(name): PathParams<String>) -> Reply {
     let query = GetService::try_from(GetServiceRequest {
         options: None,
-        namespace: ask.text("namespace"),
+        namespace: context.text("namespace"),
         name,
-        filter: ask.text("filter"),
-        per_page: ask.number("per_page")?,
-        next_token: ask.text("next_token"),
-        reverse: ask.flag("reverse")?,
-        choose: ask.text("choose"),
-        include_critical: ask.includes_critical()?,
-        include_uninitialized: ask.includes_held()?,
+        filter: context.text("filter"),
+        per_page: context.number("per_page")?,
+        next_token: context.text("next_token"),
+        reverse: context.flag("reverse")?,
+        choose: context.text("choose"),
+        include_critical: context.includes_critical()?,
+        include_uninitialized: context.includes_held()?,
     })?;
-    ask.read(query, |style, page| style.json(&page.instances).with_next_token(&page.next_token))
+    context
+        .read(query, |style, page| style.json(&page.instances).with_next_token(&page.next_token))
         .await
 }
 
-pub(super) async fn put_namespace(ask: Ask, Payload(body): Payload) -> Reply {
-    ask.write(PutNamespaceRequest::from(json::decode::<NamespaceBody>(&body)?)).await
+async fn put_namespace(context: RequestContext, Payload(body): Payload) -> Reply {
+    context.write(PutNamespaceRequest::from(json::decode::<NamespaceBody>(&body)?)).await
 }
 
-pub(super) async fn put_named_namespace(
-    ask: Ask,
-    Named(name): Named<String>,
+async fn put_named_namespace(
+    context: RequestContext,
+    PathParams(name): PathParams<String>,
     Payload(body): Payload,
 ) -> Reply {
     let request = PutNamespaceRequest::from(json::decode::<NamespaceBody>(&body)?);
     let name = json::agreed("Name", name, &request.name)?;
-    ask.write(PutNamespaceRequest { name, ..request }).await
+    context.write(PutNamespaceRequest { name, ..request }).await
 }
 
-pub(super) async fn delete_namespace(ask: Ask, Named(name): Named<String>) -> Reply {
-    ask.write(DeleteNamespaceRequest { name }).await
+async fn delete_namespace(context: RequestContext, PathParams(name): PathParams<String>) -> Reply {
+    context.write(DeleteNamespaceRequest { name }).await
 }
 
-pub(super) async fn list_namespaces(ask: Ask) -> Reply {
-    let query = ListNamespaces { prefix: ask.text("prefix") };
-    ask.read(query, |style, namespaces| style.json(&namespaces)).await
+async fn list_namespaces(context: RequestContext) -> Reply {
+    let query = ListNamespaces { prefix: context.text("prefix") };
+    context.read(query, |style, namespaces| style.json(&namespaces)).await
 }
 
-pub(super) async fn get_namespace(ask: Ask, Named(name): Named<String>) -> Reply {
-    ask.read(GetNamespace { name }, |style, found| style.json_or(found, "Namespace not found"))
+async fn get_namespace(context: RequestContext, PathParams(name): PathParams<String>) -> Reply {
+    context
+        .read(GetNamespace { name }, |style, found| style.json_or(found, "Namespace not found"))
         .await
 }
 
 /// Critical instances stay in, or no alert on `up == 0` could fire.
-pub(super) async fn prometheus_targets(ask: Ask) -> Reply {
-    let (namespace, mut tags) = (ask.text("namespace"), ask.all("tag"));
+async fn prometheus_targets(context: RequestContext) -> Reply {
+    let (namespace, mut tags) = (context.text("namespace"), context.all("tag"));
     tags.retain(|tag| !tag.is_empty());
-    if !ask.text("filter").is_empty() {
+    if !context.text("filter").is_empty() {
         return Err(Reason::Invalid
             .because("filter: this route takes only namespace, tag and health")
             .into());
     }
-    let include_critical = ask.text("health").is_empty() || ask.includes_critical()?;
+    let include_critical = context.text("health").is_empty() || context.includes_critical()?;
     let query = ListInstances { namespace, tags, include_critical, ..Default::default() };
-    ask.read(query, |style, inventory| style.json(&Targets(inventory))).await
+    context.read(query, |style, inventory| style.json(&Targets(inventory))).await
 }

@@ -1,57 +1,75 @@
 //! The servers, in Nomad's shapes. A server is named by its rpc address.
 
+use axum::routing::get;
 use muster_fsm::{Subject, Verb};
 use muster_proto::v1::Reason;
 use muster_raft::{Member, Profile};
 use serde_json::{Value, json};
 
-use super::ask::Ask;
+use super::api::Routes;
+use super::context::RequestContext;
 use super::reply::{Content, Reply};
 use crate::config::Labels;
 
 /// Nomad's tools expect its current protocol number.
 const RAFT_PROTOCOL: &str = "3";
 
+pub(super) fn routes() -> Routes {
+    Routes::new()
+        .route("/v1/status/leader", get(leader))
+        .route("/v1/status/peers", get(peers))
+        .route("/v1/status/cluster", get(status))
+        .route("/v1/regions", get(regions))
+        .route("/v1/agent/health", get(health))
+        .route("/v1/agent/members", get(members))
+        .route("/v1/agent/self", get(agent))
+        .route("/v1/operator/raft/configuration", get(raft_configuration))
+        .route("/v1/metrics", get(metrics))
+}
+
 /// For what this server knows without asking anyone.
-fn local(ask: &Ask, value: &Value) -> Reply {
-    let pipeline = &ask.api.pipeline;
-    pipeline.admit(&ask.call)?;
-    let meta = pipeline.meta(pipeline.view().membership_index.max(1), true);
-    Ok(ask.style.json(value).into_read_response(meta))
+fn local(context: &RequestContext, value: &Value) -> Reply {
+    let pipeline = &context.pipeline();
+    pipeline.authorizer.admit(&context.call)?;
+    let meta = pipeline.cluster.read_meta(pipeline.cluster.view().membership_index.max(1), true);
+    Ok(context.style.json(value).into_read_response(meta))
 }
 
-pub(super) async fn leader(ask: Ask) -> Reply {
-    let view = ask.api.pipeline.view();
-    local(&ask, &json!(view.leader.as_ref().map_or("", |leader| &leader.profile.address)))
+async fn leader(context: RequestContext) -> Reply {
+    let view = context.pipeline().cluster.view();
+    local(&context, &json!(view.leader.as_ref().map_or("", |leader| &leader.profile.address)))
 }
 
-pub(super) async fn peers(ask: Ask) -> Reply {
-    let view = ask.api.pipeline.view();
-    local(&ask, &view.members.iter().map(|member| member.profile.address.as_str()).collect())
+async fn peers(context: RequestContext) -> Reply {
+    let view = context.pipeline().cluster.view();
+    local(&context, &view.members.iter().map(|member| member.profile.address.as_str()).collect())
 }
 
-pub(super) async fn regions(ask: Ask) -> Reply {
-    local(&ask, &json!(ask.api.pipeline.known_regions()))
+async fn regions(context: RequestContext) -> Reply {
+    local(&context, &json!(context.pipeline().cluster.known_regions))
 }
 
-pub(super) async fn status(ask: Ask) -> Reply {
-    Ok(ask.style.json(&ask.api.pipeline.status(&ask.call, false).await?).into_response())
+async fn status(context: RequestContext) -> Reply {
+    Ok(context
+        .style
+        .json(&context.pipeline().status.get(&context.call, false).await?)
+        .into_response())
 }
 
-pub(super) async fn metrics(ask: Ask) -> Reply {
-    if !matches!(ask.param("format"), None | Some("prometheus")) {
+async fn metrics(context: RequestContext) -> Reply {
+    if !matches!(context.param("format"), None | Some("prometheus")) {
         return Err(Reason::Invalid.because("format: the only one is prometheus").into());
     }
     Ok(Content::new(
         "text/plain; version=0.0.4; charset=utf-8",
-        ask.api.pipeline.scrape(&ask.call).await?,
+        context.pipeline().gauges.scrape(&context.call).await?,
     )
     .into_response())
 }
 
-pub(super) async fn health(ask: Ask) -> Reply {
-    ask.api.pipeline.check_health(&ask.call).await?;
-    Ok(ask.style.json(&json!({"server": {"ok": true, "message": "ok"}})).into_response())
+async fn health(context: RequestContext) -> Reply {
+    context.pipeline().status.check_health(&context.call).await?;
+    Ok(context.style.json(&json!({"server": {"ok": true, "message": "ok"}})).into_response())
 }
 
 fn member(profile: &Profile, id: &str, is_alive: bool) -> Value {
@@ -72,49 +90,52 @@ fn member(profile: &Profile, id: &str, is_alive: bool) -> Value {
     })
 }
 
-pub(super) async fn members(ask: Ask) -> Reply {
-    let pipeline = &ask.api.pipeline;
+async fn members(context: RequestContext) -> Reply {
+    let pipeline = &context.pipeline();
     let status = pipeline
-        .survey(&ask.call, "AgentMembers", |rights| rights.may(Verb::Read, Subject::Nodes))
+        .status
+        .survey(&context.call, "AgentMembers", |rights| rights.may(Verb::Read, Subject::Nodes))
         .await?;
-    let view = pipeline.view();
+    let view = pipeline.cluster.view();
     let members = view.members.iter().map(|known| {
         let id = known.id.to_string();
         member(&known.profile, &id, status.servers.iter().any(|s| s.id == id && s.lag.is_some()))
     });
-    let own = pipeline.profile();
+    let own = pipeline.cluster.profile();
     let answer = json!({
         "ServerName": own.name,
         "ServerRegion": own.region(),
         "ServerDC": own.datacenter(),
         "Members": members.collect::<Value>(),
     });
-    local(&ask, &answer)
+    local(&context, &answer)
 }
 
-pub(super) async fn agent(ask: Ask) -> Reply {
-    ask.api
-        .pipeline
-        .permit(&ask.call, "AgentSelf", |rights| rights.may(Verb::Read, Subject::Agent))
+async fn agent(context: RequestContext) -> Reply {
+    context
+        .pipeline()
+        .authorizer
+        .permit(&context.call, "AgentSelf", |rights| rights.may(Verb::Read, Subject::Agent))
         .await?;
-    let (own, view) = (ask.api.pipeline.profile(), ask.api.pipeline.view());
+    let (own, view) = (context.pipeline().cluster.profile(), context.pipeline().cluster.view());
     let config = json!({
         "NodeName": own.name,
         "Region": own.region(),
         "Datacenter": own.datacenter(),
         "Version": {"Version": own.version().to_string()},
         "Server": {"Enabled": true},
-        "ACL": {"Enabled": ask.api.pipeline.checks_access()},
+        "ACL": {"Enabled": context.pipeline().authorizer.checks_access},
     });
     let stats = json!({"nomad": {"server": "true", "leader": view.is_leader().to_string()}});
     local(
-        &ask,
+        &context,
         &json!({"config": config, "member": member(own, &view.me.to_string(), true), "stats": stats}),
     )
 }
 
-pub(super) async fn raft_configuration(ask: Ask) -> Reply {
-    let (view, meta) = ask.api.pipeline.read_members(&ask.call, ask.wait()?).await?;
+async fn raft_configuration(context: RequestContext) -> Reply {
+    let (view, meta) =
+        context.pipeline().reads.read_members(&context.call, context.wait()?).await?;
     let server = |member: &Member| {
         json!({
             "ID": member.id.to_string(),
@@ -127,5 +148,5 @@ pub(super) async fn raft_configuration(ask: Ask) -> Reply {
     };
     let answer =
         json!({"Index": meta.index, "Servers": view.members.iter().map(server).collect::<Value>()});
-    Ok(ask.style.json(&answer).into_read_response(meta))
+    Ok(context.style.json(&answer).into_read_response(meta))
 }

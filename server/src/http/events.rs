@@ -3,11 +3,13 @@
 //! Nomad's Go client spins when a stream ends, so whatever can be said within the stream is.
 
 use std::convert::Infallible;
+use std::sync::Arc;
 use std::time::Duration;
 
 use axum::body::Body;
 use axum::http::header::CONTENT_TYPE;
 use axum::response::IntoResponse;
+use axum::routing::get;
 use bytes::Bytes;
 use futures::StreamExt;
 use muster_proto::Error;
@@ -15,25 +17,31 @@ use muster_proto::v1::{Reason, StreamEventsRequest};
 use prost::Message;
 use serde_json::json;
 
-use super::ask::Ask;
+use super::api::Routes;
+use super::context::RequestContext;
 use super::reply::Reply;
-use crate::intake::{by_weight, hold};
+use crate::capacity::Capacity;
 use crate::json::{LeaderLost, ToJson};
-use crate::pipeline::{Tidings, events_lost};
+use crate::pipeline::{StreamItem, events_lost};
 
 const KEEP_ALIVE: Bytes = Bytes::from_static(b"{}\n");
 const KEEP_ALIVE_INTERVAL: Duration = Duration::from_secs(10);
 
-pub(super) async fn stream(ask: Ask) -> Reply {
+pub(super) fn routes() -> Routes {
+    Routes::new().route("/v1/event/stream", get(stream))
+}
+
+async fn stream(context: RequestContext) -> Reply {
     let request = StreamEventsRequest {
-        index: ask.number("index")?,
-        topics: ask.all("topic"),
-        namespace: ask.text("namespace"),
-        include_critical: ask.includes_critical()?,
-        stale: ask.flag("stale")?,
+        index: context.number("index")?,
+        topics: context.all("topic"),
+        namespace: context.text("namespace"),
+        include_critical: context.includes_critical()?,
+        stale: context.flag("stale")?,
     };
-    let tidings = ask.api.pipeline.clone().events(ask.call, request).await?;
-    let lines = tidings.filter_map(encode);
+    let capacity = context.pipeline().capacity.clone();
+    let items = context.pipeline().events.open(context.call.clone(), request).await?;
+    let lines = items.filter_map(move |item| encode(capacity.clone(), item));
     let lines = tokio_stream::StreamExt::timeout_repeating(lines, keep_alive_ticks());
     let lines = lines.map(|line| Ok::<_, Infallible>(line.unwrap_or(KEEP_ALIVE)));
     Ok(([(CONTENT_TYPE, "application/json")], Body::from_stream(lines)).into_response())
@@ -48,14 +56,14 @@ fn keep_alive_ticks() -> tokio::time::Interval {
     ticks
 }
 
-async fn encode(tidings: Result<Tidings, Error>) -> Option<Bytes> {
-    Some(match tidings {
-        Ok(Tidings::Frame(frame)) if frame.events.is_empty() => KEEP_ALIVE,
-        Ok(Tidings::Frame(frame)) => {
-            let encoded = by_weight(frame.encoded_len(), async { line(&frame) }).await;
-            hold(encoded).unwrap_or_else(|_| line(&events_lost(frame.index)))
+async fn encode(capacity: Arc<Capacity>, item: Result<StreamItem, Error>) -> Option<Bytes> {
+    Some(match item {
+        Ok(StreamItem::Frame(frame)) if frame.events.is_empty() => KEEP_ALIVE,
+        Ok(StreamItem::Frame(frame)) => {
+            let encoded = capacity.run_by_size(frame.encoded_len(), async { line(&frame) }).await;
+            capacity.count_answer(encoded).unwrap_or_else(|_| line(&events_lost(frame.index)))
         }
-        Ok(Tidings::CutOff { index, .. }) => line(&LeaderLost(index)),
+        Ok(StreamItem::CutOff { index, .. }) => line(&LeaderLost(index)),
         Err(error) if error.reason() == Reason::Denied => line(&json!({"Error": error.message()})),
         Err(_) => return None,
     })

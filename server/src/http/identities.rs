@@ -1,35 +1,52 @@
 //! Identities and pools.
 
+use axum::routing::get;
 use muster_fsm::{ExportIdentities, GetIdentity, ListIdentities, ListPools};
 use muster_proto::Quoted;
 use muster_proto::passwd::Gathered;
 use muster_proto::v1::{AccountFormat, ImportIdentitiesRequest, Reason, RetireIdentityRequest};
 
-use super::ask::{Ask, Named, Payload};
+use super::api::{Routes, write};
+use super::context::{PathParams, Payload, RequestContext};
 use super::reply::{Content, Reply};
 use crate::json::{self, IdentityBody, PoolBody, ResumeBody};
 
-pub(super) async fn ensure_identity(
-    ask: Ask,
-    Named(name): Named<String>,
+pub(super) fn routes() -> Routes {
+    Routes::new()
+        .route("/v1/identities", get(list_identities))
+        .route("/v1/identities/import", write(import_identities))
+        .route(
+            "/v1/identity/{name}",
+            write(ensure_identity).get(get_identity).delete(retire_identity),
+        )
+        .route("/v1/pools", get(list_pools))
+        .route("/v1/pool/{name}", write(put_pool))
+        .route("/v1/pool/{name}/resume", write(resume_pool))
+}
+
+async fn ensure_identity(
+    context: RequestContext,
+    PathParams(name): PathParams<String>,
     Payload(body): Payload,
 ) -> Reply {
-    ask.allow_only(&[])?;
-    ask.write(json::decode::<IdentityBody>(&body)?.named(name)).await
+    context.allow_only(&[])?;
+    context.write(json::decode::<IdentityBody>(&body)?.named(name)).await
 }
 
-pub(super) async fn retire_identity(ask: Ask, Named(name): Named<String>) -> Reply {
-    ask.allow_only(&[])?;
-    ask.write(RetireIdentityRequest { name }).await
+async fn retire_identity(context: RequestContext, PathParams(name): PathParams<String>) -> Reply {
+    context.allow_only(&[])?;
+    context.write(RetireIdentityRequest { name }).await
 }
 
-pub(super) async fn get_identity(ask: Ask, Named(name): Named<String>) -> Reply {
-    ask.read(GetIdentity { name }, |style, found| style.json_or(found, "identity not found")).await
+async fn get_identity(context: RequestContext, PathParams(name): PathParams<String>) -> Reply {
+    context
+        .read(GetIdentity { name }, |style, found| style.json_or(found, "identity not found"))
+        .await
 }
 
-pub(super) async fn list_identities(ask: Ask) -> Reply {
-    let format = match ask.text("format").as_str() {
-        "" | "json" => return ask.read(ListIdentities, |style, all| style.json(&all)).await,
+async fn list_identities(context: RequestContext) -> Reply {
+    let format = match context.text("format").as_str() {
+        "" | "json" => return context.read(ListIdentities, |style, all| style.json(&all)).await,
         "passwd" => AccountFormat::Passwd,
         "group" => AccountFormat::Group,
         "sysusers" => AccountFormat::Sysusers,
@@ -39,42 +56,42 @@ pub(super) async fn list_identities(ask: Ask) -> Reply {
             return Err(Reason::Invalid.because(message).into());
         }
     };
-    let query = ExportIdentities { format, include_retired: ask.flag("include_retired")? };
-    ask.read(query, |_, text| Content::text(text)).await
+    let query = ExportIdentities { format, include_retired: context.flag("include_retired")? };
+    context.read(query, |_, text| Content::text(text)).await
 }
 
-pub(super) async fn put_pool(
-    ask: Ask,
-    Named(name): Named<String>,
+async fn put_pool(
+    context: RequestContext,
+    PathParams(name): PathParams<String>,
     Payload(body): Payload,
 ) -> Reply {
-    ask.allow_only(&[])?;
-    ask.write(json::decode::<PoolBody>(&body)?.named(name)).await
+    context.allow_only(&[])?;
+    context.write(json::decode::<PoolBody>(&body)?.named(name)).await
 }
 
-pub(super) async fn list_pools(ask: Ask) -> Reply {
-    ask.read(ListPools, |style, pools| style.json(&pools)).await
+async fn list_pools(context: RequestContext) -> Reply {
+    context.read(ListPools, |style, pools| style.json(&pools)).await
 }
 
-pub(super) async fn resume_pool(
-    ask: Ask,
-    Named(name): Named<String>,
+async fn resume_pool(
+    context: RequestContext,
+    PathParams(name): PathParams<String>,
     Payload(body): Payload,
 ) -> Reply {
-    ask.allow_only(&[])?;
-    ask.write(json::decode::<ResumeBody>(&body)?.named(name)).await
+    context.allow_only(&[])?;
+    context.write(json::decode::<ResumeBody>(&body)?.named(name)).await
 }
 
 /// The body is passwd lines. A dry run reports its conflicts in a 200, and a real one in a 409.
-pub(super) async fn import_identities(ask: Ask, Payload(body): Payload) -> Reply {
-    ask.allow_only(&["dry_run", "force"])?;
+async fn import_identities(context: RequestContext, Payload(body): Payload) -> Reply {
+    context.allow_only(&["dry_run", "force"])?;
     let mut gathered = Gathered::default();
     gathered.add("line", &body);
-    let (dry_run, force) = (ask.flag("dry_run")?, ask.flag("force")?);
+    let (dry_run, force) = (context.flag("dry_run")?, context.flag("force")?);
     let request = ImportIdentitiesRequest { accounts: gathered.finish()?, dry_run, force };
-    let report = ask.api.pipeline.write(ask.call, request).await?;
+    let report = context.pipeline().writes.write(context.call.clone(), request).await?;
     if !dry_run && !report.conflicts.is_empty() {
         return Err(Reason::Conflict.because(report.conflicts.join("\n")).into());
     }
-    Ok(ask.style.json(&report).into_response())
+    Ok(context.style.json(&report).into_response())
 }

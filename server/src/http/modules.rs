@@ -1,73 +1,110 @@
 //! Modules, assignments, declarations and folders.
 
+use axum::routing::get;
 use muster_fsm::{GetDeclaration, GetModule, ListAssignments, ListFolders, ListModules};
 use muster_proto::v1::*;
+use serde::Deserialize;
 
-use super::ask::{Ask, Named, Payload};
+use super::api::{Routes, write};
+use super::context::{PathParams, Payload, RequestContext};
 use super::reply::Reply;
-use crate::json::{self, AssignmentBody, FolderBody};
+use crate::json::{self, AssignmentBody};
 
-pub(super) async fn put(ask: Ask, Named(name): Named<String>, Payload(body): Payload) -> Reply {
-    ask.allow_only(&["initializers"])?;
-    let initializers = ask
+pub(super) fn routes() -> Routes {
+    Routes::new()
+        .route("/v1/modules", get(list_modules))
+        .route("/v1/module/{name}", write(put_module).get(get_module).delete(delete_module))
+        .route("/v1/node/{id}/module/{name}", write(assign).delete(unassign))
+        .route("/v1/assignments", get(list_assignments))
+        .route("/v1/node/{id}/declaration", get(get_declaration))
+        .route("/v1/folders", get(list_folders))
+        .route("/v1/node/{id}/folder", write(answer_folder))
+}
+
+async fn put_module(
+    context: RequestContext,
+    PathParams(name): PathParams<String>,
+    Payload(body): Payload,
+) -> Reply {
+    context.allow_only(&["initializers"])?;
+    let initializers = context
         .param("initializers")
         .map(|names| Initializers::of(names.split(',').filter(|name| !name.is_empty())));
-    ask.write(PutModuleRequest { name, manifest: json::text(&body)?.into(), initializers }).await
+    context
+        .write(PutModuleRequest { name, manifest: json::text(&body)?.into(), initializers })
+        .await
 }
 
-pub(super) async fn delete(ask: Ask, Named(name): Named<String>) -> Reply {
-    ask.allow_only(&[])?;
-    ask.write(DeleteModuleRequest { name }).await
+async fn delete_module(context: RequestContext, PathParams(name): PathParams<String>) -> Reply {
+    context.allow_only(&[])?;
+    context.write(DeleteModuleRequest { name }).await
 }
 
-pub(super) async fn get(ask: Ask, Named(name): Named<String>) -> Reply {
-    let query =
-        GetModule { name, revision: ask.number("revision")?, include_held: ask.includes_held()? };
-    ask.read(query, |style, found| style.json_or(found, "module not found")).await
+async fn get_module(context: RequestContext, PathParams(name): PathParams<String>) -> Reply {
+    let query = GetModule {
+        name,
+        revision: context.number("revision")?,
+        include_held: context.includes_held()?,
+    };
+    context.read(query, |style, found| style.json_or(found, "module not found")).await
 }
 
-pub(super) async fn list(ask: Ask) -> Reply {
-    let query = ListModules { include_held: ask.includes_held()? };
-    ask.read(query, |style, modules| style.json(&modules)).await
+async fn list_modules(context: RequestContext) -> Reply {
+    let query = ListModules { include_held: context.includes_held()? };
+    context.read(query, |style, modules| style.json(&modules)).await
 }
 
-pub(super) async fn assign(
-    ask: Ask,
-    Named((node_id, module)): Named<(String, String)>,
+async fn assign(
+    context: RequestContext,
+    PathParams((node_id, module)): PathParams<(String, String)>,
     Payload(body): Payload,
 ) -> Reply {
-    ask.allow_only(&[])?;
-    ask.write(json::decode::<AssignmentBody>(&body)?.of(node_id, module)).await
+    context.allow_only(&[])?;
+    context.write(json::decode::<AssignmentBody>(&body)?.of(node_id, module)).await
 }
 
-pub(super) async fn unassign(ask: Ask, Named((node_id, module)): Named<(String, String)>) -> Reply {
-    ask.allow_only(&[])?;
-    ask.write(UnassignModuleRequest { node_id, module }).await
+async fn unassign(
+    context: RequestContext,
+    PathParams((node_id, module)): PathParams<(String, String)>,
+) -> Reply {
+    context.allow_only(&[])?;
+    context.write(UnassignModuleRequest { node_id, module }).await
 }
 
-pub(super) async fn list_assignments(ask: Ask) -> Reply {
-    let query = ListAssignments { node_id: ask.text("node"), module: ask.text("module") };
-    ask.read(query, |style, assignments| style.json(&assignments)).await
+async fn list_assignments(context: RequestContext) -> Reply {
+    let query = ListAssignments { node_id: context.text("node"), module: context.text("module") };
+    context.read(query, |style, assignments| style.json(&assignments)).await
 }
 
-pub(super) async fn get_declaration(ask: Ask, Named(node_id): Named<String>) -> Reply {
-    ask.read(GetDeclaration { node_id }, |style, found| {
-        style.document_or(found.map(|found| found.document), "node not found")
-    })
-    .await
+async fn get_declaration(
+    context: RequestContext,
+    PathParams(node_id): PathParams<String>,
+) -> Reply {
+    context
+        .read(GetDeclaration { node_id }, |style, found| {
+            style.document_or(found.map(|found| found.document), "node not found")
+        })
+        .await
 }
 
-pub(super) async fn answer_folder(
-    ask: Ask,
-    Named(node_id): Named<String>,
+#[derive(Deserialize)]
+#[serde(rename_all = "PascalCase", deny_unknown_fields)]
+struct FolderBody {
+    path: String,
+    taken: bool,
+}
+
+async fn answer_folder(
+    context: RequestContext,
+    PathParams(node_id): PathParams<String>,
     Payload(body): Payload,
 ) -> Reply {
-    ask.allow_only(&[])?;
+    context.allow_only(&[])?;
     let FolderBody { path, taken } = json::decode(&body)?;
-    ask.write(AnswerFolderRequest { node_id, path, taken }).await
+    context.write(AnswerFolderRequest { node_id, path, taken }).await
 }
 
-pub(super) async fn list_folders(ask: Ask) -> Reply {
-    let query = ListFolders { node_id: ask.text("node") };
-    ask.read(query, |style, folders| style.json(&folders)).await
+async fn list_folders(context: RequestContext) -> Reply {
+    let query = ListFolders { node_id: context.text("node") };
+    context.read(query, |style, folders| style.json(&folders)).await
 }

@@ -1,56 +1,93 @@
 //! Nodes.
 
+use axum::routing::get;
 use muster_fsm::{GetNode, ListInstances, ListNodes};
 use muster_proto::v1::*;
+use serde::Deserialize;
 
-use super::ask::{Ask, Named, Payload};
+use super::api::{Routes, write};
+use super::context::{PathParams, Payload, RequestContext};
 use super::reply::Reply;
-use crate::json::{self, DrainBody, HeartbeatBody, NodeBody};
+use crate::json::{self, NodeBody};
 
-pub(super) async fn register_node(ask: Ask, Payload(body): Payload) -> Reply {
-    ask.write(RegisterNodeRequest::from(json::decode::<NodeBody>(&body)?)).await
+pub(super) fn routes() -> Routes {
+    Routes::new()
+        .route("/v1/nodes", write(register_node).get(list_nodes))
+        .route("/v1/node/{id}", get(get_node).delete(delete_node))
+        .route("/v1/node/{id}/heartbeat", write(heartbeat))
+        .route("/v1/node/{id}/drain", write(drain))
+        .route("/v1/node/{id}/services", get(list_instances))
+        .route("/v1/node/{id}/allocations", get(list_allocations))
 }
 
-pub(super) async fn delete_node(ask: Ask, Named(id): Named<String>) -> Reply {
-    ask.allow_only(&[])?;
-    ask.write(DeleteNodeRequest { id }).await
+async fn register_node(context: RequestContext, Payload(body): Payload) -> Reply {
+    context.write(RegisterNodeRequest::from(json::decode::<NodeBody>(&body)?)).await
 }
 
-pub(super) async fn list_nodes(ask: Ask) -> Reply {
-    let query = ListNodes { prefix: ask.text("prefix") };
-    ask.read(query, |style, nodes| style.json(&nodes)).await
+async fn delete_node(context: RequestContext, PathParams(id): PathParams<String>) -> Reply {
+    context.allow_only(&[])?;
+    context.write(DeleteNodeRequest { id }).await
 }
 
-pub(super) async fn get_node(ask: Ask, Named(id): Named<String>) -> Reply {
-    ask.read(GetNode { id }, |style, found| style.json_or(found, "node not found")).await
+async fn list_nodes(context: RequestContext) -> Reply {
+    let query = ListNodes { prefix: context.text("prefix") };
+    context.read(query, |style, nodes| style.json(&nodes)).await
 }
 
-pub(super) async fn heartbeat(ask: Ask, Named(id): Named<String>, Payload(body): Payload) -> Reply {
+async fn get_node(context: RequestContext, PathParams(id): PathParams<String>) -> Reply {
+    context.read(GetNode { id }, |style, found| style.json_or(found, "node not found")).await
+}
+
+#[derive(Default, Deserialize)]
+#[serde(rename_all = "PascalCase", deny_unknown_fields, default)]
+struct HeartbeatBody {
+    session: String,
+}
+
+async fn heartbeat(
+    context: RequestContext,
+    PathParams(id): PathParams<String>,
+    Payload(body): Payload,
+) -> Reply {
     let HeartbeatBody { session } = json::decode(&body)?;
-    ask.write(HeartbeatRequest { id, session }).await
+    context.write(HeartbeatRequest { id, session }).await
 }
 
-pub(super) async fn drain(ask: Ask, Named(id): Named<String>, Payload(body): Payload) -> Reply {
+/// `Enable` is required, or an empty body would end a drain.
+#[derive(Deserialize)]
+#[serde(rename_all = "PascalCase", deny_unknown_fields)]
+struct DrainBody {
+    enable: bool,
+    #[serde(default)]
+    reason: String,
+}
+
+async fn drain(
+    context: RequestContext,
+    PathParams(id): PathParams<String>,
+    Payload(body): Payload,
+) -> Reply {
     let DrainBody { enable, reason } = json::decode(&body)?;
-    ask.write(DrainNodeRequest { id, enable, reason }).await
+    context.write(DrainNodeRequest { id, enable, reason }).await
 }
 
-pub(super) async fn list_instances(ask: Ask, Named(node_id): Named<String>) -> Reply {
-    let (namespace, tags) = (ask.text("namespace"), ask.all("tag"));
+async fn list_instances(context: RequestContext, PathParams(node_id): PathParams<String>) -> Reply {
+    let (namespace, tags) = (context.text("namespace"), context.all("tag"));
     let query = ListInstances {
         namespace,
         node_id,
         tags,
-        include_critical: ask.includes_critical()?,
-        include_held: ask.includes_held()?,
+        include_critical: context.includes_critical()?,
+        include_held: context.includes_held()?,
     };
-    ask.read(query, |style, inventory| style.json(&inventory.instances)).await
+    context.read(query, |style, inventory| style.json(&inventory.instances)).await
 }
 
 /// muster runs no jobs. `nomad node status ID` asks for them.
-pub(super) async fn list_allocations(ask: Ask, Named(id): Named<String>) -> Reply {
-    ask.read(GetNode { id }, |style, found| {
-        style.json_or(found.map(|_| serde_json::json!([])), "node not found")
-    })
-    .await
+async fn list_allocations(context: RequestContext, PathParams(id): PathParams<String>) -> Reply {
+    context
+        .read(GetNode { id }, |style, found| {
+            style.json_or(found.map(|_| serde_json::json!([])), "node not found")
+        })
+        .await
 }

@@ -3,17 +3,27 @@
 use axum::body::{Body, HttpBody};
 use axum::http::header::CONTENT_TYPE;
 use axum::response::IntoResponse;
+use axum::routing::delete;
 use muster_proto::limits::BACKUP_BYTES;
 use muster_proto::v1::{Reason, RemoveServerRequest, TransferLeadershipRequest};
 use muster_proto::{Error, Quoted};
 
-use super::ask::Ask;
+use super::api::{Routes, write};
+use super::context::RequestContext;
 use super::reply::{Reply, with_meta};
 
+pub(super) fn routes() -> Routes {
+    Routes::new()
+        .route("/v1/operator/raft/peer", delete(remove_peer))
+        .route("/v1/operator/raft/transfer-leadership", write(transfer_leadership))
+        .route("/v1/operator/snapshot", write(restore).get(save))
+}
+
 /// The server that `id` or, as Nomad allows, `address` names. Empty if neither is given.
-fn server_id(ask: &Ask) -> Result<String, Error> {
-    ask.api.pipeline.admit(&ask.call)?;
-    let (id, address, view) = (ask.text("id"), ask.text("address"), ask.api.pipeline.view());
+fn server_id(context: &RequestContext) -> Result<String, Error> {
+    context.pipeline().authorizer.admit(&context.call)?;
+    let (id, address, view) =
+        (context.text("id"), context.text("address"), context.pipeline().cluster.view());
     let there: Vec<_> =
         view.members.iter().filter(|member| member.profile.address == address).collect();
     match there[..] {
@@ -26,34 +36,38 @@ fn server_id(ask: &Ask) -> Result<String, Error> {
     }
 }
 
-pub(super) async fn remove_peer(ask: Ask) -> Reply {
-    let id = Some(server_id(&ask)?).filter(|id| !id.is_empty());
+async fn remove_peer(context: RequestContext) -> Reply {
+    let id = Some(server_id(&context)?).filter(|id| !id.is_empty());
     let request =
         RemoveServerRequest { id: id.ok_or_else(|| Reason::Invalid.because("id: is required"))? };
-    Ok(ask.style.json(&ask.api.pipeline.remove_server(ask.call, request).await?).into_response())
-}
-
-pub(super) async fn transfer_leadership(ask: Ask) -> Reply {
-    let request = TransferLeadershipRequest { id: server_id(&ask)? };
-    Ok(ask
+    Ok(context
         .style
-        .json(&ask.api.pipeline.transfer_leadership(ask.call, request).await?)
+        .json(&context.pipeline().writes.remove_server(context.call.clone(), request).await?)
         .into_response())
 }
 
-pub(super) async fn save(ask: Ask) -> Reply {
-    let (meta, pieces) = ask.api.pipeline.save_backup(&ask.call, ask.wait()?).await?;
+async fn transfer_leadership(context: RequestContext) -> Reply {
+    let request = TransferLeadershipRequest { id: server_id(&context)? };
+    Ok(context
+        .style
+        .json(&context.pipeline().writes.transfer_leadership(context.call.clone(), request).await?)
+        .into_response())
+}
+
+async fn save(context: RequestContext) -> Reply {
+    let (meta, pieces) = context.pipeline().backups.save(&context.call, context.wait()?).await?;
     let response = ([(CONTENT_TYPE, "application/octet-stream")], Body::from_stream(pieces));
     Ok(with_meta(response.into_response(), meta))
 }
 
-pub(super) async fn restore(ask: Ask, body: Body) -> Reply {
-    ask.allow_only(&[])?;
+async fn restore(context: RequestContext, body: Body) -> Reply {
+    context.allow_only(&[])?;
     if body.size_hint().lower() > BACKUP_BYTES {
         return Err(Reason::TooLarge
             .because(format!("the backup is larger than {BACKUP_BYTES} bytes"))
             .into());
     }
-    let restored = ask.api.pipeline.restore_backup(ask.call, body.into_data_stream()).await?;
-    Ok(ask.style.json(&restored).into_response())
+    let restored =
+        context.pipeline().backups.restore(context.call.clone(), body.into_data_stream()).await?;
+    Ok(context.style.json(&restored).into_response())
 }

@@ -2,7 +2,6 @@
 
 use std::sync::Arc;
 
-use axum::Router;
 use axum::http::header::{
     CACHE_CONTROL, CONTENT_SECURITY_POLICY, CONTENT_TYPE, X_CONTENT_TYPE_OPTIONS,
 };
@@ -13,8 +12,8 @@ use muster_proto::Quoted;
 use muster_proto::v1::{HeldObject, Reason, ServiceSummary};
 use serde_json::{Value, json};
 
-use super::Api;
-use super::ask::Ask;
+use super::api::Routes;
+use super::context::RequestContext;
 use super::reply::{Content, Reply, Style};
 use crate::json::ToJson;
 use crate::pipeline::Wait;
@@ -31,41 +30,44 @@ const FILES: [(&str, &str, &str); 4] = [
     ("/ui/tables.js", SCRIPT, include_str!("../../ui/tables.js")),
 ];
 
-/// They hold no data, so they need no token.
-pub(super) fn files() -> Router<Arc<Api>> {
+/// The files hold no data, so they need no token.
+pub(super) fn routes() -> Routes {
     let onward = get(async || Redirect::temporary("ui/"));
-    FILES.into_iter().fold(
-        Router::new().route("/", onward.clone()).route("/ui", onward),
-        |routes, (path, media_type, text)| {
-            let headers = [
-                (CONTENT_TYPE, media_type),
-                (CONTENT_SECURITY_POLICY, POLICY),
-                (X_CONTENT_TYPE_OPTIONS, "nosniff"),
-                (CACHE_CONTROL, "no-cache"),
-            ];
-            routes.route(path, get(async move || (headers, text)))
-        },
-    )
+    let mut routes = Routes::new().route("/", onward.clone()).route("/ui", onward);
+    for (path, media_type, text) in FILES {
+        let headers = [
+            (CONTENT_TYPE, media_type),
+            (CONTENT_SECURITY_POLICY, POLICY),
+            (X_CONTENT_TYPE_OPTIONS, "nosniff"),
+            (CACHE_CONTROL, "no-cache"),
+        ];
+        routes = routes.route(path, get(async move || (headers, text)));
+    }
+    routes.route("/ui/rows", get(rows))
 }
 
-pub(super) async fn rows(ask: Ask) -> Reply {
-    let search =
-        Search { text: ask.text("search"), offset: ask.number("offset")?, limit: PAGE_ROWS };
+async fn rows(context: RequestContext) -> Reply {
+    let search = Search {
+        text: context.text("search"),
+        offset: context.number("offset")?,
+        limit: PAGE_ROWS,
+    };
     if search.text.len() > SEARCH_BYTES {
         return Err(Reason::Invalid
             .because(format!("search: is longer than {SEARCH_BYTES} bytes"))
             .into());
     }
-    match &*ask.text("table") {
-        "servers" => servers(ask, &search).await,
+    match &*context.text("table") {
+        "servers" => servers(context, &search).await,
         "instances" => {
-            ask.read(search, |style, (total, page)| encode(style, total, json!(page.to_json())))
+            context
+                .read(search, |style, (total, page)| encode(style, total, json!(page.to_json())))
                 .await
         }
         "services" => {
             // As Nomad's does, the list would be empty for a caller without rights, and not denied.
             let any = Arc::new(Search { text: String::new(), offset: 0, limit: 0 });
-            ask.api.pipeline.read(&ask.call, Wait::default(), any).await?;
+            context.pipeline().reads.read(&context.call, Wait::default(), any).await?;
             let query = ListServices {
                 namespace: "*".into(),
                 include_critical: true,
@@ -74,24 +76,24 @@ pub(super) async fn rows(ask: Ask) -> Reply {
             let words = |own: &ServiceSummary| {
                 format!("{} {} {}", own.name, own.namespace, own.tags.join(" "))
             };
-            ask.read(query, move |style, all| paged(style, &search, &all, words, service)).await
+            context.read(query, move |style, all| paged(style, &search, &all, words, service)).await
         }
         "nodes" => {
             let query = ListNodes { prefix: String::new() };
-            list(ask, search, query, |own| {
+            list(context, search, query, |own| {
                 format!("{} {} {} {}", own.name, own.id, own.datacenter, own.status().name())
             })
             .await
         }
         "identities" => {
-            list(ask, search, ListIdentities, |own| {
+            list(context, search, ListIdentities, |own| {
                 format!("{} {} {}", own.account, own.uid, own.pool)
             })
             .await
         }
-        "pools" => list(ask, search, ListPools, |own| own.name.clone()).await,
+        "pools" => list(context, search, ListPools, |own| own.name.clone()).await,
         "held" => {
-            list(ask, search, ListHeld { initializer: String::new(), limit: 0 }, words_of_held)
+            list(context, search, ListHeld { initializer: String::new(), limit: 0 }, words_of_held)
                 .await
         }
         "folders" => {
@@ -104,12 +106,13 @@ pub(super) async fn rows(ask: Ask) -> Reply {
                     own.modules.join(" ")
                 )
             };
-            ask.read(ListFolders { node_id: String::new() }, move |style, mut all| {
-                // Those that wait for an answer come first.
-                all.sort_by_key(|own| own.state);
-                paged(style, &search, &all, words, as_in_the_api)
-            })
-            .await
+            context
+                .read(ListFolders { node_id: String::new() }, move |style, mut all| {
+                    // Those that wait for an answer come first.
+                    all.sort_by_key(|own| own.state);
+                    paged(style, &search, &all, words, as_in_the_api)
+                })
+                .await
         }
         other => Err(Reason::Invalid
             .because(format!("table: there is none named {}", Quoted(other)))
@@ -118,25 +121,25 @@ pub(super) async fn rows(ask: Ask) -> Reply {
 }
 
 /// It has no index, since lag is not in the state.
-async fn servers(ask: Ask, search: &Search) -> Reply {
-    let all = ask.api.pipeline.status(&ask.call, true).await?.servers;
+async fn servers(context: RequestContext, search: &Search) -> Reply {
+    let all = context.pipeline().status.get(&context.call, true).await?.servers;
     let content = paged(
-        ask.style,
+        context.style,
         search,
         &all,
         |own| format!("{} {} {}", own.name, own.rpc_address, own.datacenter),
         as_in_the_api,
     );
-    Ok(content.into_read_response(ask.api.pipeline.meta(0, true)))
+    Ok(content.into_read_response(context.pipeline().cluster.read_meta(0, true)))
 }
 
 async fn list<T: ToJson + 'static>(
-    ask: Ask,
+    context: RequestContext,
     search: Search,
     query: impl Query<Answer = Vec<T>>,
     words: fn(&T) -> String,
 ) -> Reply {
-    ask.read(query, move |style, all| paged(style, &search, &all, words, as_in_the_api)).await
+    context.read(query, move |style, all| paged(style, &search, &all, words, as_in_the_api)).await
 }
 
 fn paged<T>(

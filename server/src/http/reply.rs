@@ -8,6 +8,7 @@ use bytes::Bytes;
 use muster_proto::v1::{ReadMeta, Reason};
 use muster_proto::{Error, header};
 
+use crate::capacity::Capacity;
 use crate::json::{ToJson, document};
 
 const JSON: &str = "application/json";
@@ -108,8 +109,9 @@ impl Content {
         Self { next_token: token, ..self }
     }
 
-    pub(super) fn held(self) -> Result<Self, Error> {
-        Ok(Self { body: crate::intake::hold(self.body)?, ..self })
+    /// Counts the body against the server's memory, for as long as any clone of it lives.
+    pub(super) fn counted(self, capacity: &Capacity) -> Result<Self, Error> {
+        Ok(Self { body: capacity.count_answer(self.body)?, ..self })
     }
 
     pub(super) fn len(&self) -> usize {

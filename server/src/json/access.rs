@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 use time::OffsetDateTime;
 use time::format_description::well_known::Rfc3339;
 
-use super::ToJson;
+use super::answers::ToJson;
 
 pub(super) const NANOS_PER_MS: i128 = 1_000_000;
 
@@ -78,9 +78,9 @@ impl ToJson for Policy {
 }
 
 /// A list of policies. It has no `Rules`, so that an entry which is sent back cannot empty them.
-pub struct Unruled(pub Vec<Policy>);
+pub struct WithoutRules(pub Vec<Policy>);
 
-impl ToJson for Unruled {
+impl ToJson for WithoutRules {
     fn to_json(&self) -> impl Serialize {
         self.0.iter().map(policy_without_rules).collect::<Value>()
     }

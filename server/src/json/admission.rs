@@ -6,9 +6,10 @@ use serde::de::IgnoredAny;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
+use super::access::time_text;
 use super::answers::{ToJson, duration, object};
-use super::decode::{Millis, Object, agreed, or_empty};
-use super::time_text;
+use super::decode::{Millis, Object, agreed, decode, or_empty};
+use super::initializers::list;
 
 #[derive(Deserialize, PartialEq)]
 #[serde(rename_all = "lowercase")]
@@ -55,7 +56,7 @@ impl From<Object<RuleBody>> for InitializerRule {
 
 #[derive(Default, Deserialize)]
 #[serde(rename_all = "lowercase")]
-enum Lapse {
+enum OnTimeoutBody {
     #[default]
     #[serde(alias = "")]
     Fail,
@@ -70,7 +71,7 @@ pub(crate) struct InitializerBody {
     rules: Vec<Object<RuleBody>>,
     order: i32,
     timeout: Option<Millis>,
-    on_timeout: Lapse,
+    on_timeout: OnTimeoutBody,
     #[serde(rename = "CreateIndex")]
     _create_index: IgnoredAny,
     #[serde(rename = "ModifyIndex")]
@@ -85,7 +86,7 @@ impl InitializerBody {
             rules: self.rules.into_iter().map(Into::into).collect(),
             order: self.order,
             timeout_ms: self.timeout.map_or(0, |timeout| timeout.0),
-            on_timeout: (if matches!(self.on_timeout, Lapse::Ignore) {
+            on_timeout: (if matches!(self.on_timeout, OnTimeoutBody::Ignore) {
                 OnTimeout::Ignore
             } else {
                 OnTimeout::Fail
@@ -98,7 +99,7 @@ impl InitializerBody {
 
 /// Reads a file that holds the body of `PUT /v1/initializer/NAME`.
 pub fn initializer_from_file(bytes: &[u8], name: &str) -> Result<Initializer, Error> {
-    Ok(super::decode::<InitializerBody>(bytes)?.named(name.into())?.initializer.unwrap_or_default())
+    Ok(decode::<InitializerBody>(bytes)?.named(name.into())?.initializer.unwrap_or_default())
 }
 
 #[derive(Deserialize)]
@@ -125,12 +126,6 @@ impl CompleteBody {
     }
 }
 
-#[derive(Deserialize)]
-#[serde(rename_all = "PascalCase", deny_unknown_fields)]
-pub(crate) struct ExemptBody {
-    pub(crate) enable: bool,
-}
-
 #[derive(Default, Deserialize)]
 #[serde(rename_all = "PascalCase", deny_unknown_fields, default)]
 pub(super) struct ListBody {
@@ -150,11 +145,6 @@ impl From<ListBody> for Initializers {
     fn from(list: ListBody) -> Self {
         Self::of(list.pending.into_iter().map(|Object(one)| one.name))
     }
-}
-
-pub(super) fn list(Initializers { pending, failure, .. }: &Initializers) -> Value {
-    let pending: Vec<_> = pending.iter().map(|name| json!({"Name": name})).collect();
-    json!({"Pending": pending, "Result": Some(failure).filter(|failure| !failure.is_empty())})
 }
 
 fn rule(rule: &InitializerRule) -> Value {

@@ -68,7 +68,7 @@ object!(Instance, |row| {
     Status: &'a str = row.status().name(),
     Failure: &'a str = &row.failure,
     #[serde(skip_serializing_if = "Option::is_none")]
-    Initializers: Option<Value> = row.initializers.as_ref().map(super::admission::list),
+    Initializers: Option<Value> = row.initializers.as_ref().map(super::initializers::list),
     CreateIndex: u64 = row.create_index,
     ModifyIndex: u64 = row.modify_index,
 });

@@ -5,7 +5,7 @@ use muster_proto::v1::{Event, EventFrame, EventKind};
 use serde::Serialize;
 use serde_json::{Value, json};
 
-use super::ToJson;
+use super::answers::ToJson;
 
 /// The topic of what is said about the stream itself, which every reader gets.
 const STREAM: &str = "Stream";

@@ -6,24 +6,23 @@ mod admission;
 mod answers;
 mod decode;
 mod events;
+mod initializers;
 mod modules;
 mod registration;
 mod requests;
 mod targets;
 
-pub use access::{Unruled, time_text};
+pub use access::{WithoutRules, time_text};
 pub(crate) use access_requests::{BootstrapBody, PolicyBody, RoleBody, TokenBody};
 pub use admission::initializer_from_file;
-pub(crate) use admission::{CompleteBody, ExemptBody, InitializerBody};
+pub(crate) use admission::{CompleteBody, InitializerBody};
 pub use answers::*;
 pub(crate) use decode::{agreed, decode, text};
 pub use events::Heading;
 pub(crate) use events::LeaderLost;
+pub(crate) use modules::AssignmentBody;
 pub use modules::document;
-pub(crate) use modules::{AssignmentBody, FolderBody};
 pub(crate) use registration::registration;
 pub use registration::registration_from_file;
-pub(crate) use requests::{
-    DrainBody, HeartbeatBody, IdentityBody, NamespaceBody, NodeBody, PoolBody, ResumeBody,
-};
+pub(crate) use requests::{IdentityBody, NamespaceBody, NodeBody, PoolBody, ResumeBody};
 pub(crate) use targets::Targets;

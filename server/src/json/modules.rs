@@ -27,19 +27,12 @@ impl AssignmentBody {
     }
 }
 
-#[derive(Deserialize)]
-#[serde(rename_all = "PascalCase", deny_unknown_fields)]
-pub(crate) struct FolderBody {
-    pub(crate) path: String,
-    pub(crate) taken: bool,
-}
-
 object!(RevisionResponse, |stored| {
     Revision: u64 = stored.revision,
     Warnings: &'a [String] = &stored.warnings,
     Index: u64 = stored.index,
     #[serde(skip_serializing_if = "Option::is_none")]
-    Initializers: Option<Value> = stored.initializers.as_ref().map(super::admission::list),
+    Initializers: Option<Value> = stored.initializers.as_ref().map(super::initializers::list),
 });
 
 object!(Module, |module| {
@@ -49,7 +42,7 @@ object!(Module, |module| {
     UID: Option<u32> = module.uid,
     Manifest: Value = document(&module.manifest),
     #[serde(skip_serializing_if = "Option::is_none")]
-    Initializers: Option<Value> = module.initializers.as_ref().map(super::admission::list),
+    Initializers: Option<Value> = module.initializers.as_ref().map(super::initializers::list),
     CreateIndex: u64 = module.create_index,
     ModifyIndex: u64 = module.modify_index,
 });

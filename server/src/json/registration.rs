@@ -12,7 +12,7 @@ use serde_json::Value;
 use super::admission::ListBody;
 use super::decode::{self, Millis, Number, Object, one_line, or_empty};
 use super::requests::Map;
-use crate::pipeline::Problem;
+use crate::wire::forward::Problem;
 
 #[derive(Deserialize)]
 #[serde(rename_all = "PascalCase", deny_unknown_fields)]

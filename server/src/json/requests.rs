@@ -86,21 +86,6 @@ impl From<NodeBody> for RegisterNodeRequest {
 
 #[derive(Default, Deserialize)]
 #[serde(rename_all = "PascalCase", deny_unknown_fields, default)]
-pub(crate) struct HeartbeatBody {
-    pub(crate) session: String,
-}
-
-/// `Enable` is required, or an empty body would end a drain.
-#[derive(Deserialize)]
-#[serde(rename_all = "PascalCase", deny_unknown_fields)]
-pub(crate) struct DrainBody {
-    pub(crate) enable: bool,
-    #[serde(default)]
-    pub(crate) reason: String,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(rename_all = "PascalCase", deny_unknown_fields, default)]
 pub(crate) struct IdentityBody {
     #[serde(deserialize_with = "or_empty")]
     pool: String,

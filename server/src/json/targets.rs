@@ -6,7 +6,7 @@ use muster_fsm::Inventory;
 use muster_proto::v1::Instance;
 use serde::Serialize;
 
-use super::ToJson;
+use super::answers::ToJson;
 
 pub(crate) struct Targets(pub(crate) Inventory);
 

@@ -1,23 +1,24 @@
 //! One connection: its handshake, its HTTP, and the runtime that it runs on.
 
 use std::io;
+use std::net::SocketAddr;
 use std::time::Duration;
 
-use super::Protocol;
 use axum::Router;
 use hyper::body::Incoming;
 use hyper::server::conn::{http1, http2};
-use hyper::service::{Service, service_fn};
+use hyper::service::{Service as _, service_fn};
 use hyper_util::rt::{TokioIo, TokioTimer};
 use hyper_util::server::graceful::Watcher;
 use hyper_util::service::TowerToHyperService;
+use muster_platform::{ByteStream, Connection};
 use muster_tls::{Accepted, Tls};
-use tokio::io::{AsyncReadExt, AsyncWriteExt};
-use tokio::net::TcpStream;
+use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::runtime::Handle;
 use tokio::time::timeout;
-use tokio_util::either::Either;
 use tokio_util::sync::CancellationToken;
+
+use crate::protocol::Protocol;
 
 const GREETING_TIMEOUT: Duration = Duration::from_secs(10);
 /// Longer than Go's clients keep an idle connection, so that they close it first.
@@ -29,78 +30,84 @@ const NOT_TLS: &[u8] = b"HTTP/1.1 400 Bad Request\r\nConnection: close\r\n\
     X-Muster-Error: invalid\r\nContent-Type: text/plain\r\nContent-Length: 29\r\n\r\n\
     this server speaks only HTTPS";
 
-pub(super) async fn converse(
-    stream: TcpStream,
-    protocol: Protocol,
-    routes: Router,
-    tls: Option<Tls>,
-    callers: Handle,
-    watcher: Watcher,
-) {
-    let _ = stream.set_nodelay(true);
-    // Drops a caller that takes none of its answer for this long, which frees the answer.
-    #[cfg(target_os = "linux")]
-    let _ = rustix::net::sockopt::set_tcp_user_timeout(&stream, 30_000);
-    let (stream, bearer) = match tls {
-        None => (Either::Left(stream), None),
-        // A fleet's handshakes are too much work for Raft's runtime.
-        Some(tls) => match callers.spawn(shake_hands(stream, protocol, tls)).await {
-            Ok(Ok(Accepted { stream, bearer })) => (Either::Right(stream), bearer),
-            _ => return,
-        },
-    };
-    let may_be_server = matches!(stream, Either::Left(_)) || bearer.is_some();
-    let (io, routes) = (TokioIo::new(stream), TowerToHyperService::new(routes));
-    let service = service_fn(move |mut request: hyper::Request<Incoming>| {
-        if let Some(bearer) = &bearer {
-            request.extensions_mut().insert(bearer.clone());
-        }
-        routes.call(request)
-    });
-    let ended = match protocol {
-        Protocol::Http => {
-            let mut builder = http1::Builder::new();
-            builder.timer(TokioTimer::new()).header_read_timeout(IDLE_TIMEOUT);
-            builder.max_buf_size(MAX_HEAD_BYTES).title_case_headers(true);
-            watcher.watch(builder.serve_connection(io, service)).await
-        }
-        Protocol::Grpc => {
-            // Raft's calls come on connections of their own, which stay on its runtime. Any other moves.
-            let is_callers = CancellationToken::new();
-            let executor = Placing { is_callers: is_callers.clone(), callers: callers.clone() };
-            let mut builder = http2::Builder::new(executor);
-            builder.timer(TokioTimer::new()).keep_alive_interval(PING_INTERVAL);
-            // Callers that give up together must not cost the rest their connection.
-            builder
-                .max_concurrent_streams(MAX_STREAMS)
-                .max_pending_accept_reset_streams(MAX_STREAMS as usize);
-            let noticed = is_callers.clone();
-            let service = service_fn(move |request: hyper::Request<Incoming>| {
-                if !may_be_server || !muster_raft::is_consensus_route(request.uri().path()) {
-                    noticed.cancel();
-                }
-                service.call(request)
-            });
-            let mut connection = Box::pin(watcher.watch(builder.serve_connection(io, service)));
-            match is_callers.run_until_cancelled(&mut connection).await {
-                Some(ended) => ended,
-                None => callers.spawn(connection).await.unwrap_or(Ok(())),
+/// What one listener does with its connections.
+#[derive(Clone)]
+pub(crate) struct Service {
+    pub(crate) protocol: Protocol,
+    pub(crate) routes: Router,
+    pub(crate) tls: Option<Tls>,
+    /// The runtime for everything but Raft's own calls.
+    pub(crate) callers: Handle,
+}
+
+impl Service {
+    pub(super) async fn serve(self, stream: Connection, caller: SocketAddr, watcher: Watcher) {
+        let Self { protocol, routes, tls, callers } = self;
+        let has_tls = tls.is_some();
+        let Accepted { stream, bearer } = match tls {
+            None => Accepted { stream, bearer: None },
+            // A fleet's handshakes are too much work for Raft's runtime.
+            Some(tls) => match callers.spawn(shake_hands(stream, caller, protocol, tls)).await {
+                Ok(Ok(accepted)) => accepted,
+                _ => return,
+            },
+        };
+        let may_be_server = !has_tls || bearer.is_some();
+        let io = TokioIo::new(stream);
+        let routes = TowerToHyperService::new(routes);
+        let service = service_fn(move |mut request: hyper::Request<Incoming>| {
+            if let Some(bearer) = &bearer {
+                request.extensions_mut().insert(bearer.clone());
             }
+            routes.call(request)
+        });
+        let ended = match protocol {
+            Protocol::Http => {
+                let mut builder = http1::Builder::new();
+                builder.timer(TokioTimer::new()).header_read_timeout(IDLE_TIMEOUT);
+                builder.max_buf_size(MAX_HEAD_BYTES).title_case_headers(true);
+                watcher.watch(builder.serve_connection(io, service)).await
+            }
+            Protocol::Grpc => {
+                // Raft's calls come on connections of their own, which stay on its runtime. Any other
+                // connection moves to the callers' runtime at its first request.
+                let is_callers = CancellationToken::new();
+                let executor =
+                    RequestSpawner { is_callers: is_callers.clone(), callers: callers.clone() };
+                let mut builder = http2::Builder::new(executor);
+                builder.timer(TokioTimer::new()).keep_alive_interval(PING_INTERVAL);
+                // Callers that give up together must not cost the rest their connection.
+                builder
+                    .max_concurrent_streams(MAX_STREAMS)
+                    .max_pending_accept_reset_streams(MAX_STREAMS as usize);
+                let noticed = is_callers.clone();
+                let service = service_fn(move |request: hyper::Request<Incoming>| {
+                    if !may_be_server || !muster_raft::is_consensus_route(request.uri().path()) {
+                        noticed.cancel();
+                    }
+                    service.call(request)
+                });
+                let mut connection = Box::pin(watcher.watch(builder.serve_connection(io, service)));
+                match is_callers.run_until_cancelled(&mut connection).await {
+                    Some(ended) => ended,
+                    None => callers.spawn(connection).await.unwrap_or(Ok(())),
+                }
+            }
+        };
+        if let Err(error) = ended {
+            tracing::debug!(%error, ?protocol, "a connection ended");
         }
-    };
-    if let Err(error) = ended {
-        tracing::debug!(%error, ?protocol, "a connection ended");
     }
 }
 
 /// Starts a connection's requests. One poll can accept thousands, before the connection has moved.
 #[derive(Clone)]
-struct Placing {
+struct RequestSpawner {
     is_callers: CancellationToken,
     callers: Handle,
 }
 
-impl<F: Future<Output: Send> + Send + 'static> hyper::rt::Executor<F> for Placing {
+impl<F: Future<Output: Send> + Send + 'static> hyper::rt::Executor<F> for RequestSpawner {
     fn execute(&self, request: F) {
         if self.is_callers.is_cancelled() {
             self.callers.spawn(request);
@@ -112,21 +119,30 @@ impl<F: Future<Output: Send> + Send + 'static> hyper::rt::Executor<F> for Placin
 
 /// A client drops an answer that comes before its request, and closing with the request unread
 /// would discard the answer too.
-pub(super) async fn refuse(mut stream: TcpStream, answer: &[u8]) -> io::Result<u64> {
+pub(super) async fn refuse(mut stream: impl ByteStream, answer: &[u8]) -> io::Result<()> {
     let refusing = async {
-        stream.peek(&mut [0]).await?;
+        stream.read_u8().await?;
         stream.write_all(answer).await?;
         stream.shutdown().await?;
-        tokio::io::copy(&mut stream.take(MAX_HEAD_BYTES as u64), &mut tokio::io::sink()).await
+        tokio::io::copy(&mut stream.take(MAX_HEAD_BYTES as u64), &mut tokio::io::sink()).await?;
+        Ok(())
     };
     timeout(Duration::from_secs(1), refusing).await?
 }
 
-async fn shake_hands(stream: TcpStream, protocol: Protocol, tls: Tls) -> io::Result<Accepted> {
-    let mut first = [0];
-    timeout(GREETING_TIMEOUT, stream.peek(&mut first)).await??;
-    if matches!(protocol, Protocol::Http) && first[0].is_ascii_uppercase() {
-        return refuse(stream, NOT_TLS).await.and(Err(io::ErrorKind::InvalidData.into()));
+async fn shake_hands(
+    stream: Connection,
+    caller: SocketAddr,
+    protocol: Protocol,
+    tls: Tls,
+) -> io::Result<Accepted> {
+    // The buffer holds the first byte for a look. Every larger read bypasses it.
+    let mut stream = BufReader::with_capacity(1, stream);
+    let greeting = timeout(GREETING_TIMEOUT, stream.fill_buf()).await??;
+    let is_plain_http = greeting.first().is_some_and(u8::is_ascii_uppercase);
+    if protocol == Protocol::Http && is_plain_http {
+        refuse(stream, NOT_TLS).await?;
+        return Err(io::ErrorKind::InvalidData.into());
     }
-    tls.accept(stream, matches!(protocol, Protocol::Grpc)).await
+    tls.accept(stream, caller, protocol == Protocol::Grpc).await
 }

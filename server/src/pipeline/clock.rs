@@ -4,9 +4,8 @@
 //! monotonic clock, so the log's clock never runs ahead of real time, and a wall clock that jumps
 //! cannot expire a stored outcome early.
 
-use std::time::Instant;
-
 use parking_lot::Mutex;
+use tokio::time::Instant;
 
 struct Anchor {
     term: u64,
@@ -22,12 +21,14 @@ impl LogClock {
     /// counted idle time that the leaders in between did not.
     pub(super) fn read_ms(&self, term: u64, applied_ms: u64, now: Instant) -> u64 {
         let mut anchor = self.0.lock();
-        let current = anchor.as_ref().filter(|anchor| anchor.term == term);
-        let counted = current.map(|anchor| anchor.clock_ms + (now - anchor.at).as_millis() as u64);
-        counted.filter(|&ms| ms >= applied_ms).unwrap_or_else(|| {
-            *anchor = Some(Anchor { term, clock_ms: applied_ms, at: now });
-            applied_ms
-        })
+        if let Some(anchor) = anchor.as_ref().filter(|anchor| anchor.term == term) {
+            let counted_ms = anchor.clock_ms + (now - anchor.at).as_millis() as u64;
+            if counted_ms >= applied_ms {
+                return counted_ms;
+            }
+        }
+        *anchor = Some(Anchor { term, clock_ms: applied_ms, at: now });
+        applied_ms
     }
 }
 

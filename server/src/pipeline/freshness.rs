@@ -1,70 +1,59 @@
-//! How current this server's state is, and what a read does while it has no leader.
+//! How fresh a read must be, and what makes the local state that fresh.
 
-use std::future::pending;
 use std::time::Duration;
 
-use muster_proto::Error;
-use muster_proto::v1::ReadMeta;
-use tokio::time::timeout;
+use muster_proto::v1::{ReadOptions, Reason};
+use muster_proto::{Error, FIRST_VERSION, Version};
 
-use super::Wait;
-use super::{Call, Pipeline};
+use crate::call::Call;
+use crate::cluster::Cluster;
+use crate::config::Labels;
 
-/// How long a read waits for an election to end. Shorter than a write's hold, so that the
-/// watchers of a server that is cut off soon move to another.
-const HOLD: Duration = Duration::from_secs(3);
-/// Well below the second after which resolvers ask again.
-const BRIEF_HOLD: Duration = Duration::from_millis(300);
+/// How fresh an answer must be, and what it waits for.
+#[derive(Debug, Clone, Copy, Default)]
+pub(crate) struct Wait {
+    /// If this is above 0, the read waits until the answer's index exceeds it.
+    pub(crate) index: u64,
+    /// How long the read may wait. Zero means the longest that is allowed.
+    pub(crate) limit: Duration,
+    /// The caller takes an answer from a state that may be old.
+    pub(crate) stale: bool,
+}
 
-impl Pipeline {
-    /// Makes local state fresh enough for the read. Returns whether it is served as stale.
-    pub(super) async fn prepare_read(&self, call: &Call, wait: Wait) -> Result<bool, Error> {
-        self.admit(call)?;
-        self.check_not_diverged()?;
-        self.check_understands(call.min_version.as_ref())?;
-        // A caller that has seen a newer state elsewhere must not be taken back in time.
-        let stale =
-            wait.stale && self.replica.has_caught_up() && wait.index <= self.store.state().index();
-        if !stale {
-            self.catch_up().await?;
-        }
-        Ok(stale)
+impl From<Option<ReadOptions>> for Wait {
+    fn from(options: Option<ReadOptions>) -> Self {
+        let ReadOptions { index, wait_ms, stale } = options.unwrap_or_default();
+        Self { index, limit: Duration::from_millis(wait_ms), stale }
     }
+}
 
-    pub(super) async fn catch_up(&self) -> Result<(), Error> {
-        let held = self.holding(HOLD, || async { self.replica.catch_up().await.ok() });
-        timeout(HOLD, held).await.unwrap_or_else(|_| Err(self.no_leader()))
+/// Makes the local state fresh enough for a read. Returns whether the read is served as stale.
+pub(super) async fn prepare_read(
+    cluster: &Cluster,
+    call: &Call,
+    wait: Wait,
+) -> Result<bool, Error> {
+    cluster.check_not_diverged()?;
+    if let Some(needed) = &call.min_version {
+        check_understands(cluster, needed)?;
     }
+    // A caller that has seen a newer state elsewhere must not be taken back in time.
+    let is_stale = wait.stale && cluster.has_caught_up() && wait.index <= cluster.state().index();
+    if !is_stale {
+        cluster.catch_up().await?;
+    }
+    Ok(is_stale)
+}
 
-    /// Returns whether it did.
-    pub(super) async fn catch_up_briefly(&self) -> bool {
-        self.replica.view().leader.is_some()
-            && timeout(BRIEF_HOLD, self.replica.catch_up()).await == Ok(Ok(()))
+/// Reads are answered here, so it is this server that must know their fields.
+fn check_understands(cluster: &Cluster, needed: &Version) -> Result<(), Error> {
+    let profile = cluster.profile();
+    if *needed <= FIRST_VERSION || profile.version() >= *needed {
+        return Ok(());
     }
-
-    /// Resolves when the leader is lost and no election replaces it.
-    pub(super) async fn cut_off(&self, stale: bool) -> Error {
-        let mut views = self.replica.watch_view();
-        // A stale read that began without a leader has nothing to lose, and would return in a loop.
-        if stale && views.wait_for(|view| view.leader.is_some()).await.is_err() {
-            return pending().await;
-        }
-        loop {
-            let _ = views.wait_for(|view| view.leader.is_none()).await.map(drop);
-            if let Err(error) = self.catch_up().await {
-                return error;
-            }
-        }
-    }
-
-    pub(crate) fn meta(&self, index: u64, stale: bool) -> ReadMeta {
-        let view = self.replica.view();
-        let is_current = !stale || view.is_leader();
-        let last_contact = if is_current { Duration::ZERO } else { self.replica.last_contact() };
-        ReadMeta {
-            index,
-            known_leader: !stale || view.leader.is_some(),
-            last_contact_ms: last_contact.as_millis() as u64,
-        }
-    }
+    Err(Reason::VersionGate.because(format!(
+        "all servers should be running version {needed} or later: {} runs {}; upgrade it",
+        profile.name,
+        profile.version()
+    )))
 }

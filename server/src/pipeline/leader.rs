@@ -1,72 +1,89 @@
-//! The far end of the hop: the leader takes an errand, and gates it on the cluster version.
+//! Where a request arrives on the leader, from this server or from another.
+
+use std::sync::Arc;
 
 use bytes::Bytes;
-use muster_fsm::log::{AuthContext, Outcome, Write};
+use muster_fsm::log::{Outcome, Write};
 use muster_proto::FIRST_VERSION;
 use muster_proto::v1::Reason;
-use muster_raft::{Host, Profile};
+use muster_raft::{Application, NoLeader, Profile};
 use prost::Message;
+use tokio_util::task::TaskTracker;
 
-use super::Pipeline;
-use super::forwarded::forwarded_request::Task;
-use super::forwarded::{ForwardedRequest, Reply};
-use crate::intake::by_weight;
+use super::applicants::check_applicant;
+use super::authorizer::Authorizer;
+use super::committer::Committer;
+use super::gate::VersionGate;
+use super::members::Members;
+use crate::capacity::Capacity;
+use crate::cluster::Cluster;
+use crate::wire::forward::forwarded_request::Task;
+use crate::wire::forward::{ForwardedRequest, Reply};
 
-impl Host for Pipeline {
-    /// Never forwards again, so a request makes one hop at most.
+pub(crate) struct Leader {
+    pub(super) cluster: Arc<Cluster>,
+    pub(super) capacity: Arc<Capacity>,
+    pub(super) authorizer: Arc<Authorizer>,
+    pub(super) gate: Arc<VersionGate>,
+    pub(super) committer: Committer,
+    pub(super) members: Members,
+    pub(super) writes_in_progress: TaskTracker,
+}
+
+impl Application for Leader {
+    /// This never forwards again, so a request makes one hop at most.
     async fn forwarded(&self, request: Bytes) -> Bytes {
-        let _in_progress = self.writes.token();
-        let outcome = by_weight(request.len(), async {
-            match ForwardedRequest::decode(request) {
-                _ if !self.replica.view().is_leader() || self.replica.has_diverged() => None,
-                Ok(forwarded) => self.lead(forwarded).await,
-                Err(_) => Some(unknown_to_this_release()),
-            }
-        })
-        .await;
-        Reply { outcome }.encode_to_vec().into()
+        let _in_progress = self.writes_in_progress.token();
+        let outcome =
+            self.capacity.run_by_size(request.len(), self.decode_and_perform(request)).await;
+        Reply { outcome: outcome.ok() }.encode_to_vec().into()
     }
 
     fn admit(&self, applicant: &Profile) -> Result<(), String> {
-        self.check_applicant(applicant)
+        check_applicant(&self.cluster, applicant)
+    }
+}
+
+impl Leader {
+    async fn decode_and_perform(&self, request: Bytes) -> Result<Outcome, NoLeader> {
+        if !self.cluster.view().is_leader() || self.cluster.has_diverged() {
+            return Err(NoLeader);
+        }
+        match ForwardedRequest::decode(request) {
+            Ok(request) => self.perform(request).await,
+            Err(_) => Ok(unknown_to_this_release()),
+        }
+    }
+
+    /// After `NoLeader` this server has done nothing, so the request may be sent to another.
+    pub(super) async fn perform(&self, mut request: ForwardedRequest) -> Result<Outcome, NoLeader> {
+        if let Err(error) = self.authorizer.resolve_remotely(&request.credential).await {
+            return Ok(Err(error).into());
+        }
+        let write = match request.task.take() {
+            Some(Task::Write(write)) => write,
+            // These two are never gated, since removing a server is one way to open the gate.
+            Some(Task::RemoveServer(removal)) => {
+                return self.members.remove(&removal.id, &request).await;
+            }
+            Some(Task::TransferLeadership(transfer)) => {
+                return self.members.transfer_leadership(&transfer.id, &request).await;
+            }
+            None => Write::default(),
+        };
+        let stated = request.min_version.parse().unwrap_or(FIRST_VERSION);
+        if let Err(error) = self.gate.require(&stated.max(FIRST_VERSION)).await {
+            return error.into_outcome();
+        }
+        // Logging a write that this release does not know would stop every server.
+        if write.request.is_none() {
+            return Ok(unknown_to_this_release());
+        }
+        self.committer.commit(write, &request).await
     }
 }
 
 fn unknown_to_this_release() -> Outcome {
-    Err(Reason::VersionGate.because("the leader's release does not know this request; upgrade it"))
-        .into()
-}
-
-impl Pipeline {
-    /// `None` if this server turns out not to lead, and has done nothing.
-    pub(super) async fn lead(&self, mut forwarded: ForwardedRequest) -> Option<Outcome> {
-        if let Err(error) = self.resolve(&forwarded.credential).await {
-            return Some(Err(error).into());
-        }
-        let write = match forwarded.task.take() {
-            Some(Task::Write(write)) => write,
-            // Never gated: removing a server is one way to open the gate.
-            Some(Task::RemoveServer(request)) => {
-                return self.lead_removal(&request.id, &forwarded).await;
-            }
-            Some(Task::TransferLeadership(request)) => {
-                return self.lead_transfer(&request.id, &forwarded).await;
-            }
-            None => Write::default(),
-        };
-        let stated = forwarded.min_version.parse().unwrap_or(FIRST_VERSION);
-        if let Err(refusal) = self.gate(&stated.max(FIRST_VERSION)).await.ok()? {
-            return Some(Err(refusal).into());
-        }
-        // Logging a write that this release does not know would stop every server.
-        if write.request.is_none() {
-            return Some(unknown_to_this_release());
-        }
-        self.commit(write, &forwarded).await
-    }
-
-    pub(super) fn warrant_for(&self, forwarded: &ForwardedRequest) -> Option<AuthContext> {
-        (forwarded.checks_access || self.checks_access())
-            .then(|| self.warrant_regardless(&forwarded.credential))
-    }
+    let message = "the leader's release does not know this request; upgrade it";
+    Err(Reason::VersionGate.because(message)).into()
 }

@@ -1,98 +1,88 @@
 //! Work for the leader that logs no command of ours: removing a server, and handing over.
 
+use std::sync::Arc;
+
 use muster_fsm::log::{Outcome, outcome};
-use muster_proto::v1::{Reason, RemoveServerRequest, TransferLeadershipRequest, WriteResponse};
-use muster_proto::{Error, Quoted};
-use muster_raft::{ChangeError, ServerId};
+use muster_proto::Quoted;
+use muster_proto::v1::{Reason, WriteResponse};
+use muster_raft::{ChangeError, NoLeader, Replica, ServerId, hand_over, remove_member};
 
 use super::audit::Audit;
-use super::forwarded::ForwardedRequest;
-use super::forwarded::forwarded_request::Task;
-use super::write::failure;
-use super::{Call, Pipeline};
+use super::authorizer::Authorizer;
+use super::command_log::outcome_of_failure;
+use crate::cluster::Cluster;
+use crate::wire::forward::ForwardedRequest;
 
-impl Pipeline {
-    pub(crate) async fn remove_server(
-        &self,
-        call: Call,
-        request: RemoveServerRequest,
-    ) -> Result<WriteResponse, Error> {
-        written(self.on_leader(call, Task::RemoveServer(request)).await?)
-    }
+pub(super) struct Members {
+    pub(super) cluster: Arc<Cluster>,
+    pub(super) authorizer: Arc<Authorizer>,
+    pub(super) replica: Arc<Replica>,
+}
 
-    pub(crate) async fn transfer_leadership(
-        &self,
-        call: Call,
-        request: TransferLeadershipRequest,
-    ) -> Result<WriteResponse, Error> {
-        written(self.on_leader(call, Task::TransferLeadership(request)).await?)
-    }
-
-    pub(super) async fn lead_removal(
+impl Members {
+    pub(super) async fn remove(
         &self,
         id: &str,
-        forwarded: &ForwardedRequest,
-    ) -> Option<Outcome> {
-        self.manage("RemoveServer", id, forwarded, async { self.replica.remove(parse(id)?).await })
-            .await
+        request: &ForwardedRequest,
+    ) -> Result<Outcome, NoLeader> {
+        let removal = async { remove_member(&self.replica, parse(id)?).await };
+        self.change("RemoveServer", id, request, removal).await
     }
 
-    pub(super) async fn lead_transfer(
+    /// With an empty `id`, the voter that is furthest along takes over.
+    pub(super) async fn transfer_leadership(
         &self,
         id: &str,
-        forwarded: &ForwardedRequest,
-    ) -> Option<Outcome> {
-        let successor = Some(id).filter(|id| !id.is_empty()).map(parse).transpose();
-        self.manage("TransferLeadership", id, forwarded, async {
-            self.replica.hand_over(successor?).await.map(drop)
-        })
-        .await
+        request: &ForwardedRequest,
+    ) -> Result<Outcome, NoLeader> {
+        let transfer = async {
+            let successor = if id.is_empty() { None } else { Some(parse(id)?) };
+            hand_over(&self.replica, successor).await?;
+            Ok(())
+        };
+        self.change("TransferLeadership", id, request, transfer).await
     }
 
-    /// No `apply` judges these again, so even a yes must come from a current state.
-    async fn manage(
+    /// No `apply` authorizes these changes again, so even a yes must come from a current state.
+    async fn change(
         &self,
         operation: &str,
         id: &str,
-        forwarded: &ForwardedRequest,
+        request: &ForwardedRequest,
         change: impl Future<Output = Result<(), ChangeError>>,
-    ) -> Option<Outcome> {
-        let auth_context = self.warrant_for(forwarded);
+    ) -> Result<Outcome, NoLeader> {
+        let auth_context = self.authorizer.auth_context_for(request);
         if auth_context.is_some() {
-            self.confirm_lead().await?;
+            self.cluster.confirm_leadership().await?;
         }
-        let rights = self.store.state().rights(&forwarded.credential, auth_context.as_ref());
-        let audit = Audit::of(&rights, operation, &forwarded.trace_id);
+        let rights = self.cluster.state().rights(&request.credential, auth_context.as_ref());
+        let audit = Audit::of(&rights, operation, &request.trace_id);
         if let Err(denial) = rights.require(rights.manages()) {
             audit.refused(&denial);
-            return Some(Err(denial).into());
+            return Ok(Err(denial).into());
         }
         audit.changing(id, None);
-        let outcome = self.conclude(id, change.await)?;
-        outcome.refusal().inspect(|refusal| audit.change_failed(id, refusal));
-        Some(outcome)
+        let outcome = self.outcome_of(id, change.await)?;
+        if let Some(refusal) = outcome.refusal() {
+            audit.change_failed(id, &refusal);
+        }
+        Ok(outcome)
     }
 
-    fn conclude(&self, id: &str, result: Result<(), ChangeError>) -> Option<Outcome> {
-        Some(Outcome::from(match result {
+    fn outcome_of(&self, id: &str, changed: Result<(), ChangeError>) -> Result<Outcome, NoLeader> {
+        let result = match changed {
             Ok(()) => {
-                Ok(outcome::Result::Written(WriteResponse { index: self.store.state().index() }))
+                Ok(outcome::Result::Written(WriteResponse { index: self.cluster.state().index() }))
             }
-            Err(ChangeError::Write(error)) => return failure(error),
+            Err(ChangeError::Write(error)) => return outcome_of_failure(error),
             Err(ChangeError::Unsafe(reason)) => Err(Reason::Conflict.because(reason)),
             Err(ChangeError::NoSuchServer) => Err(Reason::NotFound
                 .because(format!("no member has the id {}; see `muster status`", Quoted(id)))),
-        }))
+        };
+        Ok(result.into())
     }
 }
 
 fn parse(id: &str) -> Result<ServerId, ChangeError> {
     id.parse().map_err(|_| ChangeError::NoSuchServer)
-}
-
-fn written(outcome: Outcome) -> Result<WriteResponse, Error> {
-    match outcome.into_result()? {
-        outcome::Result::Written(written) => Ok(written),
-        _ => Err(Reason::Internal.because("the outcome is of another request")),
-    }
 }

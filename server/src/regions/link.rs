@@ -1,11 +1,14 @@
-//! The servers of one other region.
+//! The connections to other regions.
 
+use std::collections::BTreeMap;
 use std::error::Error as _;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
 use futures::StreamExt;
 use futures::stream::FuturesUnordered;
+use muster_platform::Network;
 use muster_proto::v1::Reason;
 use muster_proto::{Error, header, root_cause};
 use muster_tls::Tls;
@@ -13,9 +16,10 @@ use tokio::time::{Instant, sleep, timeout_at};
 use tonic::transport::{Channel, Endpoint};
 use tonic::{Request, Status};
 
-use super::wire::region_client::RegionClient;
-use super::wire::{DescribeRequest, Description};
-use crate::pipeline::Call;
+use crate::Config;
+use crate::call::{Call, VIA};
+use crate::wire::region::region_client::RegionClient;
+use crate::wire::region::{DescribeRequest, Description};
 
 /// Pings end a call, a blocking one too, soon after its link has gone silent.
 const PING_INTERVAL: Duration = Duration::from_secs(1);
@@ -25,10 +29,41 @@ const REACH_TIMEOUT: Duration = Duration::from_millis(2500);
 const STAGGER: Duration = Duration::from_millis(300);
 const ANSWER_BYTES: usize = 32 << 20;
 
+pub(crate) struct Links {
+    /// These carry callers' requests. They go by the name of their region.
+    pub(crate) others: BTreeMap<String, Link>,
+    /// Only a secondary has this. Its connections are its own, so no slow caller holds up replication.
+    pub(crate) primary: Option<Link>,
+}
+
+impl Links {
+    /// The connections run on the current runtime.
+    pub(crate) fn new(
+        config: &Config,
+        network: &Arc<dyn Network>,
+        tls: Option<&Tls>,
+    ) -> Result<Self, String> {
+        let link = |name: &String| match config.region_addrs.get(name) {
+            Some(addresses) => Link::new(&config.name, name, addresses, network, tls),
+            None => Err(format!(
+                "--primary-region {name} needs the addresses of its servers, as --region-addr \
+                 {name}=HOST:PORT"
+            )),
+        };
+        let primary = config.primary_region.as_ref().map(link).transpose()?;
+        let mut others = BTreeMap::new();
+        for name in config.region_addrs.keys() {
+            others.insert(name.clone(), link(name)?);
+        }
+        Ok(Self { others, primary })
+    }
+}
+
+/// The servers of one other region.
 pub(crate) struct Link {
     pub(crate) region: String,
     servers: Vec<Channel>,
-    /// The one that answered last.
+    /// The position in `servers` of the server that answered last.
     current: AtomicUsize,
 }
 
@@ -45,22 +80,22 @@ impl Reached {
 }
 
 impl Link {
-    pub(super) fn new(
+    fn new(
         own_name: &str,
         region: &str,
         addresses: &[String],
+        network: &Arc<dyn Network>,
         tls: Option<&Tls>,
     ) -> Result<Self, String> {
         let dial = |address: &String| {
             let endpoint = Endpoint::from_shared(format!("http://{address}"))?
                 .user_agent(format!("muster-server/{own_name}"))?
-                .connect_timeout(REACH_TIMEOUT)
                 .http2_keep_alive_interval(PING_INTERVAL)
                 .keep_alive_timeout(PING_TIMEOUT);
-            Ok(tls.map_or_else(
-                || endpoint.connect_lazy(),
-                |tls| tls.channel_to(endpoint.clone(), Some(region)),
-            ))
+            Ok(match tls {
+                Some(tls) => tls.channel_to(network.clone(), endpoint, Some(region)),
+                None => muster_platform::channel(network.clone(), endpoint, REACH_TIMEOUT),
+            })
         };
         let servers = addresses.iter().map(dial).collect::<Result<_, tonic::transport::Error>>();
         let servers = servers.map_err(|error| format!("--region-addr {region}: {error}"))?;
@@ -79,11 +114,13 @@ impl Link {
                 call.min_version.as_ref().map(ToString::to_string).unwrap_or_default(),
             ),
             (header::CLUSTER, call.cluster_id.map(|id| format!("{id:016x}")).unwrap_or_default()),
-            (super::VIA, "server".into()),
+            (VIA, "server".into()),
         ];
         let mut request = Request::new(message);
         for (name, value) in entries.into_iter().filter(|(_, value)| !value.is_empty()) {
-            value.parse().ok().and_then(|value| request.metadata_mut().insert(name, value));
+            if let Ok(value) = value.parse() {
+                request.metadata_mut().insert(name, value);
+            }
         }
         request
     }

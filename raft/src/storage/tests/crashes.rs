@@ -84,7 +84,7 @@ async fn an_entry_that_reached_only_the_write_ahead_log_is_given_to_sled() {
 #[tokio::test]
 async fn a_directory_moves_to_format_2_only_when_that_is_allowed() {
     let temp = new_dir(Format::V1);
-    let dir = Arc::new(DataDir::open(temp.path()).unwrap());
+    let dir = Arc::new(open_dir(temp.path()).unwrap());
     let mut log = Log::open(dir.clone(), None).unwrap();
     let entries = fill(&mut log, 3, 10).await;
     let format = || fs::read_to_string(temp.path().join("FORMAT")).unwrap();

@@ -36,7 +36,7 @@ async fn damage_to_entries_that_the_snapshot_holds_is_purged() {
         let image = crash_image(&temp);
         // This is in the entry with index 2.
         edit(&segments(&image)[0], |segment| segment[2500] ^= 1);
-        let dir = Arc::new(DataDir::open(image.path()).unwrap());
+        let dir = Arc::new(open_dir(image.path()).unwrap());
         (Log::open(dir, Some(log_id(1, 1, covered))), image)
     };
     assert_damaged(reopen(1).0, "wal");
@@ -84,7 +84,7 @@ async fn in_format_1_a_replaced_entry_that_returns_to_sled_is_not_served() {
     log.blocking_append([entry(2, 1, 10), entry(2, 2, 10)]).await.unwrap();
     let image = crash_image(&temp);
     let old_page = [records::EncodedEntry::of(&entry(1, 1, 10)).unwrap()];
-    let tree = tree::Tree::open(&image.path().join("log")).unwrap();
+    let tree = tree::Tree::open(&Environment::system(), &image.path().join("log")).unwrap();
     tree.insert(&old_page, Format::V1).unwrap();
     tree.sync().unwrap();
     let expected = [entry(1, 0, 10), entry(2, 1, 10), entry(2, 2, 10)];

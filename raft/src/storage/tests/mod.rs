@@ -8,15 +8,16 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use bytes::Bytes;
+use muster_platform::System;
 use openraft::StorageError;
 use openraft::storage::{RaftLogReader, RaftLogStorage, RaftLogStorageExt};
 use openraft::testing::log::{StoreBuilder, Suite};
 use tempfile::TempDir;
 
 use super::*;
-use crate::machine::Applier;
+use crate::applier::Applier;
 use crate::types::*;
-use crate::{Digester, Error, Frozen, Machine};
+use crate::{Digester, Environment, Error, Format, Frozen, Machine, Metrics};
 
 const FORMATS: [Format; 2] = [Format::V1, Format::V2];
 
@@ -46,15 +47,19 @@ struct Fresh(Format);
 impl StoreBuilder<Types, Log, Applier, TempDir> for Fresh {
     async fn build(&self) -> Result<(TempDir, Log, Applier), StorageError<Types>> {
         let temp = new_dir(self.0);
-        let dir = Arc::new(DataDir::open(temp.path()).unwrap());
+        let dir = Arc::new(open_dir(temp.path()).unwrap());
         let applier = Applier::open(Arc::new(Stateless), Arc::new(Snapshots::new(dir.clone())));
         Ok((temp, Log::open(dir, None).unwrap(), applier.unwrap()))
     }
 }
 
+fn open_dir(path: &Path) -> Result<DataDir, Error> {
+    DataDir::open(path, Environment::system(), Metrics::discarded())
+}
+
 fn new_dir(format: Format) -> TempDir {
     let temp = TempDir::new().unwrap();
-    let dir = DataDir::open(temp.path()).unwrap();
+    let dir = open_dir(temp.path()).unwrap();
     if format == Format::V2 {
         fs::create_dir(temp.path().join("wal")).unwrap();
         dir.write_format(format).unwrap();
@@ -69,7 +74,7 @@ fn new_log(format: Format) -> (TempDir, Log) {
 }
 
 fn open(temp: &TempDir) -> Result<Log, Error> {
-    Log::open(Arc::new(DataDir::open(temp.path())?), None)
+    Log::open(Arc::new(open_dir(temp.path())?), None)
 }
 
 fn entry(term: u64, index: u64, bytes: usize) -> Entry {
@@ -135,12 +140,12 @@ fn assert_damaged(result: Result<Log, Error>, file: &str) {
 
 #[tokio::test]
 async fn format_1_passes_the_openraft_storage_suite() {
-    Suite::test_all(Fresh(Format::V1)).await.unwrap();
+    seeded(&System, Suite::test_all(Fresh(Format::V1))).await.unwrap();
 }
 
 #[tokio::test]
 async fn format_2_passes_the_openraft_storage_suite() {
-    Suite::test_all(Fresh(Format::V2)).await.unwrap();
+    seeded(&System, Suite::test_all(Fresh(Format::V2))).await.unwrap();
 }
 
 #[tokio::test]
@@ -181,11 +186,11 @@ async fn purged_segments_are_used_again_and_the_rest_of_their_space_comes_back()
 #[test]
 fn a_directory_serves_one_process_and_a_newer_one_is_left_untouched() {
     let temp = TempDir::new().unwrap();
-    let _held = DataDir::open(temp.path()).unwrap();
-    assert!(matches!(DataDir::open(temp.path()), Err(Error::Locked(_))));
+    let _held = open_dir(temp.path()).unwrap();
+    assert!(matches!(open_dir(temp.path()), Err(Error::Locked(_))));
 
     let newer = TempDir::new().unwrap();
     fs::write(newer.path().join("FORMAT"), "3\n").unwrap();
-    assert!(matches!(DataDir::open(newer.path()), Err(Error::NewerFormat { found: 3, .. })));
+    assert!(matches!(open_dir(newer.path()), Err(Error::NewerFormat { found: 3, .. })));
     assert_eq!(fs::read_dir(newer.path()).unwrap().count(), 1);
 }

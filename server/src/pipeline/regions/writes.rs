@@ -1,158 +1,146 @@
-//! A write in a secondary region.
+//! A write in a secondary region: each goes to the region that owns it.
 
-use std::time::Duration;
+use std::sync::Arc;
 
+use muster_fsm::Owner;
 use muster_fsm::log::write::Request;
 use muster_fsm::log::{Outcome, Write, outcome};
-use muster_fsm::{Owner, Topic};
 use muster_proto::Error;
-use muster_proto::v1::{PutTokenResponse, Reason};
-use tokio::time::timeout;
+use muster_proto::v1::Reason;
 
-use super::blame_own_token;
+use crate::call::Call;
+use crate::cluster::Cluster;
 use crate::pipeline::audit::Audit;
-use crate::pipeline::forwarded::forwarded_request::Task;
-use crate::pipeline::{Call, Pipeline};
-use crate::regions::wire::{PerformRequest, PerformResponse};
-use crate::regions::{Link, error_of};
+use crate::pipeline::authorizer::Authorizer;
+use crate::pipeline::dispatcher::Dispatcher;
+use crate::regions::{Primary, blame_own_token, error_of};
+use crate::wire::forward::forwarded_request::Task;
+use crate::wire::region::{PerformRequest, PerformResponse};
 
-/// How long a write that the primary has made may take to come back.
-const RETURN_TIMEOUT: Duration = Duration::from_secs(4);
+pub(in crate::pipeline) struct SecondaryWrites {
+    pub(in crate::pipeline) cluster: Arc<Cluster>,
+    pub(in crate::pipeline) authorizer: Arc<Authorizer>,
+    pub(in crate::pipeline) dispatcher: Arc<Dispatcher>,
+    pub(in crate::pipeline) primary: Arc<Primary>,
+}
 
-impl Pipeline {
-    pub(in crate::pipeline) async fn write_in_secondary(
+impl SecondaryWrites {
+    pub(in crate::pipeline) async fn write(
         &self,
-        primary: &Link,
         call: Call,
         write: Write,
     ) -> Result<Outcome, Error> {
         let is_local = match write.owner() {
-            Owner::LocalIfNumbered => {
-                return Box::pin(self.write_with_number(primary, call, write)).await;
-            }
+            Owner::Local => true,
+            Owner::Primary => false,
+            Owner::LocalIfNumbered => return Box::pin(self.write_with_number(call, write)).await,
             Owner::OfToken(accessor) => {
-                self.admit(&call)?;
-                self.catch_up().await?;
-                self.store.state().has_local_token(accessor)
+                self.authorizer.admit(&call)?;
+                self.cluster.catch_up().await?;
+                self.cluster.state().has_local_token(accessor)
             }
-            owner => owner == Owner::Local,
         };
         if is_local {
-            return self.on_leader(call, Task::Write(write)).await;
+            return self.write_here(call, write).await;
         }
-        let namespace = match &write.request {
+        let deleted_namespace = match &write.request {
             Some(Request::DeleteNamespace(request)) => Some(request.name.clone()),
             _ => None,
         };
-        let outcome = Box::pin(self.write_at_primary(primary, call, write)).await?;
-        namespace.iter().try_for_each(|name| self.store.state().check_namespace_left(name))?;
+        let outcome = Box::pin(self.write_at_primary(call, write)).await?;
+        if let Some(name) = deleted_namespace {
+            self.cluster.state().check_namespace_left(&name)?;
+        }
         Ok(outcome)
     }
 
-    /// This region judges it first, so that a refused write spends no number.
-    async fn write_with_number(
-        &self,
-        primary: &Link,
-        call: Call,
-        write: Write,
-    ) -> Result<Outcome, Error> {
-        let first = self.on_leader(call.clone(), Task::Write(write.clone())).await?;
+    async fn write_here(&self, call: Call, write: Write) -> Result<Outcome, Error> {
+        self.dispatcher.send_to_leader(call, Task::Write(write)).await
+    }
+
+    /// This region tries the write first, so that a refused write spends no number.
+    async fn write_with_number(&self, call: Call, write: Write) -> Result<Outcome, Error> {
+        let first = self.write_here(call.clone(), write.clone()).await?;
         let Some(outcome::Result::NeedsNumber(claim)) = first.result else { return Ok(first) };
-        self.catch_up().await?;
-        self.store.state().check_may_claim(&claim)?;
+        self.cluster.catch_up().await?;
+        self.cluster.state().check_may_claim(&claim)?;
         let claim = Write::from(claim);
         if claim.operation() == write.operation() {
-            return self.write_at_primary(primary, call, claim).await;
+            return self.write_at_primary(call, claim).await;
         }
         // The right to store a module covers its number, so the region asks in its own name.
         let own = Call {
             bearer: call.bearer.clone(),
             trace_id: call.trace_id.clone(),
-            ..self.following.own_call(None).await?
+            ..self.primary.own_call(None).await?
         };
-        self.write_at_primary(primary, own, claim).await.map_err(|error| match error.reason() {
+        self.write_at_primary(own, claim).await.map_err(|error| match error.reason() {
             Reason::OutcomeUnknown => {
                 Reason::NotApplied.because(format!("the module has no number yet: {error}"))
             }
             _ => blame_own_token(error),
         })?;
-        self.on_leader(call, Task::Write(write)).await
+        self.write_here(call, write).await
     }
 
-    async fn write_at_primary(
-        &self,
-        primary: &Link,
-        mut call: Call,
-        write: Write,
-    ) -> Result<Outcome, Error> {
-        let _in_progress = self.begin_write(&call, false)?;
-        if self.checks_access() && self.store.state().is_local_secret(&call.credential) {
-            let message = format!(
-                "Permission denied: region {:?} owns this, so it needs a global token",
-                primary.region
-            );
-            let denial = Reason::Denied.because(message);
-            Audit::of(&self.sight(&call).rights, write.operation(), &call.trace_id)
-                .refused(&denial);
-            return Err(denial);
-        }
-        call.cluster_id = Some(self.met_primary().await?);
-        let in_primary = |error: Error| error.reason().because(format!("the primary {error}"));
-        let reached = primary.reach(call.cluster_id).await.map_err(in_primary)?;
-        self.check_same_access(&reached.description)?;
-        let mut client = reached.client();
-        tracing::debug!(request_id = call.trace_id, region = primary.region, "forwarding a write");
-        let request =
-            PerformRequest { write: Some(write), problems: std::mem::take(&mut call.problems) };
-        let performed = client.perform(primary.request(&call, request)).await;
-        let PerformResponse { outcome, shared_index } =
-            performed.map_err(|status| error_of(&status, Reason::OutcomeUnknown))?.into_inner();
+    /// Has the primary perform the write, and waits for the change to come back.
+    async fn write_at_primary(&self, call: Call, write: Write) -> Result<Outcome, Error> {
+        let _in_progress = self.dispatcher.begin_write(&call, false)?;
+        self.check_token_is_global(&call, &write)?;
+        let PerformResponse { outcome, shared_index } = self.send_to_primary(call, write).await?;
         let mut result = outcome.unwrap_or_default().into_result()?;
 
-        let returned =
-            self.replicated(|| (self.replicated_index() >= shared_index).then_some(())).await;
-        match (&mut result, returned) {
-            // A secret is shown only once, and works here even before it is replicated.
-            (outcome::Result::Token(PutTokenResponse { secret, .. }), _) if !secret.is_empty() => {}
-            (_, Err(trouble)) => {
-                let what = "the primary region has made the write, which has not come back here";
-                return Err(Reason::OutcomeUnknown.because(format!("{what}: {trouble}")));
+        // A secret is shown only once, and its token works here even before it is replicated.
+        let shows_secret =
+            matches!(&result, outcome::Result::Token(token) if !token.secret.is_empty());
+        if let Err(trouble) = self.primary.wait_for_index(shared_index).await
+            && !shows_secret
+        {
+            let what = "the primary region has made the write, which has not come back here";
+            return Err(Reason::OutcomeUnknown.because(format!("{what}: {trouble}")));
+        }
+        match &mut result {
+            outcome::Result::Written(written) => written.index = self.cluster.state().index(),
+            outcome::Result::Identity(ensured) => {
+                if let Some(theirs) = &ensured.identity {
+                    self.cluster.state().check_mirrors(theirs)?;
+                }
             }
-            (outcome::Result::Written(written), _) => written.index = self.store.state().index(),
-            (outcome::Result::Identity(ensured), _) => ensured
-                .identity
-                .iter()
-                .try_for_each(|theirs| self.store.state().check_mirrors(theirs))?,
             _ => {}
         }
         Ok(Ok(result).into())
     }
 
-    /// The primary's id. Until that is recorded, any cluster at its addresses could pass for it.
-    pub(super) async fn met_primary(&self) -> Result<u64, Error> {
-        let not_yet = |trouble| {
-            Reason::NotApplied
-                .because(format!("this region has not met its primary yet: {trouble}"))
-        };
-        self.replicated(|| self.primary_cluster_id()).await.map_err(not_yet)
+    fn check_token_is_global(&self, call: &Call, write: &Write) -> Result<(), Error> {
+        if !self.authorizer.checks_access || !self.cluster.state().is_local_secret(&call.credential)
+        {
+            return Ok(());
+        }
+        let denial = Reason::Denied.because(format!(
+            "Permission denied: region {:?} owns this, so it needs a global token",
+            self.primary.link.region
+        ));
+        let rights = self.authorizer.caller_state(call).rights;
+        Audit::of(&rights, write.operation(), &call.trace_id).refused(&denial);
+        Err(denial)
     }
 
-    /// Waits some time for replication to bring something, and otherwise says why it has not.
-    async fn replicated<T>(&self, brought: impl Fn() -> Option<T>) -> Result<T, String> {
-        let mut subscription =
-            self.store.waiters.subscribe(Topic::Shared, None).map_err(|error| error.to_string())?;
-        let waiting = async {
-            loop {
-                match brought() {
-                    Some(value) => return value,
-                    None => subscription.woken().await,
-                }
-            }
-        };
-        timeout(RETURN_TIMEOUT, waiting).await.map_err(|_| {
-            Some(self.replication_trouble())
-                .filter(|trouble| !trouble.is_empty())
-                .unwrap_or("replication is behind".into())
-        })
+    async fn send_to_primary(
+        &self,
+        mut call: Call,
+        write: Write,
+    ) -> Result<PerformResponse, Error> {
+        let link = &self.primary.link;
+        call.cluster_id = Some(self.primary.wait_for_cluster_id().await?);
+        let in_primary = |error: Error| error.reason().because(format!("the primary {error}"));
+        let reached = link.reach(call.cluster_id).await.map_err(in_primary)?;
+        self.primary.check_same_access(&reached.description)?;
+        tracing::debug!(request_id = call.trace_id, region = link.region, "forwarding a write");
+        let request =
+            PerformRequest { write: Some(write), problems: std::mem::take(&mut call.problems) };
+        match reached.client().perform(link.request(&call, request)).await {
+            Ok(answer) => Ok(answer.into_inner()),
+            Err(status) => Err(error_of(&status, Reason::OutcomeUnknown)),
+        }
     }
 }

@@ -1,0 +1,112 @@
+//! Bounds what callers can make one server hold, and keeps their heavy work off the async workers.
+//!
+//! A burst of large requests would otherwise hold up every small one.
+
+use std::pin::pin;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use muster_platform::Workers;
+use muster_proto::Error;
+use muster_proto::v1::Reason;
+use tokio::sync::{OwnedSemaphorePermit, Semaphore, SemaphorePermit};
+
+/// A body up to this size is neither counted nor heavy, so large ones cannot starve ordinary work.
+pub(crate) const SMALL_BYTES: usize = 32 << 10;
+
+const MAX_REQUESTS: usize = 131_072;
+const INCOMING_BYTES: usize = 64 << 20;
+const OUTGOING_BYTES: usize = 256 << 20;
+const HEAVY_REQUESTS_AT_ONCE: usize = 2;
+const LARGE_ANSWERS_AT_ONCE: usize = 2;
+
+pub(crate) struct Capacity {
+    workers: Arc<dyn Workers>,
+    requests: Semaphore,
+    incoming_bytes: Semaphore,
+    outgoing_bytes: Arc<Semaphore>,
+    heavy_requests: Semaphore,
+    large_answers: Arc<Semaphore>,
+}
+
+impl Capacity {
+    pub(crate) fn new(workers: Arc<dyn Workers>) -> Self {
+        Self {
+            workers,
+            requests: Semaphore::new(MAX_REQUESTS),
+            incoming_bytes: Semaphore::new(INCOMING_BYTES),
+            outgoing_bytes: Arc::new(Semaphore::new(OUTGOING_BYTES)),
+            heavy_requests: Semaphore::new(HEAVY_REQUESTS_AT_ONCE),
+            large_answers: Arc::new(Semaphore::new(LARGE_ANSWERS_AT_ONCE)),
+        }
+    }
+
+    /// Counts one request until the permit is dropped.
+    pub(crate) fn begin_request(&self) -> Result<SemaphorePermit<'_>, Error> {
+        self.requests.try_acquire().map_err(|_| too_many("requests"))
+    }
+
+    /// Counts another [`SMALL_BYTES`] of a request's body until the permit is dropped.
+    pub(crate) fn grow_body(&self) -> Result<SemaphorePermit<'_>, Error> {
+        let permit = self.incoming_bytes.try_acquire_many(SMALL_BYTES as u32);
+        permit.map_err(|_| too_many("large requests"))
+    }
+
+    /// Counts a large answer against this server's memory until its last reader has taken it.
+    pub(crate) fn count_answer(&self, bytes: Bytes) -> Result<Bytes, Error> {
+        if bytes.len() <= SMALL_BYTES {
+            return Ok(bytes);
+        }
+        let size = bytes.len().min(OUTGOING_BYTES) as u32;
+        match self.outgoing_bytes.clone().try_acquire_many_owned(size) {
+            Ok(permit) => Ok(Bytes::from_owner(CountedBytes { bytes, _permit: permit })),
+            Err(_) => Err(too_many("answers that nobody reads")),
+        }
+    }
+
+    /// Runs the work for a request of `bytes`. A large request waits its turn, and is then polled
+    /// where it blocks no other task.
+    pub(crate) async fn run_by_size<T>(&self, bytes: usize, work: impl Future<Output = T>) -> T {
+        if bytes <= SMALL_BYTES {
+            return work.await;
+        }
+        let mut permit = self.heavy_requests.acquire().await.ok();
+        let mut work = pin!(work);
+        std::future::poll_fn(|context| {
+            let polled = self.workers.run_in_place(|| work.as_mut().poll(context));
+            // The first poll has decoded and checked the request. The rest is a wait for the commit.
+            drop(permit.take());
+            polled
+        })
+        .await
+    }
+
+    /// Runs `build` on a thread that may block. This fails only if the process is ending.
+    pub(crate) async fn build_large_answer<T: Send + 'static>(
+        &self,
+        build: impl FnOnce() -> T + Send + 'static,
+    ) -> std::io::Result<T> {
+        let permit = self.large_answers.clone().acquire_owned().await;
+        let build = move || {
+            let answer = build();
+            drop(permit); // Held until here, so that only a few large answers are built at once.
+            answer
+        };
+        self.workers.run(build).await
+    }
+}
+
+fn too_many(things: &str) -> Error {
+    Reason::OverLimit.because(format!("this server holds too many {things}; try again shortly"))
+}
+
+struct CountedBytes {
+    bytes: Bytes,
+    _permit: OwnedSemaphorePermit,
+}
+
+impl AsRef<[u8]> for CountedBytes {
+    fn as_ref(&self) -> &[u8] {
+        &self.bytes
+    }
+}

@@ -1,0 +1,22 @@
+//! What all the HTTP routes share.
+
+use std::sync::Arc;
+
+use axum::Router;
+use axum::handler::Handler;
+use axum::routing::MethodRouter;
+
+use super::cache::Answers;
+use crate::pipeline::Pipeline;
+
+pub(super) struct Api {
+    pub(super) pipeline: Arc<Pipeline>,
+    pub(super) answers: Answers,
+}
+
+pub(super) type Routes = Router<Arc<Api>>;
+
+/// The methods of a write, which are PUT and POST.
+pub(super) fn write<H: Handler<T, Arc<Api>>, T: 'static>(handler: H) -> MethodRouter<Arc<Api>> {
+    axum::routing::put(handler.clone()).post(handler)
+}

@@ -1,0 +1,90 @@
+//! The loop that accepts connections.
+
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use hyper_util::server::graceful::GracefulShutdown;
+use muster_platform::{Connection, Listener};
+use tokio::sync::Semaphore;
+use tokio_util::sync::CancellationToken;
+
+use super::connection::{Service, refuse};
+use crate::protocol::Protocol;
+
+const REFUSALS_AT_ONCE: usize = 32;
+
+const TOO_MANY: &[u8] = b"HTTP/1.1 429 Too Many Requests\r\nConnection: close\r\n\
+    X-Muster-Error: over_limit\r\nContent-Type: text/plain\r\nContent-Length: 36\r\n\r\n\
+    this server has too many connections";
+
+/// Returns the next connection, and the address of its other end.
+pub(crate) async fn accept(listener: &dyn Listener) -> (Connection, SocketAddr) {
+    loop {
+        match listener.accept().await {
+            Ok(accepted) => return accepted,
+            Err(error) => tracing::warn!(%error, "cannot accept a connection"),
+        }
+        tokio::time::sleep(Duration::from_millis(100)).await;
+    }
+}
+
+/// Returns once `stopping` has fired and every connection has finished its requests.
+pub(crate) async fn serve(
+    listener: Box<dyn Listener>,
+    service: Service,
+    max_connections: usize,
+    stopping: CancellationToken,
+) {
+    let slots = Arc::new(Semaphore::new(max_connections));
+    let refusals = Arc::new(Semaphore::new(REFUSALS_AT_ONCE));
+    let can_refuse_in_words = service.protocol == Protocol::Http && service.tls.is_none();
+    let connections = GracefulShutdown::new();
+    while let Some((stream, caller)) = stopping.run_until_cancelled(accept(&*listener)).await {
+        if let Ok(slot) = slots.clone().try_acquire_owned() {
+            let serving = service.clone().serve(stream, caller, connections.watcher());
+            tokio::spawn(async move {
+                serving.await;
+                drop(slot);
+            });
+        } else if can_refuse_in_words && let Ok(slot) = refusals.clone().try_acquire_owned() {
+            tokio::spawn(async move {
+                let _ = refuse(stream, TOO_MANY).await;
+                drop(slot);
+            });
+        }
+    }
+    drop(listener);
+    connections.shutdown().await;
+}
+
+#[cfg(test)]
+mod tests {
+    use axum::Router;
+    use futures::future::join_all;
+    use muster_platform::{Network, System, Workers};
+    use muster_proto::v1::CheckHealthRequest;
+    use muster_proto::v1::cluster_client::ClusterClient;
+
+    use super::*;
+
+    #[tokio::test]
+    async fn no_request_of_a_caller_runs_on_rafts_runtime_not_even_a_connections_first() {
+        let socket = System.listen("127.0.0.1:0").await.unwrap();
+        let address = socket.address();
+        let name_the_thread = async || {
+            let name = std::thread::current().name().unwrap_or_default().to_owned();
+            tonic::Status::aborted(name).into_http::<axum::body::Body>()
+        };
+        let routes = Router::new().fallback(name_the_thread);
+        let callers = System.start_runtime("callers").unwrap();
+        let service = Service { protocol: Protocol::Grpc, routes, tls: None, callers };
+        tokio::spawn(serve(socket, service, 16, CancellationToken::new()));
+        let client = ClusterClient::connect(format!("http://{address}")).await.unwrap();
+        let burst =
+            (0..100).map(async |_| client.clone().check_health(CheckHealthRequest {}).await);
+        for answer in join_all(burst).await {
+            assert_eq!(answer.unwrap_err().message(), "callers");
+        }
+    }
+}

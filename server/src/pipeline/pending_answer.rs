@@ -1,0 +1,45 @@
+//! A read that has its state, and has yet to build its answer.
+
+use std::sync::Arc;
+
+use muster_fsm::Query;
+use muster_proto::Error;
+use muster_proto::v1::ReadMeta;
+
+use super::authorizer::CallerState;
+use crate::capacity::Capacity;
+use crate::cluster::stopping;
+
+/// An answer that visits more rows is built off the async workers, which small requests need.
+const INLINE_ROWS: usize = 256;
+
+/// A query and the state that is to answer it. The answer itself is built on demand, since a
+/// front end may have it already.
+pub(crate) struct PendingAnswer<Q> {
+    pub(crate) meta: ReadMeta,
+    pub(super) query: Arc<Q>,
+    pub(super) caller: CallerState,
+    pub(super) capacity: Arc<Capacity>,
+}
+
+impl<Q: Query> PendingAnswer<Q> {
+    /// Callers of one audience get the same answer at the same index. `None` means that all do.
+    pub(crate) fn audience(&self) -> Option<String> {
+        let rights = &self.caller.rights;
+        (rights.is_checked() && self.query.is_filtered()).then(|| rights.audience())
+    }
+
+    /// Builds the answer, and has `render` turn it into what the front end sends.
+    pub(crate) async fn render<T: Send + 'static>(
+        self,
+        render: impl FnOnce(Q::Answer) -> T + Send + 'static,
+    ) -> Result<T, Error> {
+        let Self { query, caller: CallerState { state, rights }, capacity, .. } = self;
+        let rows = query.cost(&state).saturating_mul(rights.cost());
+        let build = move || render(query.answer(&state, &rights));
+        if rows <= INLINE_ROWS {
+            return Ok(build());
+        }
+        capacity.build_large_answer(build).await.map_err(|_| stopping())
+    }
+}

@@ -1,0 +1,247 @@
+//! Reads, blocking reads and streams. Every server answers them from its own state.
+//!
+//! A read learns from the leader how far the log is committed, and waits until this server has
+//! applied that much. It then takes the published state, which never changes under it. A blocking
+//! read also waits until the query's index in that state exceeds the caller's.
+//!
+//! # Invariants
+//!
+//! - Unless it asks to be stale, a read sees every write that was acknowledged before it began.
+//! - A stale read never goes behind the index that its caller names, and a server that has never
+//!   caught up serves none.
+//! - The answer, its index and the caller's rights all come from one state.
+//! - A waiter subscribes before it looks, so it cannot sleep through a change.
+//! - A waiter whose rights have ended gets a denial, and nothing of the newer state.
+//! - Only a server that has a leader says that nothing has changed, except to a stale read, whose
+//!   answer shows that no leader is known.
+//! - A server whose state has diverged answers nothing.
+//!
+//! Reads keep nothing on disk. After a crash, the caller asks another server with its last index.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures::{Stream, StreamExt, stream};
+use muster_fsm::{Query, Rights, State, Subject, Topic, Verb};
+use muster_platform::Random;
+use muster_proto::Error;
+use muster_proto::limits::LONGEST_WAIT;
+use muster_proto::v1::ReadMeta;
+use muster_raft::{Metrics, View};
+use tokio::time::{Instant, sleep};
+
+use super::audit::Audit;
+use super::authorizer::{Authorizer, CallerState, Rule};
+use super::freshness::{Wait, prepare_read};
+use super::pending_answer::PendingAnswer;
+use crate::call::Call;
+use crate::capacity::Capacity;
+use crate::cluster::{BRIEF_CATCH_UP, Cluster, stopping};
+use crate::metrics::count_request;
+
+pub(crate) struct Reads {
+    pub(super) cluster: Arc<Cluster>,
+    pub(super) authorizer: Arc<Authorizer>,
+    pub(super) capacity: Arc<Capacity>,
+    pub(super) random: Arc<dyn Random>,
+    pub(super) metrics: Metrics,
+}
+
+/// The name of a query's type, which is that of its gRPC method.
+fn operation<Q>() -> &'static str {
+    std::any::type_name::<Q>().rsplit("::").next().unwrap_or_default()
+}
+
+impl Reads {
+    /// Serves a read, which blocks if `wait` names an index that the query has not passed.
+    pub(crate) async fn read<Q: Query>(
+        &self,
+        call: &Call,
+        wait: Wait,
+        query: Arc<Q>,
+    ) -> Result<PendingAnswer<Q>, Error> {
+        let began = (wait.index == 0).then(Instant::now);
+        let result = self.read_uncounted(call, wait, query).await;
+        count_request(&self.metrics, operation::<Q>(), began, &result);
+        result
+    }
+
+    async fn read_uncounted<Q: Query>(
+        &self,
+        call: &Call,
+        wait: Wait,
+        query: Arc<Q>,
+    ) -> Result<PendingAnswer<Q>, Error> {
+        let check = |state: &State, rights: &Rights| query.authorize(state, rights);
+        let rule = Rule { operation: operation::<Q>(), check: &check };
+        let has_changed =
+            |caller: &CallerState| query.index_for(&caller.state, &caller.rights) > wait.index;
+
+        self.authorizer.admit(call)?;
+        let is_stale = prepare_read(&self.cluster, call, wait).await?;
+        let caller = self.authorizer.authorize(call, &rule, is_stale).await?;
+        if has_changed(&caller) {
+            return Ok(self.answer(query, caller, is_stale));
+        }
+        drop(caller); // A waiter must keep no old state alive.
+        let changed = self.authorizer.wait_until(call, &rule, query.topic(), has_changed);
+        self.block(changed, wait.limit, is_stale).await?;
+        let caller = self.authorizer.authorize_again(call, &rule)?;
+        Ok(self.answer(query, caller, is_stale))
+    }
+
+    fn answer<Q: Query>(
+        &self,
+        query: Arc<Q>,
+        caller: CallerState,
+        is_stale: bool,
+    ) -> PendingAnswer<Q> {
+        let index = query.index_for(&caller.state, &caller.rights);
+        let meta = self.cluster.read_meta(index, is_stale);
+        PendingAnswer { meta, query, caller, capacity: self.capacity.clone() }
+    }
+
+    /// Waits for `changed`, or for a reason to answer without it.
+    async fn block(
+        &self,
+        changed: impl Future<Output = Result<(), Error>>,
+        limit: Duration,
+        is_stale: bool,
+    ) -> Result<(), Error> {
+        let limit = if limit.is_zero() { LONGEST_WAIT } else { limit.min(LONGEST_WAIT) };
+        // Jitter keeps watchers that began together from returning together.
+        let jitter = self.random.up_to(limit / 16);
+        tokio::select! {
+            biased;
+            result = changed => return result,
+            () = self.cluster.shutdown_begun() => return Ok(()),
+            // A stale watcher returns too, to say that it can no longer see changes. One that began
+            // without a leader goes on waiting, or it would return in a loop.
+            error = self.cluster.cut_off(is_stale) => return if is_stale { Ok(()) } else { Err(error) },
+            () = sleep(limit + jitter) => {}
+        }
+        // "Nothing has changed" is a claim that only a server with a leader can make.
+        if !is_stale && self.cluster.view().leader.is_none() {
+            self.cluster.catch_up().await?;
+        }
+        Ok(())
+    }
+
+    /// Answers the query now, and again after each change. It fails at once if this server cannot
+    /// answer, so that a caller can tell a quiet stream from one that never began.
+    pub(crate) async fn stream<Q: Query>(
+        self: Arc<Self>,
+        call: Call,
+        wait: Wait,
+        query: Arc<Q>,
+    ) -> Result<impl Stream<Item = Result<PendingAnswer<Q>, Error>>, Error> {
+        let check = |state: &State, rights: &Rights| query.authorize(state, rights);
+        let rule = Rule { operation: operation::<Q>(), check: &check };
+        self.authorizer.admit(&call)?;
+        let is_stale = prepare_read(&self.cluster, &call, wait).await?;
+        let caller = self.authorizer.authorize(&call, &rule, is_stale).await?;
+        let first = self.answer(query.clone(), caller, is_stale);
+
+        let seen = ReadMeta { index: wait.index.max(first.meta.index), ..first.meta };
+        let first = (first.meta.index > wait.index).then_some(Ok(first));
+        let watcher = Watcher { reads: self, call, query, accepts_stale: wait.stale, seen };
+        let rest = stream::try_unfold(watcher, |mut watcher| async move {
+            let answer = watcher.next().await?;
+            Ok(Some((answer, watcher)))
+        });
+        Ok(stream::iter(first).chain(rest))
+    }
+
+    /// Serves DNS, to which an old answer beats none. The answer is current if the leader confirms
+    /// that promptly, and otherwise comes from the local state, on which `make_query` may depend.
+    pub(crate) async fn read_for_dns<Q: Query>(
+        &self,
+        call: &Call,
+        make_query: impl FnOnce(&State, &Rights) -> Q,
+    ) -> Result<PendingAnswer<Q>, Error> {
+        let began = Instant::now();
+        let is_current = self.cluster.catches_up_within(BRIEF_CATCH_UP).await;
+        let result = self.answer_for_dns(call, is_current, make_query);
+        count_request(&self.metrics, "DNS", Some(began), &result);
+        result
+    }
+
+    fn answer_for_dns<Q: Query>(
+        &self,
+        call: &Call,
+        is_current: bool,
+        make_query: impl FnOnce(&State, &Rights) -> Q,
+    ) -> Result<PendingAnswer<Q>, Error> {
+        self.cluster.check_not_diverged()?;
+        if !is_current && !self.cluster.has_caught_up() {
+            return Err(self.cluster.no_leader());
+        }
+        let caller = self.authorizer.caller_state(call);
+        let query = Arc::new(make_query(&caller.state, &caller.rights));
+        match query.authorize(&caller.state, &caller.rights) {
+            Ok(()) => Ok(self.answer(query, caller, !is_current)),
+            Err(_) if !is_current => Err(self.cluster.no_leader()),
+            Err(error) => {
+                Audit::of(&caller.rights, "DNS", "").refused(&error);
+                Err(error)
+            }
+        }
+    }
+
+    /// Reads the members, which Raft keeps outside the state. Their index is a position in the log.
+    pub(crate) async fn read_members(
+        &self,
+        call: &Call,
+        wait: Wait,
+    ) -> Result<(Arc<View>, ReadMeta), Error> {
+        let rule = Rule {
+            operation: "ListMembers",
+            check: &|_, rights| rights.require(rights.may(Verb::Read, Subject::Operator)),
+        };
+        self.authorizer.admit(call)?;
+        let is_stale = prepare_read(&self.cluster, call, Wait { index: 0, ..wait }).await?;
+        self.authorizer.authorize(call, &rule, is_stale).await?;
+        if wait.index > 0 {
+            let mut views = self.cluster.watch_view();
+            let changed = async {
+                tokio::select! {
+                    _ = views.wait_for(|view| view.membership_index > wait.index) => Ok(()),
+                    revoked = self.authorizer.wait_until(call, &rule, Topic::Rights, |_| false) => revoked,
+                }
+            };
+            self.block(changed, wait.limit, is_stale).await?;
+            self.authorizer.authorize_again(call, &rule)?;
+        }
+        let view = self.cluster.view();
+        let meta = self.cluster.read_meta(view.membership_index, is_stale);
+        Ok((view, meta))
+    }
+}
+
+/// A stream between two of its answers.
+struct Watcher<Q> {
+    reads: Arc<Reads>,
+    call: Call,
+    query: Arc<Q>,
+    accepts_stale: bool,
+    /// What the caller was last told.
+    seen: ReadMeta,
+}
+
+impl<Q: Query> Watcher<Q> {
+    /// Repeats a blocking read until it has news for the caller.
+    async fn next(&mut self) -> Result<PendingAnswer<Q>, Error> {
+        let wait = Wait { index: self.seen.index, limit: LONGEST_WAIT, stale: self.accepts_stale };
+        while !self.reads.cluster.is_stopping() {
+            let answer = self.reads.read(&self.call, wait, self.query.clone()).await?;
+            let meta = answer.meta;
+            let has_lost_leader =
+                self.accepts_stale && self.seen.known_leader && !meta.known_leader;
+            if meta.index > self.seen.index || (meta.index == self.seen.index && has_lost_leader) {
+                self.seen = meta;
+                return Ok(answer);
+            }
+        }
+        Err(stopping())
+    }
+}
