@@ -7,20 +7,20 @@ use std::time::Duration;
 use tokio::net::lookup_host;
 use tokio::sync::watch;
 
-use crate::wanted::Wanted;
-use crate::{Options, monitors};
+use crate::options::Options;
+use crate::wanted::{self, Wanted};
 
 const REFRESH_INTERVAL: Duration = Duration::from_secs(30);
 
 /// The node's address: the one that was given, or else the one from which it reaches the servers.
-pub(crate) struct Own {
+pub(crate) struct OwnAddress {
     given: Option<String>,
     servers: Vec<String>,
     current: Option<IpAddr>,
     wanted: watch::Sender<Wanted>,
 }
 
-impl Own {
+impl OwnAddress {
     /// `advertised` lets an agent that dials its server on loopback find its outward address.
     pub(crate) fn new(
         options: &Options,
@@ -37,11 +37,7 @@ impl Own {
             self.current = self.find().await.or(self.current);
         }
         let address = self.given.clone().or(self.current.map(|ip| ip.to_string()));
-        monitors::set(
-            &self.wanted,
-            |wanted| Some(&mut wanted.address),
-            address.unwrap_or_default(),
-        );
+        wanted::set(&self.wanted, |wanted| Some(&mut wanted.address), address.unwrap_or_default());
     }
 
     pub(crate) async fn keep_fresh(&mut self) -> Infallible {

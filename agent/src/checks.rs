@@ -9,7 +9,7 @@ use reqwest::Url;
 use tokio::net::TcpStream;
 use tokio::time::{Instant, sleep_until, timeout};
 
-use crate::web::{Web, public};
+use crate::http_client::{HttpClient, public};
 
 /// Equal checks run once, and keep their verdict through a reload.
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
@@ -25,7 +25,7 @@ pub(crate) struct Check {
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
 pub(crate) enum Probe {
     Tcp(String),
-    Http(Web, Url),
+    Http(HttpClient, Url),
 }
 
 #[derive(Debug, Clone, Default, PartialEq)]
@@ -65,10 +65,10 @@ impl Probe {
 impl Check {
     /// Calls `report` with each change of verdict.
     pub(crate) async fn keep_running(&self, report: impl Fn(&Verdict)) -> Infallible {
-        let mut tally = Tally::default();
+        let mut streak = Streak::default();
         loop {
             let started = Instant::now();
-            if let Some(verdict) = tally.count(self.once().await, self.successes, self.failures) {
+            if let Some(verdict) = streak.count(self.once().await, self.successes, self.failures) {
                 match verdict {
                     Verdict::Failing(cause) => tracing::warn!("a check fails: {cause}"),
                     _ => tracing::info!("a check passes: {}", self.probe.target()),
@@ -90,13 +90,13 @@ impl Check {
 }
 
 #[derive(Default)]
-struct Tally {
+struct Streak {
     verdict: Verdict,
     last_passed: bool,
     in_a_row: u8,
 }
 
-impl Tally {
+impl Streak {
     /// Returns the verdict if this result changes it.
     fn count(
         &mut self,
@@ -123,14 +123,14 @@ mod tests {
     use tokio::net::TcpListener;
 
     use super::*;
-    use crate::web::{Trust, Webs};
+    use crate::http_client::{HttpClients, Trust};
 
     #[test]
     fn only_a_run_as_long_as_the_threshold_changes_the_verdict() {
         let (results, changes) = ("+-++--+----+++", "...P.....F..P.");
-        let mut tally = Tally::default();
+        let mut streak = Streak::default();
         let seen = results.chars().map(|result| {
-            match tally.count(if result == '+' { Ok(()) } else { Err("no".into()) }, 2, 3) {
+            match streak.count(if result == '+' { Ok(()) } else { Err("no".into()) }, 2, 3) {
                 None => '.',
                 Some(Verdict::Passing) => 'P',
                 Some(_) => 'F',
@@ -144,7 +144,7 @@ mod tests {
         let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
         let address = listener.local_addr().unwrap().to_string();
         let url = format!("http://user:hidden@{address}/health?key=hidden").parse().unwrap();
-        let probe = Probe::Http(Webs::default().get(Trust::Nobody).unwrap(), url);
+        let probe = Probe::Http(HttpClients::default().get(Trust::Nobody).unwrap(), url);
         let check = Check { probe, interval: timeout, timeout, failures: 1, successes: 1 };
         let serve = async {
             let (mut stream, _) = listener.accept().await.unwrap();

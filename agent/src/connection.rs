@@ -16,7 +16,7 @@ const REMINDER_INTERVAL: Duration = Duration::from_secs(60);
 /// Short, so that a stop during an outage is soon over.
 const CALL_TIMEOUT: Duration = Duration::from_secs(5);
 
-pub(crate) struct Contact<'a> {
+pub(crate) struct Connection<'a> {
     dir: &'a DataDir,
     /// Takes any cluster.
     unpinned: Client,
@@ -24,7 +24,7 @@ pub(crate) struct Contact<'a> {
     heartbeat_ttl: Cell<Duration>,
 }
 
-impl<'a> Contact<'a> {
+impl<'a> Connection<'a> {
     pub(crate) fn new(client: &Client, dir: &'a DataDir) -> Result<Self, Error> {
         let unpinned = client.with_token(&dir.node.secret).with_timeout(CALL_TIMEOUT);
         Ok(Self {
@@ -48,7 +48,7 @@ impl<'a> Contact<'a> {
     }
 
     /// Gives up on a silent server soon enough to try two more within the TTL.
-    pub(crate) fn hasty_client(&self) -> Client {
+    pub(crate) fn heartbeat_client(&self) -> Client {
         self.client().with_attempt_timeout(self.heartbeat_ttl() / 5)
     }
 
@@ -61,7 +61,7 @@ impl<'a> Contact<'a> {
     }
 
     /// Waits for a cluster, and keeps to the first that it ever meets. Returns its servers' addresses.
-    pub(crate) async fn meet(&self) -> Result<Vec<String>, Error> {
+    pub(crate) async fn wait_for_cluster(&self) -> Result<Vec<String>, Error> {
         let mut retry = Retry::new("cannot reach the cluster");
         let status = loop {
             match self.client().with_attempt_timeout(CALL_TIMEOUT).check_health().await {
@@ -136,7 +136,7 @@ impl Retry {
     }
 }
 
-/// Whether the request found no cluster to judge it.
+/// Whether the request found no cluster to answer it.
 pub(crate) fn is_outage(error: &Error) -> bool {
     use muster_client::Reason::{NotApplied, OutcomeUnknown, OverLimit};
     matches!(error.reason(), NotApplied | OutcomeUnknown | OverLimit)

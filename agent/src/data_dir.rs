@@ -10,7 +10,7 @@ use std::time::UNIX_EPOCH;
 use muster_client::Error;
 use uuid::Uuid;
 
-use crate::local_failure;
+use crate::error::local_failure;
 
 /// Unlike a server's, so that neither takes the other's directory.
 const THIS_FORMAT: &str = "agent 1";

@@ -4,19 +4,22 @@ use std::convert::Infallible;
 
 use tokio::time::{Instant, sleep, sleep_until};
 
-use crate::contact::{Contact, Retry, is_outage};
+use crate::connection::{Connection, Retry, is_outage};
 use crate::reporter::Reporter;
 
-pub(crate) async fn keep_beating(contact: &Contact<'_>, reporter: &Reporter<'_>) -> Infallible {
-    let (node, mut retry) = (contact.node(), Retry::new("a heartbeat failed"));
+pub(crate) async fn keep_sending(
+    connection: &Connection<'_>,
+    reporter: &Reporter<'_>,
+) -> Infallible {
+    let (node, mut retry) = (connection.node(), Retry::new("a heartbeat failed"));
     let (mut heard_at, mut index) = (None::<Instant>, 0);
     loop {
         // A heartbeat brings a down node's instances back, so they must be right first.
-        if heard_at.is_none_or(|at| at.elapsed() > contact.heartbeat_ttl()) {
+        if heard_at.is_none_or(|at| at.elapsed() > connection.heartbeat_ttl()) {
             reporter.caught_up().await;
         }
         let sent = Instant::now();
-        match contact.hasty_client().heartbeat(&node.id, &node.session).await {
+        match connection.heartbeat_client().heartbeat(&node.id, &node.session).await {
             Ok(heard) => {
                 if retry.succeeded() {
                     tracing::info!("heartbeats get through again");
@@ -25,21 +28,21 @@ pub(crate) async fn keep_beating(contact: &Contact<'_>, reporter: &Reporter<'_>)
                     reporter.look_again();
                 }
                 heard_at = Some(sent);
-                contact.note_heartbeat_ttl(heard.heartbeat_ttl);
+                connection.note_heartbeat_ttl(heard.heartbeat_ttl);
                 // The jitter spreads a fleet that an election has lined up.
                 sleep_until(
-                    sent + (contact.heartbeat_ttl() / 3).mul_f64(rand::random_range(0.8..=1.0)),
+                    sent + (connection.heartbeat_ttl() / 3).mul_f64(rand::random_range(0.8..=1.0)),
                 )
                 .await;
             }
             Err(error) => {
                 let error = if is_outage(&error) {
-                    contact.explain(error).await
+                    connection.explain(error).await
                 } else {
                     reporter.look_again();
                     error
                 };
-                sleep(retry.after(&error, contact.heartbeat_ttl() / 5)).await;
+                sleep(retry.after(&error, connection.heartbeat_ttl() / 5)).await;
             }
         }
     }

@@ -9,7 +9,7 @@ use muster_proto::check::{Check, Problems, check_address};
 use muster_proto::message;
 use muster_proto::v1::RegisterNodeRequest;
 
-use crate::Options;
+use crate::options::Options;
 
 /// Keys and the architecture are spelt as in Nomad.
 pub(crate) fn attributes(address: &str) -> BTreeMap<String, String> {

@@ -20,20 +20,20 @@ pub(crate) enum Trust {
 
 /// Two are equal if they trust the same.
 #[derive(Debug, Clone)]
-pub(crate) struct Web {
+pub(crate) struct HttpClient {
     trust: Trust,
     pub(crate) client: Client,
 }
 
-impl PartialEq for Web {
+impl PartialEq for HttpClient {
     fn eq(&self, other: &Self) -> bool {
         self.trust == other.trust
     }
 }
 
-impl Eq for Web {}
+impl Eq for HttpClient {}
 
-impl Hash for Web {
+impl Hash for HttpClient {
     fn hash<H: Hasher>(&self, state: &mut H) {
         self.trust.hash(state);
     }
@@ -41,17 +41,17 @@ impl Hash for Web {
 
 /// Shares clients, since one that trusts the system holds all of its authorities.
 #[derive(Default)]
-pub(crate) struct Webs(HashMap<Trust, Client>);
+pub(crate) struct HttpClients(HashMap<Trust, Client>);
 
-impl Webs {
-    pub(crate) fn get(&mut self, trust: Trust) -> Result<Web, String> {
+impl HttpClients {
+    pub(crate) fn get(&mut self, trust: Trust) -> Result<HttpClient, String> {
         let client = match self.0.get(&trust) {
             Some(client) => client.clone(),
             None => build(&trust)
                 .map_err(|error| format!("cannot set up TLS: {}", root_cause(&*error)))?,
         };
         self.0.insert(trust.clone(), client.clone());
-        Ok(Web { trust, client })
+        Ok(HttpClient { trust, client })
     }
 }
 

@@ -10,7 +10,7 @@ use tokio_util::task::AbortOnDropHandle;
 use crate::checks::{Check, Verdict};
 use crate::config::{Config, HostConfig};
 use crate::consul::{Consul, Facts};
-use crate::wanted::Wanted;
+use crate::wanted::{Wanted, set};
 
 pub(crate) struct Monitors {
     wanted: watch::Sender<Wanted>,
@@ -79,18 +79,4 @@ async fn run_probe(consul: Consul, wanted: watch::Sender<Wanted>) {
             set(&wanted, |wanted| wanted.consuls.get_mut(&consul.name), Some(facts))
         })
         .await;
-}
-
-/// Changes one part of `wanted`, unless a reload has removed it or it has that value already.
-pub(crate) fn set<T: PartialEq>(
-    wanted: &watch::Sender<Wanted>,
-    part: impl FnOnce(&mut Wanted) -> Option<&mut T>,
-    value: T,
-) {
-    wanted.send_if_modified(|wanted| {
-        let is_changed =
-            part(wanted).filter(|old| **old != value).map(|old| *old = value).is_some();
-        wanted.revision += u64::from(is_changed);
-        is_changed
-    });
 }

@@ -10,11 +10,11 @@ use muster_proto::module::IDENTITY_CONTRACT;
 use tokio::sync::{Notify, watch};
 use tokio::time::{Instant, sleep};
 
-use crate::contact::{Contact, Retry};
+use crate::connection::{Connection, Retry};
+use crate::host;
+use crate::options::Options;
 use crate::rows::{delete, gone, instances, store};
-use crate::steward::HostFacts;
-use crate::wanted::{Difference, Wanted};
-use crate::{Options, host};
+use crate::wanted::{Difference, HostFacts, Wanted};
 
 /// Heartbeats report each change on the cluster's side. This finds a new host name.
 const ROUTINE_INTERVAL: Duration = Duration::from_secs(300);
@@ -22,21 +22,21 @@ const ROUTINE_INTERVAL: Duration = Duration::from_secs(300);
 const LONGEST_PAUSE: Duration = Duration::from_secs(30);
 /// Gathers the verdicts that come together, and bounds the rate of writes.
 const GATHERING: Duration = Duration::from_millis(50);
-const BRISK: Duration = Duration::from_secs(1);
+const PROMPT_ANSWER: Duration = Duration::from_secs(1);
 
 pub(crate) struct Reporter<'a> {
     options: &'a Options,
-    contact: &'a Contact<'a>,
+    connection: &'a Connection<'a>,
     wanted: watch::Receiver<Wanted>,
     /// The last revision that the cluster has, but for instances that it refuses.
     reported: watch::Sender<u64>,
-    doubt: Notify,
+    recheck: Notify,
     holds: RefCell<BTreeSet<String>>,
 }
 
 enum Failure {
     /// Another agent keeps this node ready.
-    Rival,
+    OtherAgent,
     /// The node is as wanted, but some of its instances are not.
     Refused(Error),
     Other(Error),
@@ -51,21 +51,21 @@ impl From<Error> for Failure {
 impl<'a> Reporter<'a> {
     pub(crate) fn new(
         options: &'a Options,
-        contact: &'a Contact<'a>,
+        connection: &'a Connection<'a>,
         wanted: watch::Receiver<Wanted>,
     ) -> Self {
         Self {
             options,
-            contact,
+            connection,
             wanted,
             reported: watch::Sender::new(0),
-            doubt: Notify::new(),
+            recheck: Notify::new(),
             holds: RefCell::default(),
         }
     }
 
     pub(crate) fn look_again(&self) {
-        self.doubt.notify_one();
+        self.recheck.notify_one();
     }
 
     /// Resolves once the cluster has been told all that is wanted now.
@@ -77,7 +77,7 @@ impl<'a> Reporter<'a> {
     /// Ends only if this agent turns out to be a duplicate.
     pub(crate) async fn keep_reporting(&self) -> Error {
         let (mut wanted, mut retry) = (self.wanted.clone(), Retry::new("cannot register"));
-        let mut rivalry = None;
+        let mut conflict_since = None;
         loop {
             sleep(GATHERING).await;
             let revision = wanted.borrow_and_update().revision;
@@ -86,10 +86,10 @@ impl<'a> Reporter<'a> {
                 self.reported.send_replace(revision);
             }
             // Slowness or a failure may be a leader's pause, after which every node has a full TTL again.
-            if !matches!(result, Err(Failure::Rival)) || began.elapsed() > BRISK {
-                rivalry = None;
+            if !matches!(result, Err(Failure::OtherAgent)) || began.elapsed() > PROMPT_ANSWER {
+                conflict_since = None;
             }
-            let soon = self.contact.heartbeat_ttl() / 5;
+            let soon = self.connection.heartbeat_ttl() / 5;
             let pause = match result {
                 Ok(()) => {
                     retry.succeeded();
@@ -97,42 +97,51 @@ impl<'a> Reporter<'a> {
                 }
                 Err(Failure::Refused(error)) => retry.after(&error, LONGEST_PAUSE),
                 Err(Failure::Other(error)) => retry.after(&error, soon),
-                Err(Failure::Rival) if self.is_duplicate(&mut rivalry).await => return self.rival(
-                    "this data directory is a copy of a running agent's; give this one an empty directory and a name of its own",
-                ),
-                Err(Failure::Rival) => {
-                    retry.after(&self.rival("if this host has just rebooted, that ends when the node goes down"), soon)
+                Err(Failure::OtherAgent) if self.is_duplicate(&mut conflict_since).await => {
+                    return self.other_agent(
+                        "this data directory is a copy of a running agent's; give this one an \
+                         empty directory and a name of its own",
+                    );
+                }
+                Err(Failure::OtherAgent) => {
+                    let outlook =
+                        "if this host has just rebooted, that ends when the node goes down";
+                    retry.after(&self.other_agent(outlook), soon)
                 }
             };
             tokio::select! {
                 _ = wanted.changed() => {}
-                () = self.doubt.notified() => {}
+                () = self.recheck.notified() => {}
                 () = sleep(pause) => {}
             }
         }
     }
 
-    fn rival(&self, outlook: &str) -> Error {
+    fn other_agent(&self, outlook: &str) -> Error {
         Reason::Conflict
-            .because(format!("another agent runs as node {}: {outlook}", self.contact.node().id))
+            .because(format!("another agent runs as node {}: {outlook}", self.connection.node().id))
     }
 
     /// The agent from before a reboot is silent, so its node goes down within one TTL of one
-    /// leader. A rival that lasts is alive, and this agent must not stay to take over from it.
-    async fn is_duplicate(&self, rivalry: &mut Option<(u64, Instant)>) -> bool {
-        let client = self.contact.client().with_timeout(Duration::ZERO).with_attempt_timeout(BRISK);
+    /// leader. Another agent that lasts is alive, and this agent must not stay to take over from it.
+    async fn is_duplicate(&self, conflict_since: &mut Option<(u64, Instant)>) -> bool {
+        let client = self
+            .connection
+            .client()
+            .with_timeout(Duration::ZERO)
+            .with_attempt_timeout(PROMPT_ANSWER);
         let Ok(status) = client.check_health().await else {
-            *rivalry = None;
+            *conflict_since = None;
             return false;
         };
-        self.contact.note_heartbeat_ttl(Duration::from_millis(status.heartbeat_ttl_ms));
-        rivalry.take_if(|(term, _)| *term != status.term);
-        rivalry.get_or_insert((status.term, Instant::now())).1.elapsed()
-            > 2 * self.contact.heartbeat_ttl()
+        self.connection.note_heartbeat_ttl(Duration::from_millis(status.heartbeat_ttl_ms));
+        conflict_since.take_if(|(term, _)| *term != status.term);
+        conflict_since.get_or_insert((status.term, Instant::now())).1.elapsed()
+            > 2 * self.connection.heartbeat_ttl()
     }
 
     async fn report(&self) -> Result<(), Failure> {
-        let client = self.contact.client();
+        let client = self.connection.client();
         let node = self.report_node(&client).await?;
         let mut stored = instances(&client, &node.id).await?;
         self.log_holds(&mut stored);
@@ -168,13 +177,13 @@ impl<'a> Reporter<'a> {
 
     /// Returns the node as it is afterwards.
     async fn report_node(&self, client: &Client) -> Result<Node, Failure> {
-        let (own, name) = (self.contact.node(), &self.options.name);
+        let (own, name) = (self.connection.node(), &self.options.name);
         // The servers would log a denial of a secret that they cannot know yet.
         let stored = if own.is_unsent.take() { None } else { stored_node(client, &own.id).await? };
         if stored.as_ref().is_some_and(|node| {
             node.status() == NodeStatus::Ready && has_other_session(node, &own.session)
         }) {
-            return Err(Failure::Rival);
+            return Err(Failure::OtherAgent);
         }
         let mut facts = self.wanted.borrow().consul_facts(stored.as_ref());
         facts.attributes.extend(host::attributes(&self.wanted.borrow().address));
@@ -189,17 +198,25 @@ impl<'a> Reporter<'a> {
         {
             return Ok(node.clone());
         }
-        let spec = NodeSpec::new(name).id(&own.id).secret(&own.secret).session(&own.session);
-        let spec = spec.datacenter(datacenter.cloned().unwrap_or_default());
-        let spec = facts
-            .attributes
-            .into_iter()
-            .fold(spec, |spec, (key, value)| spec.attribute(key, value));
-        let spec = facts.links.into_iter().fold(spec, |spec, (key, value)| spec.link(key, value));
-        let spec = spec.contract(IDENTITY_CONTRACT).tool_runner(host.tool_runner);
-        let spec =
-            host.accounts.into_iter().fold(spec, |spec, (name, uid)| spec.account(name, uid));
-        let spec = host.report.into_iter().fold(spec, NodeSpec::report);
+        let mut spec = NodeSpec::new(name)
+            .id(&own.id)
+            .secret(&own.secret)
+            .session(&own.session)
+            .datacenter(datacenter.cloned().unwrap_or_default())
+            .contract(IDENTITY_CONTRACT)
+            .tool_runner(host.tool_runner);
+        for (key, value) in facts.attributes {
+            spec = spec.attribute(key, value);
+        }
+        for (key, value) in facts.links {
+            spec = spec.link(key, value);
+        }
+        for (account, uid) in host.accounts {
+            spec = spec.account(account, uid);
+        }
+        if let Some(report) = host.report {
+            spec = spec.report(report);
+        }
         let by_itself =
             if stored.is_some() { Some(client.register_node(spec.clone()).await) } else { None };
         match by_itself {
@@ -231,10 +248,10 @@ fn has_other_session(node: &Node, session: &str) -> bool {
     !node.session.is_empty() && node.session != session
 }
 
-/// Deletes the node, unless another agent runs it. One that is drained, is exempt or has modules
-/// only loses its instances, so that this lasts.
-pub(crate) async fn leave(contact: &Contact<'_>) -> Result<(), Error> {
-    let (client, own) = (contact.client(), contact.node());
+/// Deletes the node, unless another agent runs it. A node that is drained, is exempt or has modules
+/// is kept, and only its instances are deleted.
+pub(crate) async fn leave(connection: &Connection<'_>) -> Result<(), Error> {
+    let (client, own) = (connection.client(), connection.node());
     let has_modules = async || {
         client
             .read(query::Assignments::all().of_node(&own.id))

@@ -3,7 +3,7 @@
 use muster_client::{Client, Error, Instance, Reason, query};
 use muster_proto::Quoted;
 
-use crate::contact::is_outage;
+use crate::connection::is_outage;
 
 pub(crate) async fn instances(client: &Client, node_id: &str) -> Result<Vec<Instance>, Error> {
     Ok(client

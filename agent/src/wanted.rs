@@ -2,12 +2,12 @@
 
 use std::collections::{BTreeMap, HashMap};
 
-use muster_client::{Instance, Node, NodeStatus};
+use muster_client::{HostReport, Instance, Node, NodeStatus};
+use tokio::sync::watch;
 
 use crate::checks::{Check, Verdict};
 use crate::config::Service;
 use crate::consul::Facts;
-use crate::steward::HostFacts;
 
 const UNCHECKED: &str = "its checks have not passed yet";
 
@@ -22,6 +22,39 @@ pub(crate) struct Wanted {
     pub(crate) consuls: BTreeMap<String, Option<Facts>>,
     /// `None` until the first pass over the host has ended. Till then, what the cluster has stands.
     pub(crate) host: Option<HostFacts>,
+}
+
+/// What the node says about the host, beside its attributes.
+#[derive(Clone, Default, PartialEq)]
+pub(crate) struct HostFacts {
+    pub(crate) tool_runner: String,
+    pub(crate) accounts: BTreeMap<String, u32>,
+    /// `None` if there is nothing to keep.
+    pub(crate) report: Option<HostReport>,
+}
+
+impl HostFacts {
+    pub(crate) fn stored_in(node: &Node) -> Self {
+        Self {
+            tool_runner: node.tool_runner.clone(),
+            accounts: node.accounts.clone(),
+            report: node.report.clone(),
+        }
+    }
+}
+
+/// Changes one part of `wanted`, unless a reload has removed that part or it has the value already.
+pub(crate) fn set<T: PartialEq>(
+    wanted: &watch::Sender<Wanted>,
+    part: impl FnOnce(&mut Wanted) -> Option<&mut T>,
+    value: T,
+) {
+    wanted.send_if_modified(|wanted| {
+        let Some(old) = part(wanted).filter(|old| **old != value) else { return false };
+        *old = value;
+        wanted.revision += 1;
+        true
+    });
 }
 
 /// What it takes to turn the cluster's rows into the wanted ones.

@@ -8,12 +8,12 @@ use reqwest::Url;
 use reqwest::header::HeaderValue;
 use toml::Spanned;
 
+use super::reader::{Reader, Unique};
 use super::schema::{CheckTable, ConsulTable};
 use super::toml_file::read_text;
-use super::{Reader, Unique};
 use crate::checks::{Check, Probe};
 use crate::consul::{Consul, DEFAULT_CLUSTER};
-use crate::web::{Trust, Web};
+use crate::http_client::{HttpClient, Trust};
 
 const DEFAULT_INTERVAL: Duration = Duration::from_secs(5);
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(2);
@@ -22,22 +22,10 @@ const DEFAULT_FAILURES: u8 = 2;
 const CONSUL_NAME_BYTES: usize = 64;
 
 impl Reader<'_> {
-    /// Notes a failure of `judge` at the line of `value`.
-    pub(super) fn judge<V, T>(
-        &mut self,
-        key: &str,
-        value: &Spanned<V>,
-        judge: impl FnOnce(&V) -> Result<T, String>,
-    ) -> Option<T> {
-        judge(value.get_ref())
-            .map_err(|cause| self.refuse(value.span().start, format_args!("{key}: {cause}")))
-            .ok()
-    }
-
     /// A relative path starts at the directory of the file that names it.
     fn contents(&mut self, key: &str, path: &Spanned<PathBuf>) -> Option<String> {
         let base = self.file.path.parent().unwrap_or(Path::new("")).to_owned();
-        self.judge(key, path, |path| read_text(&base.join(path)))
+        self.validate(key, path, |path| read_text(&base.join(path)))
     }
 
     fn web(
@@ -46,7 +34,7 @@ impl Reader<'_> {
         ca_file: Option<&Spanned<PathBuf>>,
         skip_verify: bool,
         start: usize,
-    ) -> Option<Web> {
+    ) -> Option<HttpClient> {
         let trust = match (ca_file, skip_verify) {
             (Some(_), true) => Err("ca_file and tls_skip_verify contradict each other".into()),
             (None, false) if url.scheme() == "http" => Ok(Trust::Nobody),
@@ -59,7 +47,7 @@ impl Reader<'_> {
         };
         let offset = ca_file.map_or(start, |path| path.span().start);
         trust
-            .and_then(|trust| self.webs.get(trust))
+            .and_then(|trust| self.http_clients.get(trust))
             .map_err(|cause| self.refuse(offset, cause))
             .ok()
     }
@@ -68,14 +56,14 @@ impl Reader<'_> {
         let (start, table) = (table.span().start, table.into_inner());
         let probe = match (&table.tcp, &table.http) {
             (Some(address), None) if table.ca_file.is_none() && !table.tls_skip_verify => {
-                Probe::Tcp(self.judge("tcp", address, |text| {
+                Probe::Tcp(self.validate("tcp", address, |text| {
                     check_host_port(text.trim()).map(|()| text.trim().into()).map_err(|_| {
                         format!("{} is not HOST:PORT, such as 127.0.0.1:8080", Quoted(text))
                     })
                 })?)
             }
             (None, Some(url)) => {
-                let url = self.judge("http", url, |text| web_address(text))?;
+                let url = self.validate("http", url, |text| web_address(text))?;
                 Probe::Http(
                     self.web(&url, table.ca_file.as_ref(), table.tls_skip_verify, start)?,
                     url,
@@ -101,7 +89,7 @@ impl Reader<'_> {
     pub(super) fn consul(&mut self, table: Spanned<ConsulTable>) -> Option<Consul> {
         let (start, table) = (table.span().start, table.into_inner());
         let name = match &table.name {
-            Some(name) => self.judge("name", name, |name| consul_name(name))?,
+            Some(name) => self.validate("name", name, |name| consul_name(name))?,
             None => DEFAULT_CLUSTER.into(),
         };
         if let Some(first) = self.define(Unique::Consul(name.clone()), start) {
@@ -109,19 +97,19 @@ impl Reader<'_> {
         }
         // Consul's own tools take a bare HOST:PORT.
         let url =
-            self.judge("address", &table.address, |text| match check_host_port(text.trim()) {
+            self.validate("address", &table.address, |text| match check_host_port(text.trim()) {
                 Ok(()) => web_address(&format!("http://{}", text.trim())),
                 Err(_) => web_address(text),
             })?;
         let token = match (&table.token, &table.token_file) {
             (None, None) => None,
-            (Some(token), None) => Some(self.judge("token", token, |text| secret_header(text))?),
+            (Some(token), None) => Some(self.validate("token", token, |text| secret_header(text))?),
             (None, Some(path)) => {
                 let text = self.contents("token_file", path)?;
-                Some(self.judge("token_file", path, |_| secret_header(&text))?)
+                Some(self.validate("token_file", path, |_| secret_header(&text))?)
             }
             (Some(_), Some(path)) => {
-                self.judge("token_file", path, |_| Err("cannot go with token".into()))?
+                self.validate("token_file", path, |_| Err("cannot go with token".into()))?
             }
         };
         Some(Consul {

@@ -4,8 +4,8 @@ use muster_proto::Quoted;
 use muster_proto::module::{DIRECTORY_ROOT, is_host_account, path};
 use toml::Spanned;
 
+use super::reader::{Reader, Unique};
 use super::schema::ModulesTable;
-use super::{Reader, Unique};
 
 #[derive(Debug, PartialEq)]
 pub(crate) struct HostConfig {
@@ -38,7 +38,8 @@ impl Reader<'_> {
         }
         if let Some(roots) = &table.roots {
             let root = |text: &String| path::check(text).map(|()| path::clean(text));
-            host.roots = roots.iter().filter_map(|text| self.judge("roots", text, root)).collect();
+            host.roots =
+                roots.iter().filter_map(|text| self.validate("roots", text, root)).collect();
         }
         let account = |name: &String| match is_host_account(name) {
             true => Ok(name.clone()),
@@ -46,7 +47,7 @@ impl Reader<'_> {
         };
         host.tool_runner = table
             .tool_runner
-            .and_then(|name| self.judge("tool_runner", &name, account))
+            .and_then(|name| self.validate("tool_runner", &name, account))
             .unwrap_or_default();
         [host.on_change, host.on_remove] = [table.on_change, table.on_remove]
             .map(|line| line.filter(|line| !line.trim().is_empty()));

@@ -9,9 +9,9 @@ use muster_client::{Error, Reason};
 use tokio::task::spawn_blocking;
 use tokio::time::sleep;
 
-use super::toml_file::CONFIG_BYTES;
-use super::{Config, TomlFile};
-use crate::local_failure;
+use super::parse::Config;
+use super::toml_file::{CONFIG_BYTES, TomlFile};
+use crate::error::local_failure;
 
 const MAX_FILES: usize = 1000;
 /// Comparing contents sees every way of replacing a file, a symlink or a directory, on any mount.

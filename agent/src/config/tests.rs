@@ -1,9 +1,13 @@
 use std::time::Duration;
 
+use muster_proto::check::{Check as _, Problems};
+use muster_proto::message;
+use muster_proto::v1::RegisterInstancesRequest;
 use proptest::prelude::*;
 
+use super::parse::PROBLEMS_LISTED;
 use super::*;
-use crate::checks::Probe;
+use crate::checks::{Check, Probe};
 
 const WEB: &str = r#"[[service]]
 name = "web"

@@ -7,8 +7,7 @@ use muster_client::Node;
 use muster_proto::Version;
 use serde_json::Value;
 
-use super::DEFAULT_CLUSTER;
-
+pub(crate) const DEFAULT_CLUSTER: &str = "default";
 const LINK: &str = "consul";
 /// So that no answer can make the node too large to register.
 const VALUE_BYTES: usize = 256;

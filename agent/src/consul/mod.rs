@@ -9,12 +9,10 @@ use reqwest::Url;
 use reqwest::header::HeaderValue;
 use serde_json::Value;
 
-pub(crate) use facts::Facts;
+pub(crate) use facts::{DEFAULT_CLUSTER, Facts};
 
 use crate::address;
-use crate::web::{Web, public};
-
-pub(crate) const DEFAULT_CLUSTER: &str = "default";
+use crate::http_client::{HttpClient, public};
 
 const PROBE_INTERVAL: Duration = Duration::from_secs(15);
 const PROBE_TIMEOUT: Duration = Duration::from_secs(5);
@@ -24,7 +22,7 @@ pub(crate) struct Consul {
     pub(crate) name: String,
     pub(crate) url: Url,
     pub(crate) token: Option<HeaderValue>,
-    pub(crate) web: Web,
+    pub(crate) web: HttpClient,
 }
 
 impl Consul {

@@ -11,7 +11,7 @@ use muster_proto::check::is_account_name;
 use muster_proto::module::is_host_account;
 use tokio::process::Command;
 
-use super::outcome::Outcome;
+use super::findings::Findings;
 use super::tool;
 
 const TOOL_LIMIT: Duration = Duration::from_secs(60);
@@ -84,10 +84,10 @@ impl Database {
     fn has(&self, Account { number, name }: &Account, kind: &str) -> Result<bool, String> {
         let own = self.get(name);
         // A person may have been put into the group of an account that exists.
-        let is_rival = |other: &&String| {
+        let conflicts = |other: &&String| {
             *other != name && (own.is_none() || self.get(other).is_some_and(|its| its.0 == *number))
         };
-        match (own, self.by_number.get(number).into_iter().flatten().find(is_rival)) {
+        match (own, self.by_number.get(number).into_iter().flatten().find(conflicts)) {
             (Some((own, gid)), _) if (own, gid) != (*number, *number) => {
                 let numbers = if kind == "user" { format!("{own}:{gid}") } else { own.to_string() };
                 Err(format!("the host's {kind} of that name is {numbers}"))
@@ -168,28 +168,28 @@ impl Account {
 
 /// Returns the numbers that do not belong to their accounts on this host, and will not. `None` if
 /// the host does not tell.
-pub(super) fn keep(wanted: &BTreeSet<Account>, outcome: &mut Outcome) -> Option<BTreeSet<u32>> {
+pub(super) fn keep(wanted: &BTreeSet<Account>, findings: &mut Findings) -> Option<BTreeSet<u32>> {
     let mut lacking: BTreeSet<u32> = wanted.iter().map(|account| account.number).collect();
     if wanted.is_empty() {
         return Some(lacking);
     }
-    let before = outcome.check("read the host's accounts", Host::ask(wanted.iter()))?;
+    let before = findings.check("read the host's accounts", Host::ask(wanted.iter()))?;
     let mut made = Vec::new();
     for account in wanted {
         let what = format!("make {account}");
-        match outcome.check(&what, before.has(account)) {
+        match findings.check(&what, before.has(account)) {
             Some((true, true)) => drop(lacking.remove(&account.number)),
-            Some(parts) if outcome.change(&what, || account.make(parts)) => made.push(account),
+            Some(parts) if findings.change(&what, || account.make(parts)) => made.push(account),
             _ => {}
         }
     }
-    if outcome.applies && !made.is_empty() {
-        let after = outcome.check("read the host's accounts", Host::ask(made.iter().copied()))?;
+    if findings.applies && !made.is_empty() {
+        let after = findings.check("read the host's accounts", Host::ask(made.iter().copied()))?;
         let whole = |parts| {
             if parts == (true, true) { Ok(()) } else { Err(io::Error::other("it is missing")) }
         };
         made.retain(|account| {
-            outcome
+            findings
                 .check(format_args!("verify {account}"), after.has(account).and_then(whole))
                 .is_some()
         });
@@ -201,7 +201,7 @@ pub(super) fn keep(wanted: &BTreeSet<Account>, outcome: &mut Outcome) -> Option<
 /// The uids of those of `names` that the host has.
 pub(super) fn of_tools(
     names: &BTreeSet<&String>,
-    outcome: &mut Outcome,
+    findings: &mut Findings,
 ) -> Option<BTreeMap<String, u32>> {
     let names: Vec<String> =
         names.iter().filter(|name| is_host_account(name)).map(ToString::to_string).collect();
@@ -210,11 +210,11 @@ pub(super) fn of_tools(
     } else {
         Database::ask("passwd", names.clone())
     };
-    let users = outcome.check("read the host's accounts", users)?;
+    let users = findings.check("read the host's accounts", users)?;
     let with_uid = |name: String| {
         let found = users.get(&name);
         if found.is_none() {
-            outcome.warn(format_args!(
+            findings.warn(format_args!(
                 "the host has no account {} to run tools, so that gets no rights",
                 Quoted(&name)
             ));

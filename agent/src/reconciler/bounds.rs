@@ -4,14 +4,14 @@ use muster_proto::Quoted;
 use muster_proto::module::path::{self, is_within};
 use muster_proto::module::{Declaration, Declared, Item, Volume, is_id, is_module_name};
 
-use super::outcome::Outcome;
+use super::findings::Findings;
 
 /// Returns whether no part of it is refused.
-pub(super) fn admit(declaration: &Declaration, roots: &[String], outcome: &mut Outcome) -> bool {
+pub(super) fn admit(declaration: &Declaration, roots: &[String], findings: &mut Findings) -> bool {
     let mut is_sound = true;
     for resource in &declaration.resources {
         for cause in faults(resource, declaration, roots) {
-            outcome.problem(format_args!(
+            findings.problem(format_args!(
                 "the declaration is refused: module {} {cause}",
                 Quoted(&resource.module)
             ));
@@ -50,17 +50,17 @@ fn faults(
             .collect(),
         Item::Directory(directory) => {
             let shown = Quoted(&directory.path);
-            let is_rival = |other: &Declared| matches!(&other.item, Item::Directory(its) if its.path == directory.path && its.owner != directory.owner);
+            let conflicts = |other: &Declared| matches!(&other.item, Item::Directory(its) if its.path == directory.path && its.owner != directory.owner);
             let is_root = roots.iter().any(|root| is_within(root, &directory.path));
             let fault = outside("change", &directory.path)
                 .or_else(|| {
                     is_root.then(|| format!("would make {shown} its own, and a root with it"))
                 })
                 .or_else(|| {
-                    let rival = declaration.resources.iter().find(|other| is_rival(other))?;
+                    let other = declaration.resources.iter().find(|other| conflicts(other))?;
                     Some(format!(
                         "would give {shown} another owner than module {} does",
-                        Quoted(&rival.module)
+                        Quoted(&other.module)
                     ))
                 });
             fault.into_iter().collect()
@@ -85,12 +85,12 @@ mod tests {
         resource["id"] = "x".into();
         resource.as_object_mut().unwrap().entry("module").or_insert("m".into());
         let neighbour = json!({"module": "n", "type": "directory", "id": "d", "path": "/srv/n"});
-        let (declaration, mut outcome) = (
+        let (declaration, mut findings) = (
             serde_json::from_value(json!({"resources": [resource, neighbour]})).unwrap(),
-            Outcome::new(false),
+            Findings::new(false),
         );
-        let is_admitted = admit(&declaration, &["/srv".into()], &mut outcome);
-        let problem = outcome.report(1).problems.into_iter().next();
+        let is_admitted = admit(&declaration, &["/srv".into()], &mut findings);
+        let problem = findings.report(1).problems.into_iter().next();
         assert_eq!(is_admitted, problem.is_none());
         problem
     }

@@ -11,7 +11,7 @@ use muster_proto::module::{Container, Declaration, Declared, Item, Mode, RunsAs,
 use serde_json::{Value, json};
 use tokio::process::Command;
 
-use super::outcome::Outcome;
+use super::findings::Findings;
 use super::tree::{self, Found};
 use super::{directories, tool};
 use crate::config::HostConfig;
@@ -34,19 +34,19 @@ impl<'a> Projects<'a> {
         Self { root: data_dir.join("compose"), config }
     }
 
-    pub(super) fn keep(&self, module: &[Declared], outcome: &mut Outcome) -> Option<()> {
+    pub(super) fn keep(&self, module: &[Declared], findings: &mut Findings) -> Option<()> {
         let name =
             &module.iter().find(|resource| matches!(resource.item, Item::Container(_)))?.module;
         let (dir, text, mut is_startable) = (self.root.join(name), render(module), true);
         for path in directories::mounted(module) {
-            let found = outcome.check(
+            let found = findings.check(
                 format_args!("mount {} in module {name:?}", Quoted(path)),
                 tree::find(path),
             )?;
             if matches!(found, Found::Nothing)
                 && !directories::of(module).any(|own| is_within(path, &own.path))
             {
-                outcome.warn(format_args!(
+                findings.warn(format_args!(
                     "module {name:?} waits for {}, which does not exist",
                     Quoted(path)
                 ));
@@ -59,7 +59,7 @@ impl<'a> Projects<'a> {
             data_dir::write(&dir, PENDING, "")?;
             data_dir::write(&dir, FILE, &text)
         };
-        (!is_changed || outcome.change(format_args!("write {:?}", dir.join(FILE)), write))
+        (!is_changed || findings.change(format_args!("write {:?}", dir.join(FILE)), write))
             .then_some(())?;
         let line = self
             .config
@@ -67,11 +67,11 @@ impl<'a> Projects<'a> {
             .as_ref()
             .filter(|_| is_startable && (is_changed || dir.join(PENDING).exists()))?;
         let start = || self.run(line, name).and_then(|()| fs::remove_file(dir.join(PENDING)));
-        outcome.change(format_args!("run on_change for module {name:?}"), start).then_some(())
+        findings.change(format_args!("run on_change for module {name:?}"), start).then_some(())
     }
 
     /// A file stays until its command has succeeded.
-    pub(super) fn remove_all_but(&self, declaration: &Declaration, outcome: &mut Outcome) {
+    pub(super) fn remove_all_but(&self, declaration: &Declaration, findings: &mut Findings) {
         let is_wanted = |name: &String| {
             declaration
                 .resources
@@ -86,7 +86,7 @@ impl<'a> Projects<'a> {
             names.filter(|name| !is_wanted(name) && self.root.join(name).join(FILE).exists())
         {
             let dir = self.root.join(&name);
-            outcome.change(format_args!("remove the Compose file of module {name:?}"), || {
+            findings.change(format_args!("remove the Compose file of module {name:?}"), || {
                 // If the module returns before this is through, it must be started again.
                 data_dir::write(&dir, PENDING, "")?;
                 self.config.on_remove.as_ref().map_or(Ok(()), |line| self.run(line, &name))?;

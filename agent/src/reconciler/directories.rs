@@ -11,7 +11,7 @@ use muster_proto::module::{Declaration, Declared, Item, OwnDirectory, Volume, is
 use rustix::fs::Mode;
 
 use super::accounts::Database;
-use super::outcome::Outcome;
+use super::findings::Findings;
 use super::tree::{self, Found};
 
 /// A uid and, unless the group is to stay, a gid.
@@ -34,7 +34,7 @@ pub(super) fn of(module: &[Declared]) -> impl Iterator<Item = &OwnDirectory> {
 }
 
 /// Returns whether all of the module's are as declared.
-pub(super) fn keep(module: &[Declared], all: &Declaration, outcome: &mut Outcome) -> bool {
+pub(super) fn keep(module: &[Declared], all: &Declaration, findings: &mut Findings) -> bool {
     let mut directories: Vec<_> =
         of(module).map(|directory| (&*directory.path, &directory.owner)).collect();
     // Docker would make these for root.
@@ -55,7 +55,7 @@ pub(super) fn keep(module: &[Declared], all: &Declaration, outcome: &mut Outcome
     directories.dedup();
     directories
         .into_iter()
-        .filter(|(path, owner)| keep_one(path, owner.as_deref(), all, outcome) != Some(true))
+        .filter(|(path, owner)| keep_one(path, owner.as_deref(), all, findings) != Some(true))
         .count()
         == 0
 }
@@ -64,7 +64,7 @@ fn keep_one(
     path: &str,
     owner: Option<&str>,
     all: &Declaration,
-    outcome: &mut Outcome,
+    findings: &mut Findings,
 ) -> Option<bool> {
     let named = format!(
         "the directory {}{}",
@@ -76,7 +76,7 @@ fn keep_one(
         let facts = found.as_ref().map(File::metadata).transpose()?;
         Ok((owner.map(numbers).transpose()?, found.zip(facts)))
     };
-    let (owner, found) = outcome.check(format_args!("keep {named}"), look())?;
+    let (owner, found) = findings.check(format_args!("keep {named}"), look())?;
     let is_as_declared = |(_, facts): &(File, Metadata)| {
         owner
             .is_none_or(|(uid, gid)| facts.uid() == uid && gid.is_none_or(|gid| gid == facts.gid()))
@@ -85,22 +85,22 @@ fn keep_one(
         return Some(true);
     }
     if let Some(folder) = untaken_around(path, all) {
-        outcome.warn(format_args!("{named} waits until the folder {} is taken", Quoted(folder)));
+        findings.warn(format_args!("{named} waits until the folder {} is taken", Quoted(folder)));
         return None;
     }
     Some(match (owner, found) {
-        (owner, None) => outcome.change(format_args!("make {named}"), || {
+        (owner, None) => findings.change(format_args!("make {named}"), || {
             let directory =
                 tree::make(path, Mode::from_raw_mode(if owner.is_some() { 0o750 } else { 0o755 }))?;
             owner.map_or(Ok(()), |(uid, gid)| fchown(directory, Some(uid), gid))
         }),
         (Some(owner), Some((directory, _))) => {
             let mut left_alone = 0;
-            let is_done = outcome.change(format_args!("hand over {named}"), || {
+            let is_done = findings.change(format_args!("hand over {named}"), || {
                 hand_over(&directory, path, owner, all).map(|count| left_alone = count)
             });
             if left_alone > 0 {
-                outcome.warn(format_args!(
+                findings.warn(format_args!(
                     "in {}, what lies too deep or has hard links outside keeps its owner (entries: {left_alone})",
                     Quoted(path)
                 ));

@@ -11,11 +11,11 @@ use muster_proto::{message, one_line};
 /// Three full lists must fit in a node.
 const LINE_BYTES: usize = 400;
 
-pub(super) struct Outcome {
+pub(super) struct Findings {
     pub(super) applies: bool,
     problems: BTreeSet<String>,
     warnings: BTreeSet<String>,
-    /// Those that were not made.
+    /// The changes that were not made, for want of `--apply`.
     changes: Vec<String>,
 }
 
@@ -24,7 +24,7 @@ fn line(text: impl Display) -> String {
     one_line(text, LINE_BYTES)
 }
 
-impl Outcome {
+impl Findings {
     pub(super) fn new(applies: bool) -> Self {
         Self { applies, problems: BTreeSet::new(), warnings: BTreeSet::new(), changes: Vec::new() }
     }

@@ -13,10 +13,10 @@ use muster_proto::module::Declaration;
 use muster_proto::module::path::is_within;
 
 use super::bounds::is_allowed;
+use super::findings::Findings;
 use super::grants::{Adjustment, Inherited, survey};
+use super::inputs::Inputs;
 use super::ledger::Ledger;
-use super::outcome::Outcome;
-use super::pass::Orders;
 use super::plan::{Plan, Scope};
 use super::tree::{self, Entry};
 
@@ -43,17 +43,17 @@ impl Folders {
     pub(super) fn keep(
         &mut self,
         declaration: &Declaration,
-        orders: &Orders,
+        inputs: &Inputs,
         scope: Scope,
-        outcome: &mut Outcome,
+        findings: &mut Findings,
     ) {
         let Some(mut ledger) =
-            outcome.check("read which entries are muster's", Ledger::read(&self.data_dir))
+            findings.check("read which entries are muster's", Ledger::read(&self.data_dir))
         else {
             return;
         };
         let (plan, roots) =
-            (Plan::new(declaration, orders, scope, &ledger, outcome), &orders.config.roots);
+            (Plan::new(declaration, inputs, scope, &ledger, findings), &inputs.config.roots);
         let (known, barred): (BTreeSet<_>, _) = plan
             .folders
             .keys()
@@ -61,7 +61,7 @@ impl Folders {
             .cloned()
             .partition(|path| is_allowed(path, roots));
         for path in barred {
-            outcome.warn(format_args!(
+            findings.warn(format_args!(
                 "muster's entries stay in {}, which is outside modules.roots now",
                 Quoted(&path)
             ));
@@ -72,10 +72,10 @@ impl Folders {
             .filter(|path| !known.iter().any(|outer| outer != *path && is_within(path, outer)))
         {
             if let Some(walked) =
-                self.keep_tree(top, plan.within(top), walked.remove(top), &mut ledger, outcome)
+                self.keep_tree(top, plan.within(top), walked.remove(top), &mut ledger, findings)
             {
                 if let count @ 1.. = walked.left_alone {
-                    outcome.warn(format_args!(
+                    findings.warn(format_args!(
                         "in {}, what lies too deep or has hard links outside is left as it is (entries: {count})",
                         Quoted(top)
                     ));
@@ -91,7 +91,7 @@ impl Folders {
         plan: Plan,
         last: Option<Walked>,
         ledger: &mut Ledger,
-        outcome: &mut Outcome,
+        findings: &mut Findings,
     ) -> Option<Walked> {
         let look = || {
             let Some(folder) = tree::find(top)?.directory()? else { return Ok(None) };
@@ -105,10 +105,10 @@ impl Folders {
             Ok(Some((folder, is_off)))
         };
         let Some((folder, is_off)) =
-            outcome.check(format_args!("keep the folder {}", Quoted(top)), look())?
+            findings.check(format_args!("keep the folder {}", Quoted(top)), look())?
         else {
             // It may be on a disk that is not mounted, so the ledger keeps it.
-            outcome.warn(format_args!(
+            findings.warn(format_args!(
                 "{} is gone, and muster's entries with it; if it returns, they are put right",
                 Quoted(top)
             ));
@@ -125,9 +125,9 @@ impl Folders {
         let mut walk =
             || self.walk(&folder, top, &plan, ledger).map(|count| left_alone = Some(count));
         if is_change {
-            outcome.change(what, walk);
-        } else if outcome.applies {
-            outcome.check(what, walk());
+            findings.change(what, walk);
+        } else if findings.applies {
+            findings.check(what, walk());
         }
         Some(Walked { plan, at: Instant::now(), left_alone: left_alone? })
     }

@@ -1,74 +1,74 @@
 //! Makes the host what its declaration says: accounts, directories, rights on shared folders and
 //! Compose files. Without `--apply` it takes the same steps, and only notes each change.
 //!
-//! The cluster is not trusted with the host. The roots and the commands come from the agent's own
-//! configuration, and a declaration that reaches beyond them is refused whole.
+//! A [`pass`] looks at the host, compares it with the declaration, and changes what differs. One runs
+//! after each change of the declaration or the configuration, and once a minute.
+//!
+//! # Invariants
+//!
+//! - Every change to the host goes through `Findings::change`, so nothing changes without `--apply`.
+//! - The cluster is not trusted with the host. The roots and the commands come from the agent's own
+//!   configuration, and a declaration that reaches beyond the roots is refused whole.
+//! - No link is followed, and a file that also has a name outside is left alone ([`tree`]).
+//! - An account that exists is never changed or deleted. A module whose number belongs to someone
+//!   else on this host gets no directory, right or container.
+//! - Rights change only in a folder that the operator has taken, and only for the users of modules
+//!   and for the folder's owner. What the operator had given them returns when the grant ends.
+//! - The [`ledger`] lists a user before its first right is given, and until its last is gone.
+//! - A right that has ended is taken away even if the rest of the pass fails.
+//!
+//! # After a crash
+//!
+//! Each step can be repeated, and records that it is done only at its end: a directory's own owner
+//! changes after its contents', and a Compose file is marked pending until its command has
+//! succeeded. The first pass after a start therefore finishes whatever was begun.
 
 mod accounts;
 mod acl;
 mod bounds;
 mod compose;
 mod directories;
+mod findings;
 mod folders;
 mod grants;
+mod inputs;
 mod ledger;
-mod outcome;
 mod pass;
 mod people;
 mod plan;
 mod tool;
 mod tree;
 
-use std::collections::BTreeMap;
 use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::Duration;
 
+use muster_client::Answer;
 use muster_client::query::{self, Query};
-use muster_client::{Answer, HostReport, Node};
 use tokio::sync::watch;
 use tokio::time::sleep;
 
-use crate::Options;
 use crate::config::HostConfig;
-use crate::contact::{Contact, Retry};
-use crate::monitors::set;
-use crate::wanted::Wanted;
-use pass::{Orders, Steward};
+use crate::connection::{Connection, Retry};
+use crate::options::Options;
+use crate::wanted::{Wanted, set};
+use inputs::Inputs;
+use pass::Reconciler;
 
 /// Repairs what was changed on the host, and tries again what failed.
 const ROUTINE_INTERVAL: Duration = Duration::from_secs(60);
 
-/// What the node says about the host, beside its attributes.
-#[derive(Clone, Default, PartialEq)]
-pub(crate) struct HostFacts {
-    pub(crate) tool_runner: String,
-    pub(crate) accounts: BTreeMap<String, u32>,
-    /// `None` if there is nothing to keep.
-    pub(crate) report: Option<HostReport>,
-}
-
-impl HostFacts {
-    pub(crate) fn stored_in(node: &Node) -> Self {
-        Self {
-            tool_runner: node.tool_runner.clone(),
-            accounts: node.accounts.clone(),
-            report: node.report.clone(),
-        }
-    }
-}
-
 /// Start it once the node is registered. It goes on by the last declaration while the cluster is away.
 pub(crate) async fn keep_host(
     options: &Options,
-    contact: &Contact<'_>,
+    connection: &Connection<'_>,
     mut config: watch::Receiver<Arc<HostConfig>>,
     wanted: &watch::Sender<Wanted>,
 ) -> Infallible {
     let (declared, mut declaration) = watch::channel(None);
     let (issued, mut identities) = watch::channel(None);
     let follow_declaration =
-        follow(contact, query::Declaration::of_node(&contact.node().id), |answer| {
+        follow(connection, query::Declaration::of_node(&connection.node().id), |answer| {
             // A deleted node is about to register again.
             if let Some(found) = answer.value {
                 declared.send_replace(Some((answer.index, found)));
@@ -77,18 +77,18 @@ pub(crate) async fn keep_host(
     let mut first_pools = config.clone();
     let follow_identities = async {
         let _ = first_pools.wait_for(|config| !config.pools.is_empty()).await.map(drop);
-        follow(contact, query::Identities::all(), |answer| {
+        follow(connection, query::Identities::all(), |answer| {
             drop(issued.send_replace(Some(answer.value)))
         })
         .await
     };
     let passes = async {
-        let (mut steward, mut pools) = (Steward::new(options), Vec::new());
+        let (mut reconciler, mut pools) = (Reconciler::new(options), Vec::new());
         loop {
             tokio::select! {
                 _ = declaration.changed() => {}
                 _ = identities.changed() => {}
-                Ok(()) = config.changed() => steward.doubt_everything(),
+                Ok(()) = config.changed() => reconciler.forget_walks(),
                 () = sleep(ROUTINE_INTERVAL) => {}
             }
             let Some((index, declaration)) = declaration.borrow_and_update().clone() else {
@@ -100,15 +100,16 @@ pub(crate) async fn keep_host(
                 continue;
             };
             if (options.apply || !config.pools.is_empty())
-                && let Ok(answer) = contact.client().read(query::Pools::all()).await
+                && let Ok(answer) = connection.client().read(query::Pools::all()).await
             {
                 pools = answer.value;
             }
-            let orders = Orders { index, declaration, config, identities, pools: pools.clone() };
-            let passing = tokio::task::spawn_blocking(move || (steward.pass(&orders), steward));
+            let inputs = Inputs { index, declaration, config, identities, pools: pools.clone() };
+            let passing =
+                tokio::task::spawn_blocking(move || (reconciler.pass(&inputs), reconciler));
             // It fails only as the process ends.
             let Ok((facts, returned)) = passing.await else { return std::future::pending().await };
-            steward = returned;
+            reconciler = returned;
             set(wanted, |wanted| Some(&mut wanted.host), Some(facts));
         }
     };
@@ -120,19 +121,19 @@ pub(crate) async fn keep_host(
 }
 
 async fn follow<Q: Query>(
-    contact: &Contact<'_>,
+    connection: &Connection<'_>,
     query: Q,
     note: impl Fn(Answer<Q::Value>),
 ) -> Infallible {
     let (mut watch, mut retry) =
-        (contact.client().watch(query), Retry::new("cannot follow what this host is to have"));
+        (connection.client().watch(query), Retry::new("cannot follow what this host is to have"));
     loop {
         match watch.next().await {
             Ok(answer) => {
                 retry.succeeded();
                 note(answer);
             }
-            Err(error) => sleep(retry.after(&error, contact.heartbeat_ttl() / 3)).await,
+            Err(error) => sleep(retry.after(&error, connection.heartbeat_ttl() / 3)).await,
         }
     }
 }

@@ -2,89 +2,78 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
-use std::sync::Arc;
 
-use muster_client::{Identity, Pool};
 use muster_proto::Quoted;
 use muster_proto::limits::HOST_ACCOUNTS;
 use muster_proto::module::Declaration;
 
 use super::accounts::{self, Account};
 use super::compose::Projects;
+use super::findings::Findings;
 use super::folders::Folders;
-use super::outcome::Outcome;
+use super::inputs::Inputs;
 use super::plan::Scope;
-use super::{HostFacts, bounds, directories, people};
-use crate::Options;
-use crate::config::HostConfig;
+use super::{bounds, directories, people};
+use crate::options::Options;
+use crate::wanted::HostFacts;
 
-pub(super) struct Orders {
-    /// The declaration's.
-    pub(super) index: u64,
-    pub(super) declaration: muster_client::Declaration,
-    pub(super) config: Arc<HostConfig>,
-    pub(super) identities: Vec<Identity>,
-    /// Empty while they are not known.
-    pub(super) pools: Vec<Pool>,
-}
-
-pub(super) struct Steward {
+pub(super) struct Reconciler {
     data_dir: PathBuf,
     folders: Folders,
-    last: Outcome,
-    /// As the host last told them.
+    last: Findings,
+    /// The uids of the accounts that run tools, as the host last told them.
     tool_accounts: BTreeMap<String, u32>,
 }
 
-impl Steward {
+impl Reconciler {
     pub(super) fn new(options: &Options) -> Self {
         let data_dir = options.data_dir.clone();
         Self {
             folders: Folders::new(data_dir.clone()),
             data_dir,
-            last: Outcome::new(options.apply),
+            last: Findings::new(options.apply),
             tool_accounts: BTreeMap::new(),
         }
     }
 
     /// Has the next pass look at every file.
-    pub(super) fn doubt_everything(&mut self) {
+    pub(super) fn forget_walks(&mut self) {
         self.folders = Folders::new(self.data_dir.clone());
     }
 
-    pub(super) fn pass(&mut self, orders: &Orders) -> HostFacts {
-        let (config, mut outcome) = (&orders.config, Outcome::new(self.last.applies));
+    pub(super) fn pass(&mut self, inputs: &Inputs) -> HostFacts {
+        let (config, mut findings) = (&inputs.config, Findings::new(self.last.applies));
         let parsed =
-            serde_json::from_str::<Declaration>(&orders.declaration.document).map_err(Into::into);
-        let declaration = outcome.check("read the declaration", parsed);
+            serde_json::from_str::<Declaration>(&inputs.declaration.document).map_err(Into::into);
+        let declaration = findings.check("read the declaration", parsed);
         let admitted =
-            declaration.as_ref().filter(|found| bounds::admit(found, &config.roots, &mut outcome));
+            declaration.as_ref().filter(|found| bounds::admit(found, &config.roots, &mut findings));
         let is_asked =
             !config.pools.is_empty() || admitted.is_some_and(|found| !found.resources.is_empty());
         let lacking =
-            accounts::keep(&wanted_accounts(orders, admitted, &mut outcome), &mut outcome);
-        if outcome.applies || !config.pools.is_empty() {
-            people::warn_of_overlap(&orders.pools, &mut outcome);
+            accounts::keep(&wanted_accounts(inputs, admitted, &mut findings), &mut findings);
+        if findings.applies || !config.pools.is_empty() {
+            people::warn_of_overlap(&inputs.pools, &mut findings);
         }
         match (admitted.zip(lacking), &declaration) {
             (Some((admitted, lacking)), _) => {
-                self.keep_modules(admitted.clone(), &lacking, orders, &mut outcome)
+                self.keep_modules(admitted.clone(), &lacking, inputs, &mut findings)
             }
             // A right that has ended must not outlast a failure.
             (None, Some(found)) => {
-                self.folders.keep(found, orders, Scope::KnownUsers, &mut outcome)
+                self.folders.keep(found, inputs, Scope::KnownUsers, &mut findings)
             }
             (None, None) => {}
         }
         let runner = Some(&config.tool_runner).filter(|name| !name.is_empty());
         let runners: BTreeSet<_> =
-            orders.declaration.tool_accounts.iter().take(HOST_ACCOUNTS - 1).chain(runner).collect();
-        if let Some(accounts) = accounts::of_tools(&runners, &mut outcome) {
+            inputs.declaration.tool_accounts.iter().take(HOST_ACCOUNTS - 1).chain(runner).collect();
+        if let Some(accounts) = accounts::of_tools(&runners, &mut findings) {
             self.tool_accounts = accounts;
         }
-        outcome.log_news(&self.last);
-        let report = (is_asked || !outcome.is_empty()).then(|| outcome.report(orders.index));
-        self.last = outcome;
+        findings.log_news(&self.last);
+        let report = (is_asked || !findings.is_empty()).then(|| findings.report(inputs.index));
+        self.last = findings;
         HostFacts {
             tool_runner: config.tool_runner.clone(),
             accounts: self.tool_accounts.clone(),
@@ -98,11 +87,11 @@ impl Steward {
         &mut self,
         mut declaration: Declaration,
         lacking: &BTreeSet<u32>,
-        orders: &Orders,
-        outcome: &mut Outcome,
+        inputs: &Inputs,
+        findings: &mut Findings,
     ) {
-        let projects = Projects::new(&self.data_dir, &orders.config);
-        projects.remove_all_but(&declaration, outcome);
+        let projects = Projects::new(&self.data_dir, &inputs.config);
+        projects.remove_all_but(&declaration, findings);
         let without_account = declaration
             .identities
             .iter()
@@ -113,24 +102,24 @@ impl Steward {
         declaration.resources.retain(|resource| !held_up.contains(&resource.module));
         let modules = || declaration.resources.chunk_by(|a, b| a.module == b.module);
         let ready: Vec<_> =
-            modules().filter(|module| directories::keep(module, &declaration, outcome)).collect();
-        self.folders.keep(&declaration, orders, Scope::AllUsers, outcome);
-        ready.into_iter().for_each(|module| _ = projects.keep(module, outcome));
+            modules().filter(|module| directories::keep(module, &declaration, findings)).collect();
+        self.folders.keep(&declaration, inputs, Scope::AllUsers, findings);
+        ready.into_iter().for_each(|module| _ = projects.keep(module, findings));
     }
 }
 
 fn wanted_accounts(
-    orders: &Orders,
+    inputs: &Inputs,
     declaration: Option<&Declaration>,
-    outcome: &mut Outcome,
+    findings: &mut Findings,
 ) -> BTreeSet<Account> {
-    let Orders { config, identities, pools, .. } = orders;
+    let Inputs { config, identities, pools, .. } = inputs;
     for name in config
         .pools
         .iter()
         .filter(|name| !pools.is_empty() && pools.iter().all(|pool| pool.name != **name))
     {
-        outcome.problem(format_args!(
+        findings.problem(format_args!(
             "accounts: there is no pool {}; see `muster pool list`",
             Quoted(name)
         ));

@@ -3,15 +3,15 @@
 
 use muster_client::{Pool, Range};
 
-use super::outcome::Outcome;
+use super::findings::Findings;
 
 const LOGIN_DEFS: &str = "/etc/login.defs";
 
-pub(super) fn warn_of_overlap(pools: &[Pool], outcome: &mut Outcome) {
+pub(super) fn warn_of_overlap(pools: &[Pool], findings: &mut Findings) {
     let definitions = std::fs::read(LOGIN_DEFS).unwrap_or_default();
     overlaps(&String::from_utf8_lossy(&definitions), pools)
         .into_iter()
-        .for_each(|line| outcome.warn(line));
+        .for_each(|line| findings.warn(line));
 }
 
 fn overlaps(definitions: &str, pools: &[Pool]) -> Vec<String> {

@@ -12,10 +12,10 @@ use muster_proto::module::{Declaration, Item, Mode, Through, User};
 
 use super::acl::{ACCESS, Acl, EXECUTE};
 use super::bounds::is_allowed;
+use super::findings::Findings;
 use super::grants::Grants;
+use super::inputs::Inputs;
 use super::ledger::{Ledger, around};
-use super::outcome::Outcome;
-use super::pass::Orders;
 use super::tree::{self, Entry};
 
 #[derive(Clone, Copy, PartialEq)]
@@ -35,16 +35,16 @@ pub(super) struct Plan {
 impl Plan {
     pub(super) fn new(
         declaration: &Declaration,
-        orders: &Orders,
+        inputs: &Inputs,
         scope: Scope,
         ledger: &Ledger,
-        outcome: &mut Outcome,
+        findings: &mut Findings,
     ) -> Self {
         let mut folders = BTreeMap::<String, Grants>::new();
         for resource in &declaration.resources {
             let Item::Access(folder) = &resource.item else { continue };
             let is_kept =
-                folder.taken == Some(true) && is_allowed(&folder.path, &orders.config.roots);
+                folder.taken == Some(true) && is_allowed(&folder.path, &inputs.config.roots);
             let is_in_scope = |uid| {
                 scope == Scope::AllUsers
                     || ledger.folders.get(&folder.path).is_some_and(|own| own.users.contains(&uid))
@@ -56,7 +56,7 @@ impl Plan {
                 .filter(|user| is_kept && user.uid > 0 && is_in_scope(user.uid))
             {
                 folders.entry(folder.path.clone()).or_default().allow(user.uid, user.r#use);
-                warn_if_shut_out(user, &folder.path, outcome);
+                warn_if_shut_out(user, &folder.path, findings);
             }
         }
         let with_owner = |(path, grants): (String, Grants)| {
@@ -68,10 +68,10 @@ impl Plan {
                     .uid())
             };
             let owner =
-                outcome.check(format_args!("keep the folder {}", Quoted(&path)), owner())?;
+                findings.check(format_args!("keep the folder {}", Quoted(&path)), owner())?;
             Some((path, grants.for_owner(owner)))
         };
-        let declined = orders.declaration.declined_folders.iter().cloned().collect();
+        let declined = inputs.declaration.declined_folders.iter().cloned().collect();
         Self { folders: folders.into_iter().filter_map(with_owner).collect(), declined }
     }
 
@@ -115,7 +115,7 @@ impl Plan {
 }
 
 /// A container reaches a folder through its mount, but a tool must pass through every parent.
-fn warn_if_shut_out(user: &User, folder: &str, outcome: &mut Outcome) {
+fn warn_if_shut_out(user: &User, folder: &str, findings: &mut Findings) {
     let is_shut = |parent: &&Path| {
         let look = || {
             let parent = File::open(parent)?;
@@ -133,7 +133,7 @@ fn warn_if_shut_out(user: &User, folder: &str, outcome: &mut Outcome) {
         && let Some(parent) = Path::new(folder).ancestors().skip(1).find(is_shut)
     {
         let (name, folder) = (Quoted(&user.identity), Quoted(folder));
-        outcome.warn(format_args!(
+        findings.warn(format_args!(
             "{name} cannot reach {folder}, unless one of its groups may enter {parent:?}"
         ));
     }
