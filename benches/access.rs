@@ -24,7 +24,8 @@ async fn main() {
         (10_000, 151, Duration::from_millis(500))
     };
     let builder = || Builder::new(env!("CARGO_BIN_EXE_muster"), 3);
-    let (open, guarded) = (builder().start().await, builder().switch("--acl").start().await);
+    let open = builder().start().await;
+    let guarded = builder().switch("--acl").start().await;
     let admin =
         guarded.client().with_token(&guarded.client().bootstrap(None).await.unwrap().secret);
     for client in [&open.client(), &admin] {
@@ -79,9 +80,11 @@ async fn main() {
 
 /// Each request presents another of the secrets, also where none is asked for.
 async fn reads_per_second(cluster: &Cluster, secrets: &[String], phase: Duration) -> f64 {
-    let (leader, began) = (&cluster[cluster.leader().await], Instant::now());
+    let leader = &cluster[cluster.leader().await];
+    let began = Instant::now();
     let reader = async |_| {
-        let (mut connection, mut reads) = (Connection::open(&leader.http).await.unwrap(), 0);
+        let mut connection = Connection::open(&leader.http).await.unwrap();
+        let mut reads = 0;
         while began.elapsed() < phase {
             let request =
                 leader.get("/v1/service/web").token(&secrets[rand::random_range(..secrets.len())]);

@@ -28,9 +28,10 @@ struct Scale {
 #[tokio::main]
 async fn main() {
     let is_smoke = std::env::args().any(|arg| arg == "--smoke");
-    let scale = match is_smoke {
-        true => Scale { nodes: 100, connections: 10, ttl: Duration::from_secs(6) },
-        false => Scale { nodes: 10_000, connections: 500, ttl: Duration::from_secs(15) },
+    let scale = if is_smoke {
+        Scale { nodes: 100, connections: 10, ttl: Duration::from_secs(6) }
+    } else {
+        Scale { nodes: 10_000, connections: 500, ttl: Duration::from_secs(15) }
     };
     let builder = Builder::new(env!("CARGO_BIN_EXE_muster"), 3);
     let mut cluster =
@@ -44,14 +45,16 @@ async fn main() {
 /// The most that it holds over two TTLs, with each service checked every second.
 async fn idle_agent(cluster: &mut Cluster, ttl: Duration) -> f64 {
     let address = cluster.ports.take();
-    let (_backend, host) = (Backend::start(&address, "").await, Host::new(cluster, "host"));
+    let _backend = Backend::start(&address, "").await;
+    let host = Host::new(cluster, "host");
     let service = |at| {
         format!(
             "[[service]]\nname = 's{at}'\n[[service.check]]\nhttp = 'http://{address}/{at}'\ninterval = '1s'\n"
         )
     };
     host.configure(&(0..AGENT_SERVICES).map(service).collect::<String>());
-    let (agent, client) = (host.start_agent(cluster, &["--leave-on-stop"]), cluster.client());
+    let agent = host.start_agent(cluster, &["--leave-on-stop"]);
+    let client = cluster.client();
     eventually("the agent's services", async || {
         require(client.read(query::Services::in_namespace("*")).await.unwrap().value.len(), |&n| {
             n == AGENT_SERVICES
@@ -69,7 +72,8 @@ async fn idle_agent(cluster: &mut Cluster, ttl: Duration) -> f64 {
 
 async fn fleet(cluster: &mut Cluster, &Scale { nodes, connections, ttl }: &Scale) {
     let clients: Vec<Client> = (0..connections).map(|at| cluster.client_from(at % 3)).collect();
-    let (latencies, mut beating) = (Arc::new(Mutex::new(Vec::new())), JoinSet::new());
+    let latencies = Arc::new(Mutex::new(Vec::new()));
+    let mut beating = JoinSet::new();
     let mut joining =
         stream::iter(0..nodes).map(|at| join(&clients[at % connections], at)).buffer_unordered(64);
     while let Some((client, node)) = joining.next().await {
@@ -80,14 +84,15 @@ async fn fleet(cluster: &mut Cluster, &Scale { nodes, connections, ttl }: &Scale
 
     let start = status(cluster).await;
     sleep(ttl).await;
-    let (steady, leader) = (status(cluster).await, cluster.leader().await);
+    let steady = status(cluster).await;
+    let leader = cluster.leader().await;
     report("steady", ttl, std::mem::take(&mut *latencies.lock().await));
     cluster[leader].kill();
     sleep(2 * ttl).await;
     let end = status(cluster).await;
     report("after SIGKILL of the leader", 2 * ttl, std::mem::take(&mut *latencies.lock().await));
-    let (before, after) =
-        (steady.log_entries - start.log_entries, end.log_entries - steady.log_entries);
+    let before = steady.log_entries - start.log_entries;
+    let after = end.log_entries - steady.log_entries;
     println!(
         "{nodes} nodes: {before} log entries before the kill and {after} after, {} changes",
         end.index - start.index
@@ -120,8 +125,8 @@ async fn join(client: &Client, at: usize) -> (Client, NodeCredentials) {
 
 /// At an agent's pace and with its patience.
 async fn keep_beating(client: Client, node: NodeCredentials, latencies: Arc<Mutex<Vec<Duration>>>) {
-    let (client, interval) =
-        (client.with_attempt_timeout(node.heartbeat_ttl / 5), node.heartbeat_ttl / 3);
+    let client = client.with_attempt_timeout(node.heartbeat_ttl / 5);
+    let interval = node.heartbeat_ttl / 3;
     sleep(interval.mul_f64(rand::random())).await;
     loop {
         let sent = Instant::now();

@@ -36,8 +36,9 @@ async fn main() {
         .flag("--election-timeout", "3s")
         .start()
         .await;
-    let (client, leader, next_id) =
-        (cluster.client(), &cluster[cluster.leader().await], Cell::new(0));
+    let client = cluster.client();
+    let leader = &cluster[cluster.leader().await];
+    let next_id = Cell::new(0);
     let mut ratios = Vec::new();
     // The table grows, so the two take turns at coming first.
     for round in 0..rounds {
@@ -58,7 +59,9 @@ async fn main() {
         ratios.push((rates[1] / rates[0], rates[0]));
     }
     ratios.sort_by(|a, b| a.0.total_cmp(&b.0));
-    let ((ratio, without), least, most) = (ratios[rounds / 2], ratios[0].0, ratios[rounds - 1].0);
+    let (ratio, without) = ratios[rounds / 2];
+    let least = ratios[0].0;
+    let most = ratios[rounds - 1].0;
     println!(
         "new instances/s with {INITIALIZERS} initializers, to {without:.0} without: {ratio:.3} ({least:.3}-{most:.3}), the median of {rounds} rounds"
     );
@@ -68,7 +71,8 @@ async fn main() {
 /// Each write makes an instance, since only then are rules consulted.
 async fn creations_per_second(leader: &Server, next_id: &Cell<u64>, phase: Duration) -> f64 {
     let connections = join_all((0..WRITERS).map(|_| Connection::open(&leader.http))).await;
-    let (began, first) = (Instant::now(), next_id.get());
+    let began = Instant::now();
+    let first = next_id.get();
     let writer = async |connection: std::io::Result<Connection>| {
         let mut connection = connection.unwrap();
         while began.elapsed() < phase {

@@ -29,7 +29,8 @@ async fn main() {
     let (nodes, rounds) = if is_smoke { (MODULES, 3) } else { (10 * MODULES, 1001) };
     let cluster =
         Builder::new(env!("CARGO_BIN_EXE_muster"), 3).flag("--heartbeat-ttl", "1h").start().await;
-    let (client, server) = (cluster.client(), &cluster[cluster.follower().await]);
+    let client = cluster.client();
+    let server = &cluster[cluster.follower().await];
     let register = async |id: &str| {
         client
             .register_node(NodeSpec::new(id).id(id).contract(5).account("backup", 34))
@@ -46,7 +47,8 @@ async fn main() {
     }
 
     // Each follows a change, so that no answer comes from the cache.
-    let (mut connection, mut times) = (Connection::open(&server.http).await.unwrap(), Vec::new());
+    let mut connection = Connection::open(&server.http).await.unwrap();
+    let mut times = Vec::new();
     for round in 0..rounds {
         client
             .put_module(ModuleSpec::new("m0", manifest(&format!("films:{round}"))))
@@ -59,7 +61,8 @@ async fn main() {
         assert!(reply.text().contains(&format!("\"films:{round}\"")));
     }
     times.sort();
-    let (median, slow) = (times[rounds / 2], times[rounds * 99 / 100]);
+    let median = times[rounds / 2];
+    let slow = times[rounds * 99 / 100];
     println!(
         "a declaration of {MODULES} modules through a follower: median {median:.2?}, p99 {slow:.2?} of {rounds}"
     );

@@ -36,8 +36,9 @@ async fn main() {
     west.ensure_identity("first").await.unwrap();
 
     // One follows hard on another, which is the slow case: the secondary has yet to ask again.
-    let (mut watch, mut arrivals, mut claims) =
-        (west.watch(query::Identities::all()), Vec::new(), Vec::new());
+    let mut watch = west.watch(query::Identities::all());
+    let mut arrivals = Vec::new();
+    let mut claims = Vec::new();
     for change in 0..changes {
         let began = Instant::now();
         east.ensure_identity(format!("east-{change}")).await.unwrap();
@@ -62,8 +63,8 @@ async fn main() {
 
     let mut ratios = [Vec::new(), Vec::new()];
     for round in 0..rounds {
-        let (without, with) =
-            (local_seconds(&alone, round).await, local_seconds(&regions.secondary, round).await);
+        let without = local_seconds(&alone, round).await;
+        let with = local_seconds(&regions.secondary, round).await;
         (0..2).for_each(|at| ratios[at].push(with[at] / without[at]));
     }
     for (what, ratios) in ["write", "read"].into_iter().zip(&mut ratios) {
@@ -83,7 +84,8 @@ async fn main() {
 /// What 50 writes take, one after another, and what 50 reads do.
 async fn local_seconds(cluster: &Cluster, round: usize) -> [f64; 2] {
     let leader = &cluster[cluster.leader().await];
-    let (mut connection, mut seconds) = (Connection::open(&leader.http).await.unwrap(), [0.0; 2]);
+    let mut connection = Connection::open(&leader.http).await.unwrap();
+    let mut seconds = [0.0; 2];
     for port in 0..50 {
         let row = json!({"Services": [{"ServiceName": "web", "ID": "w", "Port": port, "JobID": round.to_string()}]});
         for (at, request) in [leader.put("/v1/services").json(row), leader.get("/v1/service/web")]

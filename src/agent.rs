@@ -58,7 +58,8 @@ pub(crate) struct Args {
 }
 
 pub(crate) async fn run(args: Args) -> Result<()> {
-    let (stop, mut hangup) = (args.daemon.start()?, signal(SignalKind::hangup())?);
+    let stop = args.daemon.start()?;
+    let mut hangup = signal(SignalKind::hangup())?;
     exit_on_panic();
     let filled = |text: Option<String>| text.filter(|text| !text.is_empty());
     let options = Options {

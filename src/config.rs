@@ -28,7 +28,9 @@ pub(crate) enum Program {
 /// `cli` has the flags that a server's file may set.
 pub(crate) fn run(Command::Check { of, path }: Command, cli: clap::Command) -> Result<()> {
     match of {
-        Program::Server => drop(server_file::with_file(cli, &path)?),
+        Program::Server => {
+            server_file::with_file(cli, &path)?;
+        }
         Program::Agent => muster_agent::check_config(&path)?,
     }
     Ok(print(&format!("{} is sound\n", path.display()))?)

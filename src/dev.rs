@@ -52,7 +52,8 @@ struct Running {
 }
 
 pub(crate) async fn run(args: Args) -> Result<()> {
-    let (stop, mut hangup) = (stop_requested()?, signal(SignalKind::hangup())?);
+    let stop = stop_requested()?;
+    let mut hangup = signal(SignalKind::hangup())?;
     let plans: Vec<Plan> = (0..args.servers).map(|at| Plan::new(args.port, at)).collect();
     // Otherwise another cluster's answers could pass for this one's.
     for address in plans.iter().flat_map(|plan| [&plan.http, &plan.rpc, &plan.dns]) {
@@ -157,7 +158,8 @@ async fn supervise(
 
     while !servers.is_empty() {
         let name = next_to_exit(servers).await.name;
-        let (left, all) = (servers.len(), plans.len());
+        let left = servers.len();
+        let all = plans.len();
         let outlook = if left > all / 2 { "the cluster carries on" } else { "too few for writes" };
         print(&format!("{name} has stopped. {left} of {all} are left: {outlook}.\n"))?;
     }
@@ -180,7 +182,8 @@ fn welcome(plans: &[Plan], servers: &[Running], leader: &str, dir: &Path, port: 
     let listing = table(["SERVER", "PID", "HTTP", "RPC", "DNS", "ROLE"], rows);
     // As it was typed, since a binary that cargo built is not on the PATH.
     let muster = std::env::args_os().next().unwrap_or_default().to_string_lossy().into_owned();
-    let (addresses, dir) = (rpc_addresses(plans), dir.display());
+    let addresses = rpc_addresses(plans);
+    let dir = dir.display();
     let dns_port = port + DNS_OFFSET;
     let mut text = format!(
         "muster is ready. Data and logs are in {dir}

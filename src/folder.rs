@@ -55,18 +55,18 @@ pub(crate) async fn run(Args { command }: Args, remote: Remote) -> Result<()> {
                     folder.modules.join(","),
                 ]
             };
-            let (heading, query) = (
-                ["NODE", "PATH", "STATE", "MODULES"],
-                query::Folders::all().of_node(names.id(node)),
-            );
+            let heading = ["NODE", "PATH", "STATE", "MODULES"];
+            let query = query::Folders::all().of_node(names.id(node));
             return remote.list(read, query, |all| table(heading, all.iter().map(row))).await;
         }
     };
-    let (client, id) = (&remote.client, id_of(&remote.client, &node).await?);
+    let client = &remote.client;
+    let id = id_of(&remote.client, &node).await?;
     let known = client.read(query::Folders::all().of_node(&id)).await?.value;
-    let (index, verb) = match is_taken {
-        true => (client.take_folder(&id, &path).await?, "took"),
-        false => (client.decline_folder(&id, &path).await?, "declined"),
+    let (index, verb) = if is_taken {
+        (client.take_folder(&id, &path).await?, "took")
+    } else {
+        (client.decline_folder(&id, &path).await?, "declined")
     };
     if !known.iter().any(|folder| folder.path == clean(&path)) {
         remark(

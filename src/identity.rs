@@ -108,8 +108,9 @@ pub(crate) async fn run(Args { command }: Args, remote: Remote) -> Result<()> {
             let claim = if force { claim.force() } else { claim };
             let ensured =
                 remote.client.ensure_identity(uid.into_iter().fold(claim, Claim::uid)).await?;
-            let (identity, created, uid) =
-                (ensured.identity.clone(), ensured.created, ensured.identity.uid);
+            let identity = ensured.identity.clone();
+            let created = ensured.created;
+            let uid = ensured.identity.uid;
             remote.show(&EnsureIdentityResponse { identity: Some(identity), created }, || {
                 match format {
                     Some(Format::Uid) => format!("{uid}\n"),
@@ -172,7 +173,9 @@ fn listing<'a>(identities: impl IntoIterator<Item = &'a Identity>) -> String {
 
 fn import_report(report: &ImportIdentitiesResponse) -> String {
     let verb = if report.applied { "adopted" } else { "to adopt" };
-    let (new, known, ignored) = (report.adopted.len(), report.known, report.ignored);
+    let new = report.adopted.len();
+    let known = report.known;
+    let ignored = report.ignored;
     let mut text = format!("{new} {verb}, {known} already known, {ignored} in no pool\n");
     if new > 0 {
         text += &format!("\n{}", listing(&report.adopted));

@@ -206,7 +206,8 @@ fn held_row(held: Held) -> [String; 7] {
         .duration_since(UNIX_EPOCH)
         .unwrap_or_default()
         .saturating_sub(Duration::from_millis(held.create_time_ms));
-    let (kind, list) = (held.kind().name().into(), held.initializers.unwrap_or_default());
+    let kind = held.kind().name().into();
+    let list = held.initializers.unwrap_or_default();
     [
         kind,
         held.namespace,

@@ -110,7 +110,11 @@ pub(crate) async fn run(Args { command }: Args, remote: Remote) -> Result<()> {
             if manifest.declares_identity()
                 && !is_account_name(&format!("mesh-{}", manifest.module))
             {
-                warnings.push("module: is too long for an account with the prefix mesh-, which has room for 26 letters".into());
+                warnings.push(
+                    "module: is too long for an account with the prefix mesh-, \
+                 which has room for 26 letters"
+                        .into(),
+                );
             }
             warn(&warnings);
             let name = &manifest.module;
@@ -187,12 +191,16 @@ fn checked<T>(file: &Path, read: impl FnOnce(&str, &mut Problems) -> T) -> Resul
 }
 
 fn warn(warnings: &[String]) {
-    warnings.iter().for_each(|warning| remark(&format!("warning: {warning}")));
+    for warning in warnings.iter() {
+        remark(&format!("warning: {warning}"));
+    }
 }
 
 fn revised(remote: &Remote, response: &RevisionResponse, what: &str) -> Result<()> {
     warn(&response.warnings);
-    response.initializers.iter().for_each(|list| remark(&format!("the module {list}")));
+    for list in response.initializers.iter() {
+        remark(&format!("the module {list}"));
+    }
     remote.show(response, || format!("{what} revision {}\n", response.revision))
 }
 

@@ -187,15 +187,16 @@ pub(crate) async fn run(Args { command }: Args, remote: Remote) -> Result<()> {
         }
         Command::Exempt { node, disable } => {
             let id = id_of(&remote.client, &node).await?;
-            match disable {
-                true => remote.written(
+            if disable {
+                remote.written(
                     remote.client.end_exemption(&id).await?,
                     &format!("ended the exemption of node {node:?}"),
-                ),
-                false => remote.written(
+                )
+            } else {
+                remote.written(
                     remote.client.exempt_node(&id).await?,
                     &format!("exempted node {node:?}"),
-                ),
+                )
             }
         }
         Command::Delete { node } => remote.written(

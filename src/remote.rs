@@ -162,7 +162,8 @@ impl Remote {
             warn_if_cut_off(answer.known_leader, answer.last_contact);
             return Ok(print(&render(answer.value)?)?);
         }
-        let (mut watch, mut shown) = (client.watch(query), None);
+        let mut watch = client.watch(query);
+        let mut shown = None;
         loop {
             let answer = match watch.next().await {
                 Ok(answer) => answer,

@@ -136,8 +136,9 @@ fn version(text: &str) -> Result<Version, String> {
 }
 
 pub(crate) async fn run(args: Args) -> Result<()> {
-    let (stop, mut hangup, tls) =
-        (args.daemon.start()?, signal(SignalKind::hangup())?, args.tls.files()?);
+    let stop = args.daemon.start()?;
+    let mut hangup = signal(SignalKind::hangup())?;
+    let tls = args.tls.files()?;
     if tls.as_ref().map_or(args.tls_verify_client, |files| files.identity.is_none()) {
         return Err(Reason::Invalid
             .because("TLS on a server needs all of --tls-ca, --tls-cert and --tls-key")

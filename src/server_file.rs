@@ -25,12 +25,14 @@ pub(crate) fn with_defaults(cli: Command) -> Result<Command> {
 /// Fails with every problem of the file.
 pub(crate) fn with_file(cli: Command, path: &Path) -> Result<Command> {
     let Some(mut server) = cli.find_subcommand(SERVER).cloned() else { return Ok(cli) };
-    let (file, mut problems) = (TomlFile::read(path)?, BTreeMap::new());
+    let file = TomlFile::read(path)?;
+    let mut problems = BTreeMap::new();
     for (key, value) in file.parse::<BTreeMap<Spanned<String>, Value>>()? {
-        let (offset, key) = (key.span().start, key.into_inner());
+        let offset = key.span().start;
+        let key = key.into_inner();
         let is_setting = |flag: &&Arg| !flag.is_hide_set() && flag.get_id() != CONFIG;
         let flag = server.get_arguments().filter(is_setting).find(|flag| *flag.get_id() == key);
-        let judged = flag.ok_or_else(|| {
+        let known = flag.ok_or_else(|| {
             let keys = server.get_arguments().filter(is_setting).map(|flag| flag.get_id().as_str());
             match spelling_hint(&key, keys) {
                 hint if hint.is_empty() => {
@@ -40,7 +42,7 @@ pub(crate) fn with_file(cli: Command, path: &Path) -> Result<Command> {
                 hint => format!("is no setting{hint}"),
             }
         });
-        match judged.and_then(|flag| texts_for(flag, value)) {
+        match known.and_then(|flag| texts_for(flag, value)) {
             Ok(texts) => {
                 server = server.mut_arg(&key, |flag| flag.required(false).default_values(texts))
             }
@@ -63,10 +65,10 @@ fn texts_for(flag: &Arg, value: Value) -> Result<Vec<String>, String> {
         Value::Array(values) if matches!(flag.get_action(), ArgAction::Append) => values,
         value => vec![value],
     };
-    let judge = Arg::new("value").long("value").value_parser(flag.get_value_parser().clone());
-    let judge = Command::new(SERVER)
+    let parser = Arg::new("value").long("value").value_parser(flag.get_value_parser().clone());
+    let parser = Command::new(SERVER)
         .no_binary_name(true)
-        .arg(judge.value_delimiter(flag.get_value_delimiter()));
+        .arg(parser.value_delimiter(flag.get_value_delimiter()));
     let text = |value| {
         let text = match value {
             Value::String(text) => text,
@@ -74,7 +76,7 @@ fn texts_for(flag: &Arg, value: Value) -> Result<Vec<String>, String> {
             Value::Boolean(flag) => flag.to_string(),
             _ => return Err("expected one text, whole number, true or false".to_owned()),
         };
-        match judge.clone().try_get_matches_from([format!("--value={text}")]) {
+        match parser.clone().try_get_matches_from([format!("--value={text}")]) {
             Ok(_) => Ok(text),
             Err(error) => Err(error
                 .source()

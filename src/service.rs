@@ -227,9 +227,9 @@ pub(crate) async fn run(Args { namespace, command }: Args, remote: Remote) -> Re
                 None => remote.client.register(instances).await?,
             };
             for held in &registered.held {
-                held.initializers
-                    .iter()
-                    .for_each(|list| remark(&format!("instance {:?} {list}", held.id)));
+                for list in held.initializers.iter() {
+                    remark(&format!("instance {:?} {list}", held.id));
+                }
             }
             if let unlisted @ 1.. =
                 (registered.held_count as usize).saturating_sub(registered.held.len())
@@ -281,7 +281,8 @@ pub(crate) async fn run(Args { namespace, command }: Args, remote: Remote) -> Re
             let for_people = |instances: &[Instance]| {
                 if instances.is_empty() && !breadth.health.includes_critical() {
                     remark(
-                        "no instance is passing; --health any shows critical ones, and --include-uninitialized held ones",
+                        "no instance is passing; --health any shows critical ones, \
+                 and --include-uninitialized held ones",
                     );
                 }
                 listing(instances)

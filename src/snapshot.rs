@@ -65,7 +65,8 @@ pub(crate) async fn run(Args { command }: Args, remote: Remote) -> Result<()> {
     match command {
         Command::Save { file, stale } => {
             let client = if stale { remote.client.stale() } else { remote.client.clone() };
-            let (mut draft, mut download) = (draft_of(&file)?, client.save_backup().await?);
+            let mut draft = draft_of(&file)?;
+            let mut download = client.save_backup().await?;
             let progress = progress_bar(None)?;
             while let Some(piece) = download.next().await? {
                 draft.write_all(&piece).with_context(|| cannot_write(&file))?;

@@ -80,8 +80,8 @@ Example: muster tls init --dir certs --host a.lan --host b.lan --host c.lan")]
 pub(crate) fn run(Command::Init { dir, region, hosts, valid_for, renew }: Command) -> Result<()> {
     let hosts: Vec<_> =
         hosts.iter().map(|host| host.trim().trim_matches(['[', ']']).to_owned()).collect();
-    let (order, shown) =
-        (Order { dir: &dir, region: &region, hosts: &hosts, valid_for }, dir.display());
+    let order = Order { dir: &dir, region: &region, hosts: &hosts, valid_for };
+    let shown = dir.display();
     order.check().map_err(|cause| Reason::Invalid.because(cause))?;
     if order.has_certificates() && !renew {
         return Err(Reason::Conflict

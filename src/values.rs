@@ -15,7 +15,8 @@ pub(crate) fn within(
     allowed: RangeInclusive<Duration>,
 ) -> impl Fn(&str) -> Result<Duration, String> + Clone {
     move |text| {
-        let (least, most) = (format_duration(*allowed.start()), format_duration(*allowed.end()));
+        let least = format_duration(*allowed.start());
+        let most = format_duration(*allowed.end());
         Some(parse_duration(text)?)
             .filter(|time| allowed.contains(time))
             .ok_or(format!("expected {least} to {most}"))

@@ -91,7 +91,8 @@ impl<'a> Connection<'a> {
             (Some(own), Ok(found)) if found.cluster_id != *own => {
                 let file = self.dir.cluster_file();
                 error.reason().because(format!(
-                    "{error}; if a backup is to be restored there, wait for that; to move this node to cluster {}, delete {} and restart the agent",
+                    "{error}; if a backup is to be restored there, wait for that; to move this \
+                 node to cluster {}, delete {} and restart the agent",
                     found.cluster_id,
                     file.display()
                 ))
@@ -121,7 +122,9 @@ impl Retry {
             at.elapsed() < REMINDER_INTERVAL && (old == error || is_outage(old) && is_outage(error))
         };
         if !self.logged.as_ref().is_some_and(is_known) {
-            error.message().lines().for_each(|line| tracing::warn!("{}: {line}", self.what));
+            for line in error.message().lines() {
+                tracing::warn!("{}: {line}", self.what);
+            }
             self.logged = Some((Instant::now(), error.clone()));
         }
         let pause = self.pause.min(longest);

@@ -11,8 +11,10 @@ pub(crate) async fn keep_sending(
     connection: &Connection<'_>,
     reporter: &Reporter<'_>,
 ) -> Infallible {
-    let (node, mut retry) = (connection.node(), Retry::new("a heartbeat failed"));
-    let (mut heard_at, mut index) = (None::<Instant>, 0);
+    let node = connection.node();
+    let mut retry = Retry::new("a heartbeat failed");
+    let mut heard_at = None::<Instant>;
+    let mut index = 0;
     loop {
         // A heartbeat brings a down node's instances back, so they must be right first.
         if heard_at.is_none_or(|at| at.elapsed() > connection.heartbeat_ttl()) {

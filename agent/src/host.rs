@@ -13,8 +13,8 @@ use crate::options::Options;
 
 /// Keys and the architecture are spelt as in Nomad.
 pub(crate) fn attributes(address: &str) -> BTreeMap<String, String> {
-    let (system, text) =
-        (rustix::system::uname(), |name: &CStr| name.to_string_lossy().into_owned());
+    let system = rustix::system::uname();
+    let text = |name: &CStr| name.to_string_lossy().into_owned();
     let architecture = match ARCH {
         "x86_64" => "amd64",
         "aarch64" => "arm64",
@@ -38,8 +38,8 @@ pub(crate) fn attributes(address: &str) -> BTreeMap<String, String> {
 
 /// Refuses at the start what the cluster would refuse for ever.
 pub(crate) fn check_options(options: &Options) -> Result<(), Error> {
-    let (mut problems, datacenter) =
-        (Problems::default(), options.datacenter.clone().unwrap_or_default());
+    let mut problems = Problems::default();
+    let datacenter = options.datacenter.clone().unwrap_or_default();
     message!(RegisterNodeRequest { name: options.name.clone(), datacenter }).check(&mut problems);
     check_address("Address", options.address.as_deref().unwrap_or_default(), &mut problems);
     match problems.into_listed().first() {

@@ -76,12 +76,14 @@ impl<'a> Reporter<'a> {
 
     /// Ends only if this agent turns out to be a duplicate.
     pub(crate) async fn keep_reporting(&self) -> Error {
-        let (mut wanted, mut retry) = (self.wanted.clone(), Retry::new("cannot register"));
+        let mut wanted = self.wanted.clone();
+        let mut retry = Retry::new("cannot register");
         let mut conflict_since = None;
         loop {
             sleep(GATHERING).await;
             let revision = wanted.borrow_and_update().revision;
-            let (began, result) = (Instant::now(), self.report().await);
+            let began = Instant::now();
+            let result = self.report().await;
             if let Ok(()) | Err(Failure::Refused(_)) = result {
                 self.reported.send_replace(revision);
             }
@@ -148,9 +150,10 @@ impl<'a> Reporter<'a> {
         let Difference { to_store, to_delete } = self.wanted.borrow().difference(&node, stored);
         let refusals = store(&client, to_store).await?;
         delete(&client, to_delete).await?;
-        match refusals.is_empty() {
-            true => Ok(()),
-            false => Err(Failure::Refused(Reason::Invalid.because(refusals.join("\n")))),
+        if refusals.is_empty() {
+            Ok(())
+        } else {
+            Err(Failure::Refused(Reason::Invalid.because(refusals.join("\n"))))
         }
     }
 
@@ -160,7 +163,9 @@ impl<'a> Reporter<'a> {
             Some(format!("service {} {}", Quoted(&row.service_name), row.initializers.take()?))
         });
         let known = self.holds.replace(lines.collect());
-        self.holds.borrow().difference(&known).for_each(|line| tracing::warn!("{line}"));
+        for line in self.holds.borrow().difference(&known) {
+            tracing::warn!("{line}");
+        }
     }
 
     /// A node's own secret can neither make it nor give it another's name.
@@ -177,7 +182,8 @@ impl<'a> Reporter<'a> {
 
     /// Returns the node as it is afterwards.
     async fn report_node(&self, client: &Client) -> Result<Node, Failure> {
-        let (own, name) = (self.connection.node(), &self.options.name);
+        let own = self.connection.node();
+        let name = &self.options.name;
         // The servers would log a denial of a secret that they cannot know yet.
         let stored = if own.is_unsent.take() { None } else { stored_node(client, &own.id).await? };
         if stored.as_ref().is_some_and(|node| {
@@ -251,7 +257,8 @@ fn has_other_session(node: &Node, session: &str) -> bool {
 /// Deletes the node, unless another agent runs it. A node that is drained, is exempt or has modules
 /// is kept, and only its instances are deleted.
 pub(crate) async fn leave(connection: &Connection<'_>) -> Result<(), Error> {
-    let (client, own) = (connection.client(), connection.node());
+    let client = connection.client();
+    let own = connection.node();
     let has_modules = async || {
         client
             .read(query::Assignments::all().of_node(&own.id))

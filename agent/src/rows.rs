@@ -19,7 +19,8 @@ pub(crate) async fn instances(client: &Client, node_id: &str) -> Result<Vec<Inst
 
 /// Returns a line for each instance that is refused. One of those holds up no other.
 pub(crate) async fn store(client: &Client, rows: Vec<Instance>) -> Result<Vec<String>, Error> {
-    let (mut batches, mut refusals) = (vec![&rows[..]], Vec::new());
+    let mut batches = vec![&rows[..]];
+    let mut refusals = Vec::new();
     while let Some(batch) = batches.pop().filter(|batch| !batch.is_empty()) {
         match (client.register(batch.iter().cloned().map(Into::into)).await, batch) {
             (Ok(_), _) => tracing::info!(count = batch.len(), "registered instances"),

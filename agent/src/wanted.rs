@@ -86,8 +86,9 @@ impl Wanted {
                 self.failure(service, old.as_ref().filter(|_| node.status() == NodeStatus::Ready));
             row.datacenter.clone_from(&node.datacenter);
             if let Some(old) = &old {
-                (row.status, row.create_index, row.modify_index) =
-                    (old.status, old.create_index, old.modify_index);
+                row.status = old.status;
+                row.create_index = old.create_index;
+                row.modify_index = old.modify_index;
             }
             // The cluster takes another order for no change.
             if let Some(old) = old.as_ref().filter(|old| sorted(&old.tags) == sorted(&row.tags)) {

@@ -20,7 +20,8 @@ const MOST_GROWTH: f64 = 1.1;
 /// Returns whether both levelled off.
 pub(crate) async fn run(muster: Muster, rows: usize, time: Duration) -> bool {
     fill(&muster, rows).await;
-    let (leader, mut callers) = (muster.leader().await, Vec::new());
+    let leader = muster.leader().await;
+    let mut callers = Vec::new();
     let term = async || muster.admin(leader).status().await.unwrap().term;
     let first_term = term().await;
     for at in 0..WRITERS {
@@ -38,10 +39,14 @@ pub(crate) async fn run(muster: Muster, rows: usize, time: Duration) -> bool {
     };
 
     println!("| Minute | Writes/s | Peak resident MiB | Peak MiB on disk |\n|--:|--:|--:|--:|");
-    let (period, began, mut peaks) = (time / PERIODS, Instant::now(), Vec::new());
+    let period = time / PERIODS;
+    let began = Instant::now();
+    let mut peaks = Vec::new();
     let sample = async {
         for _ in 0..PERIODS {
-            let (before, end, mut peak) = (replaced.count(), Instant::now() + period, [0.0_f64; 2]);
+            let before = replaced.count();
+            let end = Instant::now() + period;
+            let mut peak = [0.0_f64; 2];
             while Instant::now() < end {
                 tokio::time::sleep(period.min(Duration::from_millis(250))).await;
                 for server in 0..muster.size() {

@@ -25,7 +25,8 @@ impl Counter {
 }
 
 pub(crate) async fn to_leader<S: System>(system: &S, count: usize) -> Vec<S::Connection> {
-    let (leader, mut connections) = (system.leader().await, Vec::new());
+    let leader = system.leader().await;
+    let mut connections = Vec::new();
     for _ in 0..count {
         connections.push(system.connect(leader).await.unwrap());
     }
@@ -38,7 +39,8 @@ pub(crate) async fn rate<C>(
     goes_on: impl Fn(usize) -> bool,
     step: impl AsyncFn(&mut C, usize),
 ) -> f64 {
-    let (began, steps) = (Instant::now(), Counter::default());
+    let began = Instant::now();
+    let steps = Counter::default();
     let repeat = async |connection: &mut C| {
         while goes_on(steps.count()) {
             step(connection, steps.next()).await;
@@ -63,7 +65,8 @@ pub(crate) async fn timed(work: impl Future) -> f64 {
 
 /// Times `step`, once and then again until `time` is up.
 pub(crate) async fn latencies(time: Duration, mut step: impl AsyncFnMut()) -> Vec<f64> {
-    let (began, mut taken) = (Instant::now(), Vec::new());
+    let began = Instant::now();
+    let mut taken = Vec::new();
     while taken.is_empty() || began.elapsed() < time {
         taken.push(timed(step()).await);
     }

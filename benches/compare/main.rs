@@ -92,8 +92,10 @@ struct Args {
 async fn main() {
     let mut args = Args::parse();
     if args.smoke {
-        (args.studies, args.runs, args.rows, args.time) =
-            (Study::value_variants().into(), 1, 1, Duration::from_secs(1));
+        args.studies = Study::value_variants().into();
+        args.runs = 1;
+        args.rows = 1;
+        args.time = Duration::from_secs(1);
         args.previous = Some(args.binary.clone());
     }
     let most = getrlimit(Resource::Nofile).maximum;
@@ -174,8 +176,9 @@ impl Args {
     }
 
     async fn run(&self, column: &Column) -> Figures {
-        let (scale, servers, mut wanted) =
-            (self.scale(column.size), column.servers, column.figures.clone());
+        let scale = self.scale(column.size);
+        let servers = column.servers;
+        let mut wanted = column.figures.clone();
         wanted.retain(|figure| self.figures.is_empty() || self.figures.contains(figure));
         match column.kind {
             Kind::Muster(options) => {

@@ -64,8 +64,8 @@ pub(crate) fn print_targets(columns: &[Runs], targets: &[Target]) {
             Some(_) => "**missed**",
         };
         let subject = over.map_or(of.into(), |over| format!("{of} ÷ {over}"));
-        let (value, sign) =
-            (value.map(rounded).unwrap_or_default(), if figure.is_rate() { '≥' } else { '≤' });
+        let value = value.map(rounded).unwrap_or_default();
+        let sign = if figure.is_rate() { '≥' } else { '≤' };
         println!("| {} | {subject} | {value} | {sign} {bound} | {verdict} |", figure.label());
     }
 }

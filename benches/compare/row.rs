@@ -31,7 +31,8 @@ impl Row {
 
     /// About 300 bytes.
     pub(crate) fn json(&self) -> String {
-        let (Self { service, id, allocation, address, port }, [a, b, c]) = (self, TAGS);
+        let Self { service, id, allocation, address, port } = self;
+        let [a, b, c] = TAGS;
         format!(
             r#"{{"ID":"{id}","ServiceName":"{service}","Namespace":"default","Datacenter":"dc1","JobID":"{service}","AllocID":"{allocation}","Tags":["{a}","{b}","{c}"],"Address":"{address}","Port":{port}}}"#
         )

@@ -31,19 +31,24 @@ pub(crate) async fn time_and_stall(
         tokio::time::sleep(AFTERMATH).await;
     }
     let (old, services): (Vec<_>, _) = (stored().collect(), scale.rows / ROWS_PER_SERVICE);
-    let (mut count, mut last_bulk) = (0, 0.0);
+    let mut count = 0;
+    let mut last_bulk = 0.0;
     while !is_writing() && stored().eq(old.iter().copied()) {
         let rows = service_rows(count % services, 1 + (count / services) as u16);
-        (count, last_bulk) = (count + 1, timed(writer.write_all(&rows)).await);
+        count += 1;
+        last_bulk = timed(writer.write_all(&rows)).await;
     }
     // The last of those met the snapshot's start, so it counts.
-    let (began, mut taken, mut time) = (Instant::now(), vec![last_bulk], 0.0);
+    let began = Instant::now();
+    let mut taken = vec![last_bulk];
+    let mut time = 0.0;
     // Each server decides for itself, so one may begin after another has ended.
     let mut latest = old;
     while is_writing() || ms(began.elapsed()) < time + ms(AFTERMATH) {
         taken.push(timed(rewrites.next(&mut writer)).await);
         if !stored().eq(latest.iter().copied()) {
-            (latest, time) = (stored().collect(), ms(began.elapsed()));
+            latest = stored().collect();
+            time = ms(began.elapsed());
         }
     }
     (time, percentile(&taken, 100))

@@ -18,12 +18,15 @@ const SETTLE: Duration = Duration::from_millis(300);
 
 /// The median over several writes, of the time until 99% of the watchers have shown the write.
 pub(crate) async fn wake_up(system: &impl System, scale: Scale) -> f64 {
-    let (mut writer, mut watchers) = (to_leader(system, 1).await.remove(0), Vec::new());
+    let mut writer = to_leader(system, 1).await.remove(0);
+    let mut watchers = Vec::new();
     let mut connections = to_leader(system, scale.watchers).await;
     for connection in &mut connections {
         watchers.push(connection.watch(SMALL).await);
     }
-    let (mut rounds, began, mut port) = (Vec::new(), Instant::now(), 9000);
+    let mut rounds = Vec::new();
+    let began = Instant::now();
+    let mut port = 9000;
     while rounds.is_empty() || began.elapsed() < 2 * scale.phase {
         port += 1;
         let woken = async |watcher: &mut Watcher| {
@@ -56,7 +59,8 @@ pub(crate) async fn cost_of_quiet_ones(
         latencies(time, async || rewrites.next(&mut writer).await).await
     };
     let before = churn(scale.phase).await;
-    let (mut connections, mut watchers) = (to_leader(system, 10).await, Vec::new());
+    let mut connections = to_leader(system, 10).await;
+    let mut watchers = Vec::new();
     for number in 0..10 * scale.watchers {
         watchers.push(connections[number % 10].watch(&service_of(number * 100 % scale.rows)).await);
     }

@@ -45,7 +45,8 @@ pub(crate) async fn measure(mut system: impl System, scale: Scale, wanted: &[Fig
     let services = (0..scale.rows).step_by(ROWS_PER_SERVICE).map(service_of);
     let services: Vec<String> = services.chain([SMALL.into(), BUSY.into()]).collect();
     system.prepare(&services).await;
-    let (mut figures, rewrites) = (Figures::new(), Rewrites::default());
+    let mut figures = Figures::new();
+    let rewrites = Rewrites::default();
     if wanted.contains(&Registrations) {
         let register = async |connection: &mut _, number| {
             assert!(Connection::write(connection, &Row::numbered(number)).await)
@@ -151,7 +152,8 @@ async fn restart(system: &mut impl System, rows: usize) -> f64 {
 }
 
 async fn failover(system: &mut impl System) -> f64 {
-    let (leader, killed) = (system.leader().await, Instant::now());
+    let leader = system.leader().await;
+    let killed = Instant::now();
     system.kill(leader);
     first_write(system, (leader + 1) % system.size()).await;
     ms(killed.elapsed())
@@ -160,7 +162,8 @@ async fn failover(system: &mut impl System) -> f64 {
 /// Begins an attempt on a new connection every 20 ms, and lets each go on for a second. So no system
 /// is charged for a request that it lost, or for one that was given up too soon.
 async fn first_write(system: &impl System, server: usize) {
-    let (row, began) = (Row::new(BUSY.into(), 0).at_port(u16::MAX), Instant::now());
+    let row = Row::new(BUSY.into(), 0).at_port(u16::MAX);
+    let began = Instant::now();
     let attempt = async || Some(system.connect(server).await?.write(&row).await);
     let mut attempts = FuturesUnordered::new();
     loop {

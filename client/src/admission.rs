@@ -43,7 +43,8 @@ impl InitializerSpec {
     /// How long each of its turns may take, and what then becomes of the object.
     #[must_use]
     pub fn timeout(mut self, timeout: Duration, then: OnTimeout) -> Self {
-        (self.0.timeout_ms, self.0.on_timeout) = (whole_ms(timeout), then.into());
+        self.0.timeout_ms = whole_ms(timeout);
+        self.0.on_timeout = then.into();
         self
     }
 }
@@ -177,7 +178,8 @@ impl Client {
         act: &mut impl AsyncFnMut(&HeldObject) -> Verdict,
     ) -> Result<bool, Error> {
         let mut watch = self.watch(query::Held::all().awaiting(initializer).limit(OBJECTS_AT_ONCE));
-        let (mut objects, mut is_settled) = (Vec::new(), true);
+        let mut objects = Vec::new();
+        let mut is_settled = true;
         while objects.is_empty() {
             objects = watch.next().await?.value;
         }
@@ -199,7 +201,9 @@ impl Client {
                 Err(error)
                     if error.reason() == Reason::Denied
                         && !self.still_holds(initializer, held).await? => {}
-                completed => drop(completed?),
+                completed => {
+                    completed?;
+                }
             }
         }
         Ok(is_settled)

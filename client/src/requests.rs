@@ -277,7 +277,9 @@ impl Import {
         files: impl IntoIterator<Item = (impl AsRef<str>, impl AsRef<[u8]>)>,
     ) -> Result<Self, Error> {
         let mut gathered = Gathered::default();
-        files.into_iter().for_each(|(name, bytes)| gathered.add(name.as_ref(), bytes.as_ref()));
+        for (name, bytes) in files {
+            gathered.add(name.as_ref(), bytes.as_ref());
+        }
         Ok(Self(ImportIdentitiesRequest { accounts: gathered.finish()?, ..Default::default() }))
     }
 

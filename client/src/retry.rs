@@ -104,9 +104,11 @@ impl Client {
     {
         let request_id = metadata.get(header::IDEMPOTENCY_KEY).and_then(|id| id.to_str().ok());
         let mut history = History { request_id, may_have_applied: false, server_said: None };
-        let (deadline, count) = (Instant::now() + self.timeout, self.servers.channels.len());
-        let (mut at, mut failures, mut pause) =
-            (self.servers.current.load(Ordering::Relaxed), 0, FIRST_PAUSE);
+        let deadline = Instant::now() + self.timeout;
+        let count = self.servers.channels.len();
+        let mut at = self.servers.current.load(Ordering::Relaxed);
+        let mut failures = 0;
+        let mut pause = FIRST_PAUSE;
         loop {
             let (address, channel) = &self.servers.channels[at];
             let request =

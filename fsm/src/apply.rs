@@ -23,7 +23,8 @@ impl State {
     ) -> Result<Vec<u8>, Unreadable> {
         let mut step = Step::after(self.index, effects);
         self.clock_ms = self.clock_ms.max(command.clock_ms);
-        let (generates_secret, mut outcome) = (command.generates_secret(), None);
+        let generates_secret = command.generates_secret();
+        let mut outcome = None;
         match command.action.take().ok_or_else(Unreadable::command)? {
             Action::Write(write) => {
                 let request = write.request.ok_or_else(Unreadable::command)?;
@@ -37,9 +38,9 @@ impl State {
         self.index = step.index();
         if !step.shared.is_empty() && self.secondary.is_none() {
             step.wake(Topic::Shared);
-            step.shared
-                .into_iter()
-                .for_each(|(kind, key)| self.change_log.note(self.index, kind, key));
+            for (kind, key) in step.shared {
+                self.change_log.note(self.index, kind, key);
+            }
         }
         let written =
             || Outcome::from(Ok(outcome::Result::Written(WriteResponse { index: self.index })));

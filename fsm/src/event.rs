@@ -94,7 +94,7 @@ impl Subscription {
         self.topics.is_empty() || self.topics.iter().any(matches)
     }
 
-    /// Refuses a reader that could be sent nothing. A key is judged as the name of a service.
+    /// Refuses a reader that could be sent nothing. A key is authorized as the name of a service.
     pub fn authorize(&self, rights: &Rights) -> Result<(), Error> {
         let asks_for = |topic: &str| {
             self.topics.is_empty() || self.topics.iter().any(|(of, _)| of == ANY || of == topic)

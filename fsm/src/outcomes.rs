@@ -145,7 +145,9 @@ impl StoredOutcomes {
     pub(crate) fn records(&self) -> impl Iterator<Item = OutcomeRecord> {
         self.oldest_first.iter().filter_map(|&(clock_ms, key)| {
             let StoredOutcome { fingerprint, outcome } = self.by_key.get(&key)?;
-            let (key, fingerprint, outcome) = (key.to_vec(), *fingerprint, outcome.to_vec());
+            let key = key.to_vec();
+            let fingerprint = *fingerprint;
+            let outcome = outcome.to_vec();
             Some(OutcomeRecord { key, fingerprint, clock_ms, outcome })
         })
     }

@@ -62,9 +62,10 @@ pub trait Query: Send + Sync + 'static {
 
     /// The index that a caller is told. A filtered answer changes with its rights too.
     fn index_for(&self, state: &State, rights: &Rights) -> u64 {
-        match rights.is_checked() && self.is_filtered() {
-            true => self.index_of_readable(state, rights).max(state.access.rights_index),
-            false => self.index(state),
+        if rights.is_checked() && self.is_filtered() {
+            self.index_of_readable(state, rights).max(state.access.rights_index)
+        } else {
+            self.index(state)
         }
     }
 

@@ -27,7 +27,8 @@ pub(crate) struct Staging {
 impl Staging {
     pub(crate) fn record(&self) -> StagingRecord {
         let Self { attempt, next_sequence, clock_ms, ref loader } = *self;
-        let (space, service) = (Some(loader.space.clone()), Some(loader.service.clone()));
+        let space = Some(loader.space.clone());
+        let service = Some(loader.service.clone());
         StagingRecord { attempt, next_sequence, clock_ms, space, service }
     }
 
@@ -97,7 +98,8 @@ impl State {
         // Without the cause, whose wording is a library's and may differ between servers.
         let loader = loaded.map_err(|_| Reason::Invalid.because("the backup is malformed"))?;
         let Some(end) = end else {
-            let (next_sequence, clock_ms) = (sequence.saturating_add(1), self.clock_ms);
+            let next_sequence = sequence.saturating_add(1);
+            let clock_ms = self.clock_ms;
             self.staging = Some(Arc::new(Staging { attempt, next_sequence, clock_ms, loader }));
             return Ok(RestoreBackupResponse::default());
         };
@@ -133,21 +135,24 @@ impl State {
             Arc::make_mut(&mut self.ancestors)
                 .extend(backup.secondary.as_ref().and_then(Secondary::primary_cluster_id));
         }
-        (self.namespaces, self.nodes, self.services) =
-            (backup.namespaces, backup.nodes, backup.services);
+        self.namespaces = backup.namespaces;
+        self.nodes = backup.nodes;
+        self.services = backup.services;
         self.namespaces.reindex(index);
         self.nodes.reindex(index, self.clock_ms);
         Arc::make_mut(&mut self.ancestors)
             .extend(backup.ancestors.iter().chain(&end.foreign_cluster_id));
         self.services.reindex(index);
-        (self.modules, self.hosts) = (backup.modules, backup.hosts);
+        self.modules = backup.modules;
+        self.hosts = backup.hosts;
         self.modules.reindex(index);
         self.hosts.index = index;
-        (self.initializers, self.holds) =
-            (backup.initializers, backup.holds.reindexed(index, self.clock_ms));
+        self.initializers = backup.initializers;
+        self.holds = backup.holds.reindexed(index, self.clock_ms);
         self.initializers.index = index;
         self.access.restore(backup.access, rights, index);
-        (self.restored_index, self.awaits_restore) = (index, false);
+        self.restored_index = index;
+        self.awaits_restore = false;
         Ok(message!(RestoreBackupResponse { index, fenced_pools: self.identities.fenced_pools() }))
     }
 }

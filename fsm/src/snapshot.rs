@@ -130,8 +130,8 @@ impl State {
         state.initializers.index = counters.initializers_index;
         state.holds.index = counters.held_index;
         state.ancestors = Arc::new(counters.ancestors.into_iter().collect());
-        (state.restored_index, state.awaits_restore) =
-            (counters.restored_index, counters.awaits_restore);
+        state.restored_index = counters.restored_index;
+        state.awaits_restore = counters.awaits_restore;
         state.change_log = ChangeLog::starting_after(state.shared_index());
         Ok(state)
     }
@@ -198,7 +198,8 @@ impl Loader {
     fn load_until_staging(&mut self, input: &mut dyn BufRead) -> io::Result<Option<StagingRecord>> {
         let Self { state, space, service, unknown_fields } = self;
         let mut buffer = Vec::new();
-        let (mut loaded, mut staging) = (Loaded::default(), None);
+        let mut loaded = Loaded::default();
+        let mut staging = None;
         while staging.is_none()
             && let Some(content) = read_record(input, &mut buffer, *unknown_fields)?
         {
@@ -212,7 +213,9 @@ impl Loader {
                 Content::Instance(record) => {
                     state.services.load(space, service, record, &mut loaded)?
                 }
-                Content::Pool(pool) => drop(state.identities.pools.insert(pool.name.clone(), pool)),
+                Content::Pool(pool) => {
+                    state.identities.pools.insert(pool.name.clone(), pool);
+                }
                 Content::Identity(identity) => state.identities.insert(identity),
                 Content::Revision(record) => state.modules.load(record)?,
                 Content::Host(record) => state.hosts.load_host(&record),
@@ -249,7 +252,8 @@ pub fn next_record(input: &mut dyn BufRead, output: &mut Vec<u8>) -> io::Result<
         input.read_exact(&mut byte)?;
         output.push(byte[0]);
     }
-    let (length, body) = (prost::decode_length_delimiter(&output[start..])?, output.len());
+    let length = prost::decode_length_delimiter(&output[start..])?;
+    let body = output.len();
     if length > MAX_RECORD_BYTES {
         return Err(malformed("a record of an impossible length"));
     }

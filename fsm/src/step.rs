@@ -68,8 +68,9 @@ impl<'a> Step<'a> {
 
     /// Runs `work`, which must change only a copy, and counts its changes only if it returns true.
     pub(crate) fn tentatively(&mut self, work: impl FnOnce(&mut Self) -> bool) -> bool {
-        let (changed, woken, changes) =
-            (self.changed, self.effects.woken.len(), self.effects.changes.len());
+        let changed = self.changed;
+        let woken = self.effects.woken.len();
+        let changes = self.effects.changes.len();
         let shared = self.shared.len();
         let is_kept = work(self);
         if !is_kept {

@@ -140,9 +140,10 @@ impl Marks {
             if wire_type == WireType::LengthDelimited {
                 decode_varint(&mut value).ok()?;
             }
-            let within = match field.is_enum {
-                true => self.newest_value(&field.type_name, value),
-                false => self.requirement_of_encoded(&field.type_name, value),
+            let within = if field.is_enum {
+                self.newest_value(&field.type_name, value)
+            } else {
+                self.requirement_of_encoded(&field.type_name, value)
             };
             newest = newest.max(field.feature.as_ref()).max(within);
         }

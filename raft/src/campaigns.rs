@@ -35,7 +35,8 @@ impl Campaigner {
         loop {
             // The leader's process may have died, and its system closed the connection.
             self.contact.hung_up().await;
-            let (term, silence) = (self.term().await?, self.contact.age());
+            let term = self.term().await?;
+            let silence = self.contact.age();
             sleep(self.election_timeout.saturating_sub(silence)).await;
             if self.contact.age() >= self.election_timeout {
                 self.campaign(term, 2).await?;

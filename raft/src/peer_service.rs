@@ -59,7 +59,8 @@ async fn answer_heartbeat(
     replica: &Replica,
     heartbeat: AppendEntriesRequest<Types>,
 ) -> Result<StreamAppendResult<Types>, Status> {
-    let (vote, matched) = (heartbeat.vote, heartbeat.prev_log_id);
+    let vote = heartbeat.vote;
+    let matched = heartbeat.prev_log_id;
     let from_memory = async {
         // The wait bounds how many unanswered heartbeats gather in openraft.
         tokio::time::sleep(replica.config.election_timeout / 16).await;
@@ -93,12 +94,14 @@ impl<A: Application> Peer for PeerService<A> {
     ) -> Answer<Self::AppendStream> {
         let mut incoming = call.into_inner();
         let first = incoming.message().await?.ok_or_else(|| Status::invalid_argument("empty"))?;
-        let (is_heartbeat, first) = (first.is_heartbeat, accept_append(&self.replica, first)?);
+        let is_heartbeat = first.is_heartbeat;
+        let first = accept_append(&self.replica, first)?;
         if is_heartbeat && first.entries.is_empty() {
             let answer = answer_heartbeat(&self.replica, first).await?;
             return Ok(Response::new(stream::iter([Ok(answer.into())]).boxed()));
         }
-        let (replica, contact) = (self.replica.clone(), self.replica.contact.clone());
+        let replica = self.replica.clone();
+        let contact = self.replica.contact.clone();
         let rest = incoming
             .inspect_err(move |_| contact.note_hang_up())
             .and_then(move |request| ready(accept_append(&replica, request)));

@@ -40,7 +40,9 @@ pub fn salvage(data_dir: &Path, machine: &dyn Machine) -> Result<Salvage, Error>
     let mut unconfirmed = Vec::new();
     let replayed = log.replay(entries_through(restored), |payload, is_committed| {
         match payload {
-            Payload::Normal(batch) if is_committed => drop(machine.apply(&batch.0)?),
+            Payload::Normal(batch) if is_committed => {
+                machine.apply(&batch.0)?;
+            }
             Payload::Normal(batch) => unconfirmed.extend(batch.0),
             Payload::Blank | Payload::Membership(_) => {}
         }

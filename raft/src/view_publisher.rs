@@ -32,7 +32,8 @@ pub(crate) struct ViewPublisher {
 impl ViewPublisher {
     pub(crate) async fn run(self) {
         let mut changes = self.raft.server_metrics();
-        let (mut elected_in, mut led_at) = (0, None);
+        let mut elected_in = 0;
+        let mut led_at = None;
         loop {
             let view = self.current_view(&mut elected_in);
             // A handover or a quick election also passes through a moment without a leader.

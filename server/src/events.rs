@@ -38,7 +38,8 @@ struct Buffer {
 impl EventLog {
     /// The newest frame is kept whatever its size.
     pub(crate) fn append(&self, changes: Vec<(u64, Change)>) {
-        let (mut buffer, mut changes) = (self.0.lock(), changes.into_iter().peekable());
+        let mut buffer = self.0.lock();
+        let mut changes = changes.into_iter().peekable();
         while let Some(&(index, _)) = changes.peek() {
             let same_index =
                 std::iter::from_fn(|| Some(changes.next_if(|(at, _)| *at == index)?.1));

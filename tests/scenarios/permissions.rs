@@ -259,12 +259,11 @@ async fn every_method_and_route_has_a_row() {
             .join("/")
     };
     let ((cluster, _), mut served) = (guarded(cluster(1)).await, BTreeSet::new());
-    for path in include_str!("../../server/src/http/mod.rs")
-        .split('"')
-        .skip(1)
-        .filter(|text| text.starts_with('/'))
-        .map(shape)
-    {
+    let sources = std::fs::read_dir(root.join("server/src/http")).unwrap();
+    let sources: String =
+        sources.map(|file| std::fs::read_to_string(file.unwrap().path()).unwrap()).collect();
+    let is_route = |text: &&str| text.starts_with("/v1/") || *text == "/ui/rows";
+    for path in sources.split('"').filter(is_route).map(shape) {
         for method in ["GET", "PUT", "DELETE"] {
             if cluster[0].request(method, &path).head().await.status != 405 {
                 served.insert(format!("{method} {path}"));

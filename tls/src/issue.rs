@@ -52,11 +52,12 @@ impl Order<'_> {
 
     /// Replaces any certificates, but never an authority. Returns whether it made one.
     pub fn issue(&self) -> Result<bool, Failure> {
-        let (ca_path, key_path) = (self.dir.join("ca.pem"), self.dir.join("ca-key.pem"));
+        let ca_path = self.dir.join("ca.pem");
+        let key_path = self.dir.join("ca-key.pem");
         let is_new = !ca_path.exists() && !key_path.exists();
         let (mut files, ca, key) = if is_new {
-            let (key, mut params) =
-                (KeyPair::generate()?, params(Vec::new(), "muster CA", AUTHORITY_LIFE)?);
+            let key = KeyPair::generate()?;
+            let mut params = params(Vec::new(), "muster CA", AUTHORITY_LIFE)?;
             params.is_ca = IsCa::Ca(BasicConstraints::Constrained(0));
             params.key_usages = vec![KeyUsagePurpose::KeyCertSign, KeyUsagePurpose::CrlSign];
             let ca = params.self_signed(&key)?.pem();
@@ -83,10 +84,9 @@ impl Order<'_> {
                 .into_iter()
                 .chain(self.hosts.iter().cloned())
                 .filter(|_| role == Role::Server);
-            let (key, mut params) = (
-                KeyPair::generate()?,
-                params([name.clone()].into_iter().chain(hosts).collect(), &name, self.valid_for)?,
-            );
+            let key = KeyPair::generate()?;
+            let mut params =
+                params([name.clone()].into_iter().chain(hosts).collect(), &name, self.valid_for)?;
             params.is_ca = IsCa::ExplicitNoCa;
             params.key_usages = vec![KeyUsagePurpose::DigitalSignature];
             params.extended_key_usages =
@@ -128,9 +128,10 @@ fn params(
     common_name: &str,
     life: Duration,
 ) -> Result<CertificateParams, rcgen::Error> {
-    let (mut params, now) = (CertificateParams::new(names)?, SystemTime::now());
+    let mut params = CertificateParams::new(names)?;
+    let now = SystemTime::now();
     params.distinguished_name.push(DnType::CommonName, common_name);
-    (params.not_before, params.not_after) =
-        ((now - BACKDATING).into(), (now + life.min(AUTHORITY_LIFE)).into());
+    params.not_before = (now - BACKDATING).into();
+    params.not_after = (now + life.min(AUTHORITY_LIFE)).into();
     Ok(params)
 }

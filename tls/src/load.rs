@@ -92,11 +92,12 @@ pub(crate) fn plainly(error: &Error) -> String {
 impl Loaded {
     /// `region` is set for a server.
     pub(crate) fn read(files: &Files, region: Option<&str>) -> Result<Self, String> {
-        let (mut roots, authorities) = (RootCertStore::empty(), certificates(&files.ca)?);
+        let mut roots = RootCertStore::empty();
+        let authorities = certificates(&files.ca)?;
         let mut expiry = Expiry { ca: authorities.iter().map(end_of).max().unwrap_or(0), own: 0 };
         authorities.into_iter().try_for_each(|ca| roots.add(ca)).map_err(at(&files.ca))?;
-        let (roots, provider) =
-            (Arc::new(roots), Arc::new(rustls::crypto::aws_lc_rs::default_provider()));
+        let roots = Arc::new(roots);
+        let provider = Arc::new(rustls::crypto::aws_lc_rs::default_provider());
         let of_clients =
             WebPkiClientVerifier::builder_with_provider(roots.clone(), provider.clone());
         // Whether a request needs a certificate depends on the request.
@@ -119,8 +120,9 @@ impl Loaded {
                 expiry,
             });
         };
-        let (chain, now, unsound) =
-            (certificates(path)?, UnixTime::now(), |error: Error| at(path)(plainly(&error)));
+        let chain = certificates(path)?;
+        let now = UnixTime::now();
+        let unsound = |error: Error| at(path)(plainly(&error));
         let key = PrivateKeyDer::from_pem_slice(read_text(&System, key_path)?.as_bytes());
         let key =
             key.map_err(|_| at(key_path)("holds no private key in PEM, or an encrypted one"))?;
@@ -149,8 +151,8 @@ impl Loaded {
         });
         let mut accepting = accepting.map_err(unsound)?;
         // A resumed session would skip the check of the caller's certificate.
-        (accepting.session_storage, accepting.send_tls13_tickets) =
-            (Arc::new(NoServerSessionStorage {}), 0);
+        accepting.session_storage = Arc::new(NoServerSessionStorage {});
+        accepting.send_tls13_tickets = 0;
         let speaking = |protocol: &[u8]| {
             let mut config = accepting.clone();
             config.alpn_protocols = vec![protocol.to_vec()];
@@ -161,7 +163,8 @@ impl Loaded {
 }
 
 fn for_dialling(mut config: ClientConfig) -> Arc<ClientConfig> {
-    (config.alpn_protocols, config.resumption) = (vec![H2.to_vec()], Resumption::disabled());
+    config.alpn_protocols = vec![H2.to_vec()];
+    config.resumption = Resumption::disabled();
     Arc::new(config)
 }
 

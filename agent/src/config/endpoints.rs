@@ -53,7 +53,8 @@ impl Reader<'_> {
     }
 
     pub(super) fn check(&mut self, table: Spanned<CheckTable>) -> Option<Check> {
-        let (start, table) = (table.span().start, table.into_inner());
+        let start = table.span().start;
+        let table = table.into_inner();
         let probe = match (&table.tcp, &table.http) {
             (Some(address), None) if table.ca_file.is_none() && !table.tls_skip_verify => {
                 Probe::Tcp(self.validate("tcp", address, |text| {
@@ -87,7 +88,8 @@ impl Reader<'_> {
     }
 
     pub(super) fn consul(&mut self, table: Spanned<ConsulTable>) -> Option<Consul> {
-        let (start, table) = (table.span().start, table.into_inner());
+        let start = table.span().start;
+        let table = table.into_inner();
         let name = match &table.name {
             Some(name) => self.validate("name", name, |name| consul_name(name))?,
             None => DEFAULT_CLUSTER.into(),

@@ -32,7 +32,8 @@ impl Default for HostConfig {
 
 impl Reader<'_> {
     pub(super) fn modules(&mut self, table: Spanned<ModulesTable>, host: &mut HostConfig) {
-        let (start, table) = (table.span().start, table.into_inner());
+        let start = table.span().start;
+        let table = table.into_inner();
         if let Some(first) = self.define(Unique::Modules, start) {
             self.refuse(start, format_args!("[modules] also stands at {first}; keep one"));
         }
@@ -41,9 +42,12 @@ impl Reader<'_> {
             host.roots =
                 roots.iter().filter_map(|text| self.validate("roots", text, root)).collect();
         }
-        let account = |name: &String| match is_host_account(name) {
-            true => Ok(name.clone()),
-            false => Err(format!("{} is not the name of an account", Quoted(name))),
+        let account = |name: &String| {
+            if is_host_account(name) {
+                Ok(name.clone())
+            } else {
+                Err(format!("{} is not the name of an account", Quoted(name)))
+            }
         };
         host.tool_runner = table
             .tool_runner

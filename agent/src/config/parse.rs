@@ -28,8 +28,10 @@ pub(crate) struct Config {
 impl Config {
     /// An error has one line for each problem, with its file and line.
     pub(super) fn parse(files: &[TomlFile]) -> Result<Self, Error> {
-        let (mut config, mut problems) = (Self::default(), Vec::new());
-        let (mut defined, mut http_clients) = (BTreeMap::new(), HttpClients::default());
+        let mut config = Self::default();
+        let mut problems = Vec::new();
+        let mut defined = BTreeMap::new();
+        let mut http_clients = HttpClients::default();
         for file in files {
             let document: Document = match file.parse() {
                 Ok(document) => document,

@@ -40,7 +40,8 @@ impl Service {
 
 impl Reader<'_> {
     pub(super) fn service(&mut self, table: Spanned<ServiceTable>) -> Service {
-        let (start, table) = (table.span().start, table.into_inner());
+        let start = table.span().start;
+        let table = table.into_inner();
         let text = |value: &Option<Spanned<String>>| {
             value.as_ref().map_or(String::new(), |text| text.get_ref().clone())
         };
@@ -58,7 +59,8 @@ impl Reader<'_> {
         let service = Service { row, checks };
 
         let sample = service.row(&uuid::Uuid::nil().to_string(), "");
-        let (namespace, id) = (sample.namespace.clone(), sample.id.clone());
+        let namespace = sample.namespace.clone();
+        let id = sample.id.clone();
         let mut problems = Problems::default();
         message!(RegisterInstancesRequest { instances: vec![sample] }).check(&mut problems);
         for (field, cause) in problems.into_listed() {

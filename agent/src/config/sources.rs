@@ -37,7 +37,8 @@ impl Sources {
         } else {
             vec![path.into()]
         };
-        let (mut files, mut bytes) = (Vec::new(), 0);
+        let mut files = Vec::new();
+        let mut bytes = 0;
         for path in paths {
             let file = TomlFile::read(&path)?;
             bytes += file.text.len();
@@ -64,7 +65,8 @@ impl Sources {
             let path = path.clone();
             off_thread(move || Self::read(path.as_deref())).await
         };
-        let (mut last, mut refusal) = (Ok(self), None);
+        let mut last = Ok(self);
+        let mut refusal = None;
         loop {
             let is_asked = tokio::select! {
                 () = reload() => true,
@@ -94,7 +96,9 @@ impl Sources {
                 }
                 Err(error) if !is_new && !is_asked && refusal.as_ref() == Some(&error) => {}
                 Err(error) => {
-                    error.message().lines().for_each(|line| tracing::error!("{line}"));
+                    for line in error.message().lines() {
+                        tracing::error!("{line}");
+                    }
                     tracing::warn!("the previous configuration stays in force");
                     refusal = Some(error);
                 }

@@ -31,7 +31,8 @@ impl FromIterator<Facts> for Facts {
 
 impl Facts {
     pub(crate) fn stored_in(node: &Node) -> Self {
-        let (mut attributes, mut links) = (node.attributes.clone(), node.links.clone());
+        let mut attributes = node.attributes.clone();
+        let mut links = node.links.clone();
         attributes.retain(|key, _| key.trim_start_matches("unique.").starts_with("consul."));
         links.retain(|key, _| key == LINK);
         Self { attributes, links }
@@ -89,8 +90,8 @@ impl Facts {
             answer.dns_address(own_address).map(|ip| ip.to_string()),
         ));
 
-        let (mut links, filled) =
-            (BTreeMap::new(), |value: Option<String>| value.filter(|value| !value.is_empty()));
+        let mut links = BTreeMap::new();
+        let filled = |value: Option<String>| value.filter(|value| !value.is_empty());
         if cluster == DEFAULT_CLUSTER {
             let name = filled(answer.text("Config.NodeName"));
             if let (Some(datacenter), Some(name)) = (filled(datacenter), &name) {

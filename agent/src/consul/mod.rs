@@ -28,7 +28,8 @@ pub(crate) struct Consul {
 impl Consul {
     /// It ends at the first answer, so that an outage of Consul causes no storm of node updates.
     pub(crate) async fn probe_until_answered(&self, report: impl Fn(Facts)) {
-        let (name, mut is_reported) = (&self.name, false);
+        let name = &self.name;
+        let mut is_reported = false;
         let answer = loop {
             match self.ask().await {
                 Ok(answer) => break answer,
@@ -49,7 +50,9 @@ impl Consul {
         let own_address = address::private_else_public(&address::of_interfaces());
         let (facts, warnings) =
             Facts::read(name, &answer, self.url.scheme() == "https", own_address);
-        warnings.iter().for_each(|warning| tracing::warn!(name, "in Consul's answer, {warning}"));
+        for warning in warnings.iter() {
+            tracing::warn!(name, "in Consul's answer, {warning}");
+        }
         tracing::info!(name, "found Consul");
         report(facts);
     }
@@ -62,7 +65,8 @@ impl Consul {
             request = request.header("x-consul-token", token);
         }
         let failed = |error: reqwest::Error| root_cause(&error.without_url());
-        let (mut response, mut body) = (request.send().await.map_err(failed)?, Vec::new());
+        let mut response = request.send().await.map_err(failed)?;
+        let mut body = Vec::new();
         if !response.status().is_success() {
             return Err(format!("it answered {}", response.status()));
         }

@@ -135,7 +135,8 @@ impl Account {
 
     /// As a system account, which takes no subordinate ids. `useradd` alone would choose another gid.
     fn make(&self, (has_user, has_group): (bool, bool)) -> io::Result<()> {
-        let (name, number) = (&*self.name, &*self.number.to_string());
+        let name = &*self.name;
+        let number = &*self.number.to_string();
         let run = |program: &str, args: &[&str]| {
             tool::run(Command::new(program).arg("--system").args(args).arg(name), &[0], TOOL_LIMIT)
         };
@@ -178,7 +179,9 @@ pub(super) fn keep(wanted: &BTreeSet<Account>, findings: &mut Findings) -> Optio
     for account in wanted {
         let what = format!("make {account}");
         match findings.check(&what, before.has(account)) {
-            Some((true, true)) => drop(lacking.remove(&account.number)),
+            Some((true, true)) => {
+                lacking.remove(&account.number);
+            }
             Some(parts) if findings.change(&what, || account.make(parts)) => made.push(account),
             _ => {}
         }
@@ -194,7 +197,9 @@ pub(super) fn keep(wanted: &BTreeSet<Account>, findings: &mut Findings) -> Optio
                 .is_some()
         });
     }
-    made.iter().for_each(|account| _ = lacking.remove(&account.number));
+    for account in made.iter() {
+        lacking.remove(&account.number);
+    }
     Some(lacking)
 }
 

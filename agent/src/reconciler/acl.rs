@@ -119,7 +119,9 @@ impl Acl {
     /// effect: what the mask held back is taken out of their entries before it widens.
     pub(super) fn grant(&mut self, uid: u32, needed: u8, allowed: u8) {
         let mask = self.mask();
-        self.masked().for_each(|rights| *rights &= !(needed & !mask));
+        for rights in self.masked() {
+            *rights &= !(needed & !mask);
+        }
         self.0.insert((MASK, NOBODY), mask | needed);
         let rights = self.0.entry((USER, uid)).or_default();
         *rights = *rights & allowed | needed;

@@ -50,7 +50,10 @@ fn faults(
             .collect(),
         Item::Directory(directory) => {
             let shown = Quoted(&directory.path);
-            let conflicts = |other: &Declared| matches!(&other.item, Item::Directory(its) if its.path == directory.path && its.owner != directory.owner);
+            let conflicts = |other: &Declared| match &other.item {
+                Item::Directory(its) => its.path == directory.path && its.owner != directory.owner,
+                _ => false,
+            };
             let is_root = roots.iter().any(|root| is_within(root, &directory.path));
             let fault = outside("change", &directory.path)
                 .or_else(|| {

@@ -37,7 +37,9 @@ impl<'a> Projects<'a> {
     pub(super) fn keep(&self, module: &[Declared], findings: &mut Findings) -> Option<()> {
         let name =
             &module.iter().find(|resource| matches!(resource.item, Item::Container(_)))?.module;
-        let (dir, text, mut is_startable) = (self.root.join(name), render(module), true);
+        let dir = self.root.join(name);
+        let text = render(module);
+        let mut is_startable = true;
         for path in directories::mounted(module) {
             let found = findings.check(
                 format_args!("mount {} in module {name:?}", Quoted(path)),
@@ -106,7 +108,8 @@ impl<'a> Projects<'a> {
 
 /// In JSON's syntax, which every YAML reader takes alike: no text turns into a number or a boolean.
 fn render(module: &[Declared]) -> String {
-    let (mut services, mut volumes) = (BTreeMap::new(), BTreeMap::new());
+    let mut services = BTreeMap::new();
+    let mut volumes = BTreeMap::new();
     for resource in module {
         let Item::Container(container) = &resource.item else { continue };
         services.insert(&container.id, service(container, module));
@@ -140,7 +143,12 @@ fn service(container: &Container<RunsAs>, module: &[Declared]) -> Value {
         .iter()
         .filter_map(|text| Some(mount(&Volume::parse(text)?, module)))
         .collect();
-    let mut service = json!({"image": container.image, "restart": "unless-stopped", "ports": container.ports, "volumes": volumes});
+    let mut service = json!({
+        "image": container.image,
+        "restart": "unless-stopped",
+        "ports": container.ports,
+        "volumes": volumes,
+    });
     // Never both: an image that is told through variables often has to start as root.
     match &container.identity {
         Some(RunsAs::Run { uid, gid }) => service["user"] = format!("{uid}:{gid}").into(),

@@ -61,16 +61,23 @@ impl Findings {
     }
 
     pub(super) fn log_news(&self, last: &Self) {
-        self.problems.difference(&last.problems).for_each(|line| tracing::error!("{line}"));
-        self.warnings.difference(&last.warnings).for_each(|line| tracing::warn!("{line}"));
+        for line in self.problems.difference(&last.problems) {
+            tracing::error!("{line}");
+        }
+        for line in self.warnings.difference(&last.warnings) {
+            tracing::warn!("{line}");
+        }
         let known: BTreeSet<_> = last.changes.iter().collect();
         let new = self.changes.iter().filter(|line| !known.contains(line));
-        new.for_each(|line| tracing::info!("with --apply, would {line}"));
+        for line in new {
+            tracing::info!("with --apply, would {line}");
+        }
     }
 
     pub(super) fn report(&self, declaration_index: u64) -> HostReport {
-        let (problems, warnings, changes) =
-            (brief(&self.problems), brief(&self.warnings), brief(&self.changes));
+        let problems = brief(&self.problems);
+        let warnings = brief(&self.warnings);
+        let changes = brief(&self.changes);
         message!(HostReport { declaration_index, problems, warnings, changes })
     }
 }

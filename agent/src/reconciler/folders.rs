@@ -52,8 +52,8 @@ impl Folders {
         else {
             return;
         };
-        let (plan, roots) =
-            (Plan::new(declaration, inputs, scope, &ledger, findings), &inputs.config.roots);
+        let plan = Plan::new(declaration, inputs, scope, &ledger, findings);
+        let roots = &inputs.config.roots;
         let (known, barred): (BTreeSet<_>, _) = plan
             .folders
             .keys()
@@ -119,8 +119,8 @@ impl Folders {
         if let Some(last) = last.filter(is_fresh) {
             return Some(last);
         }
-        let (what, is_change) =
-            (plan.describe(top), is_off || settled(ledger, top, &plan) != *ledger);
+        let what = plan.describe(top);
+        let is_change = is_off || settled(ledger, top, &plan) != *ledger;
         let mut left_alone = None;
         let mut walk =
             || self.walk(&folder, top, &plan, ledger).map(|count| left_alone = Some(count));
@@ -141,12 +141,13 @@ impl Folders {
     ) -> io::Result<usize> {
         let mut widened = ledger.clone();
         widened.declined.retain(|path| !is_within(path, top) || plan.declined.contains(path));
-        plan.folders.iter().for_each(|(path, grants)| {
+        for (path, grants) in plan.folders.iter() {
             widened.folders.entry(path.clone()).or_default().add(&grants.holders())
-        });
+        }
         if widened != *ledger {
             tree::walk(folder, top, &Inherited::new(), |entry, outer| {
-                let (wanted, own) = (plan.at(&entry).holders(), ledger.at(&entry));
+                let wanted = plan.at(&entry).holders();
+                let own = ledger.at(&entry);
                 survey(
                     &entry,
                     wanted.all().filter(|&uid| !own.has(uid)),

@@ -36,7 +36,9 @@ impl Grants {
     }
 
     pub(super) fn add(&mut self, other: &Self) {
-        other.users.iter().for_each(|(&uid, &mode)| self.allow(uid, mode));
+        for (&uid, &mode) in other.users.iter() {
+            self.allow(uid, mode);
+        }
         self.heirs.extend(&other.heirs);
     }
 
@@ -67,7 +69,8 @@ pub(super) fn survey(
     outer: &Inherited,
     marked: &mut BTreeSet<u32>,
 ) -> io::Result<Inherited> {
-    let ((access, default), mut inherited) = (read(entry)?, Inherited::new());
+    let (access, default) = read(entry)?;
+    let mut inherited = Inherited::new();
     for uid in newcomers {
         let by_default = default
             .as_ref()
@@ -105,9 +108,11 @@ impl Adjustment {
         outer: &Inherited,
     ) -> io::Result<Self> {
         let (old_access, old_default) = read(entry)?;
-        let (mut access, mut default, mut inherited) =
-            (old_access.clone(), old_default.clone(), Inherited::new());
-        let (is_dir, is_program) = (entry.facts.is_dir(), entry.facts.mode() & 0o100 != 0);
+        let mut access = old_access.clone();
+        let mut default = old_default.clone();
+        let mut inherited = Inherited::new();
+        let is_dir = entry.facts.is_dir();
+        let is_program = entry.facts.mode() & 0o100 != 0;
         let mut everyone = wanted.holders();
         everyone.add(own);
         // In order of number, so `DEFAULTS` comes when all others are done.
@@ -153,7 +158,11 @@ impl Adjustment {
                     rights,
                     rights | former_default.unwrap_or(0),
                 ),
-                (_, None) => default.iter_mut().for_each(|acl| acl.revoke(uid, former_default)),
+                (_, None) => {
+                    for acl in default.iter_mut() {
+                        acl.revoke(uid, former_default);
+                    }
+                }
             }
         }
         let changed = [

@@ -67,9 +67,9 @@ impl Ledger {
     /// Of every folder that the entry is or lies in.
     pub(super) fn at(&self, entry: &Entry) -> Holders {
         let mut all = Holders::default();
-        around(entry, &self.declined)
-            .filter_map(|folder| self.folders.get(folder))
-            .for_each(|holders| all.add(holders));
+        for holders in around(entry, &self.declined).filter_map(|folder| self.folders.get(folder)) {
+            all.add(holders);
+        }
         all
     }
 }

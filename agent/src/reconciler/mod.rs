@@ -83,7 +83,8 @@ pub(crate) async fn keep_host(
         .await
     };
     let passes = async {
-        let (mut reconciler, mut pools) = (Reconciler::new(options), Vec::new());
+        let mut reconciler = Reconciler::new(options);
+        let mut pools = Vec::new();
         loop {
             tokio::select! {
                 _ = declaration.changed() => {}
@@ -125,8 +126,8 @@ async fn follow<Q: Query>(
     query: Q,
     note: impl Fn(Answer<Q::Value>),
 ) -> Infallible {
-    let (mut watch, mut retry) =
-        (connection.client().watch(query), Retry::new("cannot follow what this host is to have"));
+    let mut watch = connection.client().watch(query);
+    let mut retry = Retry::new("cannot follow what this host is to have");
     loop {
         match watch.next().await {
             Ok(answer) => {

@@ -42,7 +42,8 @@ impl Reconciler {
     }
 
     pub(super) fn pass(&mut self, inputs: &Inputs) -> HostFacts {
-        let (config, mut findings) = (&inputs.config, Findings::new(self.last.applies));
+        let config = &inputs.config;
+        let mut findings = Findings::new(self.last.applies);
         let parsed =
             serde_json::from_str::<Declaration>(&inputs.declaration.document).map_err(Into::into);
         let declaration = findings.check("read the declaration", parsed);
@@ -104,7 +105,9 @@ impl Reconciler {
         let ready: Vec<_> =
             modules().filter(|module| directories::keep(module, &declaration, findings)).collect();
         self.folders.keep(&declaration, inputs, Scope::AllUsers, findings);
-        ready.into_iter().for_each(|module| _ = projects.keep(module, findings));
+        for module in ready {
+            projects.keep(module, findings);
+        }
     }
 }
 

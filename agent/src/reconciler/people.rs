@@ -9,9 +9,9 @@ const LOGIN_DEFS: &str = "/etc/login.defs";
 
 pub(super) fn warn_of_overlap(pools: &[Pool], findings: &mut Findings) {
     let definitions = std::fs::read(LOGIN_DEFS).unwrap_or_default();
-    overlaps(&String::from_utf8_lossy(&definitions), pools)
-        .into_iter()
-        .for_each(|line| findings.warn(line));
+    for line in overlaps(&String::from_utf8_lossy(&definitions), pools) {
+        findings.warn(line);
+    }
 }
 
 fn overlaps(definitions: &str, pools: &[Pool]) -> Vec<String> {
@@ -30,7 +30,8 @@ fn overlaps(definitions: &str, pools: &[Pool]) -> Vec<String> {
             .filter(|(_, range)| range.overlaps(&people))
             .min_by_key(|(_, range)| range.low)?;
         Some(format!(
-            "{kind}_MAX is {}, which reaches into pool {name:?} ({range}), so a new person could get its next number; set it to {} in {LOGIN_DEFS}",
+            "{kind}_MAX is {}, which reaches into pool {name:?} ({range}), so a new \
+                 person could get its next number; set it to {} in {LOGIN_DEFS}",
             people.high,
             range.low.saturating_sub(1)
         ))

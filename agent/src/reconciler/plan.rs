@@ -86,9 +86,9 @@ impl Plan {
 
     pub(super) fn at(&self, entry: &Entry) -> Grants {
         let mut all = Grants::default();
-        around(entry, &self.declined)
-            .filter_map(|folder| self.folders.get(folder))
-            .for_each(|grants| all.add(grants));
+        for grants in around(entry, &self.declined).filter_map(|folder| self.folders.get(folder)) {
+            all.add(grants);
+        }
         all
     }
 
@@ -119,10 +119,9 @@ fn warn_if_shut_out(user: &User, folder: &str, findings: &mut Findings) {
     let is_shut = |parent: &&Path| {
         let look = || {
             let parent = File::open(parent)?;
-            let (facts, named) = (
-                parent.metadata()?,
-                Acl::read(&parent, ACCESS).ok().flatten().and_then(|acl| acl.rights_of(user.uid)),
-            );
+            let facts = parent.metadata()?;
+            let named =
+                Acl::read(&parent, ACCESS).ok().flatten().and_then(|acl| acl.rights_of(user.uid));
             io::Result::Ok(
                 facts.uid() != user.uid && named.unwrap_or(facts.mode() as u8) & EXECUTE == 0,
             )
@@ -132,7 +131,8 @@ fn warn_if_shut_out(user: &User, folder: &str, findings: &mut Findings) {
     if user.from == Through::ToolRunner
         && let Some(parent) = Path::new(folder).ancestors().skip(1).find(is_shut)
     {
-        let (name, folder) = (Quoted(&user.identity), Quoted(folder));
+        let name = Quoted(&user.identity);
+        let folder = Quoted(folder);
         findings.warn(format_args!(
             "{name} cannot reach {folder}, unless one of its groups may enter {parent:?}"
         ));

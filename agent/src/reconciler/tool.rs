@@ -16,7 +16,8 @@ const COMPLAINT_BYTES: u64 = 240;
 /// its children.
 pub(super) fn run(command: &mut Command, good: &[i32], limit: Duration) -> io::Result<String> {
     // Files and not pipes, which a child that it leaves behind would hold open.
-    let (output, errors) = (tempfile::tempfile()?, tempfile::tempfile()?);
+    let output = tempfile::tempfile()?;
+    let errors = tempfile::tempfile()?;
     command
         .stdin(Stdio::null())
         .stdout(output.try_clone()?)

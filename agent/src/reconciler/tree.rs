@@ -68,7 +68,8 @@ fn descend(
     path: &str,
     prepare: impl Fn(&File, &OsStr, bool) -> Result<(), Errno>,
 ) -> io::Result<Found> {
-    let (mut directory, mut reached) = (File::open("/")?, PathBuf::from("/"));
+    let mut directory = File::open("/")?;
+    let mut reached = PathBuf::from("/");
     for name in Path::new(path).iter().skip(1) {
         reached.push(name);
         let is_last = reached == Path::new(path);

@@ -105,7 +105,8 @@ impl Etcd {
         let members: Vec<String> =
             urls.iter().enumerate().map(|(at, [_, peer])| format!("e{at}={peer}")).collect();
         let processes = Processes::start(size, |at, dir| {
-            let ([client, peer], mut command) = (&urls[at], Command::new("etcd"));
+            let [client, peer] = &urls[at];
+            let mut command = Command::new("etcd");
             command.args(["--name", &format!("e{at}"), "--initial-cluster", &members.join(",")]);
             command.args(["--listen-client-urls", client, "--advertise-client-urls", client]);
             command.args(["--listen-peer-urls", peer, "--initial-advertise-peer-urls", peer]);
@@ -188,10 +189,8 @@ impl Connection for Grpc<Channel> {
     async fn watch(&mut self, service: &str) -> Watcher {
         let requests =
             stream::iter([WatchRequest { create: keys_of(service) }]).chain(stream::pending());
-        let (path, codec) = (
-            "/etcdserverpb.Watch/Watch".parse().unwrap(),
-            ProstCodec::<_, WatchResponse>::default(),
-        );
+        let path = "/etcdserverpb.Watch/Watch".parse().unwrap();
+        let codec = ProstCodec::<_, WatchResponse>::default();
         self.ready().await.unwrap();
         let mut answers =
             self.streaming(Request::new(requests), path, codec).await.unwrap().into_inner();

@@ -47,7 +47,8 @@ impl Endpoint {
 impl ServiceApi {
     /// `None` unless the answer is a 200.
     pub(super) async fn send(&mut self, method: &str, path: &str, body: String) -> Option<Reply> {
-        let (Endpoint { address, token, .. }, length) = (&self.endpoint, body.len());
+        let Endpoint { address, token, .. } = &self.endpoint;
+        let length = body.len();
         let token =
             token.as_ref().map(|token| format!("X-Nomad-Token: {token}\r\n")).unwrap_or_default();
         let request = format!(
@@ -57,8 +58,8 @@ impl ServiceApi {
         self.stream.flush().await.ok()?;
 
         // On loopback a head arrives in one piece.
-        let (mut headers, received) =
-            ([httparse::EMPTY_HEADER; 16], self.stream.fill_buf().await.ok()?);
+        let mut headers = [httparse::EMPTY_HEADER; 16];
+        let received = self.stream.fill_buf().await.ok()?;
         let mut head = httparse::Response::new(&mut headers);
         let httparse::Status::Complete(head_bytes) = head.parse(received).ok()? else {
             return None;
@@ -68,8 +69,9 @@ impl ServiceApi {
                 head.headers.iter().find(|header| header.name.eq_ignore_ascii_case(name))?;
             std::str::from_utf8(header.value).ok()?.parse::<u64>().ok()
         };
-        let (status, length, index) =
-            (head.code?, number("content-length"), number("x-nomad-index").unwrap_or(0));
+        let status = head.code?;
+        let length = number("content-length");
+        let index = number("x-nomad-index").unwrap_or(0);
         self.stream.consume(head_bytes);
         let body = match length {
             Some(length) => self.take(length).await?,
@@ -110,8 +112,8 @@ impl ServiceApi {
 
     /// A blocking read takes a connection of its own.
     pub(super) async fn watch(&self, service: &str) -> Watcher {
-        let (mut api, path) =
-            (self.endpoint.open().await.unwrap(), format!("/v1/service/{service}"));
+        let mut api = self.endpoint.open().await.unwrap();
+        let path = format!("/v1/service/{service}");
         let index = api.get(&path).await.unwrap().index;
         let wake_ups = stream::unfold((api, path, index), async |(mut api, path, index)| {
             let reply = api.get(&format!("{path}?index={index}")).await.unwrap();

@@ -78,10 +78,11 @@ impl ZooKeeper {
         });
         let _pings = addresses.iter().map(|[client, ..]| keep_awake(client.clone())).collect();
         let zookeeper = Self { processes, addresses, _pings, _ports: ports };
-        let (leader, began) = (zookeeper.leader().await, Instant::now());
+        let leader = zookeeper.leader().await;
+        let began = Instant::now();
         let warm = async |number| {
-            let (mut client, path) =
-                (zookeeper.connect(leader).await.unwrap(), format!("/warm-{number}"));
+            let mut client = zookeeper.connect(leader).await.unwrap();
+            let path = format!("/warm-{number}");
             while began.elapsed() < warm_up {
                 client.create(&path, &Row::numbered(number).json(), PLAIN).await.unwrap();
                 client
@@ -99,8 +100,8 @@ impl ZooKeeper {
     }
 
     async fn leads(&self, server: usize) -> std::io::Result<bool> {
-        let (mut stream, mut status) =
-            (TcpStream::connect(&self.addresses[server][0]).await?, String::new());
+        let mut stream = TcpStream::connect(&self.addresses[server][0]).await?;
+        let mut status = String::new();
         stream.write_all(b"srvr").await?;
         stream.read_to_string(&mut status).await?;
         Ok(status.contains("Mode: leader"))
@@ -197,7 +198,8 @@ impl Client {
 
 impl Connection for Client {
     async fn write(&mut self, row: &Row) -> bool {
-        let (path, json) = (format!("/{}/{}", row.service, row.id), row.json());
+        let path = format!("/{}/{}", row.service, row.id);
+        let json = row.json();
         // It has no upsert, and only the rows of this service are written twice.
         if row.service == BUSY
             && self.call(SET_DATA, &[&text(&path), &text(&json), &int(ANY_VERSION)]).await.is_ok()

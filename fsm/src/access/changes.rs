@@ -28,9 +28,9 @@ fn check_condition(if_index: Option<u64>, modify_index: Option<u64>) -> Result<(
 }
 
 fn with_namespaces(mut identities: Vec<ServiceIdentity>) -> Vec<ServiceIdentity> {
-    identities.iter_mut().for_each(|identity| {
+    for identity in identities.iter_mut() {
         identity.namespace = namespace_or_default(&identity.namespace).to_owned()
-    });
+    }
     identities
 }
 
@@ -64,8 +64,10 @@ impl Access {
                 .because(format!("the cluster has its limit of {POLICIES} policies")));
         }
         let mut policy = old.clone().unwrap_or_default();
-        (policy.name, policy.description, policy.rules, policy.regions) =
-            (name, description, rules, regions);
+        policy.name = name;
+        policy.description = description;
+        policy.rules = rules;
+        policy.regions = regions;
         if old.as_ref() != Some(&policy) {
             policy.modify_index = self.note_change(SharedKind::Policy, &policy.name, true, step);
             policy.create_index = old.map_or(policy.modify_index, |old| old.create_index);
@@ -113,7 +115,9 @@ impl Access {
         problems.into_result()?;
 
         let mut role = old.clone().unwrap_or(message!(Role { id: generated.id }));
-        (role.name, role.description, role.policies) = (name, description, policies);
+        role.name = name;
+        role.description = description;
+        role.policies = policies;
         role.service_identities = with_namespaces(service_identities);
         if old.as_ref() != Some(&role) {
             role.modify_index = self.note_change(SharedKind::Role, &role.id, old.is_some(), step);
@@ -236,8 +240,10 @@ impl State {
         };
         problems.into_result()?;
 
-        (token.name, token.management, token.policies, token.roles) =
-            (request.name, request.management, request.policies, roles);
+        token.name = request.name;
+        token.management = request.management;
+        token.policies = request.policies;
+        token.roles = roles;
         token.service_identities = with_namespaces(request.service_identities);
         if old.as_ref().is_none_or(|old| *old.token != token) {
             token.modify_index =

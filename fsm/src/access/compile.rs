@@ -29,7 +29,8 @@ pub(super) fn ready_made(identity: &ServiceIdentity) -> Vec<Rule> {
         grants: Verb::bits(verbs),
         ..Rule::default()
     };
-    let (name, all) = (&identity.service_name, [Verb::Read, Verb::Write, Verb::Delete]);
+    let name = &identity.service_name;
+    let all = [Verb::Read, Verb::Write, Verb::Delete];
     vec![
         rule(Kind::Service, name.clone(), &all),
         rule(Kind::Service, format!("{name}-sidecar-proxy"), &all),
@@ -51,7 +52,8 @@ impl Compiler {
         self.has_blocks |= block.key != POLICY.key;
         let attributes = [("policy", block.policies), ("capabilities", block.capabilities)];
         let attributes = attributes.into_iter().filter(|(_, words)| !words.is_empty());
-        let (mut given, rules_before) = (Vec::new(), self.rules.len());
+        let mut given = Vec::new();
+        let rules_before = self.rules.len();
         let mistakes_before = self.mistakes.len();
         for item in items.into_iter().filter(|item| !matches!(item.value, Value::Null)) {
             let key = item.key.to_ascii_lowercase();
@@ -128,9 +130,9 @@ impl Compiler {
             },
             // JSON has the names as keys.
             (true, []) if items.iter().all(is_name) => {
-                items.into_iter().for_each(|item| {
+                for item in items {
                     self.block(block, namespace, Item { labels: vec![item.key], ..item })
-                });
+                }
             }
             (true, _) => self
                 .mistakes
@@ -142,7 +144,10 @@ impl Compiler {
     fn words(&mut self, key: &str, known: &[Word], line: u32, value: Value, rule: &mut Rule) {
         let (line, word) = match value {
             Value::List(all) => {
-                return all.into_iter().for_each(|value| self.words(key, known, line, value, rule));
+                for value in all {
+                    self.words(key, known, line, value, rule);
+                }
+                return;
             }
             Value::Text(line, word) => (line, word.trim().to_ascii_lowercase()),
             _ => return self.mistakes.push((line, format!("{key} takes words in quotes"))),
@@ -164,9 +169,8 @@ impl Compiler {
 }
 
 fn named(block: &Block, name: &str, rule: Rule) -> Result<Rule, String> {
-    let (key, is_in) = (block.key, |marks: &str| {
-        name.chars().all(|c| c.is_ascii_alphanumeric() || marks.contains(c))
-    });
+    let key = block.key;
+    let is_in = |marks: &str| name.chars().all(|c| c.is_ascii_alphanumeric() || marks.contains(c));
     let fits = name.len() <= NAME_BYTES && (rule.is_prefix || !name.is_empty());
     let cause = match block.kind {
         None => return Ok(rule),

@@ -3,13 +3,13 @@
 use muster_proto::v1::{ExplainAccessRequest, Explanation, Reason};
 use muster_proto::{Error, Quoted, message, namespace_or_default};
 
-use super::queries::of_access;
+use super::queries::AccessQuery;
 use super::rights::disabled;
 use super::rights::{Holder, closeness};
 use super::{Access, Rights, Subject, Verb, policy_names};
+use crate::State;
 use crate::log::rule::Kind;
 use crate::log::{AuthContext, Rule};
-use crate::{Query, State, Topic};
 
 const ACTIONS: [(&str, Kind, Verb); 16] = [
     ("service:read", Kind::Service, Verb::Read),
@@ -76,8 +76,16 @@ impl ExplainAccess {
             _ if rights.manages() => vec!["a management token may do everything".into()],
             Holder::Expired(_) => vec!["the token has expired".into()],
             Holder::Suspended(_) => vec![rights.denial().to_string()],
-            Holder::Node(_) => vec!["a node's secret reads services, identities and its declaration, and writes only that node and its instances".into()],
-            _ => self.matching_rules(rights).into_iter().chain(self.idle_sources(access, rights)).collect(),
+            Holder::Node(_) => vec![
+                "a node's secret reads services, identities and its declaration, \
+                 and writes only that node and its instances"
+                    .into(),
+            ],
+            _ => self
+                .matching_rules(rights)
+                .into_iter()
+                .chain(self.idle_sources(access, rights))
+                .collect(),
         };
         message!(Explanation { allowed: rights.may(self.verb, self.subject()), reasons })
     }
@@ -131,8 +139,8 @@ impl ExplainAccess {
 }
 
 fn heading(rule: &Rule) -> String {
-    let (prefix, Rule { namespace, name, .. }) =
-        (if rule.is_prefix { "_prefix" } else { "" }, rule);
+    let prefix = if rule.is_prefix { "_prefix" } else { "" };
+    let Rule { namespace, name, .. } = rule;
     match rule.kind() {
         Kind::Namespace => format!("namespace {namespace:?}"),
         Kind::Service => format!("service{prefix} {name:?} in {namespace:?}"),
@@ -144,9 +152,20 @@ fn heading(rule: &Rule) -> String {
     }
 }
 
-of_access!(ExplainAccess => Option<Explanation>, |query, access, rights|
-allowed: query.request.accessor_id.is_empty() || rights.token().is_some_and(|own| own.accessor_id == query.request.accessor_id),
-answer: match &*query.request.accessor_id {
-    "" => Some(query.explain(access, rights)),
-    accessor => access.tokens.get(accessor).map(|stored| query.explain(access, &access.rights_of(Some(stored), &query.auth_context))),
-});
+impl AccessQuery for ExplainAccess {
+    type Answer = Option<Explanation>;
+
+    fn is_allowed(&self, _: &State, rights: &Rights) -> bool {
+        let accessor = &self.request.accessor_id;
+        accessor.is_empty() || rights.token().is_some_and(|own| own.accessor_id == *accessor)
+    }
+
+    fn build_answer(&self, state: &State, rights: &Rights) -> Self::Answer {
+        let access = &state.access;
+        if self.request.accessor_id.is_empty() {
+            return Some(self.explain(access, rights));
+        }
+        let stored = access.tokens.get(&self.request.accessor_id)?;
+        Some(self.explain(access, &access.rights_of(Some(stored), &self.auth_context)))
+    }
+}

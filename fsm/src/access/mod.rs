@@ -2,7 +2,7 @@
 //!
 //! A policy is compiled once, by the leader, and stored that way. A caller's rights are then a few
 //! lookups in the state, so there is no cache that could outlast a revocation. Every write is
-//! judged again in `apply`, by the state that it is about to change.
+//! authorized again in `apply`, by the state that it is about to change.
 
 mod callers;
 mod changes;
@@ -84,7 +84,9 @@ impl Default for Access {
     fn default() -> Self {
         let (policies, roles, role_id_by_name, tokens, token_by_secret, accessors_by_expiry) =
             Default::default();
-        let (index, rights_index, bootstrap_index) = (FIRST_INDEX, FIRST_INDEX, 0);
+        let index = FIRST_INDEX;
+        let rights_index = FIRST_INDEX;
+        let bootstrap_index = 0;
         Self {
             policies,
             roles,
@@ -101,7 +103,8 @@ impl Default for Access {
 
 fn compile_identities(identities: &[ServiceIdentity], holder: &str) -> Vec<Arc<Compiled>> {
     let compiled = |identity: &ServiceIdentity| {
-        let (namespace, name) = (namespace_or_default(&identity.namespace), &identity.service_name);
+        let namespace = namespace_or_default(&identity.namespace);
+        let name = &identity.service_name;
         let origin = format!("service identity {name:?} in {namespace:?}{holder}");
         Arc::new(Compiled {
             origin,
@@ -133,8 +136,8 @@ impl Access {
 
     pub(crate) fn load_token(&mut self, TokenRecord { token, secret_hash }: TokenRecord) {
         let token = Arc::new(token.unwrap_or_default());
-        let (accessor, identities) =
-            (token.accessor_id.clone(), compile_identities(&token.service_identities, ""));
+        let accessor = token.accessor_id.clone();
+        let identities = compile_identities(&token.service_identities, "");
         self.remove_token(&accessor);
         if token.expiration_time_ms > 0 {
             self.accessors_by_expiry.insert((token.expiration_time_ms, accessor.clone()));

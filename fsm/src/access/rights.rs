@@ -141,7 +141,10 @@ impl Rights {
     pub fn denial(&self) -> Error {
         Reason::Denied.because(match self.holder {
             Holder::Expired(_) => "Permission denied: the token has expired",
-            Holder::Suspended(_) => "Permission denied: this region is cut off from the primary, and takes only local tokens; its log says why",
+            Holder::Suspended(_) => {
+                "Permission denied: this region is cut off from the primary, \
+                 and takes only local tokens; its log says why"
+            }
             _ => "Permission denied",
         })
     }
@@ -172,7 +175,10 @@ impl Rights {
 
     /// The closest rules decide. They add up, unless one of them denies.
     fn granted(&self, subject: Subject) -> u32 {
-        let (mut closest, mut grants, mut denies, mut added) = (None, 0, false, 0);
+        let mut closest = None;
+        let mut grants = 0;
+        let mut denies = false;
+        let mut added = 0;
         for rule in self.rules() {
             let closeness = closeness(rule, subject);
             if rule.only_adds {
@@ -180,10 +186,13 @@ impl Rights {
                 continue;
             }
             if closeness > closest {
-                (closest, grants, denies) = (closeness, 0, false);
+                closest = closeness;
+                grants = 0;
+                denies = false;
             }
             if closeness.is_some() && closeness == closest {
-                (grants, denies) = (grants | rule.grants, denies || rule.denies);
+                grants |= rule.grants;
+                denies = denies || rule.denies;
             }
         }
         if denies { 0 } else { grants | added }
@@ -268,9 +277,12 @@ impl fmt::Display for Rights {
 
 /// `None` if the rule does not match. The namespace counts first, as in Nomad, and then the name.
 pub(super) fn closeness(rule: &Rule, subject: Subject) -> Option<(usize, usize)> {
-    let by_name = |name: &str| match rule.is_prefix {
-        true => name.starts_with(&rule.name).then_some(1 + rule.name.len()),
-        false => (name == rule.name).then_some(usize::MAX),
+    let by_name = |name: &str| {
+        if rule.is_prefix {
+            name.starts_with(&rule.name).then_some(1 + rule.name.len())
+        } else {
+            (name == rule.name).then_some(usize::MAX)
+        }
     };
     // DNS takes names that differ in case for one, so `Vault` must not get past a rule for `vault`.
     let in_any_case = |name: &str| {

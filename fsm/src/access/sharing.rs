@@ -55,13 +55,21 @@ impl Access {
                     Some(twin) if !twin.global => {
                         return Err("has the secret of a local token here".into());
                     }
-                    twin => drop(twin.and_then(|twin| self.remove_token(&twin.accessor_id))),
+                    twin => {
+                        twin.and_then(|twin| self.remove_token(&twin.accessor_id));
+                    }
                 }
                 self.load_token(record)
             }
-            (SharedKind::Policy, _) => drop(self.policies.remove(key)),
-            (SharedKind::Role, _) => drop(self.remove_role(key)),
-            _ => drop(self.remove_token(key)),
+            (SharedKind::Policy, _) => {
+                self.policies.remove(key);
+            }
+            (SharedKind::Role, _) => {
+                self.remove_role(key);
+            }
+            _ => {
+                self.remove_token(key);
+            }
         }
         self.note_change(kind, key, true, step);
         Ok(())
@@ -70,10 +78,9 @@ impl Access {
     /// What a secondary restores: its own shared records, and the backup's local tokens.
     pub(crate) fn with_local_tokens_of(&self, backup: &Self) -> Self {
         let mut merged = self.clone();
-        self.tokens
-            .keys()
-            .filter(|accessor| !self.is_global(accessor))
-            .for_each(|accessor| _ = merged.remove_token(accessor));
+        for accessor in self.tokens.keys().filter(|accessor| !self.is_global(accessor)) {
+            merged.remove_token(accessor);
+        }
         for stored in backup.tokens.values().filter(|stored| !stored.token.global) {
             if !merged.has_secret(&stored.secret_hash) {
                 merged.load_token(stored.record());
@@ -88,7 +95,7 @@ impl State {
         self.access.tokens.contains_key(accessor) && !self.access.is_global(accessor)
     }
 
-    /// `None` unless the warrant brings the token with this secret, and replication has yet to
+    /// `None` unless the `AuthContext` brings the token with this secret, and replication has yet to
     /// reach the state that it was read from.
     pub(super) fn rights_of_remote_token(
         &self,
@@ -98,8 +105,12 @@ impl State {
         let RemoteToken { index, token, roles, policies } = auth_context.remote_token.clone()?;
         self.secondary().filter(|secondary| secondary.index_of_rights() < index)?;
         let mut brought = Access::default();
-        policies.into_iter().for_each(|record| brought.load_policy(record));
-        roles.into_iter().for_each(|role| brought.load_role(role));
+        for record in policies {
+            brought.load_policy(record);
+        }
+        for role in roles {
+            brought.load_role(role);
+        }
         brought.load_token(token?);
         Some(Rights {
             primary_index: Some(index),
@@ -127,7 +138,8 @@ impl Query for GetRemoteToken {
     }
 
     fn answer(&self, state: &State, rights: &Rights) -> Option<RemoteToken> {
-        let (access, token) = (&state.access, rights.token().filter(|token| token.global)?);
+        let access = &state.access;
+        let token = rights.token().filter(|token| token.global)?;
         let roles = access.roles_of(token);
         let policies = policy_names(token, &roles)
             .into_iter()

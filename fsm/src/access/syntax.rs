@@ -45,7 +45,8 @@ impl<'a> Input<'a> {
     fn advance(&mut self, bytes: usize) -> &'a str {
         let (taken, rest) = self.rest.split_at(bytes);
         let breaks = taken.matches(['\n', '\r']).count() - taken.matches("\r\n").count();
-        (self.rest, self.line) = (rest, self.line + breaks as u32);
+        self.rest = rest;
+        self.line += breaks as u32;
         taken
     }
 
@@ -117,7 +118,8 @@ impl<'a> Input<'a> {
     }
 
     fn item(&mut self, depth: usize) -> Result<Item<'a>, Mistake> {
-        let (line, mut labels) = (self.line, Vec::new());
+        let line = self.line;
+        let mut labels = Vec::new();
         let key = self.text()?.ok_or_else(|| self.unexpected("a name"))?;
         while let Some(label) = self.text()? {
             labels.push(label);
@@ -137,7 +139,8 @@ impl<'a> Input<'a> {
             return self.body(Some(self.line), depth).map(Value::Body);
         }
         if !self.take('[')? {
-            let (line, is_bare) = (self.line, !self.rest.starts_with('"'));
+            let line = self.line;
+            let is_bare = !self.rest.starts_with('"');
             let text = self.text()?.ok_or_else(|| self.unexpected("a value"))?;
             return Ok(if is_bare && text == "null" {
                 Value::Null

@@ -190,8 +190,8 @@ impl Holds {
     pub(crate) fn reindexed(&self, index: u64, clock_ms: u64) -> Self {
         let mut reindexed = Self { index, ..Self::default() };
         for mut hold in self.all().cloned() {
-            (hold.held.get_or_insert_default().modify_index, hold.turn_since_ms) =
-                (index, clock_ms);
+            hold.held.get_or_insert_default().modify_index = index;
+            hold.turn_since_ms = clock_ms;
             reindexed.insert(hold);
         }
         reindexed
@@ -205,9 +205,9 @@ impl State {
         holds: impl Iterator<Item = &'a HoldRecord>,
     ) -> Cow<'a, Self> {
         let mut state = Cow::Borrowed(self);
-        holds
-            .filter_map(HoldRecord::shown_instance)
-            .for_each(|instance| drop(state.to_mut().services.insert(instance)));
+        for instance in holds.filter_map(HoldRecord::shown_instance) {
+            state.to_mut().services.insert(instance);
+        }
         state
     }
 }

@@ -54,10 +54,8 @@ impl State {
             None if is_held => self.update_held(instance, step),
             Some(pending) if !pending.is_empty() => {
                 stored.inspect(|stored| self.remove_instance(stored, step));
-                let (key, name) = (
-                    Key::instance(&instance.namespace, &instance.id),
-                    instance.service_name.clone(),
-                );
+                let key = Key::instance(&instance.namespace, &instance.id);
+                let name = instance.service_name.clone();
                 let hold = HoldRecord {
                     instance: Some(instance),
                     ..self.new_hold(key, name, pending, context)
@@ -104,7 +102,9 @@ impl State {
             (!pending.is_empty())
                 .then(|| self.new_hold(Key::module(name), name.into(), pending, context))
         });
-        hold.into_iter().for_each(|hold| drop(self.store_hold(hold, step)));
+        if let Some(hold) = hold {
+            self.store_hold(hold, step);
+        }
     }
 
     fn new_hold(
@@ -132,7 +132,8 @@ impl State {
     }
 
     fn store_hold(&mut self, mut hold: HoldRecord, step: &mut Step) -> Held {
-        let (index, old) = (step.change(Topic::Admission), self.holds.remove(&hold.key()));
+        let index = step.change(Topic::Admission);
+        let old = self.holds.remove(&hold.key());
         // It may have had another node.
         if let Some(instance) = old.as_ref().and_then(|old| old.instance.as_ref()) {
             self.services.note_change_of_owner(instance, step);

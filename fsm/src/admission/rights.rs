@@ -47,7 +47,8 @@ impl State {
         let key = Key::instance(namespace, &row.id);
         let only_reports_or_renews = |held: &Instance| {
             let mut sent = row.clone();
-            (sent.failure, sent.initializers) = (held.failure.clone(), None);
+            sent.failure = held.failure.clone();
+            sent.initializers = None;
             has_same_content(held, &self.with_defaults(sent))
         };
         (!self.sets_pending_list(&key, row.initializers.as_ref(), is_new(row, stored))

@@ -25,8 +25,8 @@ impl State {
         request: &CompleteRequest,
         step: &mut Step,
     ) -> Result<(), Error> {
-        let (name, key) =
-            (&self.initializers.find(&request.initializer)?.name, Key::named_in(request));
+        let name = &self.initializers.find(&request.initializer)?.name;
+        let key = Key::named_in(request);
         let Some(hold) = self.holds.get(&key).cloned() else {
             return Err(match self.name_of(&key) {
                 Some(_) => Reason::Conflict.because("the object is not held"),

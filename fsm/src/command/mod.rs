@@ -113,7 +113,8 @@ impl Outcome {
 impl From<Result<outcome::Result, Error>> for Outcome {
     fn from(result: Result<outcome::Result, Error>) -> Self {
         let refusal = |error: Error| {
-            let (reason, message) = (error.reason().into(), error.message().to_owned());
+            let reason = error.reason().into();
+            let message = error.message().to_owned();
             outcome::Result::Refusal(Refusal { reason, message })
         };
         Self { result: Some(result.unwrap_or_else(refusal)) }

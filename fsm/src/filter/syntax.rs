@@ -130,7 +130,8 @@ fn comparison(input: &mut &str) -> Parsed<Syntax> {
     let left = operand.parse_next(input)?;
     let negation = || opt(keyword("not")).map(|found| found.is_some());
     if let Some(negated) = opt(terminated(negation(), keyword("in"))).parse_next(input)? {
-        let (subject, test) = (operand.parse_next(input)?, Test::Contains(left.into_value()));
+        let subject = operand.parse_next(input)?;
+        let test = Test::Contains(left.into_value());
         return Ok(Syntax::Test { subject, negated, test });
     }
     let value = || cut_err(operand).map(Operand::into_value);

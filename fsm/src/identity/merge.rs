@@ -14,7 +14,8 @@ impl Identities {
         is_foreign: bool,
         index: u64,
     ) -> Result<Self, Error> {
-        let (mut merged, mut problems) = (self.clone(), Problems::default());
+        let mut merged = self.clone();
+        let mut problems = Problems::default();
         for theirs in backup.pools.values() {
             let pool = match self.pools.get(&theirs.name) {
                 Some(ours) => merge_pools(ours, theirs, &mut problems),

@@ -127,7 +127,8 @@ impl Identities {
 
     fn check_adoptable(&self, pool: &Pool, uid: u32, force: bool) -> Result<u32, Error> {
         if !pool::holds(pool, uid) {
-            let (name, ranges) = (&pool.name, pool.ranges_text());
+            let name = &pool.name;
+            let ranges = pool.ranges_text();
             return Err(
                 Reason::Invalid.because(format!("UID: {uid} is not in pool {name:?} ({ranges})"))
             );

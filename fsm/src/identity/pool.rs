@@ -115,7 +115,8 @@ impl Identities {
                 format!("Next: pool {name:?} was resumed at {}, and never goes back", pool.floor);
             return Err(Reason::Conflict.because(message));
         }
-        (pool.fenced, pool.floor) = (false, *next);
+        pool.fenced = false;
+        pool.floor = *next;
         Ok(self.store_pool(pool, step))
     }
 

@@ -53,7 +53,9 @@ macro_rules! whole_table {
             }
 
             fn answer(&self, state: &State, rights: &Rights) -> $answer {
-                let ($this, $table, $rights) = (self, &state.identities, rights);
+                let $this = self;
+                let $table = &state.identities;
+                let $rights = rights;
                 $body
             }
 

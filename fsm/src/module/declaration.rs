@@ -43,7 +43,8 @@ impl Query for GetDeclaration {
     }
 
     fn answer(&self, state: &State, rights: &Rights) -> Self::Answer {
-        let (node, unchanged) = (state.nodes.get(&self.node_id)?, Host::default());
+        let node = state.nodes.get(&self.node_id)?;
+        let unchanged = Host::default();
         let host = state.hosts.by_node.get(&node.id).unwrap_or(&unchanged);
         let identities = (node.contract >= IDENTITY_CONTRACT).then(Vec::new);
         let declaration = Declaration { identities, resources: Vec::new() };

@@ -193,14 +193,15 @@ impl State {
             Some(settings) => Arc::new(parse_logged(&settings)?),
             None => old.map(|old| old.settings.clone()).unwrap_or_default(),
         };
-        let (layout, mut problems) = (Layout::new(manifest, &settings), Problems::default());
+        let layout = Layout::new(manifest, &settings);
+        let mut problems = Problems::default();
         for (field, noun) in layout.unused_settings() {
             problems.invalid(field, format_args!("revision {revision} has no such {noun}"));
         }
         let warnings = validate(&layout, &mut problems);
         problems.into_result()?;
-        let (assignment, initializers) =
-            (StoredAssignment { revision: asked, settings }, self.holds.list_of(&module).cloned());
+        let assignment = StoredAssignment { revision: asked, settings };
+        let initializers = self.holds.list_of(&module).cloned();
         if old != Some(&assignment) {
             self.hosts.note_change(&node_id, step);
             self.hosts.place(node_id, module, assignment);
@@ -214,7 +215,8 @@ impl State {
         request: AnswerFolderRequest,
         step: &mut Step,
     ) -> Result<(), Error> {
-        let (node_id, path) = (request.node_id, path::clean(&request.path));
+        let node_id = request.node_id;
+        let path = path::clean(&request.path);
         self.nodes.find(&node_id)?;
         let answers =
             self.hosts.by_node.get(&node_id).map(|host| host.answers.clone()).unwrap_or_default();

@@ -95,7 +95,8 @@ impl Modules {
     pub(crate) fn load(&mut self, record: RevisionRecord) -> io::Result<()> {
         let manifest: Manifest = serde_json::from_str(&record.manifest)?;
         let stored = self.by_name.entry(manifest.module.clone()).or_default();
-        (stored.create_index, stored.modify_index) = (record.create_index, record.modify_index);
+        stored.create_index = record.create_index;
+        stored.modify_index = record.modify_index;
         stored.revisions.insert(record.revision, manifest.into());
         Ok(())
     }
@@ -122,7 +123,8 @@ impl State {
         context: &Context,
         step: &mut Step,
     ) -> Result<RevisionResponse, Rejection> {
-        let (name, manifest) = (request.name, parse_logged::<Manifest>(&request.manifest)?);
+        let name = request.name;
+        let manifest = parse_logged::<Manifest>(&request.manifest)?;
         let mut warnings =
             Layout::new(&manifest, &Settings::default()).validate(&mut Problems::default());
         let old = self.modules.by_name.get(&name);
@@ -130,7 +132,8 @@ impl State {
             let message = format!("there are {MODULES} modules; delete one first");
             return Err(Reason::Conflict.because(message).into());
         }
-        let (is_created, mut problems) = (old.is_none(), Problems::default());
+        let is_created = old.is_none();
+        let mut problems = Problems::default();
         self.initializers.check_list(
             "initializers",
             request.initializers.as_ref().filter(|_| is_created),
@@ -192,12 +195,13 @@ impl State {
 
     /// The nodes that follow the newest revision are assigned `manifest` by its being stored.
     fn check_followers(&self, manifest: &Manifest) -> Result<BTreeSet<String>, Error> {
-        let (mut conflicts, mut warnings) = (Problems::default(), BTreeSet::new());
+        let mut conflicts = Problems::default();
+        let mut warnings = BTreeSet::new();
         for (node_id, assignment) in
             self.hosts.running(&manifest.module).filter(|(_, assignment)| assignment.revision == 0)
         {
-            let (layout, mut problems) =
-                (Layout::new(manifest, &assignment.settings), Problems::default());
+            let layout = Layout::new(manifest, &assignment.settings);
+            let mut problems = Problems::default();
             validate(&layout, &mut problems);
             for (field, cause) in problems.into_listed() {
                 let way_out = "or hold the node at its revision by assigning that";

@@ -58,8 +58,10 @@ impl State {
             stored.edit().session = request.session;
         }
         let node = stored.edit();
-        (node.id, node.name, node.attributes, node.links) =
-            (id.clone(), request.name, request.attributes, request.links);
+        node.id = id.clone();
+        node.name = request.name;
+        node.attributes = request.attributes;
+        node.links = request.links;
         let declared_by = (request.contract, request.tool_runner, request.accounts);
         if !created
             && (node.contract, &node.tool_runner, &node.accounts)
@@ -67,8 +69,8 @@ impl State {
         {
             self.hosts.note_change(&id, step);
         }
-        ((node.contract, node.tool_runner, node.accounts), node.report) =
-            (declared_by, request.report);
+        (node.contract, node.tool_runner, node.accounts) = declared_by;
+        node.report = request.report;
         if !request.datacenter.is_empty() {
             node.datacenter = request.datacenter;
         } else if created {
@@ -77,7 +79,8 @@ impl State {
         if let Some(Stored { node: predecessor, .. }) = predecessor {
             // A host that is reinstalled during its maintenance must not return to service by that.
             if predecessor.drained {
-                (node.drained, node.drain_reason) = (true, predecessor.drain_reason.clone());
+                node.drained = true;
+                node.drain_reason = predecessor.drain_reason.clone();
             }
             self.remove_node(&predecessor.id, step);
         }
@@ -91,8 +94,9 @@ impl State {
         if self.nodes.by_id.get(&*id) == Some(&stored) {
             return;
         }
-        let (index, old, serves) =
-            (self.nodes.note_change(&id, step), self.nodes.remove(&id), stored.serves());
+        let index = self.nodes.note_change(&id, step);
+        let old = self.nodes.remove(&id);
+        let serves = stored.serves();
         stored.edit().modify_index = index;
         stored.edit().create_index = old.as_ref().map_or(index, |old| old.node.create_index);
         step.announce(Change::node(kind, stored.node.clone()));

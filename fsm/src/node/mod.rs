@@ -68,7 +68,8 @@ impl Stored {
         if session.is_empty() || self.node.session.is_empty() || self.node.session == session {
             return Ok(());
         }
-        let (id, name) = (&self.node.id, Quoted(&self.node.name));
+        let id = &self.node.id;
+        let name = Quoted(&self.node.name);
         Err(Reason::Conflict
             .because(format!("Session: another agent runs as node {id}, named {name}")))
     }

@@ -108,8 +108,10 @@ impl State {
                 *kind == cursor.kind() && !(*kind == SharedKind::Token && self.has_local_token(key))
             })
             .collect();
-        let (mut batch, mut sent, mut bytes, mut index) =
-            (Batch::default(), BTreeSet::new(), 0, self.shared_index());
+        let mut batch = Batch::default();
+        let mut sent = BTreeSet::new();
+        let mut bytes = 0;
+        let mut index = self.shared_index();
         for together in later.chunk_by(|a, b| a.0 == b.0).rev() {
             if let Some((next, ..)) = together.first().filter(|_| bytes > BATCH_BYTES) {
                 index = next - 1;
@@ -127,8 +129,9 @@ impl State {
     /// Pages come from different states. The changes since the first are sent afterwards.
     fn page_after(&self, cursor: &Cursor, copy: CopyProgress) -> Batch {
         let index = if copy.index == 0 { self.shared_index() } else { copy.index };
-        let (mut keys, mut records, mut bytes) =
-            (self.shared_keys(cursor.kind(), &copy.after), Vec::new(), 0);
+        let mut keys = self.shared_keys(cursor.kind(), &copy.after);
+        let mut records = Vec::new();
+        let mut bytes = 0;
         while bytes <= BATCH_BYTES
             && let Some(record) = keys.next().map(|key| self.exported(cursor.kind(), key))
         {

@@ -120,10 +120,9 @@ impl Secondary {
 
     /// After a restore, the tables may hold anything.
     pub(crate) fn copy_anew(&mut self) {
-        self.edit()
-            .cursors
-            .iter_mut()
-            .for_each(|cursor| cursor.copy = Some(CopyProgress::default()));
+        for cursor in self.edit().cursors.iter_mut() {
+            cursor.copy = Some(CopyProgress::default());
+        }
     }
 
     /// Without what moves while the index stands still.
@@ -160,7 +159,8 @@ impl Batch {
         };
         let noun = self.to.as_ref().map_or("record", |to| to.kind().noun());
         Err(Reason::VersionGate.because(format!(
-            "{noun} {} (of version {}) is too new for this region, which is at {version}, so no {noun} is replicated; upgrade its servers",
+            "{noun} {} (of version {}) is too new for this region, which is at {version}, \
+                 so no {noun} is replicated; upgrade its servers",
             Quoted(key),
             Quoted(needed)
         )))
@@ -232,14 +232,18 @@ impl State {
                     .chain(differing.take_while(is_on_page))
                     .map(String::from),
             );
-            batch.records.iter().for_each(|own| _ = absent.remove(&own.key));
+            for own in batch.records.iter() {
+                absent.remove(&own.key);
+            }
         }
         let absent = absent.into_iter().map(|key| SharedRecord { key, ..SharedRecord::default() });
         for SharedRecord { key, record, .. } in absent.chain(batch.records) {
             let content = decode_whole::<Record>(&record).ok_or_else(Unreadable::command)?.content;
             let is_missing = content.is_none();
             match self.mirror(kind, &key, content, step) {
-                Ok(()) => drop(secondary.differences.remove(&(kind, key))),
+                Ok(()) => {
+                    secondary.differences.remove(&(kind, key));
+                }
                 Err(cause) => {
                     secondary.load(Difference { kind: kind.into(), key, cause, is_missing })
                 }

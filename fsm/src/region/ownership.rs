@@ -50,7 +50,10 @@ impl State {
         if claim.uid.is_some() || !self.secondary().is_some_and(|own| own.may_know_free_numbers()) {
             return Ok(());
         }
-        Err(Reason::NotApplied.because("this region may have numbers that its primary lacks, so it asks for no new one; see `muster status`"))
+        Err(Reason::NotApplied.because(
+            "this region may have numbers that its primary lacks, \
+                 so it asks for no new one; see `muster status`",
+        ))
     }
 
     /// Fails if a namespace that the primary has deleted stays here.
@@ -61,7 +64,10 @@ impl State {
         if !self.secondary().is_some_and(differs) {
             return Ok(());
         }
-        Err(Reason::Conflict.because(format!("the primary region has deleted namespace {name:?}, which stays here until its instances are gone")))
+        Err(Reason::Conflict.because(format!(
+            "the primary region has deleted namespace {name:?}, which \
+                 stays here until its instances are gone"
+        )))
     }
 
     /// Fails if this region could not take an identity that the primary has answered with.

@@ -81,7 +81,11 @@ impl Query for ListInstances {
         };
         for (namespace, space) in spaces(state, &self.namespace) {
             match &*self.node_id {
-                "" => space.rows.iter().for_each(|(key, row)| keep(decode(namespace, key, row))),
+                "" => {
+                    for (key, row) in space.rows.iter() {
+                        keep(decode(namespace, key, row));
+                    }
+                }
                 id => {
                     space.ids_of(id).filter_map(|id| space.get(namespace, id)).for_each(&mut keep)
                 }

@@ -70,7 +70,8 @@ impl Query for ListServices {
                 if service.instances.any(self.include_critical)
                     && rights.may_read_service(namespace, name)
                 {
-                    let (namespace, name) = (String::from(&**namespace), String::from(&**name));
+                    let namespace = String::from(&**namespace);
+                    let name = String::from(&**name);
                     let (passing, critical) = service.instances.by_health();
                     summaries.push(message!(ServiceSummary {
                         namespace,

@@ -18,7 +18,8 @@ pub struct Search {
 impl Search {
     /// ASCII letters match in any case.
     pub fn finds_in(&self, bytes: impl AsRef<[u8]>) -> bool {
-        let (bytes, text) = (bytes.as_ref(), self.text.as_bytes());
+        let bytes = bytes.as_ref();
+        let text = self.text.as_bytes();
         let Some(first) = text.first() else { return true };
         let mut starts =
             memchr::memchr2_iter(first.to_ascii_lowercase(), first.to_ascii_uppercase(), bytes);

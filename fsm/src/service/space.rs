@@ -116,7 +116,8 @@ pub(super) fn decode(namespace: &str, (name, id): &(Text, Text), row: &Row) -> I
     // Every row was encoded here, or decoded once when it was loaded.
     let mut instance = Instance::decode(&row[..]).unwrap_or_default();
     instance.namespace = namespace.to_owned();
-    (instance.service_name, instance.id) = (String::from(&**name), String::from(&**id));
+    instance.service_name = String::from(&**name);
+    instance.id = String::from(&**id);
     instance
 }
 
@@ -215,7 +216,9 @@ impl Space {
             let key = (name.clone(), tag.as_str().into());
             match self.tags.get_mut(&key).filter(|count| count.all > 1) {
                 Some(count) => count.add(instance, -1),
-                None => drop(self.tags.remove(&key)),
+                None => {
+                    self.tags.remove(&key);
+                }
             }
         }
         self.owned.remove(&(instance.node_id.as_str().into(), id.clone()));

@@ -40,7 +40,8 @@ pub(crate) fn has_same_content(old: &Instance, new: &Instance) -> bool {
     let normal = |instance: &Instance| {
         let mut instance = instance.clone();
         instance.tags.sort_unstable();
-        (instance.create_index, instance.modify_index) = (0, 0);
+        instance.create_index = 0;
+        instance.modify_index = 0;
         instance
     };
     normal(old) == normal(new)
@@ -103,12 +104,10 @@ impl Services {
     /// As it is, and unnoticed. No row may have its id.
     pub(crate) fn insert(&mut self, mut instance: Instance) -> Encoded {
         let namespace = Text::from(std::mem::take(&mut instance.namespace));
-        let (name, id) =
-            (std::mem::take(&mut instance.service_name), std::mem::take(&mut instance.id));
-        let (space, row) = (
-            self.spaces.entry(namespace.clone()).or_default(),
-            Row::from(instance.encode_to_vec()),
-        );
+        let name = std::mem::take(&mut instance.service_name);
+        let id = std::mem::take(&mut instance.id);
+        let space = self.spaces.entry(namespace.clone()).or_default();
+        let row = Row::from(instance.encode_to_vec());
         space.index = self.index;
         let key = space.insert(&name, id.into(), &instance, row.clone(), self.index);
         space.index_id(key.1.clone().into(), key.0.clone());
@@ -145,13 +144,16 @@ impl Services {
     }
 
     pub(crate) fn delete_all_of(&mut self, node_id: &str, step: &mut Step) {
-        self.owned_by(node_id).iter().for_each(|instance| self.remove(instance, step));
+        for instance in self.owned_by(node_id).iter() {
+            self.remove(instance, step);
+        }
         self.owner_indexes.remove(node_id);
     }
 
     /// Raises every index but the rows' own, which a read raises as it decodes them.
     pub(crate) fn reindex(&mut self, index: u64) {
-        (self.index, self.departure_index) = (index, index);
+        self.index = index;
+        self.departure_index = index;
         // Each node has the new index itself.
         self.owner_indexes.clear();
         let reindexed = |(namespace, mut space): (Text, Space)| {
@@ -205,7 +207,8 @@ impl Services {
     ) -> io::Result<()> {
         let instance = Instance::decode(&row.rest[..])?;
         let stored = self.spaces.entry(space.name.as_str().into());
-        let (namespace, stored) = (stored.key().clone(), stored.or_default());
+        let namespace = stored.key().clone();
+        let stored = stored.or_default();
         stored.index = space.index;
         let (name, id) =
             stored.insert(&service.name, row.id.into(), &instance, row.rest.into(), service.index);

@@ -19,7 +19,9 @@ impl Problems {
                 format_args!("has {} entries, and the limit is {LINKS}", items.len()),
             );
         }
-        items.iter().enumerate().for_each(|(at, item)| check(self, format!("{field}[{at}]"), item));
+        for (at, item) in items.iter().enumerate() {
+            check(self, format!("{field}[{at}]"), item);
+        }
     }
 
     fn policy_names(&mut self, names: &[String]) {
@@ -86,7 +88,11 @@ impl Check for PutTokenRequest {
         problems.service_identities(&self.service_identities);
         let has_rights = self.policies.len() + self.roles.len() + self.service_identities.len() > 0;
         if self.management && has_rights {
-            problems.invalid("Type", "a management token may do everything, and takes no policy, role or service identity");
+            problems.invalid(
+                "Type",
+                "a management token may do everything, and \
+                 takes no policy, role or service identity",
+            );
         } else if !self.management && !has_rights && self.accessor_id.is_empty() {
             problems
                 .invalid("Policies", "a client token needs a policy, a role or a service identity");

@@ -1,4 +1,4 @@
-//! Whether a request is well formed, judged without any state.
+//! Whether a request is well formed, checked without any state.
 //!
 //! A write's `Operation` in `muster-fsm` makes its short checks itself. The long checks are here,
 //! where the agent can run them too. Fields are named as the HTTP API spells them.
@@ -114,7 +114,8 @@ impl Problems {
     }
 
     pub fn row_size(&mut self, field: impl Display, row: &impl prost::Message) {
-        let (bytes, limit) = (row.encoded_len(), limits::ROW_BYTES);
+        let bytes = row.encoded_len();
+        let limit = limits::ROW_BYTES;
         if bytes > limit {
             self.add(
                 Reason::TooLarge,

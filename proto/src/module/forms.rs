@@ -38,9 +38,10 @@ pub(super) fn any_text(_: &str) -> Verdict {
 }
 
 pub(super) fn one_of<'a>(words: &'a [&str]) -> impl Fn(&str) -> Verdict {
-    move |text| match words.contains(&text) {
-        true => Ok(()),
-        false => {
+    move |text| {
+        if words.contains(&text) {
+            Ok(())
+        } else {
             Err(format!("cannot be {}{}", Quoted(text), spelling_hint(text, words.iter().copied())))
         }
     }

@@ -107,7 +107,8 @@ impl<'a> Layout<'a> {
 
     /// `text` with a path for each placeholder.
     pub fn resolve(&self, text: &str) -> String {
-        let (mut resolved, mut copied) = (String::new(), 0);
+        let mut resolved = String::new();
+        let mut copied = 0;
         for (span, kind, id) in placeholders(text) {
             if let Some(path) = self.path_of(kind, id) {
                 resolved.extend([&text[copied..span.start], path]);
@@ -146,9 +147,10 @@ impl<'a> Layout<'a> {
         findings.extend(self.mounts_without_identity());
         let mut warnings = self.overridden_variables();
         for (field, cause) in findings {
-            match self.manifest.declares_identity() {
-                true => problems.invalid(field, cause),
-                false => warnings.push(format!("{field}: {cause}")),
+            if self.manifest.declares_identity() {
+                problems.invalid(field, cause)
+            } else {
+                warnings.push(format!("{field}: {cause}"))
             }
         }
         warnings

@@ -1,4 +1,4 @@
-//! Paths on a host, judged by their text alone.
+//! Paths on a host, checked by their text alone.
 
 use crate::Quoted;
 use crate::limits::PATH_BYTES;
@@ -9,7 +9,9 @@ pub fn clean(path: &str) -> String {
     for part in path.split('/') {
         match part {
             "" | "." => {}
-            ".." => drop(parts.pop()),
+            ".." => {
+                parts.pop();
+            }
             name => parts.push(name),
         }
     }

@@ -1,6 +1,6 @@
 //! Reads what users write, and reports every problem at once.
 //!
-//! A part that is wrong is left out or stood in for, so that the rest can still be judged.
+//! A part that is wrong is left out or stood in for, so that the rest can still be checked.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -54,7 +54,8 @@ impl Manifest {
 
     fn check_references(&self, problems: &mut Problems) {
         let settings = Settings::default();
-        let (layout, mut count) = (Layout::new(self, &settings), 0);
+        let layout = Layout::new(self, &settings);
+        let mut count = 0;
         for container in self.containers() {
             let id = Quoted(&container.id);
             let volumes = container
@@ -188,7 +189,8 @@ impl Reader<'_> {
 
     /// One that was left blank must not pass for the default, or data would go elsewhere.
     fn path(&mut self, fields: &mut Fields) -> Option<String> {
-        let (is_given, path) = (fields.has("path"), self.text(fields, "path", path::check));
+        let is_given = fields.has("path");
+        let path = self.text(fields, "path", path::check);
         if is_given && path.is_none() {
             fields.refuse("path", "is blank; give one, or leave the key out", self.problems);
         }

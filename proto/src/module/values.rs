@@ -25,7 +25,8 @@ pub(super) struct Fields {
 
 impl Fields {
     pub(super) fn of_document(text: &str, name: &str, problems: &mut Problems) -> Option<Self> {
-        let (bytes, limit) = (text.len(), limits::DOCUMENT_BYTES);
+        let bytes = text.len();
+        let limit = limits::DOCUMENT_BYTES;
         if bytes > limit {
             problems.add(
                 Reason::TooLarge,

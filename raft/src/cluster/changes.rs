@@ -143,7 +143,8 @@ pub async fn remove_member(replica: &Replica, id: ServerId) -> Result<(), Change
     if member.voter {
         let rest: Vec<&Member> = membership.voters().filter(|voter| voter.id != id).collect();
         let answers = join_all(rest.iter().map(|voter| replica.links.applied_by(voter))).await;
-        let (left, alive) = (rest.len(), answers.iter().flatten().count());
+        let left = rest.len();
+        let alive = answers.iter().flatten().count();
         if alive <= left / 2 {
             return Err(ChangeError::Unsafe(format!(
                 "removing server {name:?} would lose the quorum: {alive} of the {left} other \
@@ -198,7 +199,8 @@ pub async fn hand_over(replica: &Replica, wanted: Option<ServerId>) -> Result<Me
 
 async fn best_successor(replica: &Replica) -> Option<Member> {
     let metrics = replica.raft.data_metrics().borrow_watched().clone();
-    let (matched, heard) = (metrics.replication?, metrics.heartbeat?);
+    let matched = metrics.replication?;
+    let heard = metrics.heartbeat?;
     let is_in_touch = |id| {
         let last = heard.get(&id).copied().flatten();
         last.is_some_and(|at| at.into_inner().elapsed() < replica.config.election_timeout)

@@ -100,7 +100,8 @@ impl Connection {
             return Err(Status::unavailable(crate::DIVERGED));
         }
         let (mut client, to) = self.client(Lane::Snapshot)?;
-        let (to, ballot) = (Some(to), Some(vote.into()));
+        let to = Some(to);
+        let ballot = Some(vote.into());
         // A failed read cuts the stream short, which the receiver's check reports.
         let workers = self.network.snapshots.dir.platform().workers.clone();
         let pieces = AsyncFile::new(file, workers).into_pieces(SNAPSHOT_CHUNK_BYTES);
@@ -150,8 +151,8 @@ impl StreamCounts {
     /// stream has yet to deliver.
     async fn stalled(&self) {
         loop {
-            let (sent, answered) =
-                (self.sent.load(Ordering::Relaxed), self.answered.load(Ordering::Relaxed));
+            let sent = self.sent.load(Ordering::Relaxed);
+            let answered = self.answered.load(Ordering::Relaxed);
             tokio::time::sleep(ANSWER_TIMEOUT).await;
             if sent > answered && self.answered.load(Ordering::Relaxed) == answered {
                 return;
@@ -185,7 +186,8 @@ impl NetStreamAppend<Types> for Connection {
             let counts = Arc::new(StreamCounts { matched, ..StreamCounts::default() });
             let forced_purges = self.network.forced_purges.clone();
             let is_heartbeat = self.lane == Lane::Control;
-            let (sending, answering) = (counts.clone(), counts.clone());
+            let sending = counts.clone();
+            let answering = counts.clone();
             let pump = async move {
                 let mut requests = stream::iter([first]).chain(requests);
                 while let Some(request) = requests.next().await {

@@ -87,7 +87,8 @@ pub(crate) fn open<R: Read>(mut input: R) -> io::Result<(Header, ChunkReader<R>)
     }
     let mut chunks = ChunkReader::new(input);
     let first = chunks.fill_buf()?;
-    let (header, length) = (Header::decode_length_delimited(first)?, first.len());
+    let header = Header::decode_length_delimited(first)?;
+    let length = first.len();
     chunks.consume(length);
     Ok((header, chunks))
 }

@@ -84,7 +84,8 @@ pub(super) fn of_service(
     is_srv_only: bool,
     rng: &mut SmallRng,
 ) -> Found {
-    let (mut exists, mut endpoints) = (false, Vec::new());
+    let mut exists = false;
+    let mut endpoints = Vec::new();
     let below = tag.map(|tag| format!(".{tag}"));
     for row in instances {
         let has_tag =
@@ -146,7 +147,8 @@ fn addresses(
     kind: RecordType,
     rng: &mut SmallRng,
 ) -> Vec<(RData, Option<IpAddr>)> {
-    let (mut addresses, mut names) = (Vec::new(), Vec::new());
+    let mut addresses = Vec::new();
+    let mut names = Vec::new();
     for endpoint in endpoints {
         match endpoint.host {
             Host::Address(address) => addresses.push(address),

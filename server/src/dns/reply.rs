@@ -140,8 +140,9 @@ impl Draft {
 }
 
 fn answer_record(data: &RData) -> Option<Vec<u8>> {
-    let (kind, class, data) =
-        (u16::from(data.record_type()), u16::from(DNSClass::IN), uncompressed(data)?);
+    let kind = u16::from(data.record_type());
+    let class = u16::from(DNSClass::IN);
+    let data = uncompressed(data)?;
     let length = u16::try_from(data.len()).ok()?;
     Some(
         [

@@ -53,10 +53,8 @@ async fn update_token(
     Payload(body): Payload,
 ) -> Reply {
     let request = json::decode::<TokenBody>(&body)?.into_request(&accessor)?;
-    let (accessor_id, if_index) = (
-        agreed("AccessorID", accessor, &request.accessor_id)?,
-        condition(&context, request.if_index)?,
-    );
+    let accessor_id = agreed("AccessorID", accessor, &request.accessor_id)?;
+    let if_index = condition(&context, request.if_index)?;
     context.write(PutTokenRequest { accessor_id, if_index, ..request }).await
 }
 
@@ -89,8 +87,8 @@ async fn put_policy(
     Payload(body): Payload,
 ) -> Reply {
     let request = PutPolicyRequest::try_from(json::decode::<PolicyBody>(&body)?)?;
-    let (name, if_index) =
-        (agreed("Name", name, &request.name)?, condition(&context, request.if_index)?);
+    let name = agreed("Name", name, &request.name)?;
+    let if_index = condition(&context, request.if_index)?;
     context.write(PutPolicyRequest { name, if_index, ..request }).await
 }
 
@@ -122,7 +120,8 @@ async fn update_role(
     Payload(body): Payload,
 ) -> Reply {
     let request = PutRoleRequest::from(json::decode::<RoleBody>(&body)?);
-    let (id, if_index) = (agreed("ID", id, &request.id)?, condition(&context, request.if_index)?);
+    let id = agreed("ID", id, &request.id)?;
+    let if_index = condition(&context, request.if_index)?;
     context.write(PutRoleRequest { id, if_index, ..request }).await
 }
 

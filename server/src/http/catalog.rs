@@ -101,7 +101,8 @@ async fn get_namespace(context: RequestContext, PathParams(name): PathParams<Str
 
 /// Critical instances stay in, or no alert on `up == 0` could fire.
 async fn prometheus_targets(context: RequestContext) -> Reply {
-    let (namespace, mut tags) = (context.text("namespace"), context.all("tag"));
+    let namespace = context.text("namespace");
+    let mut tags = context.all("tag");
     tags.retain(|tag| !tag.is_empty());
     if !context.text("filter").is_empty() {
         return Err(Reason::Invalid

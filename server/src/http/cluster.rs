@@ -117,7 +117,8 @@ async fn agent(context: RequestContext) -> Reply {
         .authorizer
         .permit(&context.call, "AgentSelf", |rights| rights.may(Verb::Read, Subject::Agent))
         .await?;
-    let (own, view) = (context.pipeline().cluster.profile(), context.pipeline().cluster.view());
+    let own = context.pipeline().cluster.profile();
+    let view = context.pipeline().cluster.view();
     let config = json!({
         "NodeName": own.name,
         "Region": own.region(),

@@ -87,7 +87,8 @@ async fn import_identities(context: RequestContext, Payload(body): Payload) -> R
     context.allow_only(&["dry_run", "force"])?;
     let mut gathered = Gathered::default();
     gathered.add("line", &body);
-    let (dry_run, force) = (context.flag("dry_run")?, context.flag("force")?);
+    let dry_run = context.flag("dry_run")?;
+    let force = context.flag("force")?;
     let request = ImportIdentitiesRequest { accounts: gathered.finish()?, dry_run, force };
     let report = context.pipeline().writes.write(context.call.clone(), request).await?;
     if !dry_run && !report.conflicts.is_empty() {

@@ -72,7 +72,8 @@ async fn drain(
 }
 
 async fn list_instances(context: RequestContext, PathParams(node_id): PathParams<String>) -> Reply {
-    let (namespace, tags) = (context.text("namespace"), context.all("tag"));
+    let namespace = context.text("namespace");
+    let tags = context.all("tag");
     let query = ListInstances {
         namespace,
         node_id,

@@ -22,8 +22,9 @@ pub(super) fn routes() -> Routes {
 /// The server that `id` or, as Nomad allows, `address` names. Empty if neither is given.
 fn server_id(context: &RequestContext) -> Result<String, Error> {
     context.pipeline().authorizer.admit(&context.call)?;
-    let (id, address, view) =
-        (context.text("id"), context.text("address"), context.pipeline().cluster.view());
+    let id = context.text("id");
+    let address = context.text("address");
+    let view = context.pipeline().cluster.view();
     let there: Vec<_> =
         view.members.iter().filter(|member| member.profile.address == address).collect();
     match there[..] {

@@ -55,9 +55,10 @@ pub(super) struct Style {
 
 impl Style {
     pub(super) fn json(self, value: &impl ToJson) -> Content {
-        let encoded = match self.pretty {
-            true => serde_json::to_string_pretty(&value.to_json()).map(|text| text + "\n"),
-            false => serde_json::to_string(&value.to_json()),
+        let encoded = if self.pretty {
+            serde_json::to_string_pretty(&value.to_json()).map(|text| text + "\n")
+        } else {
+            serde_json::to_string(&value.to_json())
         };
         match encoded {
             Ok(text) => Content::new(JSON, text),

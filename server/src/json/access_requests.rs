@@ -199,10 +199,8 @@ impl From<RoleBody> for PutRoleRequest {
     fn from(
         RoleBody { id, name, description, policies, service_identities, modify_index, .. }: RoleBody,
     ) -> Self {
-        let (policies, service_identities) = (
-            policies.into_iter().map(|link| link.0.name).collect(),
-            identities(service_identities),
-        );
+        let policies = policies.into_iter().map(|link| link.0.name).collect();
+        let service_identities = identities(service_identities);
         Self {
             id,
             name,

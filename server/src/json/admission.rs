@@ -148,7 +148,8 @@ impl From<ListBody> for Initializers {
 }
 
 fn rule(rule: &InitializerRule) -> Value {
-    json!({"Kinds": rule.kinds().map(ObjectKind::name).collect::<Vec<_>>(), "Namespaces": rule.namespaces, "Names": rule.names})
+    let kinds: Vec<_> = rule.kinds().map(ObjectKind::name).collect();
+    json!({"Kinds": kinds, "Namespaces": rule.namespaces, "Names": rule.names})
 }
 
 object!(Initializer, |initializer| {

@@ -120,8 +120,9 @@ impl<const BITS: u32> TryFrom<Value> for Number<BITS> {
 
 /// What the path names, which the body may repeat.
 pub(crate) fn agreed(field: &str, in_path: String, in_body: &str) -> Result<String, Error> {
-    match in_body.is_empty() || in_body == in_path {
-        true => Ok(in_path),
-        false => Err(Reason::Invalid.because(format!("{field}: differs from the one in the path"))),
+    if in_body.is_empty() || in_body == in_path {
+        Ok(in_path)
+    } else {
+        Err(Reason::Invalid.because(format!("{field}: differs from the one in the path")))
     }
 }

@@ -156,7 +156,9 @@ pub fn registration_from_file(
 ) -> Result<Vec<Instance>, Error> {
     let (request, undecoded) = registration(bytes, default_namespace)?;
     let mut problems = Problems::default();
-    undecoded.iter().for_each(|problem| problems.invalid(&problem.field, &problem.cause));
+    for problem in undecoded.iter() {
+        problems.invalid(&problem.field, &problem.cause);
+    }
     // Here too, since an error over gRPC has room for fewer problems.
     request.check(&mut problems);
     problems.into_result().map(|()| request.instances)

@@ -27,13 +27,15 @@ impl<'a> Audit<'a> {
 
     /// Call it beforehand, since a caller that hangs up ends its request but not its change.
     pub(super) fn changing(&self, subject: &str, id: Option<&str>) {
-        let (Self { caller, operation, request_id }, subject) = (self, Quoted(subject));
+        let Self { caller, operation, request_id } = self;
+        let subject = Quoted(subject);
         tracing::info!(request_id, accessor = %caller, operation, %subject, id, "making a change");
     }
 
     pub(super) fn change_failed(&self, subject: &str, error: &Error) {
         let Self { caller, operation, request_id } = *self;
-        let (subject, reason) = (Quoted(subject), error.reason().name());
+        let subject = Quoted(subject);
+        let reason = error.reason().name();
         tracing::info!(request_id, accessor = %caller, operation, %subject, reason, "the change failed");
     }
 }

@@ -130,8 +130,8 @@ impl Link {
     ///
     /// With a `cluster_id`, only that cluster will do, or one that was restored from it.
     pub(crate) async fn reach(&self, cluster_id: Option<u64>) -> Result<Reached, Error> {
-        let (first, call) =
-            (self.current.load(Ordering::Relaxed), &Call { cluster_id, ..Call::default() });
+        let first = self.current.load(Ordering::Relaxed);
+        let call = &Call { cluster_id, ..Call::default() };
         let ask = |turn: usize| async move {
             if turn > 0 {
                 sleep(STAGGER * turn.min(4) as u32).await;
@@ -143,7 +143,9 @@ impl Link {
             (at, described.map(tonic::Response::into_inner))
         };
         let mut answers: FuturesUnordered<_> = (0..self.servers.len()).map(ask).collect();
-        let (deadline, mut found, mut cause) = (Instant::now() + REACH_TIMEOUT, None, None);
+        let deadline = Instant::now() + REACH_TIMEOUT;
+        let mut found = None;
+        let mut cause = None;
         while let Ok(Some((at, answer))) = timeout_at(deadline, answers.next()).await {
             match answer {
                 Ok(description) => {

@@ -78,7 +78,8 @@ impl TokenCache {
         key: Key,
         ask: impl Future<Output = Result<Option<RemoteToken>, Error>> + Send + 'static,
     ) -> Result<Option<Lookup>, Error> {
-        let (mut in_flight, this) = (self.in_flight.lock(), self.clone());
+        let mut in_flight = self.in_flight.lock();
+        let this = self.clone();
         if self.is_fresh(&key) {
             return Ok(None);
         }

@@ -44,8 +44,9 @@ impl Allocators {
         let mut this =
             Self { acknowledged: Arc::default(), stop: Arc::default(), tasks: JoinSet::new() };
         for worker in 0..16 {
-            let (client, acknowledged, stop) =
-                (client_for(worker), this.acknowledged.clone(), this.stop.clone());
+            let client = client_for(worker);
+            let acknowledged = this.acknowledged.clone();
+            let stop = this.stop.clone();
             this.tasks.spawn(async move {
                 let mut failures = 0;
                 for name in (0..)

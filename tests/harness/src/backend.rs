@@ -20,14 +20,19 @@ pub struct Backend {
 impl Backend {
     pub async fn start(address: &str, body: &str) -> Self {
         let listener = TcpListener::bind(address).await.unwrap();
-        let (status, connections) = (Arc::new(AtomicU16::new(200)), Arc::<AtomicUsize>::default());
-        let (port, mut task) = (listener.local_addr().unwrap().port(), JoinSet::new());
-        let (code, count, body) = (status.clone(), connections.clone(), body.to_owned());
+        let status = Arc::new(AtomicU16::new(200));
+        let connections = Arc::<AtomicUsize>::default();
+        let port = listener.local_addr().unwrap().port();
+        let mut task = JoinSet::new();
+        let code = status.clone();
+        let count = connections.clone();
+        let body = body.to_owned();
         task.spawn(async move {
             loop {
                 let mut stream = BufReader::new(listener.accept().await.unwrap().0);
                 count.fetch_add(1, SeqCst);
-                let (code, length) = (code.load(SeqCst), body.len());
+                let code = code.load(SeqCst);
+                let length = body.len();
                 let answer = format!("HTTP/1.1 {code} \r\ncontent-length: {length}\r\nconnection: close\r\n\r\n{body}");
                 tokio::spawn(async move {
                     while stream.read_line(&mut String::new()).await.is_ok_and(|length| length > "\r\n".len()) {}

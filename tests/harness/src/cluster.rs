@@ -46,7 +46,8 @@ impl Builder {
 
     /// Servers with the flags to found a cluster, not yet started.
     pub fn plan(self) -> Cluster {
-        let (size, dir) = (self.size, TempDir::with_prefix("muster-test-").unwrap());
+        let size = self.size;
+        let dir = TempDir::with_prefix("muster-test-").unwrap();
         let mut cluster = Cluster {
             servers: Vec::new(),
             network: Network::default(),

@@ -22,7 +22,9 @@ pub struct Request {
 
 impl Request {
     pub fn new(address: &str, method: &str, path: &str) -> Self {
-        let (address, method, path) = (address.into(), method.into(), path.into());
+        let address = address.into();
+        let method = method.into();
+        let path = path.into();
         Self { address, method, path, headers: Vec::new(), body: Bytes::new() }
     }
 

@@ -65,8 +65,9 @@ impl Network {
         let socket = TcpSocket::new_v4().unwrap();
         socket.set_reuseaddr(true).unwrap();
         socket.bind(listen.parse().unwrap()).unwrap();
-        let (listener, target, links) =
-            (socket.listen(1024).unwrap(), target.to_owned(), self.links.clone());
+        let listener = socket.listen(1024).unwrap();
+        let target = target.to_owned();
+        let links = self.links.clone();
         self.relays.spawn(async move {
             let mut connections = JoinSet::new();
             loop {
@@ -86,8 +87,8 @@ async fn connect(mut caller: TcpStream, target: String, to: usize, links: Links)
     let ends = (from, to);
     open(&links, ends).await;
     callee.write_all(&opening).await?;
-    let ((caller_in, caller_out), (callee_in, callee_out)) =
-        (caller.into_split(), callee.into_split());
+    let (caller_in, caller_out) = caller.into_split();
+    let (callee_in, callee_out) = callee.into_split();
     tokio::select! {
         ended = carry(caller_in, callee_out, ends, &links) => ended,
         ended = carry(callee_in, caller_out, ends, &links) => ended,

@@ -84,7 +84,8 @@ impl Timers {
     }
 
     pub(super) fn renew(&mut self, leases: Vec<Lease>, now: Instant) -> PendingExpiries {
-        let (heard, mut pending) = (self.clock_at(now), Vec::new());
+        let heard = self.clock_at(now);
+        let mut pending = Vec::new();
         for lease in leases {
             let timer = self.timers.entry(lease.clone()).or_default();
             timer.heard = timer.heard.max(heard);
@@ -110,7 +111,9 @@ impl Timers {
         room: usize,
     ) -> Vec<Lease> {
         self.round += 1;
-        let (clock, round, mut lapsed) = (self.clock, self.round, Vec::new());
+        let clock = self.clock;
+        let round = self.round;
+        let mut lapsed = Vec::new();
         // A lease that is made meanwhile lasts at least this long.
         self.next_lapse = clock + *TTL.start();
         for (lease, ttl) in leases {

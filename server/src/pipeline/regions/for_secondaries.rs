@@ -51,7 +51,8 @@ impl ForSecondaries {
         request: PerformRequest,
     ) -> Result<PerformResponse, Error> {
         let write = request.write.unwrap_or_default();
-        // Only a write that the primary owns may come this way: the steps of a restore, for one, are trusted to be checked.
+        // Only a write that the primary owns may come this way. The steps of a restore, for one,
+        // are trusted to be checked.
         if write.request.is_some() && write.owner() == Owner::Local
             || matches!(write.request, Some(Request::PutModule(_)))
         {
