@@ -24,6 +24,7 @@ mod membership;
 mod modules;
 mod nodes;
 mod nomad;
+mod one_process;
 mod operating;
 mod permissions;
 mod recovery;
