@@ -21,10 +21,11 @@ pub(crate) trait Operation: Request {
 
     fn properties(&self) -> Properties<'_>;
 
-    /// Decides whether the caller may make the write.
+    /// Decides whether the caller may make the write. Without `--acl`, it is given every right.
     fn authorize(&self, state: &State, rights: &Rights) -> Result<(), Error>;
 
-    /// Notes what is malformed. A replay skips this, so a later release may be stricter.
+    /// Notes what is malformed. A replay skips this, so a later release may be stricter. A limit
+    /// that depends on the state, such as the size of a row that the write adds to, belongs in `apply`.
     fn check(&self, state: &State, problems: &mut Problems);
 
     /// Makes the ids and secrets that `apply` needs, and takes every secret out of the request.
@@ -90,7 +91,10 @@ pub(crate) enum Renews<'a> {
 
 /// What a write is applied with, beside its request.
 pub(crate) struct Context {
+    /// Which node's secret the caller has shown, if any. That counts even without `--acl`, when the
+    /// rights allow everything. So a write that a node must not make checks this in `apply`.
     pub(crate) caller: Caller,
+    /// What `authorize` has accepted.
     pub(crate) rights: Rights,
     pub(crate) generated: GeneratedFields,
     /// The leader's time of day when it logged the write.

@@ -72,19 +72,44 @@ impl State {
     }
 
     fn contents(&self) -> impl Iterator<Item = Content> {
+        // Every field is named, so that a new table cannot be left out of snapshots unnoticed.
+        let Self {
+            namespaces,
+            nodes,
+            services,
+            identities,
+            modules,
+            hosts,
+            initializers,
+            holds,
+            access,
+            secondary,
+            outcomes,
+            // These are among the counters.
+            version: _,
+            index: _,
+            clock_ms: _,
+            restored_index: _,
+            awaits_restore: _,
+            ancestors: _,
+            // This follows the contents.
+            staging: _,
+            // This is kept in memory only.
+            change_log: _,
+        } = self;
         std::iter::once(Content::Counters(self.counters()))
-            .chain(self.namespaces.by_name.values().map(|n| Content::Namespace((**n).clone())))
-            .chain(self.nodes.records().map(Content::Node))
-            .chain(self.services.records())
-            .chain(self.identities.pools.values().cloned().map(Content::Pool))
-            .chain(self.identities.by_uid.values().map(|i| Content::Identity((**i).clone())))
-            .chain(self.modules.records().map(Content::Revision))
-            .chain(self.hosts.records())
-            .chain(self.initializers.in_order().cloned().map(Content::Initializer))
-            .chain(self.holds.all().cloned().map(Content::Hold))
-            .chain(self.access.records())
-            .chain(self.secondary.iter().flat_map(Secondary::records))
-            .chain(self.outcomes.records().map(Content::StoredOutcome))
+            .chain(namespaces.by_name.values().map(|n| Content::Namespace((**n).clone())))
+            .chain(nodes.records().map(Content::Node))
+            .chain(services.records())
+            .chain(identities.pools.values().cloned().map(Content::Pool))
+            .chain(identities.by_uid.values().map(|i| Content::Identity((**i).clone())))
+            .chain(modules.records().map(Content::Revision))
+            .chain(hosts.records())
+            .chain(initializers.in_order().cloned().map(Content::Initializer))
+            .chain(holds.all().cloned().map(Content::Hold))
+            .chain(access.records())
+            .chain(secondary.iter().flat_map(Secondary::records))
+            .chain(outcomes.records().map(Content::StoredOutcome))
     }
 
     fn counters(&self) -> Counters {

@@ -20,7 +20,8 @@ pub(crate) struct Call {
     pub(crate) bearer: Option<Bearer>,
     /// The idempotency key, or empty.
     pub(crate) request_id: String,
-    /// Names the request in the log. It is empty if the caller has named its request in no way.
+    /// Names the request in log lines, as their field `request_id`. It is the idempotency key unless
+    /// the caller gives another name, and empty if the caller has named its request in no way.
     pub(crate) trace_id: String,
     pub(crate) region: String,
     pub(crate) cluster_id: Option<u64>,

@@ -7,9 +7,9 @@ use axum::Router;
 use axum::middleware::from_fn_with_state;
 use muster_raft::Replica;
 
-use crate::forwarding::{Forwarder, forward};
 use crate::pipeline::{ForSecondaries, Leader, Pipeline};
 use crate::protocol::Protocol;
+use crate::region_forwarding::{Forwarder, forward};
 use crate::regions::Link;
 use crate::{Config, grpc, http, intake, listener};
 

@@ -129,7 +129,7 @@ impl Operation for ExemptNodeRequest {
 
     fn apply(self, state: &mut State, context: Context, step: &mut Step) -> Applied<Self> {
         let mut stored = state.nodes.find(&self.id)?;
-        if context.caller != Caller::Operator {
+        if context.caller != Caller::NotANode {
             let message = "only an operator may exempt a node, or end that";
             return Err(Reason::Denied.because(message).into());
         }

@@ -77,7 +77,7 @@ impl Stored {
 
 impl Nodes {
     pub(crate) fn caller(&self, credential_hash: &[u8]) -> Caller {
-        self.with_secret(credential_hash).map_or(Caller::Operator, |id| Caller::Node(id.clone()))
+        self.with_secret(credential_hash).map_or(Caller::NotANode, |id| Caller::Node(id.clone()))
     }
 
     pub(crate) fn with_secret(&self, secret_hash: &[u8]) -> Option<&Arc<str>> {
@@ -164,8 +164,8 @@ impl Nodes {
 #[derive(PartialEq, Eq)]
 pub(crate) enum Caller {
     Node(Arc<str>),
-    /// Anyone without a node's secret.
-    Operator,
+    /// Anyone without a node's secret, be that an operator or an anonymous caller.
+    NotANode,
 }
 
 impl Caller {
@@ -175,7 +175,7 @@ impl Caller {
 
     /// An operator may delete what a node owns; another node may not.
     pub(crate) fn check_may_delete(&self, owner: &str) -> Result<(), Error> {
-        if owner.is_empty() || *self == Self::Operator || self.is_node(owner) {
+        if owner.is_empty() || *self == Self::NotANode || self.is_node(owner) {
             return Ok(());
         }
         let owner = Quoted(owner);

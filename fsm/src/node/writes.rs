@@ -15,6 +15,7 @@ impl Operation for RegisterNodeRequest {
         Properties {
             owner: Owner::Local,
             audit: Audit::Skip,
+            // A change to a node rewrites or deletes each of its instances.
             cost: Cost::ByState,
             renews: Renews::RegisteredNode,
         }
@@ -48,6 +49,7 @@ impl Operation for HeartbeatRequest {
         Properties {
             owner: Owner::Local,
             audit: Audit::Skip,
+            // A change to a node rewrites or deletes each of its instances.
             cost: Cost::ByState,
             renews: Renews::Heartbeat(&self.id),
         }
@@ -87,6 +89,7 @@ impl Operation for DrainNodeRequest {
         Properties {
             owner: Owner::Local,
             audit: Audit::Subject(&self.id),
+            // A change to a node rewrites or deletes each of its instances.
             cost: Cost::ByState,
             renews: Renews::Nothing,
         }
@@ -107,7 +110,7 @@ impl Operation for DrainNodeRequest {
 
     fn apply(self, state: &mut State, context: Context, step: &mut Step) -> Applied<Self> {
         let mut stored = state.nodes.find(&self.id)?;
-        if context.caller != Caller::Operator {
+        if context.caller != Caller::NotANode {
             let message = "only an operator may drain a node, or end its drain";
             return Err(Reason::Denied.because(message).into());
         }
@@ -125,6 +128,7 @@ impl Operation for DeleteNodeRequest {
         Properties {
             owner: Owner::Local,
             audit: Audit::Subject(&self.id),
+            // A change to a node rewrites or deletes each of its instances.
             cost: Cost::ByState,
             renews: Renews::Nothing,
         }

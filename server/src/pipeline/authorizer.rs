@@ -138,12 +138,12 @@ impl Authorizer {
             }
         }
         self.resolve_remotely(&call.credential).await?;
-        self.authorize_again(call, rule)
+        self.authorize_locally(call, rule)
     }
 
-    /// Checks a request that has been authorized before against the newest local state. A denial is
-    /// final, since that state is no older than the one that allowed the request.
-    pub(super) fn authorize_again(&self, call: &Call, rule: &Rule) -> Result<CallerState, Error> {
+    /// Checks a request against the newest local state. A denial is final, so that state must be
+    /// current, or no older than one that has allowed the request.
+    pub(super) fn authorize_locally(&self, call: &Call, rule: &Rule) -> Result<CallerState, Error> {
         let caller = self.caller_state(call);
         if let Err(error) = self.check(call, &caller, rule) {
             Audit::of(&caller.rights, rule.operation, &call.trace_id).refused(&error);
@@ -166,7 +166,7 @@ impl Authorizer {
         let mut subscription = self.cluster.waiters().subscribe(topic, rights_topic)?;
         loop {
             self.cluster.check_not_diverged()?;
-            let caller = self.authorize_again(call, rule)?;
+            let caller = self.authorize_locally(call, rule)?;
             if is_done(&caller) {
                 return Ok(());
             }

@@ -1,5 +1,5 @@
-//! The leader's way into the log. Every command goes this way, so none is logged before all servers
-//! can read it.
+//! The leader's way into the log. Every command but the gate's own goes this way, so none is logged
+//! before all servers can read it.
 
 use std::sync::Arc;
 

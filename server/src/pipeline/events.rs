@@ -105,7 +105,7 @@ impl Reader {
                 continue;
             };
             // The state is published before its events, so these rights are no older than the events.
-            let rights = authorizer.authorize_again(&self.call, &rule)?.rights;
+            let rights = authorizer.authorize_locally(&self.call, &rule)?.rights;
             let frame = match next {
                 Next::Frame(frame) => frame,
                 Next::Lost(through) => {

@@ -86,7 +86,7 @@ impl Reads {
         drop(caller); // A waiter must keep no old state alive.
         let changed = self.authorizer.wait_until(call, &rule, query.topic(), has_changed);
         self.block(changed, wait.limit, is_stale).await?;
-        let caller = self.authorizer.authorize_again(call, &rule)?;
+        let caller = self.authorizer.authorize_locally(call, &rule)?;
         Ok(self.answer(query, caller, is_stale))
     }
 
@@ -210,7 +210,7 @@ impl Reads {
                 }
             };
             self.block(changed, wait.limit, is_stale).await?;
-            self.authorizer.authorize_again(call, &rule)?;
+            self.authorizer.authorize_locally(call, &rule)?;
         }
         let view = self.cluster.view();
         let meta = self.cluster.read_meta(view.membership_index, is_stale);
