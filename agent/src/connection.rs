@@ -1,13 +1,16 @@
 //! The agent's line to its cluster, and how it waits while that is down.
 
 use std::cell::{Cell, RefCell};
+use std::sync::Arc;
 use std::time::Duration;
 
 use muster_client::{Client, Error};
+use muster_platform::Random;
 use muster_proto::limits::TTL;
 use tokio::time::{Instant, sleep};
 
 use crate::data_dir::{DataDir, NodeIdentity};
+use crate::machine::Machine;
 
 const FIRST_PAUSE: Duration = Duration::from_millis(200);
 /// Before the cluster has told its own.
@@ -17,6 +20,7 @@ const REMINDER_INTERVAL: Duration = Duration::from_secs(60);
 const CALL_TIMEOUT: Duration = Duration::from_secs(5);
 
 pub(crate) struct Connection<'a> {
+    pub(crate) machine: &'a dyn Machine,
     dir: &'a DataDir,
     /// Takes any cluster.
     unpinned: Client,
@@ -25,9 +29,14 @@ pub(crate) struct Connection<'a> {
 }
 
 impl<'a> Connection<'a> {
-    pub(crate) fn new(client: &Client, dir: &'a DataDir) -> Result<Self, Error> {
+    pub(crate) fn new(
+        client: &Client,
+        dir: &'a DataDir,
+        machine: &'a dyn Machine,
+    ) -> Result<Self, Error> {
         let unpinned = client.with_token(&dir.node.secret).with_timeout(CALL_TIMEOUT);
         Ok(Self {
+            machine,
             dir,
             unpinned,
             cluster_id: dir.cluster_id()?.into(),
@@ -37,6 +46,16 @@ impl<'a> Connection<'a> {
 
     pub(crate) fn node(&self) -> &NodeIdentity {
         &self.dir.node
+    }
+
+    /// Begins a series of attempts. `what` starts each line that it logs.
+    pub(crate) fn retry(&self, what: &'static str) -> Retry {
+        Retry { what, random: self.machine.platform().random, pause: FIRST_PAUSE, logged: None }
+    }
+
+    /// Returns `span`, less a random part of up to `jitter`.
+    pub(crate) fn shorten(&self, span: Duration, jitter: Duration) -> Duration {
+        span - self.machine.platform().random.up_to(jitter)
     }
 
     /// Servers that were wiped and have formed anew must not pass for the cluster.
@@ -62,7 +81,7 @@ impl<'a> Connection<'a> {
 
     /// Waits for a cluster, and keeps to the first that it ever meets. Returns its servers' addresses.
     pub(crate) async fn wait_for_cluster(&self) -> Result<Vec<String>, Error> {
-        let mut retry = Retry::new("cannot reach the cluster");
+        let mut retry = self.retry("cannot reach the cluster");
         let status = loop {
             match self.client().with_attempt_timeout(CALL_TIMEOUT).check_health().await {
                 Ok(status) => break status,
@@ -105,16 +124,13 @@ impl<'a> Connection<'a> {
 /// Pauses that grow, with jitter, and a log that does not repeat itself.
 pub(crate) struct Retry {
     what: &'static str,
+    random: Arc<dyn Random>,
     pause: Duration,
     /// The last failure that was logged.
     logged: Option<(Instant, Error)>,
 }
 
 impl Retry {
-    pub(crate) fn new(what: &'static str) -> Self {
-        Self { what, pause: FIRST_PAUSE, logged: None }
-    }
-
     /// Logs `error` if it is news, and returns how long to wait.
     pub(crate) fn after(&mut self, error: &Error, longest: Duration) -> Duration {
         // An outage's messages differ by server and request, and say the same.
@@ -129,7 +145,7 @@ impl Retry {
         }
         let pause = self.pause.min(longest);
         self.pause = pause * 2;
-        pause.mul_f64(rand::random_range(0.5..=1.0))
+        pause - self.random.up_to(pause / 2)
     }
 
     /// Returns whether the attempt before had failed.

@@ -1,16 +1,16 @@
 //! What an agent keeps on disk: who its node is, and which cluster it belongs to.
 
 use std::cell::Cell;
-use std::fs::{self, DirBuilder, File, TryLockError};
 use std::io::{self, Write};
-use std::os::unix::fs::{DirBuilderExt, MetadataExt};
 use std::path::{Path, PathBuf};
-use std::time::UNIX_EPOCH;
+use std::sync::Arc;
 
 use muster_client::Error;
+use muster_platform::{Disk, Open, Platform};
 use uuid::Uuid;
 
 use crate::error::local_failure;
+use crate::machine::Machine;
 
 /// Unlike a server's, so that neither takes the other's directory.
 const THIS_FORMAT: &str = "agent 1";
@@ -34,39 +34,42 @@ pub(crate) struct NodeIdentity {
 pub(crate) struct DataDir {
     path: PathBuf,
     pub(crate) node: NodeIdentity,
-    _lock: File,
+    disk: Arc<dyn Disk>,
+    _lock: Box<dyn Send + Sync>,
 }
 
 impl DataDir {
     /// Makes it if it is new. The identity is on disk before any server hears of it.
-    pub(crate) fn open(path: &Path) -> Result<Self, Error> {
-        Self::try_open(path).map_err(|error| unusable(path, &error))
+    pub(crate) fn open(path: &Path, machine: &dyn Machine) -> Result<Self, Error> {
+        Self::try_open(path, machine).map_err(|error| unusable(path, &error))
     }
 
-    fn try_open(path: &Path) -> io::Result<Self> {
-        let format = read(&path.join(FORMAT))?;
+    fn try_open(path: &Path, machine: &dyn Machine) -> io::Result<Self> {
+        let Platform { disk, random, .. } = machine.platform();
+        let format = read(&*disk, &path.join(FORMAT))?;
         if let Some(found) = format.as_ref().filter(|found| *found != THIS_FORMAT) {
             return Err(io::Error::other(format!(
                 "its format is {found:?} and not {THIS_FORMAT:?}, so it is a server's or a newer release's"
             )));
         }
-        DirBuilder::new().recursive(true).mode(0o700).create(path)?;
-        let lock = File::options().create(true).append(true).open(path.join(LOCK))?;
-        lock.try_lock().map_err(|error| match error {
-            TryLockError::WouldBlock => io::Error::other("another process is using it"),
-            TryLockError::Error(cause) => cause,
+        disk.create_dir(path)?;
+        let lock = disk.lock(&path.join(LOCK)).map_err(|error| match error.kind() {
+            io::ErrorKind::WouldBlock => io::Error::other("another process is using it"),
+            _ => error,
         })?;
         if format.is_none() {
-            File::open(path.join(".."))?.sync_all()?;
-            write(path, FORMAT, THIS_FORMAT)?;
+            disk.sync(&path.join(".."))?;
+            write(&*disk, path, FORMAT, THIS_FORMAT)?;
         }
-        let known = read(&path.join(NODE))?;
+        // An agent that was killed may have given the file its name, and not synced that.
+        disk.sync(path)?;
+        let known = read(&*disk, &path.join(NODE))?;
         let is_unsent = Cell::new(known.is_none());
         let text = match known {
             Some(text) => text,
             None => {
-                let text = format!("{}\n{}", Uuid::new_v4(), Uuid::new_v4());
-                write(path, NODE, &text).map(|()| text)?
+                let text = format!("{}\n{}", random.uuid(), random.uuid());
+                write(&*disk, path, NODE, &text).map(|()| text)?
             }
         };
         let node = match text.split_whitespace().collect::<Vec<_>>()[..] {
@@ -74,7 +77,7 @@ impl DataDir {
                 NodeIdentity {
                     id: id.into(),
                     secret: secret.into(),
-                    session: session(&lock)?,
+                    session: machine.session(&path.join(LOCK))?,
                     is_unsent,
                 }
             }
@@ -84,7 +87,7 @@ impl DataDir {
                 )));
             }
         };
-        Ok(Self { path: path.to_owned(), node, _lock: lock })
+        Ok(Self { path: path.to_owned(), node, disk, _lock: lock })
     }
 
     pub(crate) fn cluster_file(&self) -> PathBuf {
@@ -92,7 +95,8 @@ impl DataDir {
     }
 
     pub(crate) fn cluster_id(&self) -> Result<Option<String>, Error> {
-        let id = read(&self.cluster_file()).map_err(|error| unusable(&self.path, &error))?;
+        let id = read(&*self.disk, &self.cluster_file())
+            .map_err(|error| unusable(&self.path, &error))?;
         match id {
             Some(id) if u64::from_str_radix(&id, 16).is_err() => {
                 let cause =
@@ -104,7 +108,7 @@ impl DataDir {
     }
 
     pub(crate) fn pin_cluster(&self, id: &str) -> Result<(), Error> {
-        write(&self.path, CLUSTER, id).map_err(|error| unusable(&self.path, &error))
+        write(&*self.disk, &self.path, CLUSTER, id).map_err(|error| unusable(&self.path, &error))
     }
 }
 
@@ -112,44 +116,42 @@ fn unusable(path: &Path, error: &io::Error) -> Error {
     local_failure(format!("cannot use the data directory {}: {error}", path.display()))
 }
 
-/// A copied file has another inode or birth time, and a cloned machine another boot id.
-fn session(lock: &File) -> io::Result<String> {
-    let file = lock.metadata()?;
-    let born = file.created().ok().and_then(|time| time.duration_since(UNIX_EPOCH).ok());
-    let boot = fs::read_to_string("/proc/sys/kernel/random/boot_id").unwrap_or_default();
-    Ok(format!("{}.{:x}.{:x}", boot.trim(), file.ino(), born.unwrap_or_default().as_nanos()))
-}
-
-/// Trimmed; `None` if there is no such file.
-pub(crate) fn read(path: &Path) -> io::Result<Option<String>> {
-    match fs::read(path) {
+/// Returns the file's text, trimmed, or `None` if there is no such file.
+pub(crate) fn read(disk: &(dyn Disk + 'static), path: &Path) -> io::Result<Option<String>> {
+    match disk.read(path, u64::MAX) {
         Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
         bytes => Ok(Some(String::from_utf8_lossy(&bytes?).trim().to_owned())),
     }
 }
 
-/// Whole or not at all, durably, and readable only by the owner.
-pub(crate) fn write(dir: &Path, name: &str, text: &str) -> io::Result<()> {
-    let mut draft = tempfile::NamedTempFile::new_in(dir)?;
-    writeln!(draft, "{text}")?;
-    draft.as_file().sync_all()?;
-    draft.persist(dir.join(name))?;
-    File::open(dir)?.sync_all()
+/// Writes a file whole or not at all, durably, and readable only by the owner.
+pub(crate) fn write(disk: &dyn Disk, dir: &Path, name: &str, text: &str) -> io::Result<()> {
+    let draft = dir.join(format!(".{name}.draft"));
+    disk.remove_file(&draft)?;
+    let mut file = disk.open(&draft, Open::Create)?;
+    file.write_all(format!("{text}\n").as_bytes())?;
+    file.sync_all()?;
+    disk.rename(&draft, &dir.join(name))?;
+    disk.sync(dir)
 }
 
 #[cfg(test)]
 mod tests {
+    use std::fs;
+    use std::os::unix::fs::MetadataExt;
+
     use super::*;
+    use crate::machine::ThisMachine;
 
     fn refusal(path: &Path) -> String {
-        DataDir::open(path).err().unwrap().to_string()
+        DataDir::open(path, &ThisMachine).err().unwrap().to_string()
     }
 
     #[test]
     fn the_identity_lasts_and_only_the_session_tells_a_copy_from_it() {
         let root = tempfile::TempDir::new().unwrap();
         let (path, copy) = (root.path().join("a/b"), root.path().join("copy"));
-        let first = DataDir::open(&path).unwrap();
+        let first = DataDir::open(&path, &ThisMachine).unwrap();
         assert!(refusal(&path).ends_with("another process is using it"));
         assert_eq!(fs::metadata(path.join(NODE)).unwrap().mode() & 0o777, 0o600);
         let DataDir { node: first, .. } = { first };
@@ -158,8 +160,10 @@ mod tests {
         for name in [FORMAT, LOCK, NODE] {
             fs::copy(path.join(name), copy.join(name)).unwrap();
         }
-        let (again, copied) =
-            (DataDir::open(&path).unwrap().node, DataDir::open(&copy).unwrap().node);
+        let (again, copied) = (
+            DataDir::open(&path, &ThisMachine).unwrap().node,
+            DataDir::open(&copy, &ThisMachine).unwrap().node,
+        );
         assert_eq!(
             [&again.id, &again.secret, &again.session],
             [&first.id, &first.secret, &first.session]

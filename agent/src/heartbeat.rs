@@ -4,7 +4,7 @@ use std::convert::Infallible;
 
 use tokio::time::{Instant, sleep, sleep_until};
 
-use crate::connection::{Connection, Retry, is_outage};
+use crate::connection::{Connection, is_outage};
 use crate::reporter::Reporter;
 
 pub(crate) async fn keep_sending(
@@ -12,7 +12,7 @@ pub(crate) async fn keep_sending(
     reporter: &Reporter<'_>,
 ) -> Infallible {
     let node = connection.node();
-    let mut retry = Retry::new("a heartbeat failed");
+    let mut retry = connection.retry("a heartbeat failed");
     let mut heard_at = None::<Instant>;
     let mut index = 0;
     loop {
@@ -32,10 +32,8 @@ pub(crate) async fn keep_sending(
                 heard_at = Some(sent);
                 connection.note_heartbeat_ttl(heard.heartbeat_ttl);
                 // The jitter spreads a fleet that an election has lined up.
-                sleep_until(
-                    sent + (connection.heartbeat_ttl() / 3).mul_f64(rand::random_range(0.8..=1.0)),
-                )
-                .await;
+                let interval = connection.heartbeat_ttl() / 3;
+                sleep_until(sent + connection.shorten(interval, interval / 5)).await;
             }
             Err(error) => {
                 let error = if is_outage(&error) {

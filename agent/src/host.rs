@@ -2,30 +2,28 @@
 
 use std::collections::BTreeMap;
 use std::env::consts::{ARCH, OS};
-use std::ffi::CStr;
 
 use muster_client::{Error, Reason};
 use muster_proto::check::{Check, Problems, check_address};
 use muster_proto::message;
 use muster_proto::v1::RegisterNodeRequest;
 
+use crate::machine::SystemNames;
 use crate::options::Options;
 
 /// Keys and the architecture are spelt as in Nomad.
-pub(crate) fn attributes(address: &str) -> BTreeMap<String, String> {
-    let system = rustix::system::uname();
-    let text = |name: &CStr| name.to_string_lossy().into_owned();
+pub(crate) fn attributes(names: SystemNames, address: &str) -> BTreeMap<String, String> {
     let architecture = match ARCH {
         "x86_64" => "amd64",
         "aarch64" => "arm64",
         other => other,
     };
     let attributes = [
-        ("unique.hostname", text(system.nodename())),
+        ("unique.hostname", names.host),
         ("unique.network.ip-address", address.into()),
         ("os.name", OS.into()),
-        ("kernel.name", text(system.sysname()).to_lowercase()),
-        ("kernel.version", text(system.release())),
+        ("kernel.name", names.kernel.to_lowercase()),
+        ("kernel.version", names.release),
         ("cpu.arch", architecture.into()),
         ("muster.version", env!("CARGO_PKG_VERSION").into()),
     ];

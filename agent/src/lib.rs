@@ -20,6 +20,7 @@ mod error;
 mod heartbeat;
 mod host;
 mod http_client;
+mod machine;
 mod monitors;
 mod options;
 mod reconciler;
@@ -28,17 +29,19 @@ mod rows;
 mod wanted;
 
 use std::convert::Infallible;
-use std::sync::Arc;
 
 use muster_client::{Client, Error, Tls};
 use tokio::sync::watch;
 
 pub use config::TomlFile;
+#[doc(hidden)]
+pub use machine::{Machine, SystemNames};
 pub use options::Options;
 
-use config::{HostConfig, Sources};
+use config::{Config, Sources};
 use connection::Connection;
 use data_dir::DataDir;
+use machine::ThisMachine;
 use monitors::Monitors;
 use reporter::Reporter;
 use wanted::Wanted;
@@ -63,7 +66,7 @@ pub async fn run(
     };
     let sources = Sources::read(options.config.as_deref())?;
     let config = sources.parse()?;
-    let dir = DataDir::open(&options.data_dir)?;
+    let dir = DataDir::open(&options.data_dir, &ThisMachine)?;
     // A node that has registered needs no token, so the file may be gone by now.
     if dir.cluster_id()?.is_none() {
         options.token()?;
@@ -73,13 +76,14 @@ pub async fn run(
     let wanted = watch::Sender::new(Wanted::default());
     let mut monitors = Monitors::new(wanted.clone());
     monitors.apply(config);
-    let connection = Connection::new(&client, &dir)?;
+    let connection = Connection::new(&client, &dir, &ThisMachine)?;
     let host_config = monitors.host.subscribe();
+    let keep_host = reconciler::keep_host(&options, &connection, host_config, &wanted);
     let follow_files =
         sources.follow(options.config.clone(), reload, |config| monitors.apply(config));
     tokio::select! {
         never = follow_files => match never {},
-        Err(failure) = serve(&options, &connection, &wanted, host_config) => return Err(failure),
+        Err(failure) = serve(&options, &connection, &wanted, keep_host) => return Err(failure),
         () = stop => {}
     }
     if options.leave_on_stop {
@@ -95,11 +99,30 @@ pub fn check_config(path: &std::path::Path) -> Result<(), Error> {
     Sources::read(Some(path))?.parse().map(drop)
 }
 
+/// Runs only the registration loop, for the services in `config`, on a machine that may be simulated.
+/// This is no part of the stable API.
+#[doc(hidden)]
+pub async fn keep_registered(
+    options: Options,
+    machine: &dyn Machine,
+    config: &str,
+) -> Result<Infallible, Error> {
+    let client = Client::on_platform(machine.platform(), &options.servers, options.tls.as_ref())?;
+    let dir = DataDir::open(&options.data_dir, machine)?;
+    tracing::info!(name = options.name, id = dir.node.id, "starting");
+    let wanted = watch::Sender::new(Wanted::default());
+    let mut monitors = Monitors::new(wanted.clone());
+    monitors.apply(Config::of_text(config)?);
+    let connection = Connection::new(&client, &dir, machine)?;
+    serve(&options, &connection, &wanted, std::future::pending()).await
+}
+
+/// Keeps the node registered. `keep_host` begins once the cluster has been told of the node.
 async fn serve(
     options: &Options,
     connection: &Connection<'_>,
     wanted: &watch::Sender<Wanted>,
-    host_config: watch::Receiver<Arc<HostConfig>>,
+    keep_host: impl Future<Output = Infallible>,
 ) -> Result<Infallible, Error> {
     let advertised = connection.wait_for_cluster().await?;
     let mut address = address::OwnAddress::new(options, advertised, wanted.clone());
@@ -107,7 +130,7 @@ async fn serve(
     let reporter = Reporter::new(options, connection, wanted.subscribe());
     let keep_host = async {
         reporter.caught_up().await;
-        reconciler::keep_host(options, connection, host_config, wanted).await
+        keep_host.await
     };
     tokio::select! {
         never = keep_host => match never {},

@@ -10,7 +10,7 @@ use muster_proto::module::IDENTITY_CONTRACT;
 use tokio::sync::{Notify, watch};
 use tokio::time::{Instant, sleep};
 
-use crate::connection::{Connection, Retry};
+use crate::connection::Connection;
 use crate::host;
 use crate::options::Options;
 use crate::rows::{delete, gone, instances, store};
@@ -77,7 +77,7 @@ impl<'a> Reporter<'a> {
     /// Ends only if this agent turns out to be a duplicate.
     pub(crate) async fn keep_reporting(&self) -> Error {
         let mut wanted = self.wanted.clone();
-        let mut retry = Retry::new("cannot register");
+        let mut retry = self.connection.retry("cannot register");
         let mut conflict_since = None;
         loop {
             sleep(GATHERING).await;
@@ -95,7 +95,7 @@ impl<'a> Reporter<'a> {
             let pause = match result {
                 Ok(()) => {
                     retry.succeeded();
-                    ROUTINE_INTERVAL.mul_f64(rand::random_range(0.5..=1.0))
+                    self.connection.shorten(ROUTINE_INTERVAL, ROUTINE_INTERVAL / 2)
                 }
                 Err(Failure::Refused(error)) => retry.after(&error, LONGEST_PAUSE),
                 Err(Failure::Other(error)) => retry.after(&error, soon),
@@ -192,7 +192,8 @@ impl<'a> Reporter<'a> {
             return Err(Failure::OtherAgent);
         }
         let mut facts = self.wanted.borrow().consul_facts(stored.as_ref());
-        facts.attributes.extend(host::attributes(&self.wanted.borrow().address));
+        let names = self.connection.machine.names();
+        facts.attributes.extend(host::attributes(names, &self.wanted.borrow().address));
         let datacenter = self.options.datacenter.as_ref();
         let host = self.wanted.borrow().host.clone();
         let host = host.or(stored.as_ref().map(HostFacts::stored_in)).unwrap_or_default();

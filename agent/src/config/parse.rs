@@ -26,6 +26,11 @@ pub(crate) struct Config {
 }
 
 impl Config {
+    /// Parses a configuration that comes from no file.
+    pub(crate) fn of_text(text: &str) -> Result<Self, Error> {
+        Self::parse(&[TomlFile { path: "agent.toml".into(), text: text.to_owned() }])
+    }
+
     /// An error has one line for each problem, with its file and line.
     pub(super) fn parse(files: &[TomlFile]) -> Result<Self, Error> {
         let mut config = Self::default();

@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 use std::{fs, io};
 
+use muster_platform::System;
 use muster_proto::Quoted;
 use muster_proto::module::path::is_within;
 use muster_proto::module::{Container, Declaration, Declared, Item, Mode, RunsAs, Volume};
@@ -55,11 +56,12 @@ impl<'a> Projects<'a> {
                 is_startable = false;
             }
         }
-        let is_changed = data_dir::read(&dir.join(FILE)).ok().flatten().as_ref() != Some(&text);
+        let is_changed =
+            data_dir::read(&System, &dir.join(FILE)).ok().flatten().as_ref() != Some(&text);
         let write = || {
             fs::create_dir_all(&dir)?;
-            data_dir::write(&dir, PENDING, "")?;
-            data_dir::write(&dir, FILE, &text)
+            data_dir::write(&System, &dir, PENDING, "")?;
+            data_dir::write(&System, &dir, FILE, &text)
         };
         (!is_changed || findings.change(format_args!("write {:?}", dir.join(FILE)), write))
             .then_some(())?;
@@ -90,7 +92,7 @@ impl<'a> Projects<'a> {
             let dir = self.root.join(&name);
             findings.change(format_args!("remove the Compose file of module {name:?}"), || {
                 // If the module returns before this is through, it must be started again.
-                data_dir::write(&dir, PENDING, "")?;
+                data_dir::write(&System, &dir, PENDING, "")?;
                 self.config.on_remove.as_ref().map_or(Ok(()), |line| self.run(line, &name))?;
                 [FILE, PENDING].iter().try_for_each(|file| fs::remove_file(dir.join(file)))?;
                 // What the operator has put beside the file stays.

@@ -6,6 +6,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 use std::path::Path;
 
+use muster_platform::System;
 use serde::{Deserialize, Serialize};
 
 use super::tree::Entry;
@@ -52,13 +53,13 @@ impl Ledger {
                 "{FILE} is damaged; delete it, and the entries made so far stay for good"
             ))
         };
-        data_dir::read(&data_dir.join(FILE))?
+        data_dir::read(&System, &data_dir.join(FILE))?
             .map_or(Ok(Self::default()), |text| serde_json::from_str(&text).map_err(damaged))
     }
 
     pub(super) fn replace(&mut self, new: Self, data_dir: &Path) -> io::Result<()> {
         if *self != new {
-            data_dir::write(data_dir, FILE, &serde_json::to_string(&new)?)?;
+            data_dir::write(&System, data_dir, FILE, &serde_json::to_string(&new)?)?;
             *self = new;
         }
         Ok(())

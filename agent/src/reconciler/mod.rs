@@ -49,7 +49,7 @@ use tokio::sync::watch;
 use tokio::time::sleep;
 
 use crate::config::HostConfig;
-use crate::connection::{Connection, Retry};
+use crate::connection::Connection;
 use crate::options::Options;
 use crate::wanted::{Wanted, set};
 use inputs::Inputs;
@@ -127,7 +127,7 @@ async fn follow<Q: Query>(
     note: impl Fn(Answer<Q::Value>),
 ) -> Infallible {
     let mut watch = connection.client().watch(query);
-    let mut retry = Retry::new("cannot follow what this host is to have");
+    let mut retry = connection.retry("cannot follow what this host is to have");
     loop {
         match watch.next().await {
             Ok(answer) => {
