@@ -5,22 +5,20 @@
 
 #![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic)]
 
-mod checks;
 mod clock;
 mod faults;
-mod history;
 mod regions;
 mod workload;
 
 use std::time::Instant;
 
+use muster_harness::history::{History, checks};
 use muster_harness::{Builder, Cluster, eventually, require};
 use rand::SeedableRng;
 use rand::rngs::StdRng;
 use serde_json::Value;
 
 use faults::Nemesis;
-use history::History;
 use workload::Workload;
 
 fn setting(name: &str, default: u64) -> u64 {
@@ -57,7 +55,7 @@ async fn run(servers: usize) {
         .relayed()
         .flag("--check-state-every", "100ms")
         .flag("--snapshot-after-bytes", "8192");
-    let mut evidence = Evidence { seed, cluster: builder.plan(), history: History::new() };
+    let mut evidence = Evidence { seed, cluster: builder.plan(), history: History::in_real_time() };
     let Evidence { cluster, history, .. } = &mut evidence;
     let mut random = StdRng::seed_from_u64(seed ^ servers as u64);
     let mut nemesis = Nemesis::new(cluster, StdRng::from_rng(&mut random), history.clone());
@@ -65,7 +63,7 @@ async fn run(servers: usize) {
 
     let started = Instant::now();
     let workload = Workload::start(cluster, history, &mut random).await;
-    while nemesis.faults() < least_faults || history.len() < least_operations {
+    while nemesis.faults() < least_faults || history.call_count() < least_operations {
         nemesis.disrupt(cluster).await;
         nemesis.heal(cluster).await;
         let healed = history.acknowledged_writes();

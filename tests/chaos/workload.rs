@@ -4,18 +4,15 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU32, Ordering};
 use std::time::Duration;
 
-use muster_client::{Client, Error, Reason, Registration, query};
+use muster_client::{Client, Reason, Registration, query};
+use muster_harness::history::{Ask, History, Outcome, register_name};
 use muster_harness::{Cluster, PATIENCE};
 use rand::rngs::StdRng;
 use rand::{RngExt, SeedableRng};
 use tokio::task::JoinSet;
 
-use crate::history::{Ask, History, Outcome};
-
 const CLIENTS: usize = 20;
-/// Registers are replaced as the run goes on, which keeps each one's history short enough to check.
 const CALLS_PER_GENERATION: u32 = 400;
-const REGISTERS_AT_ONCE: u64 = 4;
 /// What the watchers follow. Clients write it and nobody deletes it, so it changes throughout.
 const WATCHED: u64 = u64::MAX;
 const LAST_VALUE: u32 = u32::MAX;
@@ -60,16 +57,12 @@ impl Workload {
         self.shared.stop.store(true, Ordering::Relaxed);
         self.clients.join_all().await;
         let last =
-            Registration::new(name_of(WATCHED), "last").meta("value", LAST_VALUE.to_string());
+            Registration::new(register_name(WATCHED), "last").meta("value", LAST_VALUE.to_string());
         cluster.client().register([last]).await.unwrap();
         tokio::time::timeout(PATIENCE, self.watchers.join_all())
             .await
             .expect("a watcher missed the last write");
     }
-}
-
-fn name_of(register: u64) -> String {
-    format!("r{register}")
 }
 
 async fn call_until_stopped(
@@ -80,24 +73,13 @@ async fn call_until_stopped(
 ) {
     while !shared.stop.load(Ordering::Relaxed) {
         let number = shared.calls.fetch_add(1, Ordering::Relaxed);
-        let generation = u64::from(number / CALLS_PER_GENERATION);
-        let register = generation * REGISTERS_AT_ONCE + random.random_range(0..REGISTERS_AT_ONCE);
-        let ask = match random.random_range(0..100) {
-            0..2 => Ask::Put { register: WATCHED, value: number },
-            2..30 => Ask::Put { register, value: number },
-            30..40 => Ask::Delete { register },
-            40..86 => Ask::Get { register },
-            86..90 => Ask::Ensure { name: format!("shared-{register}") },
-            _ => Ask::Ensure { name: format!("own-{number}") },
+        let ask = if random.random_bool(0.02) {
+            Ask::Put { register: WATCHED, value: number }
+        } else {
+            Ask::random(number, CALLS_PER_GENERATION, &mut random)
         };
-        let began = history.now();
-        let outcome = perform(&client, &ask).await.unwrap_or_else(|error| match error.reason() {
-            Reason::NotFound if matches!(ask, Ask::Delete { .. }) => Outcome::Missing,
-            Reason::NotApplied | Reason::OverLimit => Outcome::NotApplied,
-            Reason::OutcomeUnknown => Outcome::Unknown,
-            _ => panic!("{ask:?}: {error}"),
-        });
-        history.record(began, ask, outcome);
+        let outcome = history.perform(&client, ask.clone()).await;
+        let outcome = outcome.unwrap_or_else(|error| panic!("{ask:?}: {error}"));
         if matches!(outcome, Outcome::NotApplied | Outcome::Unknown) {
             // A dead server refuses at once, and must not fill the history.
             tokio::time::sleep(Duration::from_millis(100)).await;
@@ -105,32 +87,9 @@ async fn call_until_stopped(
     }
 }
 
-async fn perform(client: &Client, ask: &Ask) -> Result<Outcome, Error> {
-    Ok(match *ask {
-        Ask::Put { register, value } => {
-            let row = Registration::new(name_of(register), name_of(register))
-                .meta("value", value.to_string());
-            client.register([row]).await.map(|_| Outcome::Done)?
-        }
-        Ask::Delete { register } => {
-            client.deregister("", &name_of(register)).await.map(|_| Outcome::Done)?
-        }
-        Ask::Get { register } => {
-            let answer = client.read(query::Service::named(name_of(register))).await?;
-            let value =
-                answer.value.instances.first().map(|row| row.meta["value"].parse().unwrap());
-            Outcome::Read { value, index: answer.index }
-        }
-        Ask::Ensure { ref name } => {
-            let ensured = client.ensure_identity(&**name).await?;
-            Outcome::Number { uid: ensured.identity.uid, created: ensured.created }
-        }
-    })
-}
-
 /// Returns once it has seen the last write.
 async fn watch(client: Client) {
-    let (mut watch, mut seen) = (client.watch(query::Service::named(name_of(WATCHED))), 0);
+    let (mut watch, mut seen) = (client.watch(query::Service::named(register_name(WATCHED))), 0);
     loop {
         match watch.next().await {
             Ok(answer) => {

@@ -7,6 +7,7 @@ mod agent;
 mod allocators;
 mod backend;
 mod cluster;
+pub mod history;
 mod http;
 mod network;
 mod ports;

@@ -1,44 +1,17 @@
-//! Every call with its outcome, and every fault.
+//! Every call with its outcome, and every fault. The chaos test and the simulator both record one,
+//! and put it through the same [`checks`].
+
+mod calls;
+pub mod checks;
 
 use std::fmt::Write;
 use std::path::Path;
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Instant;
 
-/// A register is a service of one instance, and its value is in that instance's metadata.
-#[derive(Debug, Clone, PartialEq)]
-pub(crate) enum Ask {
-    Put { register: u64, value: u32 },
-    Delete { register: u64 },
-    Get { register: u64 },
-    Ensure { name: String },
-}
+use muster_client::{Client, Error};
 
-#[derive(Debug, Clone, Copy, PartialEq)]
-pub(crate) enum Outcome {
-    Done,
-    /// A delete found nothing.
-    Missing,
-    Read {
-        value: Option<u32>,
-        index: u64,
-    },
-    Number {
-        uid: u32,
-        created: bool,
-    },
-    NotApplied,
-    Unknown,
-}
-
-#[derive(Debug, Clone)]
-pub(crate) struct Call {
-    /// Microseconds into the run.
-    pub(crate) began: i64,
-    pub(crate) ended: i64,
-    pub(crate) ask: Ask,
-    pub(crate) outcome: Outcome,
-}
+pub use calls::{Ask, Call, Outcome, register_name};
 
 #[derive(Default)]
 struct Records {
@@ -47,49 +20,64 @@ struct Records {
     acknowledged_writes: usize,
 }
 
+/// Clones share it.
 #[derive(Clone)]
-pub(crate) struct History {
-    start: Instant,
+pub struct History {
+    clock: Arc<dyn Fn() -> i64 + Send + Sync>,
     records: Arc<Mutex<Records>>,
 }
 
 impl History {
-    pub(crate) fn new() -> Self {
-        Self { start: Instant::now(), records: Arc::default() }
+    pub fn in_real_time() -> Self {
+        let start = Instant::now();
+        Self::with_clock(move || start.elapsed().as_micros() as i64)
+    }
+
+    /// `clock` gives the microseconds since the run began.
+    pub fn with_clock(clock: impl Fn() -> i64 + Send + Sync + 'static) -> Self {
+        Self { clock: Arc::new(clock), records: Arc::default() }
     }
 
     fn records(&self) -> MutexGuard<'_, Records> {
         self.records.lock().unwrap_or_else(|poisoned| poisoned.into_inner())
     }
 
-    pub(crate) fn now(&self) -> i64 {
-        self.start.elapsed().as_micros() as i64
+    pub fn now(&self) -> i64 {
+        (self.clock)()
     }
 
-    pub(crate) fn record(&self, began: i64, ask: Ask, outcome: Outcome) {
+    /// Makes a call and records it. Fails on an error that no fault explains.
+    pub async fn perform(&self, client: &Client, ask: Ask) -> Result<Outcome, Error> {
+        let began = self.now();
+        let outcome = ask.perform(client).await?;
+        self.record(began, ask, outcome);
+        Ok(outcome)
+    }
+
+    pub fn record(&self, began: i64, ask: Ask, outcome: Outcome) {
         let (ended, mut records) = (self.now(), self.records());
         records.acknowledged_writes +=
             usize::from(matches!(outcome, Outcome::Done | Outcome::Number { .. }));
         records.calls.push(Call { began, ended, ask, outcome });
     }
 
-    pub(crate) fn note(&self, text: String) {
+    pub fn note(&self, text: String) {
         self.records().notes.push((self.now(), text));
     }
 
-    pub(crate) fn len(&self) -> usize {
+    pub fn call_count(&self) -> usize {
         self.records().calls.len()
     }
 
-    pub(crate) fn acknowledged_writes(&self) -> usize {
+    pub fn acknowledged_writes(&self) -> usize {
         self.records().acknowledged_writes
     }
 
-    pub(crate) fn calls(&self) -> Vec<Call> {
+    pub fn calls(&self) -> Vec<Call> {
         self.records().calls.clone()
     }
 
-    pub(crate) fn tally(&self) -> String {
+    pub fn tally(&self) -> String {
         let calls = self.calls();
         let count = |outcome| calls.iter().filter(|call| call.outcome == outcome).count();
         let (not_applied, unknown) = (count(Outcome::NotApplied), count(Outcome::Unknown));
@@ -99,7 +87,7 @@ impl History {
         )
     }
 
-    pub(crate) fn save(&self, path: &Path) {
+    pub fn save(&self, path: &Path) {
         let mut lines = self.records().notes.clone();
         lines.extend(
             self.calls()
