@@ -1,0 +1,148 @@
+//! Runs each seed in a process of its own, and adds up their reports.
+//!
+//! Dependencies keep counters and hash keys in statics, so a seed that followed another in one
+//! process would not run as it does alone.
+
+use std::collections::BTreeMap;
+use std::io::{Write, stdout};
+use std::ops::Range;
+use std::process::{Command, Stdio};
+use std::thread;
+use std::time::{Duration, Instant};
+
+use parking_lot::Mutex;
+use tracing_subscriber::filter::Targets;
+
+use crate::scenario;
+use crate::timeline::{Report, Timeline};
+
+/// Simulated time stands still while a task spins, so only real time can end such a run.
+const LONGEST_STANDSTILL: Duration = Duration::from_secs(20);
+
+/// Prints the timeline on standard output, and the report as the last line of standard error.
+pub(crate) fn run_here(seed: u64, shows_calls: bool, more_logs: Targets) -> bool {
+    let timeline = Timeline::default();
+    timeline.install(more_logs);
+    let watched = timeline.clone();
+    thread::spawn(move || exit_at_standstill(&watched));
+    let report = scenario::run(seed, timeline, shows_calls);
+    eprintln!("{}", serde_json::to_string(&report).unwrap());
+    report.violation.is_none()
+}
+
+fn exit_at_standstill(timeline: &Timeline) {
+    loop {
+        let before_ms = timeline.now_ms();
+        thread::sleep(LONGEST_STANDSTILL);
+        if timeline.now_ms() == before_ms {
+            eprintln!("time stands still at {before_ms} ms, since a task never waits");
+            std::process::exit(1);
+        }
+    }
+}
+
+/// Returns the report, and the timeline unless `trace` has sent that to standard output.
+fn run_apart(seed: u64, trace: bool, more_logs: Option<Targets>) -> (Report, Vec<u8>) {
+    let mut command = Command::new(std::env::current_exe().unwrap());
+    command.args(["--in-process", "--seed", &seed.to_string()]);
+    command.env("LD_PRELOAD", env!("REPEATABLE_LIBRARY"));
+    command.args(more_logs.map(|filter| format!("--log={filter}")));
+    if trace {
+        command.arg("--trace").stdout(Stdio::inherit());
+    }
+    let output = command.output().expect("cannot start a run");
+    let errors = String::from_utf8_lossy(&output.stderr);
+    let report = serde_json::from_str(errors.lines().last().unwrap_or_default());
+    let report = report.unwrap_or_else(|_| Report {
+        violation: Some(format!("the run ended with {}: {}", output.status, errors.trim())),
+        ..Report::default()
+    });
+    (report, output.stdout)
+}
+
+fn print_failure(seed: u64, violation: &str, timeline: &[u8]) {
+    // The reader may be `head`.
+    let _ = stdout().write_all(timeline);
+    eprintln!("seed {seed} failed: {violation}");
+}
+
+pub(crate) fn run_one(seed: u64, trace: bool, more_logs: Option<Targets>) -> bool {
+    let (report, timeline) = run_apart(seed, trace, more_logs);
+    match &report.violation {
+        Some(violation) => print_failure(seed, violation, &timeline),
+        None => eprintln!("seed {seed}: no violation in {} ms", report.simulated_ms),
+    }
+    report.violation.is_none()
+}
+
+#[derive(Default)]
+struct Totals {
+    seeds: u64,
+    simulated_ms: u64,
+    failed: Vec<u64>,
+    /// How often each thing was counted, and in how many seeds.
+    counts: BTreeMap<String, (u64, u64)>,
+}
+
+impl Totals {
+    /// Only the first failure's timeline is printed.
+    fn add(&mut self, seed: u64, report: Report, timeline: &[u8]) {
+        self.seeds += 1;
+        self.simulated_ms += report.simulated_ms;
+        for (name, count) in report.counts {
+            let (times, seeds) = self.counts.entry(name).or_default();
+            *times += count;
+            *seeds += 1;
+        }
+        if let Some(violation) = report.violation {
+            print_failure(seed, &violation, if self.failed.is_empty() { timeline } else { &[] });
+            self.failed.push(seed);
+        }
+    }
+
+    fn print(&self, real_time: Duration, cores: usize) {
+        println!("\n| Reached | Times | Seeds |\n|---|--:|--:|");
+        for (name, (times, seeds)) in &self.counts {
+            println!("| {name} | {times} | {seeds} |");
+        }
+        let simulated_seconds = self.simulated_ms as f64 / 1000.0;
+        println!(
+            "\n{} seeds, {:.2} simulated hours in {:.0} s on {cores} cores: {:.0} times real time",
+            self.seeds,
+            simulated_seconds / 3600.0,
+            real_time.as_secs_f64(),
+            simulated_seconds / real_time.as_secs_f64(),
+        );
+        match self.failed.iter().min() {
+            None => println!("no violation"),
+            Some(first) => println!(
+                "{} failed; to see the first again: tests/simulation/run --seed {first} --trace",
+                self.failed.len()
+            ),
+        }
+    }
+}
+
+pub(crate) fn run_many(seeds: Range<u64>, fails_fast: bool) -> bool {
+    let began = Instant::now();
+    let cores = thread::available_parallelism().map_or(1, usize::from);
+    let waiting = Mutex::new(seeds);
+    let totals = Mutex::new(Totals::default());
+    let next_seed = || {
+        let has_failed = !totals.lock().failed.is_empty();
+        if fails_fast && has_failed { None } else { waiting.lock().next() }
+    };
+    thread::scope(|scope| {
+        for _ in 0..cores {
+            scope.spawn(|| {
+                while let Some(seed) = next_seed() {
+                    let (report, timeline) = run_apart(seed, false, None);
+                    totals.lock().add(seed, report, &timeline);
+                }
+            });
+        }
+    });
+    let totals = totals.into_inner();
+    totals.print(began.elapsed(), cores);
+    totals.failed.is_empty()
+}

@@ -1,0 +1,94 @@
+//! A host with an agent, and the supervisor that keeps the agent running.
+
+use std::cell::{Cell, RefCell};
+use std::io;
+use std::path::Path;
+use std::rc::Rc;
+use std::sync::Arc;
+
+use muster_agent::{Machine, Options, SystemNames};
+use muster_platform::Platform;
+
+use super::fleet::Fleet;
+use super::until;
+use crate::machine::{Exit, Host};
+
+pub(super) const SERVICES: usize = 2;
+const CONFIG: &str = r#"
+    service = [{ name = "web", port = 80 }, { name = "db", port = 5432 }]
+"#;
+
+pub(super) struct Agent {
+    pub(super) host: Arc<Host>,
+    /// How many faults keep it from being started.
+    pub(super) holds: Cell<u32>,
+    /// From its log.
+    pub(super) node_id: RefCell<String>,
+    /// After a reboot the agent waits for its node to go down, since it cannot tell its former self
+    /// from a copy. This counts the times that the node may therefore still go down.
+    pub(super) pardons: Cell<u32>,
+}
+
+struct AgentMachine {
+    platform: Platform,
+    host: Arc<Host>,
+}
+
+impl Machine for AgentMachine {
+    fn platform(&self) -> Platform {
+        self.platform.clone()
+    }
+
+    fn session(&self, _lock_file: &Path) -> io::Result<String> {
+        Ok(format!("boot-{}", self.host.power_cuts()))
+    }
+
+    fn names(&self) -> SystemNames {
+        SystemNames { host: self.host.name.clone(), kernel: "linux".into(), release: "6".into() }
+    }
+}
+
+impl Agent {
+    pub(super) fn new(host: Arc<Host>) -> Self {
+        Self { host, holds: Cell::new(0), node_id: RefCell::default(), pardons: Cell::new(0) }
+    }
+
+    pub(super) fn pardon(&self) {
+        self.pardons.set(self.pardons.get() + 1);
+    }
+
+    pub(super) async fn supervise(self: Rc<Self>, fleet: Rc<Fleet>) {
+        loop {
+            until(|| self.holds.get() == 0).await;
+            let options = self.options(&fleet);
+            let host = self.host.clone();
+            fleet.world.start(&self.host, async move |environment| {
+                let machine = AgentMachine { platform: environment.platform, host };
+                let Err(error) = muster_agent::keep_registered(options, &machine, CONFIG).await;
+                Err(error.to_string())
+            });
+            if let Exit::Failed(cause) = self.host.exit().await {
+                fleet
+                    .timeline()
+                    .violation(format!("{} stopped by itself: {cause}", self.host.name));
+            }
+        }
+    }
+
+    fn options(&self, fleet: &Fleet) -> Options {
+        let mut servers = fleet.addresses_of(self.host.site);
+        servers.rotate_left(self.host.id % fleet.plan.shape.founders());
+        Options {
+            name: self.host.name.clone(),
+            data_dir: "/agent".into(),
+            servers,
+            config: None,
+            address: Some(self.host.address().to_string()),
+            datacenter: None,
+            leave_on_stop: false,
+            apply: false,
+            token_file: None,
+            tls: None,
+        }
+    }
+}

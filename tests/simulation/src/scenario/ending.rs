@@ -1,0 +1,141 @@
+//! After the last fault: the fleet must settle, and all that it has said must add up.
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use muster_client::{Client, Error, NodeStatus, query};
+use muster_harness::history::{Ask, Call, Outcome, checks};
+use tokio::time::{Instant, sleep};
+
+use super::agents::SERVICES;
+use super::fleet::Fleet;
+use super::roles::Role;
+use super::workload::perform;
+
+/// How long each step towards a settled fleet may take.
+const PATIENCE: Duration = Duration::from_secs(45);
+
+pub(super) async fn settle_and_check(fleet: &Fleet) -> Result<(), String> {
+    eventually(async || every_member_votes(fleet)).await?;
+    fleet.is_ending.set(true);
+    eventually(async || clients_are_done(fleet)).await?;
+    for site in 0..fleet.regions.len() {
+        let client = fleet.client_of_region(site);
+        eventually(async || agents_are_registered(fleet, site, &client).await).await?;
+        read_every_register(fleet, site, &client).await?;
+        eventually(async || digests_are_equal(fleet, site).await).await?;
+        let calls = fleet.regions[site].history.calls();
+        checks::registers_are_linearizable(&calls)?;
+        checks::an_index_names_one_answer(&calls)?;
+    }
+    let numbers = eventually(async || numbers_of_all_regions(fleet).await).await?;
+    let calls: Vec<Call> = fleet.regions.iter().flat_map(|region| region.history.calls()).collect();
+    checks::numbers_are_sound(&calls, &numbers)
+}
+
+/// Fails with the last reason that `condition` gave.
+async fn eventually<T>(mut condition: impl AsyncFnMut() -> Result<T, String>) -> Result<T, String> {
+    let deadline = Instant::now() + PATIENCE;
+    loop {
+        match condition().await {
+            Err(_) if Instant::now() < deadline => sleep(Duration::from_millis(200)).await,
+            result => return result.map_err(|cause| format!("long after the last fault, {cause}")),
+        }
+    }
+}
+
+fn failed(error: Error) -> String {
+    format!("a read fails: {error}")
+}
+
+fn every_member_votes(fleet: &Fleet) -> Result<(), String> {
+    for server in &fleet.servers {
+        match server.role.get() {
+            Role::Spare => {}
+            Role::Voter if server.is_healthy(0) && !server.may_be_damaged.get() => {}
+            role => return Err(format!("{} is no healthy voter, but {role:?}", server.host.name)),
+        }
+    }
+    Ok(())
+}
+
+fn clients_are_done(fleet: &Fleet) -> Result<(), String> {
+    if let Some(watcher) = fleet.watchers.borrow().iter().find(|watcher| !watcher.is_settled()) {
+        return Err(format!("a watcher has not seen the last change of {}", watcher.service));
+    }
+    if fleet.busy_clients.get() > 0 {
+        return Err("a client's call has not returned".into());
+    }
+    Ok(())
+}
+
+async fn agents_are_registered(fleet: &Fleet, site: usize, client: &Client) -> Result<(), String> {
+    for agent in fleet.agents.iter().filter(|agent| agent.host.site == site) {
+        let id = agent.node_id.borrow().clone();
+        let node = client.read(query::Node::with_id(&id)).await.map_err(failed)?.value;
+        let passing = query::Instances::in_namespace("*").of_node(&id);
+        let passing = client.read(passing).await.map_err(failed)?.value.len();
+        let status = node.map(|node| node.status());
+        if status != Some(NodeStatus::Ready) || passing != SERVICES {
+            return Err(format!("{} is {status:?}, with {passing} instances", agent.host.name));
+        }
+    }
+    Ok(())
+}
+
+/// A write that was acknowledged and then lost shows only if something reads after it.
+async fn read_every_register(fleet: &Fleet, site: usize, client: &Client) -> Result<(), String> {
+    let calls = fleet.regions[site].history.calls();
+    let registers: BTreeSet<u64> = calls.iter().filter_map(|call| call.ask.register()).collect();
+    for register in registers {
+        let outcome = perform(fleet, &fleet.operator, site, client, Ask::Get { register }).await;
+        if !matches!(outcome, Outcome::Read { .. }) {
+            return Err(format!("register {register} cannot be read after the last fault"));
+        }
+    }
+    Ok(())
+}
+
+/// Succeeds once all members have been seen at one index. A difference there is a violation at once.
+async fn digests_are_equal(fleet: &Fleet, site: usize) -> Result<(), String> {
+    let release = env!("CARGO_PKG_VERSION").parse().unwrap();
+    let clients: Vec<Client> =
+        fleet.members_of(site).map(|server| fleet.client_of_server(server).stale()).collect();
+    let mut states = BTreeSet::new();
+    for backup in futures::future::join_all(clients.iter().map(download_backup)).await {
+        let summary = muster_server::backup::inspect(&backup.map_err(failed)?[..], &release);
+        let summary = summary.map_err(|error| format!("a backup is unreadable: {error}"))?;
+        states.insert((summary.index, summary.digest));
+    }
+    let indexes: BTreeSet<u64> = states.iter().map(|(index, _)| *index).collect();
+    if states.len() > indexes.len() {
+        fleet.timeline().violation("two servers have different digests at one index");
+    }
+    if indexes.len() > 1 {
+        return Err(format!("the servers stand at the indexes {indexes:?}"));
+    }
+    Ok(())
+}
+
+pub(super) async fn download_backup(client: &Client) -> Result<Vec<u8>, Error> {
+    let mut download = client.save_backup().await?;
+    let mut file = Vec::new();
+    while let Some(piece) = download.next().await? {
+        file.extend(piece);
+    }
+    Ok(file)
+}
+
+/// Every name and its number, by number.
+async fn numbers_of_all_regions(fleet: &Fleet) -> Result<Vec<(String, u32)>, String> {
+    let mut lists = BTreeSet::new();
+    for site in 0..fleet.regions.len() {
+        let answer = fleet.client_of_region(site).read(query::Identities::all()).await;
+        let identities = answer.map_err(failed)?.value.into_iter();
+        lists.insert(identities.map(|identity| (identity.name, identity.uid)).collect());
+    }
+    lists
+        .pop_first()
+        .filter(|_| lists.is_empty())
+        .ok_or("the regions have different numbers".into())
+}

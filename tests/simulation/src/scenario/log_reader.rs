@@ -1,0 +1,65 @@
+//! What the operator learns from the logs of the servers and the agents.
+
+use std::rc::Rc;
+
+use super::agents::Agent;
+use super::fleet::Fleet;
+use crate::timeline::LogLine;
+
+/// Words of a log line, and the rare path that it shows.
+const RARE_PATHS: [(&str, &str); 15] = [
+    ("purging the log", "Log: it was purged"),
+    ("installed a snapshot", "Log: a snapshot was installed"),
+    ("now has format 2", "Log: a directory moved to format 2"),
+    ("it is rebuilt from the write-ahead log", "Damage: sled was rebuilt"),
+    ("it is rebuilt from sled", "Damage: the write-ahead log was rebuilt"),
+    ("so they are purged", "Damage: entries were purged at a start"),
+    ("a new snapshot takes its place", "Damage: entries were replaced by a snapshot"),
+    ("a new one is built from memory", "Damage: a snapshot was built again"),
+    ("promoted to voter", "Members: a learner was promoted"),
+    ("removed a server", "Members: a server was removed"),
+    ("a change of members did not finish", "Members: a change was interrupted"),
+    ("cannot call this server", "Members: a leader could not be called"),
+    ("restored a backup", "State: a backup was restored"),
+    ("missed its heartbeats", "State: a node went down"),
+    ("replication is held up", "State: a secondary region lost its primary"),
+];
+
+/// No fault may lead to a line with these words.
+const FORBIDDEN: [&str; 3] =
+    ["compared the states", "no majority shares one", "this region differs from its primary"];
+
+/// Returns the agents whose nodes have been marked down since the last call.
+pub(super) fn read_new_lines(fleet: &Fleet) -> Vec<Rc<Agent>> {
+    let mut down = Vec::new();
+    for line in fleet.timeline().take_log_lines() {
+        for (_, path) in RARE_PATHS.iter().filter(|(words, _)| line.message.contains(words)) {
+            fleet.timeline().count(path);
+        }
+        if FORBIDDEN.iter().any(|words| line.message.contains(words)) {
+            fleet
+                .timeline()
+                .violation(format!("the states differ: {}: {}", line.host, line.message));
+        }
+        note_facts(fleet, &line);
+        if line.message.contains("missed its heartbeats") {
+            let is_meant = |agent: &&Rc<Agent>| *agent.node_id.borrow() == line.fields["id"];
+            down.extend(fleet.agents.iter().find(is_meant).cloned());
+        }
+    }
+    down
+}
+
+fn note_facts(fleet: &Fleet, line: &LogLine) {
+    let server = fleet.servers.iter().find(|server| server.host.name == line.host);
+    let agent = fleet.agents.iter().find(|agent| agent.host.name == line.host);
+    match (&*line.message, server, agent) {
+        ("serving", Some(server), _) => drop(server.id.replace(line.fields["id"].clone())),
+        ("starting", _, Some(agent)) => drop(agent.node_id.replace(line.fields["id"].clone())),
+        ("new leader", Some(server), _) if line.fields["leader"] == line.host => {
+            fleet.timeline().count("Members: a server began to lead");
+            fleet.regions[server.host.site].leader.replace(line.host.clone());
+        }
+        _ => {}
+    }
+}

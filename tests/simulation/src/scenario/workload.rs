@@ -1,0 +1,140 @@
+//! The clients, whose calls make the history.
+
+use std::cell::Cell;
+use std::future::pending;
+use std::rc::Rc;
+use std::sync::Arc;
+use std::time::Duration;
+
+use muster_client::{Client, Registration};
+use muster_harness::history::{Ask, Outcome};
+use muster_platform::Platform;
+use rand::RngExt;
+use rand::rngs::SmallRng;
+use tokio::task::spawn_local;
+use tokio::time::sleep;
+
+use super::fleet::{Fleet, client};
+use super::plan::pick;
+use super::watchers;
+use crate::machine::Host;
+
+/// Registers are replaced this often. Many calls end unknown, and each doubles the orders to check.
+const CALLS_PER_GENERATION: u32 = 120;
+const ROAMING_CLIENTS_PER_HOST: usize = 2;
+const BULK_WRITES: u32 = 100;
+const BULK_ROWS: u32 = 200;
+
+pub(super) fn start(fleet: &Rc<Fleet>) {
+    // The count is shared, so that no two calls write one value, and the regions ask for the same names.
+    let calls = Rc::new(Cell::new(0));
+    for region in &fleet.regions {
+        for (position, host) in region.callers.iter().enumerate() {
+            let caller =
+                Caller { fleet: fleet.clone(), host: host.clone(), position, calls: calls.clone() };
+            fleet.world.start(host, async move |environment| {
+                caller.start_clients(&environment.platform);
+                pending().await
+            });
+        }
+    }
+}
+
+/// One of the hosts on which a region's clients run.
+#[derive(Clone)]
+struct Caller {
+    fleet: Rc<Fleet>,
+    host: Arc<Host>,
+    position: usize,
+    calls: Rc<Cell<u32>>,
+}
+
+impl Caller {
+    fn start_clients(&self, platform: &Platform) {
+        let fleet = &self.fleet;
+        let site = self.host.site;
+        let mut random = fleet.plan.random(("clients", self.host.id));
+        let mut addresses = fleet.addresses_of(site);
+        let mut clients = Vec::new();
+        // A client that stays with one server, and tries once, sees what a cut-off server says.
+        let hosts = fleet.regions[site].callers.len();
+        for server in fleet.servers_of(site).skip(self.position).step_by(hosts) {
+            let pinned = client(platform, vec![super::fleet::address_of(&server.host)]);
+            watchers::start(fleet, &self.host, Some(server), pinned.stale());
+            clients.push(pinned.with_timeout(Duration::ZERO));
+        }
+        for _ in 0..ROAMING_CLIENTS_PER_HOST {
+            addresses.rotate_left(random.random_range(0..3));
+            // One that gives up on an attempt early has several attempts of one write on their way.
+            let patience = Duration::from_millis(pick(&mut random, [300, 2000, 12_000]));
+            clients.push(client(platform, addresses.clone()).with_attempt_timeout(patience));
+        }
+        let roaming = client(platform, addresses);
+        let watching = if self.position == 0 { roaming.clone() } else { roaming.stale() };
+        watchers::start(fleet, &self.host, None, watching);
+        for (number, client) in clients.into_iter().enumerate() {
+            let random = fleet.plan.random(("calls", self.host.id, number));
+            spawn_local(self.clone().keep_calling(client, random));
+        }
+        if fleet.plan.has_bulk_writes && site == 0 && self.position == 0 {
+            spawn_local(write_in_bulk(roaming));
+        }
+    }
+
+    async fn keep_calling(self, client: Client, mut random: SmallRng) {
+        let fleet = &self.fleet;
+        fleet.busy_clients.set(fleet.busy_clients.get() + 1);
+        while !fleet.is_ending.get() {
+            let number = self.calls.replace(self.calls.get() + 1);
+            let ask = Ask::random(number, CALLS_PER_GENERATION, &mut random);
+            let outcome = perform(fleet, &self.host, self.host.site, &client, ask).await;
+            // Calls come in bursts, so that some closely follow others although there are few in all.
+            let longest_ms = match outcome {
+                Outcome::NotApplied | Outcome::Unknown => 1500,
+                _ => pick(&mut random, [1, 50, 1000]),
+            };
+            sleep(Duration::from_millis(random.random_range(0..longest_ms))).await;
+        }
+        fleet.busy_clients.set(fleet.busy_clients.get() - 1);
+    }
+}
+
+/// Makes one call, and adds it to the history of the region at `site`.
+pub(super) async fn perform(
+    fleet: &Fleet,
+    caller: &Host,
+    site: usize,
+    client: &Client,
+    ask: Ask,
+) -> Outcome {
+    let began_ms = fleet.now_ms();
+    let result = fleet.regions[site].history.perform(client, ask.clone()).await;
+    let outcome = result.unwrap_or_else(|error| {
+        fleet.timeline().violation(format!("{ask:?} was refused: {error}"));
+        Outcome::Unknown
+    });
+    fleet.timeline().count(match outcome {
+        Outcome::NotApplied => "Calls: not applied",
+        Outcome::Unknown => "Calls: of unknown outcome",
+        _ => "Calls: answered",
+    });
+    if fleet.shows_calls {
+        let took_ms = fleet.now_ms() - began_ms;
+        fleet
+            .timeline()
+            .note(&caller.name, format_args!("{ask:?}: {outcome:?} after {took_ms} ms"));
+    }
+    outcome
+}
+
+/// Rewrites the same rows, about 100 kB at a time, so that the log grows and the state does not.
+async fn write_in_bulk(client: Client) {
+    for round in 0..BULK_WRITES {
+        let row = |number| {
+            Registration::new("bulk", format!("bulk-{number}"))
+                .meta("fill", format!("{round:0500}"))
+        };
+        let _ = client.register((0..BULK_ROWS).map(row)).await;
+        sleep(Duration::from_millis(200)).await;
+    }
+}
