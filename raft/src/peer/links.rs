@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 use tokio::runtime::Handle;
+use tokio::sync::watch;
 use tokio::time::timeout;
 use tonic::Status;
 use tonic::transport::{Channel, Endpoint};
@@ -54,6 +55,8 @@ pub(crate) struct Links {
     /// Raft's runtime. Its connections must run there, whichever task dials first.
     runtime: Handle,
     servers: Mutex<BTreeMap<u64, PeerAddress>>,
+    /// This notifies whenever an address in `servers` may have changed.
+    address_changes: watch::Sender<()>,
     channels: Mutex<BTreeMap<(Lane, String), Channel>>,
 }
 
@@ -64,6 +67,7 @@ impl Links {
             dialer,
             runtime: Handle::current(),
             servers: Mutex::default(),
+            address_changes: watch::Sender::default(),
             channels: Mutex::default(),
         }
     }
@@ -79,11 +83,27 @@ impl Links {
                 unchanged.unwrap_or(PeerAddress { recorded, announced: None }),
             );
         }
+        self.address_changes.send_replace(());
     }
 
     pub(crate) fn note_announcement(&self, id: u64, address: &str) {
         if let Some(server) = self.servers.lock().get_mut(&id) {
             server.announced = Some(address.to_owned());
+        }
+        self.address_changes.send_replace(());
+    }
+
+    /// Resolves once the server has another address than it has now. A transfer to the old one must
+    /// then end, since the pings of a lane for bulk data take long to find that nobody is there.
+    pub(crate) fn moved(self: Arc<Self>, id: u64, fallback: String) -> impl Future<Output = Status> {
+        let mut changes = self.address_changes.subscribe();
+        let before = self.address_of(id, &fallback);
+        async move {
+            while self.address_of(id, &fallback) == before {
+                // The sender lives as long as `self`.
+                let _ = changes.changed().await;
+            }
+            Status::unavailable("the server has moved")
         }
     }
 

@@ -78,6 +78,10 @@ impl Connection {
         self.network.links.server(self.target, &self.address, lane)
     }
 
+    fn moved(&self) -> impl Future<Output = Status> + use<> {
+        self.network.links.clone().moved(self.target, self.address.clone())
+    }
+
     async fn ask_vote(
         &self,
         request: VoteRequest<Types>,
@@ -99,6 +103,7 @@ impl Connection {
         if self.network.snapshots.dir.has_diverged() {
             return Err(Status::unavailable(crate::DIVERGED));
         }
+        let moved = self.moved();
         let (mut client, to) = self.client(Lane::Snapshot)?;
         let to = Some(to);
         let ballot = Some(vote.into());
@@ -108,8 +113,12 @@ impl Connection {
         let chunks = pieces.filter_map(move |data| {
             ready(data.ok().map(|data| SnapshotChunk { to, ballot, data }))
         });
-        let answer = timeout(SNAPSHOT_TIMEOUT, client.install_snapshot(chunks)).await;
-        let answer = answer.map_err(|_| Status::deadline_exceeded("snapshot"))?;
+        let answer = tokio::select! {
+            answer = timeout(SNAPSHOT_TIMEOUT, client.install_snapshot(chunks)) => {
+                answer.map_err(|_| Status::deadline_exceeded("snapshot"))?
+            }
+            status = moved => return Err(status),
+        };
         // An error with no source is the receiver's own, and not that of a connection.
         if answer.as_ref().is_err_and(|status| status.source().is_none()) {
             self.network.snapshots.check().await;
@@ -177,6 +186,7 @@ impl NetStreamAppend<Types> for Connection {
         Box::pin(async move {
             // openraft backs off inside `requests`, so dialling before its first item would spin.
             let Some(first) = requests.next().await else { return Ok(stream::empty().boxed()) };
+            let moved = self.moved();
             let (mut client, to) = self.client(self.lane).map_err(failed::<RPCError<Types>>)?;
 
             // `requests` shares state with the next session, so it must die with the stream
@@ -212,6 +222,7 @@ impl NetStreamAppend<Types> for Connection {
             let failure = async move {
                 tokio::select! {
                     failed = pump => failed,
+                    status = moved, if !is_heartbeat => Err(status),
                     () = counts.stalled() => Err(Status::deadline_exceeded("appends go unanswered")),
                     () = counts.outrun(forced_purges), if !is_heartbeat => {
                         Err(Status::aborted("the server is too far behind"))
