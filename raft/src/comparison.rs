@@ -44,7 +44,9 @@ struct Answer {
 pub(crate) async fn keep_comparing(replica: &Replica) -> Infallible {
     let mut views = replica.watch_view();
     loop {
-        let _ = views.wait_for(|view| view.is_leader()).await.map(drop);
+        if views.wait_for(|view| view.is_leader()).await.is_err() {
+            return pending().await;
+        }
         tokio::select! {
             never = compare_as_leader(replica) => match never {},
             () = deposed(&views, replica.view().me) => {}

@@ -45,9 +45,12 @@ impl ViewPublisher {
             self.publish(view);
             if let Ok(Err(_stopped)) = tokio::time::timeout(POLL_INTERVAL, changes.changed()).await
             {
-                return;
+                break;
             }
         }
+        // Tasks that work while this server leads must not find that it still does.
+        let last = View::clone(&self.views.borrow());
+        self.publish(View { leader: None, ..last });
     }
 
     fn current_view(&self, elected_in: &mut u64) -> View {
