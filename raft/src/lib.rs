@@ -11,6 +11,7 @@
 #![cfg_attr(not(test), warn(clippy::disallowed_methods, clippy::disallowed_types))]
 
 mod applier;
+mod call_back;
 mod campaigns;
 mod cluster;
 mod compaction;
@@ -37,6 +38,7 @@ mod view;
 mod view_publisher;
 
 pub use bytes::Bytes;
+pub use call_back::is_callable;
 pub use cluster::changes::{hand_over, remove_member};
 pub use config::{Config, Dialer};
 pub use environment::{Environment, OpenStore, PartKey, PartStore, Parts};

@@ -18,7 +18,7 @@ use crate::peer::wire::peer_server::{Peer, PeerServer};
 use crate::peer::wire::{self, Addressee, MAX_MESSAGE_BYTES, vote_of};
 use crate::storage::Snapshots;
 use crate::types::{Types, seeded};
-use crate::{Application, Replica, comparison};
+use crate::{Application, Replica, call_back, comparison};
 
 type Answer<T> = Result<Response<T>, Status>;
 
@@ -213,6 +213,15 @@ impl<A: Application> Peer for PeerService<A> {
         check(&self.replica, request.to)?;
         comparison::take_verdict(&self.replica, request.has_diverged).await?;
         Ok(Response::new(wire::VerdictResponse {}))
+    }
+
+    async fn call_back(
+        &self,
+        call: Request<wire::CallBackRequest>,
+    ) -> Answer<wire::CallBackResponse> {
+        let request = call.into_inner();
+        check(&self.replica, request.to)?;
+        call_back::answer(&self.replica, request.leader_id).await.map(Response::new)
     }
 
     async fn describe(&self, call: Request<wire::DescribeRequest>) -> Answer<wire::Description> {

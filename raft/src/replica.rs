@@ -130,13 +130,15 @@ impl Replica {
             let _ = timeout(COMMIT_TIMEOUT, deposed(&self.views, leader.id)).await;
             sleep(HANDOVER_GRACE * 2).await;
         };
-        tokio::select! {
-            answer = call => match answer {
-                Ok(answer) => Ok(answer.into_inner().payload),
-                Err(status) if was_never_heard(&status) => Err(WriteError::NoLeader),
-                Err(_) => Err(WriteError::Unknown),
-            },
-            () = hopeless => Err(WriteError::Unknown),
+        let answer = tokio::select! {
+            answer = call => answer,
+            () = hopeless => return Err(WriteError::Unknown),
+        };
+        self.links.note_forward(leader.id.0, !answer.as_ref().is_err_and(has_failed_to_connect));
+        match answer {
+            Ok(answer) => Ok(answer.into_inner().payload),
+            Err(status) if was_never_heard(&status) => Err(WriteError::NoLeader),
+            Err(_) => Err(WriteError::Unknown),
         }
     }
 
@@ -154,7 +156,11 @@ impl Replica {
 
 /// Whether a call failed for want of a connection, or was turned away unread.
 fn was_never_heard(status: &tonic::Status) -> bool {
-    let mut causes = std::iter::successors(status.source(), |&cause| cause.source());
     matches!(status.code(), tonic::Code::FailedPrecondition | tonic::Code::PermissionDenied)
-        || causes.any(|c| c.is::<tonic::ConnectError>())
+        || has_failed_to_connect(status)
+}
+
+fn has_failed_to_connect(status: &tonic::Status) -> bool {
+    let mut causes = std::iter::successors(status.source(), |&cause| cause.source());
+    causes.any(|cause| cause.is::<tonic::ConnectError>())
 }

@@ -21,7 +21,8 @@ use crate::types::seeded;
 use crate::view::LeaderContact;
 use crate::view_publisher::ViewPublisher;
 use crate::{
-    Application, Config, Error, Machine, Replica, ServerId, View, comparison, self_checks,
+    Application, Config, Error, Machine, Replica, ServerId, View, call_back, comparison,
+    self_checks,
 };
 
 /// The replica's background work. Dropping it stops that work.
@@ -152,6 +153,7 @@ impl BackgroundTasks {
             never = comparison::keep_comparing(replica) => match never {},
             never = self_checks::keep_checking_files(replica) => match never {},
             never = self_checks::keep_from_leading_when_unfit(replica) => match never {},
+            never = call_back::keep_from_leading_when_uncallable(replica) => match never {},
             reason = fault.raised() => Error::Refused(reason),
             state = fatal => match state {
                 Err(fatal) => stopped(fault, &fatal),

@@ -226,6 +226,11 @@ impl Cluster {
         if self.leading_term() == Some(term) { Ok(()) } else { Err(NoLeader) }
     }
 
+    /// On the leader: whether a majority of the voters has just been able to call it.
+    pub(crate) async fn is_callable(&self) -> bool {
+        muster_raft::is_callable(&self.replica).await
+    }
+
     /// Resolves when the leader is lost and no election replaces it. With `must_see_leader`, that
     /// counts only after a leader has been known.
     pub(crate) async fn cut_off(&self, must_see_leader: bool) -> Error {

@@ -7,7 +7,7 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use tokio::runtime::Handle;
 use tokio::sync::watch;
-use tokio::time::timeout;
+use tokio::time::{Instant, timeout};
 use tonic::Status;
 use tonic::transport::{Channel, Endpoint};
 
@@ -20,6 +20,8 @@ const CONNECT_TIMEOUT: Duration = Duration::from_secs(1);
 const PING_INTERVAL: Duration = Duration::from_secs(1);
 
 const DESCRIBE_TIMEOUT: Duration = Duration::from_secs(1);
+/// A failure to connect counts until the next attempt has had time to fail too.
+const FAILURE_MEMORY: Duration = Duration::from_secs(3);
 const MAX_CHANNELS: usize = 256;
 
 /// Each lane is a connection of its own, so that a heartbeat never queues behind bulk data.
@@ -57,6 +59,8 @@ pub(crate) struct Links {
     servers: Mutex<BTreeMap<u64, PeerAddress>>,
     /// This notifies whenever an address in `servers` may have changed.
     address_changes: watch::Sender<()>,
+    /// The server to which a request could not be forwarded, and when, unless a later one has been.
+    failed_forward: Mutex<Option<(u64, Instant)>>,
     channels: Mutex<BTreeMap<(Lane, String), Channel>>,
 }
 
@@ -68,6 +72,7 @@ impl Links {
             runtime: Handle::current(),
             servers: Mutex::default(),
             address_changes: watch::Sender::default(),
+            failed_forward: Mutex::default(),
             channels: Mutex::default(),
         }
     }
@@ -95,7 +100,11 @@ impl Links {
 
     /// Resolves once the server has another address than it has now. A transfer to the old one must
     /// then end, since the pings of a lane for bulk data take long to find that nobody is there.
-    pub(crate) fn moved(self: Arc<Self>, id: u64, fallback: String) -> impl Future<Output = Status> {
+    pub(crate) fn moved(
+        self: Arc<Self>,
+        id: u64,
+        fallback: String,
+    ) -> impl Future<Output = Status> {
         let mut changes = self.address_changes.subscribe();
         let before = self.address_of(id, &fallback);
         async move {
@@ -105,6 +114,15 @@ impl Links {
             }
             Status::unavailable("the server has moved")
         }
+    }
+
+    pub(crate) fn note_forward(&self, id: u64, has_connected: bool) {
+        *self.failed_forward.lock() = (!has_connected).then(|| (id, Instant::now()));
+    }
+
+    pub(crate) fn has_failed_to_forward_to(&self, id: u64) -> bool {
+        let failure = *self.failed_forward.lock();
+        failure.is_some_and(|(server, at)| server == id && at.elapsed() < FAILURE_MEMORY)
     }
 
     /// `fallback` serves a member that is too new to have been noted.

@@ -11,7 +11,8 @@
 //! - No lease expires sooner than one TTL after a renewal that was acknowledged.
 //! - Once an expiry of a lease may be on its way to the log, renewals of that lease go through the
 //!   log too, behind the expiry, until one of them has been applied.
-//! - Time in which this leader was not listening counts against no lease.
+//! - Time in which this leader was not listening, or most voters could not call it, counts against
+//!   no lease.
 //!
 //! # After a crash or an election
 //!
@@ -145,6 +146,10 @@ impl Leases {
     /// Returns whether it has logged an expiry, after which more may be due.
     async fn expire_some(&self) -> bool {
         if self.cluster.confirm_leadership().await.is_err() {
+            return false;
+        }
+        if !self.cluster.is_callable().await {
+            self.timers.lock().restart();
             return false;
         }
         let _expiring = self.expiring.lock().await;

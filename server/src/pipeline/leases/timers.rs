@@ -74,13 +74,18 @@ impl Timers {
         self.ticked = now;
         self.term = term.unwrap_or(0);
         if was_away {
-            self.timers.retain(|_, timer| {
-                timer.heard = self.clock;
-                timer.expiring_in.is_some()
-            });
-            self.next_lapse = self.clock;
+            self.restart();
         }
         term.is_some() && self.clock >= self.next_lapse
+    }
+
+    /// Gives every lease a full TTL.
+    pub(super) fn restart(&mut self) {
+        self.timers.retain(|_, timer| {
+            timer.heard = self.clock;
+            timer.expiring_in.is_some()
+        });
+        self.next_lapse = self.clock;
     }
 
     pub(super) fn renew(&mut self, leases: Vec<Lease>, now: Instant) -> PendingExpiries {
