@@ -201,6 +201,10 @@ impl NetStreamAppend<Types> for Connection {
             let pump = async move {
                 let mut requests = stream::iter([first]).chain(requests);
                 while let Some(request) = requests.next().await {
+                    // Word of a commit can wait until the leader has answered the callers of that entry.
+                    if request.entries.is_empty() && !is_heartbeat {
+                        tokio::task::yield_now().await;
+                    }
                     let request = AppendRequest::encode_for(to, request, is_heartbeat)?;
                     sending.sent.fetch_add(1, Ordering::Relaxed);
                     if outbox.send(request).await.is_err() {
