@@ -90,6 +90,24 @@ async fn a_leader_that_is_cut_off_acknowledges_no_heartbeat_or_renewal() {
     beat(&cluster.client_from(leader).with_attempt_timeout(Duration::from_secs(2)), &node).await;
 }
 
+#[tokio::test]
+async fn a_leader_that_nobody_can_call_hands_over_and_marks_no_node_down() {
+    let flags = cluster(3).relayed().flag("--election-timeout", "2s");
+    let cluster = flags.flag("--heartbeat-ttl", "10s").start().await;
+    let leader = cluster.leader().await;
+    let followers: Vec<usize> = (0..3).filter(|&at| at != leader).collect();
+    let client = cluster[followers[0]].client();
+    let node = client.register_node(NodeSpec::new("host")).await.unwrap();
+    for follower in followers {
+        cluster.network.set(follower, leader, Link { cut: true, ..Link::default() });
+    }
+
+    let with_secret = client.with_token(&node.secret);
+    let heard = eventually("a heartbeat", async || with_secret.heartbeat(&node.id, "").await).await;
+    assert_eq!(heard.index, node.index);
+    assert!(cluster[leader].log().contains("most voters cannot call this server"));
+}
+
 #[tokio::test(flavor = "multi_thread")]
 async fn a_renewal_that_races_its_expiry_is_not_undone_by_it() {
     let ttl = Duration::from_secs(2);
