@@ -197,21 +197,27 @@ pub async fn hand_over(replica: &Replica, wanted: Option<ServerId>) -> Result<Me
     }
 }
 
-async fn best_successor(replica: &Replica) -> Option<Member> {
+/// On the leader: the other voters that have just answered it, the one that is furthest along first.
+pub(crate) fn voters_in_touch(replica: &Replica) -> Vec<Member> {
     let metrics = replica.raft.data_metrics().borrow_watched().clone();
-    let matched = metrics.replication?;
-    let heard = metrics.heartbeat?;
+    let matched = metrics.replication.unwrap_or_default();
+    let heard = metrics.heartbeat.unwrap_or_default();
     let is_in_touch = |id| {
         let last = heard.get(&id).copied().flatten();
         last.is_some_and(|at| at.into_inner().elapsed() < replica.config.election_timeout)
     };
     let view = replica.view();
     let others = view.members.iter().filter(|m| m.voter && m.id != view.me && is_in_touch(m.id.0));
-    let mut candidates: Vec<&Member> = others.collect();
-    candidates.sort_by_key(|member| (matched.get(&member.id.0), heard.get(&member.id.0)));
-    for candidate in candidates.into_iter().rev() {
-        if replica.status_of(candidate).await.is_some_and(|status| !status.has_diverged) {
-            return Some(candidate.clone());
+    let mut voters: Vec<Member> = others.cloned().collect();
+    voters.sort_by_key(|member| (matched.get(&member.id.0), heard.get(&member.id.0)));
+    voters.reverse();
+    voters
+}
+
+async fn best_successor(replica: &Replica) -> Option<Member> {
+    for candidate in voters_in_touch(replica) {
+        if replica.status_of(&candidate).await.is_some_and(|status| !status.has_diverged) {
+            return Some(candidate);
         }
     }
     None

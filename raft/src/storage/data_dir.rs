@@ -157,6 +157,11 @@ impl DataDir {
         entries_through(self.marks.get().purged)
     }
 
+    /// How many entries are known to survive a power cut.
+    pub(crate) fn durable_entries(&self) -> u64 {
+        entries_through(self.marks.get().durable)
+    }
+
     /// How many entries a snapshot must take the place of, because the log holds damage among them.
     pub(crate) fn entries_to_replace(&self) -> u64 {
         self.entries_to_replace.load(Ordering::Relaxed)
