@@ -50,6 +50,6 @@ pub use peer_service::peer_routes;
 pub use replica::{Application, Replica};
 pub use salvage::{Salvage, salvage};
 pub use startup::{BackgroundTasks, open};
-pub use storage::{ChunkReader, ChunkWriter, check_decoders, is_panic_handled};
+pub use storage::{ChunkReader, ChunkWriter, check_decoders, check_segment, is_panic_handled};
 pub use types::{MAX_COMMAND_BYTES, Profile, ServerId};
 pub use view::{Member, MemberStatus, View};

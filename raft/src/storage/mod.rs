@@ -66,7 +66,7 @@ mod writer;
 
 pub use chunks::{ChunkReader, ChunkWriter};
 pub(crate) use data_dir::DataDir;
-pub use fuzzing::check_decoders;
+pub use fuzzing::{check_decoders, check_segment};
 pub(crate) use log::{Log, LogChecker};
 pub(crate) use log_size::{LogRoom, LogSize};
 pub(crate) use records::{ServerRecord, Stage, decode_entry, encode_entry};

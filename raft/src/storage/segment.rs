@@ -168,7 +168,7 @@ struct Record {
     is_whole: bool,
 }
 
-fn push_record(bytes: &mut Vec<u8>, salt: u32, frame: &[u8]) {
+pub(super) fn push_record(bytes: &mut Vec<u8>, salt: u32, frame: &[u8]) {
     bytes.extend((frame.len() as u32).to_le_bytes());
     bytes.extend(checksum(salt, frame).to_le_bytes());
     bytes.extend(frame);
