@@ -10,22 +10,47 @@ use std::process::{Command, Stdio};
 use std::thread;
 use std::time::{Duration, Instant};
 
+use clap::ValueEnum;
 use parking_lot::Mutex;
 use tracing_subscriber::filter::Targets;
 
-use crate::scenario;
+use crate::scenario::{self, Script};
 use crate::timeline::{Report, Timeline};
 
 /// Simulated time stands still while a task spins, so only real time can end such a run.
 const LONGEST_STANDSTILL: Duration = Duration::from_secs(20);
 
+#[derive(clap::Args)]
+pub(crate) struct RunOptions {
+    /// Inject the faults of this script, and none that the seed chooses
+    #[arg(long, value_name = "NAME")]
+    script: Option<Script>,
+    /// Print the run's timeline, with every call of a client
+    #[arg(long, conflicts_with = "seeds")]
+    trace: bool,
+    /// Show more of the servers' logs in the timeline, such as openraft=debug
+    #[arg(long, value_name = "FILTER", conflicts_with = "seeds")]
+    log: Option<Targets>,
+}
+
+impl RunOptions {
+    fn to_arguments(&self) -> Vec<String> {
+        let script = self.script.and_then(|script| script.to_possible_value());
+        let mut arguments = Vec::new();
+        arguments.extend(script.map(|script| format!("--script={}", script.get_name())));
+        arguments.extend(self.trace.then(|| "--trace".to_owned()));
+        arguments.extend(self.log.as_ref().map(|filter| format!("--log={filter}")));
+        arguments
+    }
+}
+
 /// Prints the timeline on standard output, and the report as the last line of standard error.
-pub(crate) fn run_here(seed: u64, shows_calls: bool, more_logs: Targets) -> bool {
+pub(crate) fn run_here(seed: u64, options: RunOptions) -> bool {
     let timeline = Timeline::default();
-    timeline.install(more_logs);
+    timeline.install(options.log.unwrap_or_default());
     let watched = timeline.clone();
     thread::spawn(move || exit_at_standstill(&watched));
-    let report = scenario::run(seed, timeline, shows_calls);
+    let report = scenario::run(seed, options.script, timeline, options.trace);
     eprintln!("{}", serde_json::to_string(&report).unwrap());
     report.violation.is_none()
 }
@@ -41,14 +66,14 @@ fn exit_at_standstill(timeline: &Timeline) {
     }
 }
 
-/// Returns the report, and the timeline unless `trace` has sent that to standard output.
-fn run_apart(seed: u64, trace: bool, more_logs: Option<Targets>) -> (Report, Vec<u8>) {
+/// Returns the report, and the timeline unless `--trace` has sent that to standard output.
+fn run_apart(seed: u64, options: &RunOptions) -> (Report, Vec<u8>) {
     let mut command = Command::new(std::env::current_exe().unwrap());
     command.args(["--in-process", "--seed", &seed.to_string()]);
     command.env("LD_PRELOAD", env!("REPEATABLE_LIBRARY"));
-    command.args(more_logs.map(|filter| format!("--log={filter}")));
-    if trace {
-        command.arg("--trace").stdout(Stdio::inherit());
+    command.args(options.to_arguments());
+    if options.trace {
+        command.stdout(Stdio::inherit());
     }
     let output = command.output().expect("cannot start a run");
     let errors = String::from_utf8_lossy(&output.stderr);
@@ -66,8 +91,8 @@ fn print_failure(seed: u64, violation: &str, timeline: &[u8]) {
     eprintln!("seed {seed} failed: {violation}");
 }
 
-pub(crate) fn run_one(seed: u64, trace: bool, more_logs: Option<Targets>) -> bool {
-    let (report, timeline) = run_apart(seed, trace, more_logs);
+pub(crate) fn run_one(seed: u64, options: &RunOptions) -> bool {
+    let (report, timeline) = run_apart(seed, options);
     match &report.violation {
         Some(violation) => print_failure(seed, violation, &timeline),
         None => eprintln!("seed {seed}: no violation in {} ms", report.simulated_ms),
@@ -116,14 +141,14 @@ impl Totals {
         match self.failed.iter().min() {
             None => println!("no violation"),
             Some(first) => println!(
-                "{} failed; to see the first again: tests/simulation/run --seed {first} --trace",
+                "{} failed; to see the first again, put --seed {first} --trace in the place of --seeds",
                 self.failed.len()
             ),
         }
     }
 }
 
-pub(crate) fn run_many(seeds: Range<u64>, fails_fast: bool) -> bool {
+pub(crate) fn run_many(seeds: Range<u64>, options: &RunOptions, fails_fast: bool) -> bool {
     let began = Instant::now();
     let cores = thread::available_parallelism().map_or(1, usize::from);
     let waiting = Mutex::new(seeds);
@@ -136,7 +161,7 @@ pub(crate) fn run_many(seeds: Range<u64>, fails_fast: bool) -> bool {
         for _ in 0..cores {
             scope.spawn(|| {
                 while let Some(seed) = next_seed() {
-                    let (report, timeline) = run_apart(seed, false, None);
+                    let (report, timeline) = run_apart(seed, options);
                     totals.lock().add(seed, report, &timeline);
                 }
             });

@@ -13,7 +13,8 @@ use std::ops::Range;
 use std::process::ExitCode;
 
 use clap::Parser;
-use tracing_subscriber::filter::Targets;
+
+use batch::RunOptions;
 
 /// Runs muster clusters under simulated faults, and fails if a promise is broken.
 #[derive(Parser)]
@@ -26,13 +27,8 @@ struct Options {
     /// Run one seed
     #[arg(long, value_name = "N", group = "which")]
     seed: Option<u64>,
-    /// Print the run's timeline, with every call of a client
-    #[arg(long, conflicts_with = "seeds")]
-    trace: bool,
-    /// Which lines of the servers' logs the timeline shows besides their usual ones, such as
-    /// openraft=debug
-    #[arg(long, value_name = "FILTER", conflicts_with = "seeds")]
-    log: Option<Targets>,
+    #[command(flatten)]
+    run: RunOptions,
     /// Start no more seeds after one has failed
     #[arg(long, conflicts_with = "seed")]
     fail_fast: bool,
@@ -54,9 +50,11 @@ fn parse_range(text: &str) -> Result<Range<u64>, String> {
 fn main() -> ExitCode {
     let options = Options::parse();
     let has_passed = match (options.seed, options.seeds) {
-        (Some(seed), _) if options.in_process => batch::run_here(seed, options.trace, options.log.unwrap_or_default()),
-        (Some(seed), _) => batch::run_one(seed, options.trace, options.log),
-        (None, seeds) => batch::run_many(seeds.unwrap_or_default(), options.fail_fast),
+        (Some(seed), _) if options.in_process => batch::run_here(seed, options.run),
+        (Some(seed), _) => batch::run_one(seed, &options.run),
+        (None, seeds) => {
+            batch::run_many(seeds.unwrap_or_default(), &options.run, options.fail_fast)
+        }
     };
     if has_passed { ExitCode::SUCCESS } else { ExitCode::FAILURE }
 }

@@ -7,7 +7,7 @@ use super::fleet::Fleet;
 use crate::timeline::LogLine;
 
 /// Words of a log line, and the rare path that it shows.
-const RARE_PATHS: [(&str, &str); 15] = [
+const RARE_PATHS: [(&str, &str); 16] = [
     ("purging the log", "Log: it was purged"),
     ("installed a snapshot", "Log: a snapshot was installed"),
     ("now has format 2", "Log: a directory moved to format 2"),
@@ -20,6 +20,7 @@ const RARE_PATHS: [(&str, &str); 15] = [
     ("removed a server", "Members: a server was removed"),
     ("a change of members did not finish", "Members: a change was interrupted"),
     ("cannot call this server", "Members: a leader could not be called"),
+    ("writes wait for this server's disk", "Members: a leader's disk held up writes"),
     ("restored a backup", "State: a backup was restored"),
     ("missed its heartbeats", "State: a node went down"),
     ("replication is held up", "State: a secondary region lost its primary"),

@@ -8,6 +8,7 @@ mod liveness;
 mod log_reader;
 mod plan;
 mod roles;
+mod scripts;
 mod server;
 mod watchers;
 mod workload;
@@ -25,19 +26,25 @@ use crate::machine::{Exit, Scheduler, World};
 use crate::timeline::{Report, Timeline};
 use fleet::Fleet;
 use plan::Plan;
+pub(crate) use scripts::Script;
 
 /// A run that has not settled by then is stuck. Its faults end within a minute.
 const LONGEST_RUN_MS: u64 = 240_000;
 const POLL_INTERVAL: Duration = Duration::from_millis(20);
 
-pub(crate) fn run(seed: u64, timeline: Timeline, shows_calls: bool) -> Report {
-    let plan = Plan::new(seed);
+pub(crate) fn run(
+    seed: u64,
+    script: Option<Script>,
+    timeline: Timeline,
+    shows_calls: bool,
+) -> Report {
+    let plan = script.map_or_else(|| Plan::new(seed), |script| script.plan(seed));
     timeline.note("plan", format_args!("seed {seed}: {plan}"));
     timeline.count(format_args!("Cluster: {}", plan.shape));
     let world = World::new(timeline.clone(), plan.random("world").random());
     let fleet = Rc::new(Fleet::new(world.clone(), plan, shows_calls));
     let operator = fleet.operator.clone();
-    world.start(&operator, move |environment| direct(fleet, environment));
+    world.start(&operator, move |environment| direct(fleet, script, environment));
 
     let mut scheduler = Scheduler::new(world.clone());
     while !timeline.has_violation() {
@@ -56,7 +63,11 @@ pub(crate) fn run(seed: u64, timeline: Timeline, shows_calls: bool) -> Report {
 }
 
 /// The program on the operator's host, which no fault stops.
-async fn direct(fleet: Rc<Fleet>, environment: Environment) -> Result<(), String> {
+async fn direct(
+    fleet: Rc<Fleet>,
+    script: Option<Script>,
+    environment: Environment,
+) -> Result<(), String> {
     fleet.set_operators_platform(environment.platform);
     for server in &fleet.servers {
         spawn_local(server.clone().supervise(fleet.clone()));
@@ -73,8 +84,12 @@ async fn direct(fleet: Rc<Fleet>, environment: Environment) -> Result<(), String
         spawn_local(watchers::keep_changing(fleet.clone(), watcher.clone()));
     }
 
-    sleep(fleet.plan.calm_start).await;
-    join_all((0..fleet.plan.faults_at_once).map(|lane| faults::inject(&fleet, lane))).await;
+    if let Some(script) = script {
+        script.play(&fleet).await;
+    } else {
+        sleep(fleet.plan.calm_start).await;
+        join_all((0..fleet.plan.faults_at_once).map(|lane| faults::inject(&fleet, lane))).await;
+    }
     fleet.timeline().note("fault", "no more faults");
     ending::settle_and_check(&fleet).await
 }

@@ -45,7 +45,7 @@ impl fmt::Display for Shape {
 }
 
 pub(super) struct Plan {
-    seed: u64,
+    pub(super) seed: u64,
     pub(super) shape: Shape,
     /// The servers run with `--compat-version 0.1.0` until a fault upgrades them.
     pub(super) starts_at_0_1: bool,
@@ -53,6 +53,8 @@ pub(super) struct Plan {
     pub(super) heartbeat_ttl: Duration,
     pub(super) snapshot_after_bytes: u64,
     pub(super) check_state_every: Duration,
+    /// The longest that a client waits between two bursts of calls. Most of a run's real time goes to them.
+    pub(super) longest_rest_ms: u64,
     /// One client writes enough to fill several segments of the log.
     pub(super) has_bulk_writes: bool,
     /// A run draws from only some kinds of fault, so that those meet one another often.
@@ -85,11 +87,12 @@ impl Plan {
             heartbeat_ttl: Duration::from_secs(pick(random, [8, 10, 15])),
             snapshot_after_bytes: pick(random, [4 << 10, 16 << 10, 64 << 10]),
             check_state_every: Duration::from_secs(pick(random, [1, 5])),
-            has_bulk_writes: random.random_bool(0.04),
+            has_bulk_writes: random.random_bool(0.02),
             faults,
             faults_at_once: random.random_range(1..=4),
             calm_start: Duration::from_secs(pick(random, [0, 3, 3])),
             last_fault_ms: random.random_range(20_000..40_000),
+            longest_rest_ms: pick(random, [1000, 5000, 5000, 5000, 5000, 5000]),
         }
     }
 

@@ -20,7 +20,7 @@ use super::watchers;
 use crate::machine::Host;
 
 /// Registers are replaced this often. Many calls end unknown, and each doubles the orders to check.
-const CALLS_PER_GENERATION: u32 = 120;
+const CALLS_PER_GENERATION: u32 = 100;
 const ROAMING_CLIENTS_PER_HOST: usize = 2;
 const BULK_WRITES: u32 = 100;
 const BULK_ROWS: u32 = 200;
@@ -90,8 +90,8 @@ impl Caller {
             let outcome = perform(fleet, &self.host, self.host.site, &client, ask).await;
             // Calls come in bursts, so that some closely follow others although there are few in all.
             let longest_ms = match outcome {
-                Outcome::NotApplied | Outcome::Unknown => 1500,
-                _ => pick(&mut random, [1, 50, 1000]),
+                Outcome::NotApplied | Outcome::Unknown => 2000,
+                _ => pick(&mut random, [1, 50, fleet.plan.longest_rest_ms]),
             };
             sleep(Duration::from_millis(random.random_range(0..longest_ms))).await;
         }
