@@ -25,6 +25,11 @@ const TICK_MS: u64 = 10;
 
 type Program = LocalBoxFuture<'static, Result<(), String>>;
 
+struct Start {
+    host: Arc<Host>,
+    program: Program,
+}
+
 /// The handle with which a scenario makes hosts and starts programs on them. Clones share it.
 #[derive(Clone)]
 pub(crate) struct World {
@@ -32,7 +37,7 @@ pub(crate) struct World {
     pub(crate) network: Network,
     random: Rc<RefCell<SmallRng>>,
     /// A runtime cannot be made or dropped inside another, so the scheduler does both between steps.
-    starting: Rc<RefCell<Vec<(Arc<Host>, Program)>>>,
+    starting: Rc<RefCell<Vec<Start>>>,
 }
 
 impl World {
@@ -57,7 +62,7 @@ impl World {
     {
         let environment = environment(host, &self.network);
         let program = Box::pin(async move { program(environment).await });
-        self.starting.borrow_mut().push((host.clone(), program));
+        self.starting.borrow_mut().push(Start { host: host.clone(), program });
     }
 }
 
@@ -141,7 +146,7 @@ impl Scheduler {
         }
         // The disk and the network refuse a process that has ended, so its destructors change nothing.
         self.processes.retain(|process| process.host.is_running());
-        for (host, program) in starting.take() {
+        for Start { host, program } in starting.take() {
             self.processes.push(Process::start(host, program, now_ms));
         }
     }
