@@ -101,7 +101,7 @@ pub(crate) async fn answer(replica: &Replica, leader_id: u64) -> Result<CallBack
     let view = replica.view();
     let leader = view.member(ServerId(leader_id));
     let leader = leader.ok_or_else(|| Status::unavailable("that server is not yet known here"))?;
-    let has_got_through = !replica.links.has_failed_to_forward_to(leader_id)
+    let has_got_through = !replica.links.has_failed_to_forward_in(view.term)
         && replica.status_of(leader).await.is_some();
     Ok(CallBackResponse { has_got_through })
 }

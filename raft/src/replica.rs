@@ -123,6 +123,7 @@ impl Replica {
 
     /// Has the [`Application`] of `leader` answer `request`.
     pub async fn forward(&self, leader: &Member, request: Bytes) -> Result<Bytes, WriteError> {
+        let term = self.views.borrow().term;
         let link = self.links.server(leader.id.0, &leader.profile.address, Lane::Forward);
         let (mut client, to) = link.map_err(|_| WriteError::NoLeader)?;
         let call = client.forward(ForwardRequest { to: Some(to), payload: request });
@@ -134,7 +135,7 @@ impl Replica {
             answer = call => answer,
             () = hopeless => return Err(WriteError::Unknown),
         };
-        self.links.note_forward(leader.id.0, !answer.as_ref().is_err_and(has_failed_to_connect));
+        self.links.note_forward(term, !answer.as_ref().is_err_and(has_failed_to_connect));
         match answer {
             Ok(answer) => Ok(answer.into_inner().payload),
             Err(status) if was_never_heard(&status) => Err(WriteError::NoLeader),

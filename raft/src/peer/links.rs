@@ -59,7 +59,7 @@ pub(crate) struct Links {
     servers: Mutex<BTreeMap<u64, PeerAddress>>,
     /// This notifies whenever an address in `servers` may have changed.
     address_changes: watch::Sender<()>,
-    /// The server to which a request could not be forwarded, and when, unless a later one has been.
+    /// The term in which a request could not be forwarded, and when, unless a later one has been.
     failed_forward: Mutex<Option<(u64, Instant)>>,
     channels: Mutex<BTreeMap<(Lane, String), Channel>>,
 }
@@ -116,13 +116,14 @@ impl Links {
         }
     }
 
-    pub(crate) fn note_forward(&self, id: u64, has_connected: bool) {
-        *self.failed_forward.lock() = (!has_connected).then(|| (id, Instant::now()));
+    pub(crate) fn note_forward(&self, term: u64, has_connected: bool) {
+        *self.failed_forward.lock() = (!has_connected).then(|| (term, Instant::now()));
     }
 
-    pub(crate) fn has_failed_to_forward_to(&self, id: u64) -> bool {
+    /// A failure in an earlier term says nothing, since that leader may have died and returned.
+    pub(crate) fn has_failed_to_forward_in(&self, term: u64) -> bool {
         let failure = *self.failed_forward.lock();
-        failure.is_some_and(|(server, at)| server == id && at.elapsed() < FAILURE_MEMORY)
+        failure.is_some_and(|(failed_in, at)| failed_in == term && at.elapsed() < FAILURE_MEMORY)
     }
 
     /// `fallback` serves a member that is too new to have been noted.
