@@ -16,6 +16,9 @@ use clap::Parser;
 
 use batch::RunOptions;
 
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 /// Runs muster clusters under simulated faults, and fails if a promise is broken.
 #[derive(Parser)]
 #[command(name = "tests/simulation/run")]
