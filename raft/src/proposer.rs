@@ -3,8 +3,12 @@
 //! An entry costs far more than a command in it: a record, a sync, a round trip. Few entries
 //! are in flight at once, so under load the queue fills the next one, while a lone command leaves
 //! at once.
+//!
+//! Overload is refused before it is proposed, so that its callers know that nothing was applied. A
+//! command that finds the queue full is refused at once, and one that stays in it is taken back.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -12,7 +16,7 @@ use futures::StreamExt;
 use futures::stream::FuturesUnordered;
 use openraft::errors::{ClientWriteError, RaftError};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc, oneshot};
-use tokio::time::{Instant, timeout_at};
+use tokio::time::timeout;
 
 use crate::WriteError;
 use crate::applier::Raft;
@@ -24,19 +28,33 @@ const ENTRIES_IN_FLIGHT: usize = 2;
 const ENTRY_BYTES: usize = 256 << 10;
 const MAX_QUEUED_COMMANDS: usize = 8192;
 const MAX_PENDING_BYTES: usize = 64 << 20;
+/// Large commands have only this share of those bytes, which commits well within a second.
+const MAX_LARGE_BYTES: usize = 2 * MAX_COMMAND_BYTES;
+const SMALL_COMMAND_BYTES: usize = 32 << 10;
 
 /// An isolated leader never learns what became of an entry, so every wait for one has an end.
 pub(crate) const COMMIT_TIMEOUT: Duration = Duration::from_secs(5);
 /// A leader that has just handed over usually still sees its last entries commit.
 pub(crate) const HANDOVER_GRACE: Duration = Duration::from_millis(250);
-/// A command that has waited this long for room in a full log is refused.
-const ROOM_TIMEOUT: Duration = Duration::from_secs(2);
+/// A command that has waited this long for its turn, or for room in a full log, is refused.
+const QUEUE_TIMEOUT: Duration = Duration::from_secs(2);
 
 struct Proposal {
     command: Bytes,
-    arrived: Instant,
+    claim: Claim,
     reply: oneshot::Sender<Result<Bytes, WriteError>>,
     _bytes: OwnedSemaphorePermit,
+}
+
+/// Settles whether a command is proposed or taken back. Clones share it.
+#[derive(Clone, Default)]
+struct Claim(Arc<AtomicBool>);
+
+impl Claim {
+    /// Only the first call returns true.
+    fn take(&self) -> bool {
+        !self.0.swap(true, Ordering::AcqRel)
+    }
 }
 
 pub(crate) struct Proposer {
@@ -60,15 +78,25 @@ impl Proposer {
         if command.len() > MAX_COMMAND_BYTES {
             return Err(WriteError::TooLarge);
         }
+        let pending = MAX_PENDING_BYTES - self.pending_bytes.available_permits();
+        if command.len() > SMALL_COMMAND_BYTES && pending + command.len() > MAX_LARGE_BYTES {
+            return Err(WriteError::Busy);
+        }
         let room = self.pending_bytes.clone().try_acquire_many_owned(command.len() as u32);
         let _bytes = room.map_err(|_| WriteError::Busy)?;
-        let (reply, outcome) = oneshot::channel();
-        let proposal = Proposal { command, arrived: Instant::now(), reply, _bytes };
+        let (reply, mut outcome) = oneshot::channel();
+        let claim = Claim::default();
+        let proposal = Proposal { command, claim: claim.clone(), reply, _bytes };
         self.queue.try_send(proposal).map_err(|error| match error {
             mpsc::error::TrySendError::Full(_) => WriteError::Busy,
             mpsc::error::TrySendError::Closed(_) => WriteError::NoLeader,
         })?;
-        match tokio::time::timeout(COMMIT_TIMEOUT, outcome).await {
+        let answer = match timeout(QUEUE_TIMEOUT, &mut outcome).await {
+            Err(_) if claim.take() => return Err(WriteError::Busy),
+            Err(_) => timeout(COMMIT_TIMEOUT - QUEUE_TIMEOUT, outcome).await,
+            answer => answer,
+        };
+        match answer {
             Ok(Ok(outcome)) => outcome,
             _ => Err(WriteError::Unknown),
         }
@@ -105,12 +133,12 @@ async fn commit_when_there_is_room(
     log_room: &LogRoom,
     mut batch: Vec<Proposal>,
 ) {
-    let Some(deadline) = batch.first().map(|oldest| oldest.arrived + ROOM_TIMEOUT) else { return };
-    if timeout_at(deadline, log_room.wait()).await.is_err() {
+    // After this long, the callers have taken their commands back.
+    if timeout(QUEUE_TIMEOUT, log_room.wait()).await.is_err() {
         return refuse(batch, WriteError::Busy);
     }
     // A command whose caller has given up must not surface much later.
-    batch.retain(|proposal| !proposal.reply.is_closed());
+    batch.retain(|proposal| !proposal.reply.is_closed() && proposal.claim.take());
     if !batch.is_empty() {
         commit(raft, views, batch).await;
     }
@@ -158,16 +186,33 @@ mod tests {
 
     use super::*;
 
+    /// A proposer whose queue nobody serves.
+    fn stuck() -> (Proposer, mpsc::Receiver<Proposal>) {
+        let (queue, proposals) = mpsc::channel(MAX_QUEUED_COMMANDS);
+        (Proposer { queue, pending_bytes: Semaphore::new(MAX_PENDING_BYTES).into() }, proposals)
+    }
+
     #[tokio::test]
     async fn refuses_at_once_past_its_count_or_its_bytes() {
-        for (bytes, fitting) in [(1, MAX_QUEUED_COMMANDS), (MAX_COMMAND_BYTES, 8)] {
-            let (queue, _never_packed) = mpsc::channel(MAX_QUEUED_COMMANDS);
-            let proposer =
-                Proposer { queue, pending_bytes: Semaphore::new(MAX_PENDING_BYTES).into() };
+        let limits =
+            [(1, MAX_QUEUED_COMMANDS), (SMALL_COMMAND_BYTES, 2048), (MAX_COMMAND_BYTES, 2)];
+        for (bytes, fitting) in limits {
+            let (proposer, _proposals) = stuck();
             let command = Bytes::from(vec![0; bytes]);
             let attempt = || proposer.propose(command.clone()).now_or_never();
             assert!((0..fitting).all(|_| attempt().is_none()));
             assert_eq!(attempt(), Some(Err(WriteError::Busy)));
         }
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn only_a_command_that_was_never_proposed_is_taken_back() {
+        let (proposer, mut proposals) = stuck();
+        assert_eq!(proposer.propose(Bytes::new()).await, Err(WriteError::Busy));
+        assert!(!proposals.recv().await.unwrap().claim.take());
+
+        let proposing = async { proposals.recv().await.filter(|proposal| proposal.claim.take()) };
+        let (outcome, _in_flight) = tokio::join!(proposer.propose(Bytes::new()), proposing);
+        assert_eq!(outcome, Err(WriteError::Unknown));
     }
 }
