@@ -88,6 +88,10 @@ pub(crate) struct Args {
     #[arg(long, env = "MUSTER_CHECK_STATE_EVERY", value_name = "DURATION", default_value = "1m")]
     #[arg(value_parser = within(Duration::from_millis(100)..=Duration::from_secs(24 * 3600)))]
     check_state_every: Duration,
+    /// Remove a server that is silent this long, once another has taken its place [default: never]
+    #[arg(long, env = "MUSTER_REMOVE_DEAD_SERVERS_AFTER", value_name = "DURATION")]
+    #[arg(value_parser = within(Duration::from_secs(1)..=Duration::from_secs(100_000 * 3600)))]
+    remove_dead_servers_after: Option<Duration>,
     #[command(flatten)]
     tls: TlsFlags,
     /// Require a certificate of every caller, and a client's of a node
@@ -173,6 +177,7 @@ pub(crate) async fn run(args: Args) -> Result<()> {
         forget_nodes_after: args.forget_nodes_after,
         snapshot_after_bytes: args.snapshot_after_bytes,
         check_state_every: args.check_state_every,
+        remove_dead_servers_after: args.remove_dead_servers_after,
         tls,
         tls_verify_client: args.tls_verify_client,
         acl: args.acl,

@@ -27,6 +27,8 @@ pub struct Config {
     pub snapshot_after_bytes: u64,
     /// How often the states are compared and the files are checked.
     pub check_interval: Duration,
+    /// How long a member may be silent before the leader removes it, if another has taken its place.
+    pub remove_dead_servers_after: Option<Duration>,
     pub dialer: Dialer,
     pub environment: Environment,
     pub metrics: Metrics,

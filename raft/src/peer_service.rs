@@ -18,7 +18,7 @@ use crate::peer::wire::peer_server::{Peer, PeerServer};
 use crate::peer::wire::{self, Addressee, MAX_MESSAGE_BYTES, vote_of};
 use crate::storage::Snapshots;
 use crate::types::{Types, seeded};
-use crate::{Application, Replica, call_back, comparison};
+use crate::{Application, Replica, ServerId, call_back, comparison};
 
 type Answer<T> = Result<Response<T>, Status>;
 
@@ -47,8 +47,11 @@ fn accept_append(
     request: wire::AppendRequest,
 ) -> Result<AppendEntriesRequest<Types>, Status> {
     check(replica, request.to)?;
+    let has_majority = !request.lacks_majority;
     let request = AppendEntriesRequest::try_from(request)?;
-    replica.contact.note(request.vote.leader_id.term);
+    if has_majority {
+        replica.contact.note(request.vote.leader_id.term);
+    }
     Ok(request)
 }
 
@@ -221,7 +224,18 @@ impl<A: Application> Peer for PeerService<A> {
     ) -> Answer<wire::CallBackResponse> {
         let request = call.into_inner();
         check(&self.replica, request.to)?;
-        call_back::answer(&self.replica, request.leader_id).await.map(Response::new)
+        call_back::answer(&self.replica, ServerId(request.asker_id)).await.map(Response::new)
+    }
+
+    async fn can_succeed(
+        &self,
+        call: Request<wire::CanSucceedRequest>,
+    ) -> Answer<wire::CanSucceedResponse> {
+        let request = call.into_inner();
+        check(&self.replica, request.to)?;
+        let leader = ServerId(request.leader_id);
+        let can_succeed = call_back::is_callable_without(&self.replica, Some(leader)).await;
+        Ok(Response::new(wire::CanSucceedResponse { can_succeed }))
     }
 
     async fn describe(&self, call: Request<wire::DescribeRequest>) -> Answer<wire::Description> {

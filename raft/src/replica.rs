@@ -9,8 +9,10 @@ use tokio::sync::{Mutex, watch};
 use tokio::time::{sleep, timeout};
 
 use crate::applier::{Progress, Raft};
+use crate::cluster::formation;
+use crate::cluster::health::HealthRecords;
 use crate::identity::Identity;
-use crate::peer::wire::ForwardRequest;
+use crate::peer::wire::{DescribeRequest, Description, ForwardRequest};
 use crate::peer::{Lane, Links};
 use crate::proposer::{COMMIT_TIMEOUT, HANDOVER_GRACE, Proposer};
 use crate::read_index::ReadIndex;
@@ -40,6 +42,7 @@ pub struct Replica {
     pub(crate) contact: Arc<LeaderContact>,
     pub(crate) read_index: ReadIndex,
     pub(crate) recent_callers: RecentCallers,
+    pub(crate) health_records: HealthRecords,
     pub(crate) membership_lock: Mutex<()>,
     pub(crate) proposer: Proposer,
     pub(crate) progress: watch::Receiver<Progress>,
@@ -83,13 +86,18 @@ impl Replica {
 
     /// Asks `member` for its status. Returns `None` if it does not answer.
     pub async fn status_of(&self, member: &Member) -> Option<MemberStatus> {
-        if member.id.0 != self.identity.id {
-            return self.links.status_of(member).await;
+        self.describe(member).await.as_ref().map(MemberStatus::from)
+    }
+
+    pub(crate) async fn answers(&self, member: &Member) -> bool {
+        self.describe(member).await.is_some()
+    }
+
+    pub(crate) async fn describe(&self, member: &Member) -> Option<Description> {
+        if member.id.0 == self.identity.id {
+            return Some(formation::describe(self, DescribeRequest::default()));
         }
-        Some(MemberStatus {
-            applied_entries: self.applied_entries(),
-            has_diverged: self.has_diverged(),
-        })
+        self.links.describe_member(member, Lane::Control).await
     }
 
     /// Whether this server's state differs from the majority's. It must then not be served.
@@ -123,7 +131,6 @@ impl Replica {
 
     /// Has the [`Application`] of `leader` answer `request`.
     pub async fn forward(&self, leader: &Member, request: Bytes) -> Result<Bytes, WriteError> {
-        let term = self.views.borrow().term;
         let link = self.links.server(leader.id.0, &leader.profile.address, Lane::Forward);
         let (mut client, to) = link.map_err(|_| WriteError::NoLeader)?;
         let call = client.forward(ForwardRequest { to: Some(to), payload: request });
@@ -135,7 +142,7 @@ impl Replica {
             answer = call => answer,
             () = hopeless => return Err(WriteError::Unknown),
         };
-        self.links.note_forward(term, !answer.as_ref().is_err_and(has_failed_to_connect));
+        self.links.note_forward(!answer.as_ref().is_err_and(has_failed_to_connect));
         match answer {
             Ok(answer) => Ok(answer.into_inner().payload),
             Err(status) if was_never_heard(&status) => Err(WriteError::NoLeader),

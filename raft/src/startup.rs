@@ -8,7 +8,8 @@ use tokio::task::JoinSet;
 
 use crate::applier::{Applier, Raft};
 use crate::campaigns::Campaigner;
-use crate::cluster::{announcer, changes};
+use crate::cluster::health::HealthRecords;
+use crate::cluster::{announcer, autopilot, changes};
 use crate::compaction::Compactor;
 use crate::fault::Fault;
 use crate::identity::Identity;
@@ -21,8 +22,7 @@ use crate::types::seeded;
 use crate::view::LeaderContact;
 use crate::view_publisher::ViewPublisher;
 use crate::{
-    Application, Config, Error, Machine, Replica, ServerId, View, call_back, comparison,
-    self_checks,
+    Application, Config, Error, Machine, Replica, ServerId, View, comparison, file_checks, fitness,
 };
 
 /// The replica's background work. Dropping it stops that work.
@@ -68,7 +68,9 @@ pub async fn open(
     let log_room = LogRoom { size: log_size.subscribe(), metrics: config.metrics.clone() };
     let log_checker = log.checker();
     let forced_purges = watch::Sender::new(0);
+    let contact = Arc::new(LeaderContact::new(config.election_timeout * 2));
     let network = Network {
+        contact: contact.clone(),
         links: links.clone(),
         snapshots: snapshots.clone(),
         forced_purges: forced_purges.subscribe(),
@@ -77,15 +79,13 @@ pub async fn open(
     let started = seeded(&*platform.random, starting).await;
     let raft = started.map_err(|fatal| stopped(&snapshots.dir.fault, &fatal))?;
 
-    let max_silence = config.election_timeout * 2;
-    let contact = Arc::new(LeaderContact::new());
     let (view_sender, views) = watch::channel(Arc::new(View::empty(ServerId(identity.id))));
     let (proposer, packing) = Proposer::new(raft.clone(), views.clone(), log_room.clone());
     let (read_index, rounds) = ReadIndex::new(Rounds {
         raft: raft.clone(),
         links: links.clone(),
         views: views.clone(),
-        timeout: max_silence,
+        timeout: contact.max_silence,
     });
     let view_publisher = ViewPublisher {
         raft: raft.clone(),
@@ -93,7 +93,6 @@ pub async fn open(
         links: links.clone(),
         views: view_sender,
         metrics: config.metrics.clone(),
-        max_silence,
     };
     let compactor = Compactor {
         raft: raft.clone(),
@@ -129,6 +128,7 @@ pub async fn open(
         contact,
         read_index,
         recent_callers: RecentCallers::default(),
+        health_records: HealthRecords::default(),
         membership_lock: Mutex::new(()),
         proposer,
         progress,
@@ -148,12 +148,12 @@ impl BackgroundTasks {
             replica.raft.metrics().borrow_watched().running_state.clone()
         };
         tokio::select! {
-            Err(error) = announcer::run(replica) => error,
+            Err(error) = announcer::run(replica, application) => error,
             never = changes::promote_learners(replica, application) => match never {},
             never = comparison::keep_comparing(replica) => match never {},
-            never = self_checks::keep_checking_files(replica) => match never {},
-            never = self_checks::keep_from_leading_when_unfit(replica) => match never {},
-            never = call_back::keep_from_leading_when_uncallable(replica) => match never {},
+            never = file_checks::keep_checking_files(replica) => match never {},
+            never = fitness::keep_from_leading_when_unfit(replica) => match never {},
+            never = autopilot::run(replica) => match never {},
             reason = fault.raised() => Error::Refused(reason),
             state = fatal => match state {
                 Err(fatal) => stopped(fault, &fatal),

@@ -7,6 +7,7 @@ use parking_lot::Mutex;
 use tokio::sync::{Notify, watch};
 use tokio::time::Instant;
 
+use crate::peer::wire::Description;
 use crate::types::{Profile, ServerId, StoredMembership};
 
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -23,6 +24,15 @@ pub struct MemberStatus {
     pub applied_entries: u64,
     /// Its state differs from the majority's.
     pub has_diverged: bool,
+    /// A server of release 0.1.0 does not tell its term, which is then 0.
+    pub term: u64,
+}
+
+impl From<&Description> for MemberStatus {
+    fn from(description: &Description) -> Self {
+        let Description { applied_entries, has_diverged, term, .. } = *description;
+        Self { applied_entries, has_diverged, term }
+    }
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -76,12 +86,14 @@ pub(crate) fn members_of(stored: &StoredMembership) -> Vec<Member> {
 pub(crate) struct LeaderContact {
     last: Mutex<(u64, Instant)>,
     hang_ups: Notify,
+    /// How long a leader may be silent and still count.
+    pub(crate) max_silence: Duration,
 }
 
 impl LeaderContact {
     /// Until there is contact, its age is the time since the start.
-    pub(crate) fn new() -> Self {
-        Self { last: Mutex::new((0, Instant::now())), hang_ups: Notify::new() }
+    pub(crate) fn new(max_silence: Duration) -> Self {
+        Self { last: Mutex::new((0, Instant::now())), hang_ups: Notify::new(), max_silence }
     }
 
     /// The term and the time of the last contact.
@@ -111,8 +123,14 @@ impl LeaderContact {
         *last = (*last).max((term, at));
     }
 
-    pub(crate) fn is_fresh(&self, term: u64, max_age: Duration) -> bool {
+    pub(crate) fn is_fresh(&self, term: u64) -> bool {
         let (heard_in, at) = self.last();
-        term > 0 && heard_in == term && at.elapsed() < max_age
+        term > 0 && heard_in == term && at.elapsed() < self.max_silence
+    }
+
+    /// Whether there has been contact in `term`, and it is no longer fresh.
+    pub(crate) fn has_lapsed_in(&self, term: u64) -> bool {
+        let (heard_in, at) = self.last();
+        heard_in == term && at.elapsed() >= self.max_silence
     }
 }

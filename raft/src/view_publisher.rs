@@ -25,8 +25,6 @@ pub(crate) struct ViewPublisher {
     pub(crate) links: Arc<Links>,
     pub(crate) views: watch::Sender<Arc<View>>,
     pub(crate) metrics: Metrics,
-    /// How long a leader may be silent and still count.
-    pub(crate) max_silence: Duration,
 }
 
 impl ViewPublisher {
@@ -34,12 +32,20 @@ impl ViewPublisher {
         let mut changes = self.raft.server_metrics();
         let mut elected_in = 0;
         let mut led_at = None;
+        let mut announced_term = 0;
         loop {
             let view = self.current_view(&mut elected_in);
             // A handover or a quick election also passes through a moment without a leader.
-            if view.leader.is_some() {
-                led_at = Some(Instant::now());
-            } else if led_at.take_if(|at| at.elapsed() > self.max_silence).is_some() {
+            if let Some(leader) = &view.leader {
+                let leader = &leader.profile.name;
+                let was_missed = led_at.replace(Instant::now()).is_none();
+                if std::mem::replace(&mut announced_term, view.term) != view.term {
+                    self.metrics.counter("muster_elections_total", &[]).increment(1);
+                    tracing::info!(leader, view.term, "new leader");
+                } else if was_missed {
+                    tracing::info!(leader, view.term, "the leader is back");
+                }
+            } else if led_at.take_if(|at| at.elapsed() > self.contact.max_silence).is_some() {
                 tracing::warn!(view.term, "no leader");
             }
             self.publish(view);
@@ -67,8 +73,7 @@ impl ViewPublisher {
             }
         }
         let members = members_of(&roles.membership_config);
-        let leader_id =
-            roles.current_leader.filter(|_| self.contact.is_fresh(term, self.max_silence));
+        let leader_id = roles.current_leader.filter(|_| self.contact.is_fresh(term));
         View {
             me: ServerId(roles.id),
             term,
@@ -84,10 +89,6 @@ impl ViewPublisher {
             return;
         }
         self.links.note_members(&view.members);
-        if let Some(leader) = view.leader.as_ref().filter(|new| Some(new.id) != old.leader_id()) {
-            self.metrics.counter("muster_elections_total", &[]).increment(1);
-            tracing::info!(leader = leader.profile.name, view.term, "new leader");
-        }
         self.views.send_replace(Arc::new(view));
     }
 }

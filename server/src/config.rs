@@ -35,6 +35,7 @@ pub struct Config {
     pub forget_nodes_after: Duration,
     pub snapshot_after_bytes: u64,
     pub check_state_every: Duration,
+    pub remove_dead_servers_after: Option<Duration>,
     pub tls: Option<muster_tls::Files>,
     pub tls_verify_client: bool,
     pub acl: bool,
@@ -101,6 +102,7 @@ impl Config {
             election_timeout: self.election_timeout,
             snapshot_after_bytes: self.snapshot_after_bytes,
             check_interval: self.check_state_every,
+            remove_dead_servers_after: self.remove_dead_servers_after,
             dialer: Arc::new(move |endpoint, connect_timeout| match &tls {
                 Some(tls) => tls.channel(network.clone(), endpoint),
                 None => muster_platform::channel(network.clone(), endpoint, connect_timeout),

@@ -60,7 +60,7 @@ async fn decide_as_leader(
             replica.identity.profile.name
         )));
     }
-    if replica.links.applied_by(&applicant).await.is_none() {
+    if !replica.answers(&applicant).await {
         return Ok(Verdict::Deferred(format!(
             "the leader cannot reach this server at {address}; check --advertise-addr"
         )));
@@ -68,7 +68,7 @@ async fn decide_as_leader(
     let is_rename = on_record.is_some_and(|member| member.profile.name != *name);
     let mut abandoned = BTreeSet::new();
     for holder in membership.namesakes_of(&applicant).filter(|_| on_record.is_none() || is_rename) {
-        if is_rename || replica.links.applied_by(holder).await.is_some() {
+        if is_rename || replica.answers(holder).await {
             return Ok(Verdict::Refused(format!(
                 "the name {name:?} belongs to the server at {}; choose another --name",
                 holder.profile.address

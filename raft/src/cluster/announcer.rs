@@ -6,18 +6,22 @@ use std::time::Duration;
 
 use futures::future::join_all;
 
+use super::admission;
 use super::formation::find_cluster;
 use crate::peer::Lane;
 use crate::peer::wire::AnnounceRequest;
 use crate::peer::wire::announce_response::Verdict;
 use crate::storage::Stage;
-use crate::{Error, Replica};
+use crate::{Application, Error, Replica};
 
 const POLL_INTERVAL: Duration = Duration::from_millis(100);
 const ANNOUNCE_TIMEOUT: Duration = Duration::from_secs(3);
 
 /// Returns only if the cluster turns this server away or the disk fails.
-pub(crate) async fn run(replica: &Replica) -> Result<Infallible, Error> {
+pub(crate) async fn run(
+    replica: &Replica,
+    application: &impl Application,
+) -> Result<Infallible, Error> {
     let identity = &replica.identity;
     let met = find_cluster(replica).await?;
     let mut named_leader = None;
@@ -29,7 +33,13 @@ pub(crate) async fn run(replica: &Replica) -> Result<Infallible, Error> {
             let members = view.members.iter().map(|member| &member.profile.address);
             let known = members.chain(&replica.config.join).chain(&met).cloned();
             let addresses: BTreeSet<String> = known.chain(named_leader.take()).collect();
-            for verdict in join_all(addresses.into_iter().map(|at| announce(replica, at))).await {
+            let verdicts = if view.is_leader() {
+                // The others would refer a leader that has moved to its own old address.
+                vec![announce_to_self(replica, application).await]
+            } else {
+                join_all(addresses.into_iter().map(|at| announce(replica, at))).await
+            };
+            for verdict in verdicts {
                 match verdict {
                     Some(Verdict::Admitted(_)) => identity.reach(Stage::Admitted).await?,
                     Some(Verdict::AskLeader(at)) if !at.is_empty() => named_leader = Some(at),
@@ -48,15 +58,23 @@ pub(crate) async fn run(replica: &Replica) -> Result<Infallible, Error> {
     }
 }
 
-async fn announce(replica: &Replica, address: String) -> Option<Verdict> {
+fn announcement(replica: &Replica) -> Option<AnnounceRequest> {
     let identity = &replica.identity;
-    let request = AnnounceRequest {
+    Some(AnnounceRequest {
         cluster_id: identity.cluster_id()?,
         server_id: identity.id,
         profile: Some(identity.profile.clone().into()),
         was_admitted: identity.stage() >= Stage::Admitted,
-    };
+    })
+}
+
+async fn announce(replica: &Replica, address: String) -> Option<Verdict> {
+    let request = announcement(replica)?;
     let mut client = replica.links.address(address, Lane::Control).ok()?;
     let answer = tokio::time::timeout(ANNOUNCE_TIMEOUT, client.announce(request)).await;
     answer.ok()?.ok()?.into_inner().verdict
+}
+
+async fn announce_to_self(replica: &Replica, application: &impl Application) -> Option<Verdict> {
+    Some(admission::decide(replica, application, announcement(replica)?).await)
 }

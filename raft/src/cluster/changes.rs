@@ -1,23 +1,23 @@
-//! What the leader does to its members: promote, replace, remove, hand over.
+//! What the leader does to its members: promote, replace and remove.
 
 use std::collections::BTreeSet;
 use std::convert::Infallible;
 use std::time::Duration;
 
 use futures::future::join_all;
+use openraft::ChangeMembers;
 use openraft::async_runtime::WatchReceiver;
 use openraft::raft::Precondition;
-use openraft::{ChangeMembers, Instant as _};
 use tokio::sync::MutexGuard;
 use tokio::time::timeout;
 
+use super::handover::hand_over;
 use crate::proposer::COMMIT_TIMEOUT;
 use crate::types::LogId;
 use crate::view::members_of;
 use crate::{Application, ChangeError, Member, NoLeader, Profile, Replica, ServerId, WriteError};
 
 const POLL_INTERVAL: Duration = Duration::from_millis(100);
-const HANDOVER_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// The committed members, and the sole right to change them.
 pub(super) struct LockedMembership<'a> {
@@ -104,7 +104,8 @@ pub(crate) async fn promote_learners(
             continue;
         }
         for learner in view.members.iter().filter(|member| !member.voter) {
-            let is_ready = replica.links.applied_by(learner).await >= Some(target);
+            let status = replica.status_of(learner).await;
+            let is_ready = status.is_some_and(|status| status.applied_entries >= target);
             if is_ready && application.admit(&learner.profile).is_ok() {
                 let _ = promote(replica, learner).await;
             }
@@ -120,7 +121,7 @@ async fn promote(replica: &Replica, learner: &Member) -> Result<(), ChangeError>
     }
     let mut voters: BTreeSet<u64> = membership.voters().map(|voter| voter.id.0).collect();
     for holder in membership.namesakes_of(learner) {
-        if replica.links.applied_by(holder).await.is_some() {
+        if replica.answers(holder).await {
             tracing::warn!(
                 server = learner.profile.name,
                 "the name's holder is back; dropping the newcomer"
@@ -142,9 +143,9 @@ pub async fn remove_member(replica: &Replica, id: ServerId) -> Result<(), Change
     let name = &member.profile.name;
     if member.voter {
         let rest: Vec<&Member> = membership.voters().filter(|voter| voter.id != id).collect();
-        let answers = join_all(rest.iter().map(|voter| replica.links.applied_by(voter))).await;
+        let answers = join_all(rest.iter().map(|voter| replica.answers(voter))).await;
         let left = rest.len();
-        let alive = answers.iter().flatten().count();
+        let alive = answers.into_iter().filter(|&has_answered| has_answered).count();
         if alive <= left / 2 {
             return Err(ChangeError::Unsafe(format!(
                 "removing server {name:?} would lose the quorum: {alive} of the {left} other \
@@ -162,63 +163,4 @@ pub async fn remove_member(replica: &Replica, id: ServerId) -> Result<(), Change
     }
     tracing::info!(server = name, %id, "removed a server");
     Ok(())
-}
-
-/// On the leader: hands over to `wanted`, or else to the voter that is furthest along. Returns the
-/// new leader.
-pub async fn hand_over(replica: &Replica, wanted: Option<ServerId>) -> Result<Member, ChangeError> {
-    let view = replica.view();
-    if !view.is_leader() {
-        return Err(NoLeader.into());
-    }
-    let successor = match wanted {
-        Some(id) => view.member(id).ok_or(ChangeError::NoSuchServer)?.clone(),
-        None => best_successor(replica)
-            .await
-            .ok_or_else(|| ChangeError::Unsafe("no other voter is in touch to take over".into()))?,
-    };
-    if successor.id == view.me {
-        return Ok(successor);
-    }
-    // Handing over to a server that cannot take over leaves no leader until a timeout.
-    let name = &successor.profile.name;
-    let Some(status) = replica.status_of(&successor).await.filter(|_| successor.voter) else {
-        return Err(ChangeError::Unsafe(format!("server {name:?} is not a voter that answers")));
-    };
-    if status.has_diverged {
-        return Err(ChangeError::Unsafe(format!("the state of server {name:?} has diverged")));
-    }
-    replica.raft.trigger().transfer_leader(successor.id.0).await.map_err(|_| NoLeader)?;
-    let mut views = replica.views.clone();
-    let taken = views.wait_for(|view| view.leader_id() == Some(successor.id));
-    match timeout(HANDOVER_TIMEOUT, taken).await {
-        Ok(Ok(_)) => Ok(successor),
-        _ => Err(ChangeError::Write(WriteError::Unknown)),
-    }
-}
-
-/// On the leader: the other voters that have just answered it, the one that is furthest along first.
-pub(crate) fn voters_in_touch(replica: &Replica) -> Vec<Member> {
-    let metrics = replica.raft.data_metrics().borrow_watched().clone();
-    let matched = metrics.replication.unwrap_or_default();
-    let heard = metrics.heartbeat.unwrap_or_default();
-    let is_in_touch = |id| {
-        let last = heard.get(&id).copied().flatten();
-        last.is_some_and(|at| at.into_inner().elapsed() < replica.config.election_timeout)
-    };
-    let view = replica.view();
-    let others = view.members.iter().filter(|m| m.voter && m.id != view.me && is_in_touch(m.id.0));
-    let mut voters: Vec<Member> = others.cloned().collect();
-    voters.sort_by_key(|member| (matched.get(&member.id.0), heard.get(&member.id.0)));
-    voters.reverse();
-    voters
-}
-
-async fn best_successor(replica: &Replica) -> Option<Member> {
-    for candidate in voters_in_touch(replica) {
-        if replica.status_of(&candidate).await.is_some_and(|status| !status.has_diverged) {
-            return Some(candidate);
-        }
-    }
-    None
 }

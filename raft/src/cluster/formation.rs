@@ -23,6 +23,7 @@ use std::time::Duration;
 
 use futures::future::join_all;
 
+use crate::peer::Lane;
 use crate::peer::wire::{DescribeRequest, Description};
 use crate::recent_callers::MAX_CALLERS;
 use crate::storage::Stage;
@@ -36,6 +37,7 @@ const LISTEN_FIRST: Duration = Duration::from_millis(500);
 
 pub(crate) fn describe(replica: &Replica, request: DescribeRequest) -> Description {
     let record = replica.identity.record();
+    let view = replica.view();
     replica.recent_callers.note(request.seeker_address);
     Description {
         server_id: record.id,
@@ -46,6 +48,10 @@ pub(crate) fn describe(replica: &Replica, request: DescribeRequest) -> Descripti
         seeker_addresses: replica.recent_callers.addresses(),
         applied_entries: replica.applied_entries(),
         has_diverged: replica.has_diverged(),
+        lacks_leader: view.leader.is_none(),
+        term: view.term,
+        last_contact_ms: replica.last_contact().as_millis() as u64,
+        health_records: replica.health_records.to_wire(),
     }
 }
 
@@ -98,7 +104,10 @@ pub(crate) async fn find_cluster(replica: &Replica) -> Result<Vec<String>, Error
 async fn survey(replica: &Replica) -> (BTreeMap<u64, Description>, Vec<String>) {
     let ask = async |address: &String| {
         let seeker_address = replica.identity.profile.address.clone();
-        replica.links.describe(address, DescribeRequest { seeker_address }).await
+        replica
+            .links
+            .describe(address.clone(), Lane::Control, DescribeRequest { seeker_address })
+            .await
     };
     let join = &replica.config.join;
     let answers = join_all(join.iter().map(ask)).await;

@@ -2,26 +2,25 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use parking_lot::Mutex;
 use tokio::runtime::Handle;
 use tokio::sync::watch;
-use tokio::time::{Instant, timeout};
+use tokio::time::timeout;
 use tonic::Status;
 use tonic::transport::{Channel, Endpoint};
 
 use super::wire::peer_client::PeerClient;
 use super::wire::{Addressee, DescribeRequest, Description, MAX_MESSAGE_BYTES};
 use crate::identity::Identity;
-use crate::{Dialer, Member, MemberStatus};
+use crate::{Dialer, Member};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(1);
 const PING_INTERVAL: Duration = Duration::from_secs(1);
 
 const DESCRIBE_TIMEOUT: Duration = Duration::from_secs(1);
-/// A failure to connect counts until the next attempt has had time to fail too.
-const FAILURE_MEMORY: Duration = Duration::from_secs(3);
 const MAX_CHANNELS: usize = 256;
 
 /// Each lane is a connection of its own, so that a heartbeat never queues behind bulk data.
@@ -59,8 +58,7 @@ pub(crate) struct Links {
     servers: Mutex<BTreeMap<u64, PeerAddress>>,
     /// This notifies whenever an address in `servers` may have changed.
     address_changes: watch::Sender<()>,
-    /// The term in which a request could not be forwarded, and when, unless a later one has been.
-    failed_forward: Mutex<Option<(u64, Instant)>>,
+    has_failed_to_forward: AtomicBool,
     channels: Mutex<BTreeMap<(Lane, String), Channel>>,
 }
 
@@ -72,7 +70,7 @@ impl Links {
             runtime: Handle::current(),
             servers: Mutex::default(),
             address_changes: watch::Sender::default(),
-            failed_forward: Mutex::default(),
+            has_failed_to_forward: AtomicBool::new(false),
             channels: Mutex::default(),
         }
     }
@@ -116,14 +114,13 @@ impl Links {
         }
     }
 
-    pub(crate) fn note_forward(&self, term: u64, has_connected: bool) {
-        *self.failed_forward.lock() = (!has_connected).then(|| (term, Instant::now()));
+    pub(crate) fn note_forward(&self, has_connected: bool) {
+        self.has_failed_to_forward.store(!has_connected, Ordering::Relaxed);
     }
 
-    /// A failure in an earlier term says nothing, since that leader may have died and returned.
-    pub(crate) fn has_failed_to_forward_in(&self, term: u64) -> bool {
-        let failure = *self.failed_forward.lock();
-        failure.is_some_and(|(failed_in, at)| failed_in == term && at.elapsed() < FAILURE_MEMORY)
+    /// Whether the last attempt to forward a request found no connection.
+    pub(crate) fn has_failed_to_forward(&self) -> bool {
+        self.has_failed_to_forward.load(Ordering::Relaxed)
     }
 
     /// `fallback` serves a member that is too new to have been noted.
@@ -170,23 +167,19 @@ impl Links {
     /// Asks whoever listens at `address` who it is.
     pub(crate) async fn describe(
         &self,
-        address: &str,
+        address: String,
+        lane: Lane,
         request: DescribeRequest,
     ) -> Option<Description> {
-        let mut client = self.address(address.to_owned(), Lane::Control).ok()?;
+        let mut client = self.address(address, lane).ok()?;
         Some(timeout(DESCRIBE_TIMEOUT, client.describe(request)).await.ok()?.ok()?.into_inner())
     }
 
-    /// How many entries the member has applied; `None` if it is silent or another has its address.
-    pub(crate) async fn applied_by(&self, member: &Member) -> Option<u64> {
-        Some(self.status_of(member).await?.applied_entries)
-    }
-
-    pub(crate) async fn status_of(&self, member: &Member) -> Option<MemberStatus> {
+    /// Returns `None` if the member is silent, or another server has its address.
+    pub(crate) async fn describe_member(&self, member: &Member, lane: Lane) -> Option<Description> {
         let address = self.address_of(member.id.0, &member.profile.address);
-        let description = self.describe(&address, DescribeRequest::default()).await?;
-        let Description { server_id, applied_entries, has_diverged, .. } = description;
-        (server_id == member.id.0).then_some(MemberStatus { applied_entries, has_diverged })
+        let description = self.describe(address, lane, DescribeRequest::default()).await?;
+        (description.server_id == member.id.0).then_some(description)
     }
 
     /// A host name is resolved again at each reconnection.

@@ -29,6 +29,7 @@ use super::wire::peer_client::PeerClient;
 use super::wire::{self, Addressee, AppendRequest, SnapshotChunk, vote_of};
 use crate::storage::Snapshots;
 use crate::types::{Profile, Snapshot, Types, Vote, entries_through};
+use crate::view::LeaderContact;
 
 const SNAPSHOT_CHUNK_BYTES: usize = 256 << 10;
 const ANSWER_TIMEOUT: Duration = Duration::from_secs(15);
@@ -39,6 +40,7 @@ const SNAPSHOT_TIMEOUT: Duration = Duration::from_secs(1800);
 pub(crate) struct Network {
     pub(crate) links: Arc<Links>,
     pub(crate) snapshots: Arc<Snapshots>,
+    pub(crate) contact: Arc<LeaderContact>,
     /// How many entries are being purged, whichever server still lacks them.
     pub(crate) forced_purges: watch::Receiver<u64>,
 }
@@ -195,6 +197,7 @@ impl NetStreamAppend<Types> for Connection {
             let matched = entries_through(first.prev_log_id).into();
             let counts = Arc::new(StreamCounts { matched, ..StreamCounts::default() });
             let forced_purges = self.network.forced_purges.clone();
+            let contact = self.network.contact.clone();
             let is_heartbeat = self.lane == Lane::Control;
             let sending = counts.clone();
             let answering = counts.clone();
@@ -205,7 +208,9 @@ impl NetStreamAppend<Types> for Connection {
                     if request.entries.is_empty() && !is_heartbeat {
                         tokio::task::yield_now().await;
                     }
-                    let request = AppendRequest::encode_for(to, request, is_heartbeat)?;
+                    let lacks_majority = contact.has_lapsed_in(request.vote.leader_id.term);
+                    let request =
+                        AppendRequest::encode_for(to, request, is_heartbeat, lacks_majority)?;
                     sending.sent.fetch_add(1, Ordering::Relaxed);
                     if outbox.send(request).await.is_err() {
                         break;

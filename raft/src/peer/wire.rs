@@ -62,6 +62,7 @@ impl AppendRequest {
         to: Addressee,
         request: AppendEntriesRequest<Types>,
         is_heartbeat: bool,
+        lacks_majority: bool,
     ) -> io::Result<Self> {
         let records = request.entries.iter().map(|entry| encode_entry(entry).map(Into::into));
         Ok(Self {
@@ -71,6 +72,7 @@ impl AppendRequest {
             committed: request.leader_commit.map(LogId::from),
             records: records.collect::<io::Result<_>>()?,
             is_heartbeat,
+            lacks_majority,
         })
     }
 }

@@ -1,0 +1,104 @@
+//! Passing the leadership to another server, and choosing that server.
+
+use std::time::Duration;
+
+use futures::future::join_all;
+use openraft::Instant as _;
+use openraft::async_runtime::WatchReceiver;
+use tokio::time::timeout;
+use tonic::Code;
+
+use crate::peer::Lane;
+use crate::peer::wire::CanSucceedRequest;
+use crate::{ChangeError, Member, NoLeader, Replica, ServerId, WriteError, call_back};
+
+const HANDOVER_TIMEOUT: Duration = Duration::from_secs(2);
+/// Longer than a voter waits for the others to call it.
+const CANDIDATE_TIMEOUT: Duration =
+    call_back::ANSWER_TIMEOUT.saturating_add(Duration::from_secs(1));
+
+/// On the leader: hands over to `wanted`, or else to the voter that is furthest along. Returns the
+/// new leader.
+pub async fn hand_over(replica: &Replica, wanted: Option<ServerId>) -> Result<Member, ChangeError> {
+    let view = replica.view();
+    if !view.is_leader() {
+        return Err(NoLeader.into());
+    }
+    let successor = match wanted {
+        Some(id) => view.member(id).ok_or(ChangeError::NoSuchServer)?.clone(),
+        None => furthest_voter(replica)
+            .await
+            .ok_or_else(|| ChangeError::Unsafe("no other voter is in touch to take over".into()))?,
+    };
+    if successor.id == view.me {
+        return Ok(successor);
+    }
+    // Handing over to a server that cannot take over leaves no leader until a timeout.
+    let name = &successor.profile.name;
+    let Some(status) = replica.status_of(&successor).await.filter(|_| successor.voter) else {
+        return Err(ChangeError::Unsafe(format!("server {name:?} is not a voter that answers")));
+    };
+    if status.has_diverged {
+        return Err(ChangeError::Unsafe(format!("the state of server {name:?} has diverged")));
+    }
+    replica.raft.trigger().transfer_leader(successor.id.0).await.map_err(|_| NoLeader)?;
+    let mut views = replica.views.clone();
+    let taken = views.wait_for(|view| view.leader_id() == Some(successor.id));
+    match timeout(HANDOVER_TIMEOUT, taken).await {
+        Ok(Ok(_)) => Ok(successor),
+        _ => Err(ChangeError::Write(WriteError::Unknown)),
+    }
+}
+
+/// On the leader: the other voters that have just answered it, the one that is furthest along first.
+fn voters_in_touch(replica: &Replica) -> Vec<Member> {
+    let metrics = replica.raft.data_metrics().borrow_watched().clone();
+    let matched = metrics.replication.unwrap_or_default();
+    let heard = metrics.heartbeat.unwrap_or_default();
+    let is_in_touch = |id| {
+        let last = heard.get(&id).copied().flatten();
+        last.is_some_and(|at| at.into_inner().elapsed() < replica.config.election_timeout)
+    };
+    let view = replica.view();
+    let others = view.members.iter().filter(|m| m.voter && m.id != view.me && is_in_touch(m.id.0));
+    let mut voters: Vec<Member> = others.cloned().collect();
+    voters.sort_by_key(|member| (matched.get(&member.id.0), heard.get(&member.id.0)));
+    voters.reverse();
+    voters
+}
+
+async fn furthest_voter(replica: &Replica) -> Option<Member> {
+    for candidate in voters_in_touch(replica) {
+        if replica.status_of(&candidate).await.is_some_and(|status| !status.has_diverged) {
+            return Some(candidate);
+        }
+    }
+    None
+}
+
+/// On a leader that may be unable to vote: finds a voter that has applied `min_entries`, and that a
+/// majority can call without this server. Such a voter wins its election, and has no cause to hand back.
+pub(crate) async fn independent_successor(replica: &Replica, min_entries: u64) -> Option<Member> {
+    let candidates = voters_in_touch(replica);
+    let voters = replica.view().members.iter().filter(|member| member.voter).count();
+    let are_majority = candidates.len() > voters / 2;
+    let is_fit = async |candidate: &Member| {
+        let status = replica.status_of(candidate).await;
+        status.is_some_and(|status| !status.has_diverged && status.applied_entries >= min_entries)
+            && can_succeed(replica, candidate, are_majority).await
+    };
+    let verdicts = join_all(candidates.iter().map(is_fit)).await;
+    candidates.into_iter().zip(verdicts).find_map(|(candidate, is_fit)| is_fit.then_some(candidate))
+}
+
+/// `guess` stands for the answer of a server of release 0.1.0.
+async fn can_succeed(replica: &Replica, candidate: &Member, guess: bool) -> bool {
+    let link = replica.links.server(candidate.id.0, &candidate.profile.address, Lane::Control);
+    let Ok((mut client, to)) = link else { return false };
+    let request = CanSucceedRequest { to: Some(to), leader_id: replica.identity.id };
+    match timeout(CANDIDATE_TIMEOUT, client.can_succeed(request)).await {
+        Ok(Ok(answer)) => answer.into_inner().can_succeed,
+        Ok(Err(status)) => status.code() == Code::Unimplemented && guess,
+        Err(_elapsed) => false,
+    }
+}
