@@ -59,7 +59,7 @@ fn exit_at_standstill(timeline: &Timeline) {
     loop {
         let before_ms = timeline.now_ms();
         thread::sleep(LONGEST_STANDSTILL);
-        if timeline.now_ms() == before_ms {
+        if timeline.now_ms() == before_ms && !timeline.has_ended() {
             eprintln!("time stands still at {before_ms} ms, since a task never waits");
             std::process::exit(1);
         }
@@ -71,6 +71,8 @@ fn run_apart(seed: u64, options: &RunOptions) -> (Report, Vec<u8>) {
     let mut command = Command::new(std::env::current_exe().unwrap());
     command.args(["--in-process", "--seed", &seed.to_string()]);
     command.env("LD_PRELOAD", env!("REPEATABLE_LIBRARY"));
+    // A run is short, and giving memory back would take a tenth of its time.
+    command.env("MIMALLOC_PURGE_DELAY", "-1").env("MIMALLOC_ALLOW_THP", "1");
     command.args(options.to_arguments());
     if options.trace {
         command.stdout(Stdio::inherit());

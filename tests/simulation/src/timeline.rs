@@ -50,6 +50,7 @@ struct Record {
     speaker: Option<String>,
     unread_lines: Vec<LogLine>,
     last_instant: i64,
+    has_ended: bool,
 }
 
 /// Clones share it.
@@ -83,6 +84,15 @@ impl Timeline {
 
     pub(crate) fn advance(&self) {
         self.now_ms.fetch_add(1, Ordering::Relaxed);
+    }
+
+    /// From now on time stands still, while the history is checked.
+    pub(crate) fn end(&self) {
+        self.record.lock().has_ended = true;
+    }
+
+    pub(crate) fn has_ended(&self) -> bool {
+        self.record.lock().has_ended
     }
 
     /// The time in microseconds. It rises with every call, so it orders the events of one millisecond.

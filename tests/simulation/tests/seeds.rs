@@ -39,6 +39,45 @@ fn a_leader_behind_a_firewall_gives_way() {
 }
 
 #[test]
+fn it_gives_way_to_a_follower_that_alone_reaches_the_other() {
+    assert_passes("firewalled-bridge", &["cannot call this server", "new leader"]);
+    assert_passes("hung-bridge", &["disk has stalled", "new leader"]);
+}
+
+#[test]
+fn it_gives_way_to_no_server_behind_the_same_firewall() {
+    for seed in 0..3 {
+        let trace = trace(seed, &["--script", "firewalled-pair"]);
+        assert_eq!(trace.matches("cannot call this server").count(), 1, "seed {seed}");
+    }
+}
+
+#[test]
+fn a_leader_that_has_refused_connections_for_a_moment_leads_on() {
+    assert!(!trace(0, &["--script", "brief-refusal"]).contains("gives up the leadership"));
+}
+
+#[test]
+fn a_lone_server_records_its_new_address() {
+    assert_passes("lone-server-moves", &["LoneServerMoves", "recorded a server"]);
+}
+
+#[test]
+fn a_minority_says_once_that_it_has_no_leader() {
+    let trace = trace(0, &["--script", "minority"]);
+    let outage = trace.lines().skip_while(|line| !line.contains("Minority"));
+    let outage = outage.take_while(|line| !line.contains("no more faults"));
+    let news: Vec<&str> = outage.filter(|line| line.contains(" term=")).collect();
+    assert!(news.len() == 2 && news.iter().all(|line| line.contains("no leader")), "{news:#?}");
+}
+
+#[test]
+fn a_dead_server_is_removed_once_its_replacement_votes() {
+    let events = ["is unhealthy", "no further failure", "promoted to voter", "stayed dead"];
+    assert_passes("dead-server", &events);
+}
+
+#[test]
 fn a_server_that_moves_after_a_snapshot_catches_up() {
     let events = ["installed a snapshot", "recorded a server", "installed a snapshot"];
     assert_passes("move-after-snapshot", &events);
@@ -54,5 +93,5 @@ fn the_leader_of_a_secondary_stops_without_spinning() {
 
 #[test]
 fn a_leader_whose_hung_disk_holds_up_writes_gives_way() {
-    assert_passes("hung-leader", &["writes wait for this server's disk", "installed a snapshot"]);
+    assert_passes("hung-leader", &["disk has stalled", "installed a snapshot"]);
 }

@@ -12,5 +12,5 @@ mod scheduler;
 
 pub(crate) use disk::Trap;
 pub(crate) use host::{Conditions, Exit, Host};
-pub(crate) use network::{Effect, HostSet, Rule};
+pub(crate) use network::{Effect, HostSet, Rule, RuleInForce};
 pub(crate) use scheduler::{Scheduler, World};

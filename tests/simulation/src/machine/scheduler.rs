@@ -21,7 +21,7 @@ use crate::timeline::Timeline;
 
 /// tokio does not tell when its next timer ends. A process that gets no packet runs this often, so
 /// to other hosts its timers seem up to this late.
-const TICK_MS: u64 = 10;
+const TICK_MS: u64 = 25;
 
 type Program = LocalBoxFuture<'static, Result<(), String>>;
 

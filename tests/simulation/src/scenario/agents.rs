@@ -25,8 +25,10 @@ pub(super) struct Agent {
     /// From its log.
     pub(super) node_id: RefCell<String>,
     /// After a reboot the agent waits for its node to go down, since it cannot tell its former self
-    /// from a copy. This counts the times that the node may therefore still go down.
-    pub(super) pardons: Cell<u32>,
+    /// from a copy. This is when that wait has ended, or `u64::MAX` while it lasts.
+    waited_until_ms: Cell<u64>,
+    /// A restore may bring back the session from before a reboot, at a time that nobody knows.
+    pub(super) may_meet_former_self: Cell<bool>,
 }
 
 struct AgentMachine {
@@ -50,11 +52,28 @@ impl Machine for AgentMachine {
 
 impl Agent {
     pub(super) fn new(host: Arc<Host>) -> Self {
-        Self { host, holds: Cell::new(0), node_id: RefCell::default(), pardons: Cell::new(0) }
+        Self {
+            host,
+            holds: Cell::new(0),
+            node_id: RefCell::default(),
+            waited_until_ms: Cell::new(0),
+            may_meet_former_self: Cell::new(false),
+        }
     }
 
-    pub(super) fn pardon(&self) {
-        self.pardons.set(self.pardons.get() + 1);
+    pub(super) fn note_reboot(&self) {
+        self.waited_until_ms.set(u64::MAX);
+    }
+
+    /// The node is this agent's own again.
+    pub(super) fn note_registration(&self, now_ms: u64) {
+        if self.holds.get() == 0 {
+            self.waited_until_ms.set(self.waited_until_ms.get().min(now_ms));
+        }
+    }
+
+    pub(super) fn has_waited_for_down_since(&self, since_ms: u64) -> bool {
+        self.may_meet_former_self.get() || self.waited_until_ms.get() > since_ms
     }
 
     pub(super) async fn supervise(self: Rc<Self>, fleet: Rc<Fleet>) {

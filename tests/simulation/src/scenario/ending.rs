@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use muster_client::{Client, Error, NodeStatus, query};
-use muster_harness::history::{Ask, Call, Outcome, checks};
+use muster_harness::history::{Ask, Outcome, checks};
 use tokio::time::{Instant, sleep};
 
 use super::agents::SERVICES;
@@ -15,22 +15,33 @@ use super::workload::perform;
 /// How long each step towards a settled fleet may take.
 const PATIENCE: Duration = Duration::from_secs(45);
 
-pub(super) async fn settle_and_check(fleet: &Fleet) -> Result<(), String> {
-    eventually(async || every_member_votes(fleet)).await?;
-    fleet.is_ending.set(true);
+/// Waits for the fleet to settle, and reads all that it then holds.
+pub(super) async fn settle(fleet: &Fleet) -> Result<(), String> {
+    eventually(async || every_member_runs(fleet)).await?;
+    fleet.ending.cancel();
     eventually(async || clients_are_done(fleet)).await?;
     for site in 0..fleet.regions.len() {
         let client = fleet.client_of_region(site);
+        eventually(async || every_member_is_healthy(fleet, site).await).await?;
         eventually(async || agents_are_registered(fleet, site, &client).await).await?;
         read_every_register(fleet, site, &client).await?;
         eventually(async || digests_are_equal(fleet, site).await).await?;
-        let calls = fleet.regions[site].history.calls();
-        checks::registers_are_linearizable(&calls)?;
-        checks::an_index_names_one_answer(&calls)?;
     }
     let numbers = eventually(async || numbers_of_all_regions(fleet).await).await?;
-    let calls: Vec<Call> = fleet.regions.iter().flat_map(|region| region.history.calls()).collect();
-    checks::numbers_are_sound(&calls, &numbers)
+    fleet.last_numbers.replace(numbers);
+    Ok(())
+}
+
+/// Call this once the fleet has settled. It may take long in real time.
+pub(super) fn check_histories(fleet: &Fleet) -> Result<(), String> {
+    let mut all_calls = Vec::new();
+    for region in &fleet.regions {
+        let calls = region.history.calls();
+        checks::registers_are_linearizable(&calls)?;
+        checks::an_index_names_one_answer(&calls)?;
+        all_calls.extend(calls);
+    }
+    checks::numbers_are_sound(&all_calls, &fleet.last_numbers.borrow())
 }
 
 /// Fails with the last reason that `condition` gave.
@@ -48,12 +59,27 @@ fn failed(error: Error) -> String {
     format!("a read fails: {error}")
 }
 
-fn every_member_votes(fleet: &Fleet) -> Result<(), String> {
+fn every_member_runs(fleet: &Fleet) -> Result<(), String> {
     for server in &fleet.servers {
         match server.role.get() {
             Role::Spare => {}
             Role::Voter if server.is_healthy(0) && !server.may_be_damaged.get() => {}
             role => return Err(format!("{} is no healthy voter, but {role:?}", server.host.name)),
+        }
+    }
+    Ok(())
+}
+
+/// A healthy server says that it votes, and that the cluster has its present address on record.
+async fn every_member_is_healthy(fleet: &Fleet, site: usize) -> Result<(), String> {
+    for server in fleet.members_of(site) {
+        let name = &server.host.name;
+        let client = fleet.client_of_server(server).with_timeout(Duration::ZERO);
+        let health = client.check_health().await;
+        let members =
+            health.map_err(|error| format!("{name} is not healthy: {error}"))?.rpc_addresses;
+        if members.len() != fleet.members_of(site).count() {
+            return Err(format!("{name} counts the members {members:?}"));
         }
     }
     Ok(())

@@ -3,12 +3,16 @@
 use std::cell::{Cell, OnceCell, RefCell};
 use std::rc::Rc;
 use std::sync::Arc;
+use std::time::Duration;
 
 use muster_client::Client;
 use muster_harness::history::History;
 use muster_platform::Platform;
+use tokio::time::sleep;
+use tokio_util::sync::CancellationToken;
 
 use super::agents::Agent;
+use super::downs::Downs;
 use super::plan::Plan;
 use super::roles::Role;
 use super::server::{RPC_PORT, Server};
@@ -42,7 +46,11 @@ pub(super) struct Fleet {
     pub(super) servers: Vec<Rc<Server>>,
     pub(super) agents: Vec<Rc<Agent>>,
     pub(super) watchers: RefCell<Vec<Rc<Watcher>>>,
-    pub(super) is_ending: Cell<bool>,
+    pub(super) downs: Downs,
+    /// Every name and its number, once the fleet has settled.
+    pub(super) last_numbers: RefCell<Vec<(String, u32)>>,
+    /// Tells the clients to finish.
+    pub(super) ending: CancellationToken,
     pub(super) busy_clients: Cell<usize>,
 }
 
@@ -79,7 +87,9 @@ impl Fleet {
             servers,
             agents,
             watchers: RefCell::default(),
-            is_ending: Cell::new(false),
+            downs: Downs::default(),
+            last_numbers: RefCell::default(),
+            ending: CancellationToken::new(),
             busy_clients: Cell::new(0),
         }
     }
@@ -90,6 +100,11 @@ impl Fleet {
 
     pub(super) fn now_ms(&self) -> u64 {
         self.timeline().now_ms()
+    }
+
+    /// Sleeps, but not past the start of the ending.
+    pub(super) async fn rest(&self, span_ms: u64) {
+        self.ending.run_until_cancelled(sleep(Duration::from_millis(span_ms))).await;
     }
 
     /// Spares too.

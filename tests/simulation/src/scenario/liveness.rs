@@ -14,29 +14,32 @@ use std::time::Duration;
 use muster_client::Registration;
 use tokio::time::sleep;
 
-use super::agents::Agent;
+use super::downs::Down;
 use super::fleet::Fleet;
 use super::log_reader;
 use super::roles::Role;
 use super::server::Server;
-use super::until;
 use crate::machine::Host;
 
 const BOUND_MS: u64 = 10_000;
+/// This leaves the probe of a server several attempts within the bound.
+const QUIET_MS: u64 = 4000;
 /// For TCP to resume after a fault.
 const MARGIN_MS: u64 = 3000;
 /// No fault is shorter than two samples, so none goes unseen.
 const SAMPLE_MS: u64 = 100;
 
-/// Writes through one server about once a second.
+/// Writes through one server whenever no client has done so for a while.
 pub(super) async fn probe(fleet: Rc<Fleet>, server: Rc<Server>) {
     let client = fleet.client_of_server(&server).with_timeout(Duration::ZERO);
     let client = client.with_attempt_timeout(Duration::from_secs(2));
     for port in 1.. {
-        until(|| server.role.get() == Role::Voter).await;
-        if client.register([Registration::new("probe", &server.host.name).port(port)]).await.is_ok()
-        {
-            server.wrote_at_ms.set(fleet.now_ms());
+        let is_due = server.wrote_at_ms.get() + QUIET_MS <= fleet.now_ms();
+        if is_due && server.role.get() == Role::Voter {
+            let row = Registration::new("probe", &server.host.name).port(port);
+            if client.register([row]).await.is_ok() {
+                server.wrote_at_ms.set(fleet.now_ms());
+            }
         }
         sleep(Duration::from_secs(1)).await;
     }
@@ -47,8 +50,9 @@ pub(super) async fn monitor(fleet: Rc<Fleet>) {
     loop {
         sleep(Duration::from_millis(SAMPLE_MS)).await;
         past.sample(&fleet);
-        for agent in log_reader::read_new_lines(&fleet) {
-            past.judge_down(&fleet, &agent);
+        log_reader::read_new_lines(&fleet);
+        for down in fleet.downs.take_unjudged() {
+            past.judge_down(&fleet, &down);
         }
         for site in 0..fleet.regions.len() {
             past.check_writes(&fleet, site);
@@ -140,17 +144,23 @@ impl Past {
         }
     }
 
-    fn judge_down(&self, fleet: &Fleet, agent: &Agent) {
+    /// Only a server of the core, which the operator has been in touch with, is a prompt witness.
+    fn judge_down(&self, fleet: &Fleet, Down { agent, witness }: &Down) {
         let span_ms = fleet.plan.heartbeat_ttl.as_millis() as u64 + MARGIN_MS;
+        let since_ms = fleet.now_ms().saturating_sub(span_ms);
+        if agent.has_waited_for_down_since(fleet.now_ms().saturating_sub(MARGIN_MS))
+            || !self.is_in_touch(&fleet.operator, witness, since_ms)
+        {
+            return;
+        }
         let cores = self.cores(fleet, agent.host.site, &agent.host, span_ms);
-        let Some(core) = cores.last() else { return };
-        match agent.pardons.get().checked_sub(1) {
-            Some(left) => agent.pardons.set(left),
-            None => fleet.timeline().violation(format!(
+        let has_witness = |core: &&Vec<&Server>| core.iter().any(|s| s.host.id == witness.host.id);
+        if let Some(core) = cores.iter().rfind(has_witness) {
+            fleet.timeline().violation(format!(
                 "{} was marked down, though it has been healthy and in touch with {} for {span_ms} ms",
                 agent.host.name,
                 names(core)
-            )),
+            ));
         }
     }
 

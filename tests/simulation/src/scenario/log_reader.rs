@@ -1,13 +1,10 @@
 //! What the operator learns from the logs of the servers and the agents.
 
-use std::rc::Rc;
-
-use super::agents::Agent;
 use super::fleet::Fleet;
 use crate::timeline::LogLine;
 
 /// Words of a log line, and the rare path that it shows.
-const RARE_PATHS: [(&str, &str); 16] = [
+const RARE_PATHS: &[(&str, &str)] = &[
     ("purging the log", "Log: it was purged"),
     ("installed a snapshot", "Log: a snapshot was installed"),
     ("now has format 2", "Log: a directory moved to format 2"),
@@ -20,9 +17,10 @@ const RARE_PATHS: [(&str, &str); 16] = [
     ("removed a server", "Members: a server was removed"),
     ("a change of members did not finish", "Members: a change was interrupted"),
     ("cannot call this server", "Members: a leader could not be called"),
-    ("writes wait for this server's disk", "Members: a leader's disk held up writes"),
+    ("disk has stalled", "Members: a leader's disk stalled"),
+    ("state machine has stalled", "Members: a leader's state machine stalled"),
+    ("a server is unhealthy", "Members: a server was found unhealthy"),
     ("restored a backup", "State: a backup was restored"),
-    ("missed its heartbeats", "State: a node went down"),
     ("replication is held up", "State: a secondary region lost its primary"),
 ];
 
@@ -30,9 +28,7 @@ const RARE_PATHS: [(&str, &str); 16] = [
 const FORBIDDEN: [&str; 3] =
     ["compared the states", "no majority shares one", "this region differs from its primary"];
 
-/// Returns the agents whose nodes have been marked down since the last call.
-pub(super) fn read_new_lines(fleet: &Fleet) -> Vec<Rc<Agent>> {
-    let mut down = Vec::new();
+pub(super) fn read_new_lines(fleet: &Fleet) {
     for line in fleet.timeline().take_log_lines() {
         for (_, path) in RARE_PATHS.iter().filter(|(words, _)| line.message.contains(words)) {
             fleet.timeline().count(path);
@@ -43,12 +39,7 @@ pub(super) fn read_new_lines(fleet: &Fleet) -> Vec<Rc<Agent>> {
                 .violation(format!("the states differ: {}: {}", line.host, line.message));
         }
         note_facts(fleet, &line);
-        if line.message.contains("missed its heartbeats") {
-            let is_meant = |agent: &&Rc<Agent>| *agent.node_id.borrow() == line.fields["id"];
-            down.extend(fleet.agents.iter().find(is_meant).cloned());
-        }
     }
-    down
 }
 
 fn note_facts(fleet: &Fleet, line: &LogLine) {
@@ -57,6 +48,9 @@ fn note_facts(fleet: &Fleet, line: &LogLine) {
     match (&*line.message, server, agent) {
         ("serving", Some(server), _) => drop(server.id.replace(line.fields["id"].clone())),
         ("starting", _, Some(agent)) => drop(agent.node_id.replace(line.fields["id"].clone())),
+        ("registered the node" | "updated the node", _, Some(agent)) => {
+            agent.note_registration(fleet.now_ms());
+        }
         ("new leader", Some(server), _) if line.fields["leader"] == line.host => {
             fleet.timeline().count("Members: a server began to lead");
             fleet.regions[server.host.site].leader.replace(line.host.clone());

@@ -1,6 +1,7 @@
 //! One run: a fleet is started, suffers faults under load, heals, and is checked.
 
 mod agents;
+mod downs;
 mod ending;
 mod faults;
 mod fleet;
@@ -30,7 +31,7 @@ pub(crate) use scripts::Script;
 
 /// A run that has not settled by then is stuck. Its faults end within a minute.
 const LONGEST_RUN_MS: u64 = 240_000;
-const POLL_INTERVAL: Duration = Duration::from_millis(20);
+const POLL_INTERVAL: Duration = Duration::from_millis(50);
 
 pub(crate) fn run(
     seed: u64,
@@ -44,7 +45,8 @@ pub(crate) fn run(
     let world = World::new(timeline.clone(), plan.random("world").random());
     let fleet = Rc::new(Fleet::new(world.clone(), plan, shows_calls));
     let operator = fleet.operator.clone();
-    world.start(&operator, move |environment| direct(fleet, script, environment));
+    let directed = fleet.clone();
+    world.start(&operator, move |environment| direct(directed, script, environment));
 
     let mut scheduler = Scheduler::new(world.clone());
     while !timeline.has_violation() {
@@ -57,6 +59,12 @@ pub(crate) fn run(
         }
     }
     timeline.note("end", format_args!("all packets hash to {:016x}", world.network.fingerprint()));
+    timeline.end();
+    if !timeline.has_violation()
+        && let Err(violation) = ending::check_histories(&fleet)
+    {
+        timeline.violation(violation);
+    }
     // The process is about to end, and the servers' destructors would only take time.
     std::mem::forget(scheduler);
     timeline.report()
@@ -72,6 +80,7 @@ async fn direct(
     for server in &fleet.servers {
         spawn_local(server.clone().supervise(fleet.clone()));
         spawn_local(roles::confirm_votes(fleet.clone(), server.clone()));
+        spawn_local(downs::follow(fleet.clone(), server.clone()));
         spawn_local(liveness::probe(fleet.clone(), server.clone()));
     }
     for agent in &fleet.agents {
@@ -91,7 +100,7 @@ async fn direct(
         join_all((0..fleet.plan.faults_at_once).map(|lane| faults::inject(&fleet, lane))).await;
     }
     fleet.timeline().note("fault", "no more faults");
-    ending::settle_and_check(&fleet).await
+    ending::settle(&fleet).await
 }
 
 /// Resolves once `condition` holds.

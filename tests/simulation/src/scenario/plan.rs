@@ -12,6 +12,8 @@ use super::faults::Fault;
 
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub(super) enum Shape {
+    /// No other copy hides what its disk loses.
+    OneServer,
     ThreeServers,
     FiveServers,
     /// Each has three servers.
@@ -25,18 +27,27 @@ impl Shape {
 
     /// In each region.
     pub(super) fn founders(self) -> usize {
-        if self == Self::FiveServers { 5 } else { 3 }
+        match self {
+            Self::OneServer => 1,
+            Self::ThreeServers | Self::TwoRegions => 3,
+            Self::FiveServers => 5,
+        }
     }
 
     /// The hosts in each region on which a server may join later.
     pub(super) fn spares(self) -> usize {
-        if self == Self::ThreeServers { 2 } else { 1 }
+        match self {
+            Self::OneServer => 0,
+            Self::ThreeServers => 2,
+            Self::FiveServers | Self::TwoRegions => 1,
+        }
     }
 }
 
 impl fmt::Display for Shape {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(match self {
+            Self::OneServer => "1 server",
             Self::ThreeServers => "3 servers",
             Self::FiveServers => "5 servers",
             Self::TwoRegions => "2 regions",
@@ -53,6 +64,7 @@ pub(super) struct Plan {
     pub(super) heartbeat_ttl: Duration,
     pub(super) snapshot_after_bytes: u64,
     pub(super) check_state_every: Duration,
+    pub(super) remove_dead_servers_after: Option<Duration>,
     /// The longest that a client waits between two bursts of calls. Most of a run's real time goes to them.
     pub(super) longest_rest_ms: u64,
     /// One client writes enough to fill several segments of the log.
@@ -69,8 +81,12 @@ pub(super) struct Plan {
 impl Plan {
     pub(super) fn new(seed: u64) -> Self {
         let random = &mut random_for(seed, "plan");
-        let shapes =
-            [Shape::ThreeServers, Shape::ThreeServers, Shape::FiveServers, Shape::TwoRegions];
+        let shapes = [
+            (Shape::OneServer, 2),
+            (Shape::ThreeServers, 12),
+            (Shape::FiveServers, 3),
+            (Shape::TwoRegions, 3),
+        ];
         let starts_at_0_1 = random.random_bool(0.35);
         let share = pick(random, [0.1, 0.25, 0.5, 1.0]);
         let mut faults = Fault::ALL.to_vec();
@@ -81,18 +97,22 @@ impl Plan {
         faults.push(pick(random, [Fault::Kill, Fault::CrashAtWrite, Fault::Partition]));
         Self {
             seed,
-            shape: pick(random, shapes),
+            shape: shapes.choose_weighted(random, |(_, weight)| *weight).unwrap().0,
             starts_at_0_1,
-            election_timeout: Duration::from_millis(pick(random, [300, 400, 400, 800])),
+            election_timeout: Duration::from_millis(pick(random, [400, 400, 800, 800, 1000])),
             heartbeat_ttl: Duration::from_secs(pick(random, [8, 10, 15])),
             snapshot_after_bytes: pick(random, [4 << 10, 16 << 10, 64 << 10]),
-            check_state_every: Duration::from_secs(pick(random, [1, 5])),
-            has_bulk_writes: random.random_bool(0.02),
+            check_state_every: Duration::from_secs(pick(random, [1, 5, 5, 15])),
+            remove_dead_servers_after: None,
+            has_bulk_writes: random.random_bool(0.01),
             faults,
             faults_at_once: random.random_range(1..=4),
             calm_start: Duration::from_secs(pick(random, [0, 3, 3])),
             last_fault_ms: random.random_range(20_000..40_000),
-            longest_rest_ms: pick(random, [1000, 5000, 5000, 5000, 5000, 5000]),
+            longest_rest_ms: pick(
+                random,
+                [1000, 5000, 5000, 10_000, 10_000, 10_000, 10_000, 10_000],
+            ),
         }
     }
 

@@ -1,4 +1,4 @@
-//! The faults with which a seed has once found a bug.
+//! The faults with which a bug has once been found.
 //!
 //! Any change to muster shifts the timing of a seed, which then no longer comes to its bug. A script
 //! does, whatever the seed, and is checked as any other run is.
@@ -12,28 +12,44 @@ use super::plan::{Plan, Shape};
 use super::roles::Role;
 use super::server::Server;
 use super::until;
-use crate::machine::{Effect, HostSet, Rule};
+use crate::machine::{Effect, HostSet, Rule, RuleInForce};
 
 /// Longer than any promise of progress takes to be broken.
 const LONG: Duration = Duration::from_secs(15);
 /// A server that is away for this long needs a snapshot.
 const TWO_SNAPSHOTS: Duration = Duration::from_secs(4);
 
-#[derive(Debug, Clone, Copy, clap::ValueEnum)]
+#[derive(Debug, Clone, Copy, PartialEq, clap::ValueEnum)]
 pub(crate) enum Script {
     /// A firewall drops every call to the leader
     FirewalledLeader,
+    /// The same, while the leader is cut off from one follower
+    FirewalledBridge,
+    /// A firewall drops the calls of three servers to the leader and to a fifth
+    FirewalledPair,
+    /// The leader refuses new connections for a moment
+    BriefRefusal,
     /// A server that has been sent a snapshot returns at a new address, and needs another
     MoveAfterSnapshot,
+    /// A cluster's only server returns at a new address
+    LoneServerMoves,
     /// A secondary region's leader stops when nobody can take over
     SecondaryStopsAlone,
     /// The leader's disk hangs, and the follower that it needs for a majority lacks a snapshot
     HungLeader,
+    /// The leader's disk hangs, while the leader is cut off from one follower
+    HungBridge,
+    /// Three followers of five servers die
+    Minority,
+    /// A follower dies for good, and a spare joins much later
+    DeadServer,
 }
 
 impl Script {
     pub(super) fn plan(self, seed: u64) -> Plan {
         let shape = match self {
+            Self::LoneServerMoves => Shape::OneServer,
+            Self::FirewalledPair | Self::Minority => Shape::FiveServers,
             Self::SecondaryStopsAlone => Shape::TwoRegions,
             _ => Shape::ThreeServers,
         };
@@ -42,6 +58,7 @@ impl Script {
             election_timeout: Duration::from_millis(400),
             heartbeat_ttl: Duration::from_secs(8),
             snapshot_after_bytes: 4 << 10,
+            remove_dead_servers_after: (self == Self::DeadServer).then_some(LONG / 5),
             longest_rest_ms: 1000,
             has_bulk_writes: false,
             faults: Vec::new(),
@@ -55,49 +72,117 @@ impl Script {
         until(|| fleet.members_of(site).all(|server| server.role.get() == Role::Voter)).await;
         sleep(Duration::from_secs(2)).await;
         let leader_name = fleet.regions[site].leader.borrow().clone();
-        let mut servers: Vec<&Server> = fleet.members_of(site).map(|server| &**server).collect();
-        servers.sort_by_key(|server| server.host.name != leader_name);
-        let [leader, follower, other] = servers[..] else { panic!("a region has three servers") };
-        let cast = format!("{leader_name} leads, and {} follows", follower.host.name);
-        fleet.timeline().note("fault", format_args!("{self:?}: {cast}"));
+        let mut followers: Vec<&Server> = fleet.members_of(site).map(|server| &**server).collect();
+        followers.sort_by_key(|server| server.host.name == leader_name);
+        let leader = followers.pop().unwrap();
+        fleet.timeline().note("fault", format_args!("{self:?}: {leader_name} leads"));
+        let stage = Stage { fleet, leader, followers };
         match self {
-            Self::FirewalledLeader => {
-                let to = HostSet::of(&leader.host);
-                let rule = Rule { from: to.others(), to, effect: Effect::DropCalls };
-                let _in_force = fleet.world.network.impose(rule);
-                sleep(LONG).await;
+            Self::FirewalledLeader => stage.firewall(&[leader]).await,
+            Self::FirewalledBridge => {
+                let _cut = stage.cut_one_link();
+                stage.firewall(&[leader]).await;
             }
-            Self::MoveAfterSnapshot => {
-                follower.host.kill();
-                keep_down(follower, TWO_SNAPSHOTS).await;
-                sleep(Duration::from_secs(2)).await;
-                follower.host.cut_power();
-                follower.host.move_to_new_address();
-                keep_down(follower, LONG).await;
-                sleep(LONG).await;
-            }
+            // Of followers that are equally far along, the last by name is the first choice.
+            Self::FirewalledPair => stage.firewall(&[leader, stage.followers[3]]).await,
+            Self::BriefRefusal => stage.refuse_briefly().await,
+            Self::MoveAfterSnapshot => stage.move_after_snapshot().await,
+            Self::LoneServerMoves => move_away(leader, Duration::from_secs(1)).await,
             Self::SecondaryStopsAlone => {
-                follower.host.kill();
-                other.host.kill();
                 leader.stop.borrow().cancel();
-                tokio::join!(keep_down(follower, TWO_SNAPSHOTS), keep_down(other, TWO_SNAPSHOTS));
+                kill_for(&stage.followers, TWO_SNAPSHOTS).await;
             }
             Self::HungLeader => {
-                follower.host.kill();
-                let hanging = async {
-                    sleep(TWO_SNAPSHOTS).await;
-                    leader.host.change(|conditions| conditions.is_disk_hung = true);
-                };
-                tokio::join!(hanging, keep_down(follower, TWO_SNAPSHOTS));
-                sleep(LONG).await;
-                leader.host.change(|conditions| conditions.is_disk_hung = false);
+                kill_for(&stage.followers[..1], TWO_SNAPSHOTS).await;
+                stage.hang_leaders_disk().await;
             }
+            Self::HungBridge => {
+                let _cut = stage.cut_one_link();
+                stage.hang_leaders_disk().await;
+            }
+            Self::Minority => kill_for(&stage.followers[..3], LONG).await,
+            Self::DeadServer => stage.replace_dead_server().await,
         }
     }
 }
 
-async fn keep_down(server: &Server, span: Duration) {
-    server.holds.set(server.holds.get() + 1);
+/// The region on which a script plays, with the roles that its servers had at the start.
+struct Stage<'a> {
+    fleet: &'a Fleet,
+    leader: &'a Server,
+    /// In order of name.
+    followers: Vec<&'a Server>,
+}
+
+impl Stage<'_> {
+    fn impose(&self, from: HostSet, to: HostSet, effect: Effect) -> RuleInForce {
+        self.fleet.world.network.impose(Rule { from, to, effect })
+    }
+
+    async fn firewall(&self, servers: &[&Server]) {
+        let inside: HostSet = servers.iter().map(|server| &*server.host).collect();
+        let _in_force = self.impose(inside.others(), inside, Effect::DropCalls);
+        sleep(LONG).await;
+    }
+
+    fn cut_one_link(&self) -> [RuleInForce; 2] {
+        let leader = HostSet::of(&self.leader.host);
+        let follower = HostSet::of(&self.followers[0].host);
+        [(leader, follower), (follower, leader)]
+            .map(|(from, to)| self.impose(from, to, Effect::DropPackets))
+    }
+
+    async fn refuse_briefly(&self) {
+        let leader = HostSet::of(&self.leader.host);
+        for _ in 0..5 {
+            let in_force = self.impose(leader.others(), leader, Effect::RefuseNewCalls);
+            self.fleet.world.network.break_connections(&self.leader.host);
+            sleep(Duration::from_millis(150)).await;
+            drop(in_force);
+            sleep(Duration::from_secs(3)).await;
+        }
+    }
+
+    async fn move_after_snapshot(&self) {
+        kill_for(&self.followers[..1], TWO_SNAPSHOTS).await;
+        sleep(Duration::from_secs(2)).await;
+        move_away(self.followers[0], LONG).await;
+        sleep(LONG).await;
+    }
+
+    async fn hang_leaders_disk(&self) {
+        self.leader.host.change(|conditions| conditions.is_disk_hung = true);
+        sleep(LONG).await;
+        self.leader.host.change(|conditions| conditions.is_disk_hung = false);
+    }
+
+    /// The end of the run checks that the cluster no longer counts the dead server.
+    async fn replace_dead_server(&self) {
+        let dead = self.followers[0];
+        let spare =
+            self.fleet.servers.iter().find(|server| server.role.get() == Role::Spare).unwrap();
+        dead.role.set(Role::Leaving);
+        kill_for(&[dead], LONG).await;
+        dead.wipe(Role::Spare);
+        self.fleet.timeline().note("fault", format_args!("{} joins", spare.host.name));
+        spare.is_held_at_0_1.set(dead.is_held_at_0_1.get());
+        spare.role.set(Role::Joining);
+    }
+}
+
+async fn kill_for(servers: &[&Server], span: Duration) {
+    for server in servers {
+        server.host.kill();
+        server.holds.set(server.holds.get() + 1);
+    }
     sleep(span).await;
-    server.holds.set(server.holds.get() - 1);
+    for server in servers {
+        server.holds.set(server.holds.get() - 1);
+    }
+}
+
+async fn move_away(server: &Server, span: Duration) {
+    server.host.cut_power();
+    server.host.move_to_new_address();
+    kill_for(&[server], span).await;
 }

@@ -100,7 +100,7 @@ impl Server {
             forget_nodes_after: Duration::from_secs(60),
             snapshot_after_bytes: plan.snapshot_after_bytes,
             check_state_every: plan.check_state_every,
-            remove_dead_servers_after: None,
+            remove_dead_servers_after: plan.remove_dead_servers_after,
             tls: None,
             tls_verify_client: false,
             acl: false,

@@ -16,6 +16,8 @@ use tokio::time::sleep;
 
 use super::fleet::{Fleet, client};
 use super::plan::pick;
+use super::roles::Role;
+use super::server::Server;
 use super::watchers;
 use crate::machine::Host;
 
@@ -61,39 +63,48 @@ impl Caller {
         for server in fleet.servers_of(site).skip(self.position).step_by(hosts) {
             let pinned = client(platform, vec![super::fleet::address_of(&server.host)]);
             watchers::start(fleet, &self.host, Some(server), pinned.stale());
-            clients.push(pinned.with_timeout(Duration::ZERO));
+            clients.push((pinned.with_timeout(Duration::ZERO), Some(server.clone())));
         }
         for _ in 0..ROAMING_CLIENTS_PER_HOST {
-            addresses.rotate_left(random.random_range(0..3));
+            addresses.rotate_left(random.random_range(0..fleet.plan.shape.founders()));
             // One that gives up on an attempt early has several attempts of one write on their way.
             let patience = Duration::from_millis(pick(&mut random, [300, 2000, 12_000]));
-            clients.push(client(platform, addresses.clone()).with_attempt_timeout(patience));
+            clients
+                .push((client(platform, addresses.clone()).with_attempt_timeout(patience), None));
         }
         let roaming = client(platform, addresses);
         let watching = if self.position == 0 { roaming.clone() } else { roaming.stale() };
         watchers::start(fleet, &self.host, None, watching);
-        for (number, client) in clients.into_iter().enumerate() {
+        for (number, (client, server)) in clients.into_iter().enumerate() {
             let random = fleet.plan.random(("calls", self.host.id, number));
-            spawn_local(self.clone().keep_calling(client, random));
+            spawn_local(self.clone().keep_calling(client, server, random));
         }
         if fleet.plan.has_bulk_writes && site == 0 && self.position == 0 {
             spawn_local(write_in_bulk(roaming));
         }
     }
 
-    async fn keep_calling(self, client: Client, mut random: SmallRng) {
+    /// `server` is the one that the client stays with, if it does.
+    async fn keep_calling(self, client: Client, server: Option<Rc<Server>>, mut random: SmallRng) {
         let fleet = &self.fleet;
         fleet.busy_clients.set(fleet.busy_clients.get() + 1);
-        while !fleet.is_ending.get() {
+        while !fleet.ending.is_cancelled() {
+            if server.as_ref().is_some_and(|server| server.role.get() == Role::Spare) {
+                sleep(Duration::from_millis(500)).await;
+                continue;
+            }
             let number = self.calls.replace(self.calls.get() + 1);
             let ask = Ask::random(number, CALLS_PER_GENERATION, &mut random);
             let outcome = perform(fleet, &self.host, self.host.site, &client, ask).await;
+            if let (Outcome::Done, Some(server)) = (outcome, &server) {
+                server.wrote_at_ms.set(fleet.now_ms());
+            }
             // Calls come in bursts, so that some closely follow others although there are few in all.
             let longest_ms = match outcome {
                 Outcome::NotApplied | Outcome::Unknown => 2000,
                 _ => pick(&mut random, [1, 50, fleet.plan.longest_rest_ms]),
             };
-            sleep(Duration::from_millis(random.random_range(0..longest_ms))).await;
+            fleet.rest(random.random_range(0..longest_ms)).await;
         }
         fleet.busy_clients.set(fleet.busy_clients.get() - 1);
     }

@@ -10,4 +10,4 @@ mod wires;
 
 pub(crate) use rules::{Effect, HostSet, Rule};
 pub(super) use sockets::HostNetwork;
-pub(crate) use wires::Network;
+pub(crate) use wires::{Network, RuleInForce};

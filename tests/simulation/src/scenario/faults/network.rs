@@ -96,8 +96,18 @@ pub(super) async fn cut_one_way(strike: Strike<'_>) {
     strike.impose_one_way(Effect::DropPackets).await;
 }
 
-pub(super) async fn drop_calls(strike: Strike<'_>) {
-    strike.impose_one_way(Effect::DropCalls).await;
+/// A second server may stand behind the same firewall.
+pub(super) async fn drop_calls(mut strike: Strike<'_>) {
+    let victim = strike.victim.clone();
+    let neighbour = strike.fleet.members_of(strike.site()).choose(&mut strike.random);
+    let Some(neighbour) = neighbour.filter(|_| strike.random.random_bool(0.3)) else {
+        return strike.impose_one_way(Effect::DropCalls).await;
+    };
+    let to = HostSet::from_iter([&*victim.host, &*neighbour.host]);
+    let rule = Rule { from: to.others(), to, effect: Effect::DropCalls };
+    let what =
+        format!("DropCalls from the rest to {} and {}", victim.host.name, neighbour.host.name);
+    strike.impose(&[rule], what).await;
 }
 
 pub(super) async fn refuse_new_calls(mut strike: Strike<'_>) {

@@ -74,9 +74,8 @@ pub(super) async fn restore(strike: Strike<'_>) {
     file.write_all(&backup).unwrap();
     strike.last(format_args!("{} has saved a backup, and restores it later", region.name)).await;
 
-    // The backup may hold the session from before a reboot.
     for agent in fleet.agents.iter().filter(|agent| agent.host.power_cuts() > 0) {
-        agent.pardon();
+        agent.may_meet_former_self.set(true);
     }
     let began = region.history.now();
     let outcome = match client.restore_backup(&path, |_| ()).await {

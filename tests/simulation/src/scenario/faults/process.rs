@@ -90,7 +90,7 @@ pub(super) async fn stop_agent(mut strike: Strike<'_>) {
         }
         1 => {
             host.cut_power();
-            agent.pardon();
+            agent.note_reboot();
             strike.last_holding(&[&agent.holds], format_args!("{} is off", host.name)).await;
         }
         2 => {
