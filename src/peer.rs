@@ -1,7 +1,7 @@
 //! `muster peer`
 
 use anyhow::Result;
-use muster_client::{Reason, Server};
+use muster_client::{ClusterStatus, Reason, Server};
 use serde_json::json;
 
 use crate::remote::Remote;
@@ -49,7 +49,12 @@ pub(crate) async fn run(Args { command }: Args, remote: Remote) -> Result<()> {
 async fn find(remote: &Remote, wanted: &str) -> Result<Server> {
     // A server that is cut off, or has yet to join, would not know the members.
     remote.client.check_health().await?;
-    let mut servers = remote.client.status().await?.servers;
+    find_in(&remote.client.status().await?, wanted)
+}
+
+/// `wanted` is a server's name or its id.
+pub(crate) fn find_in(status: &ClusterStatus, wanted: &str) -> Result<Server> {
+    let mut servers = status.servers.clone();
     servers.retain(|server| server.name == wanted || server.id == wanted);
     match &servers[..] {
         [server] => Ok(server.clone()),

@@ -159,3 +159,17 @@ tests:
         exp_alerts:
           - exp_labels: {instance: a, region: sick, severity: warning}
             exp_annotations: {summary: A server has repaired a damaged file. Check its disk.}
+  - interval: 1m
+    input_series:
+      - {series: 'muster_failure_tolerance{instance="a",region="sick"}', values: 0x20}
+      - {series: 'muster_unhealthy_servers{instance="a",region="sick"}', values: 1x20}
+      - {series: 'muster_failure_tolerance{instance="a",region="sound"}', values: 1x20}
+      - {series: 'muster_unhealthy_servers{instance="a",region="sound"}', values: 1x20}
+      - {series: 'muster_failure_tolerance{instance="a",region="lone"}', values: 0x20}
+      - {series: 'muster_unhealthy_servers{instance="a",region="lone"}', values: 0x20}
+    alert_rule_test:
+      - alertname: MusterNoFailureTolerance
+        eval_time: 20m
+        exp_alerts:
+          - exp_labels: {region: sick, severity: critical}
+            exp_annotations: {summary: The cluster survives no further failure of a server. See muster status.}

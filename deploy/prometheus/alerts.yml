@@ -12,6 +12,12 @@ groups:
         for: 1m
         labels: {severity: critical}
         annotations: {summary: A server knows no leader.}
+      - alert: MusterNoFailureTolerance
+        # A cluster of one or two servers has none even in good health.
+        expr: min without (instance) (muster_failure_tolerance == 0 and muster_unhealthy_servers > 0)
+        for: 5m
+        labels: {severity: critical}
+        annotations: {summary: The cluster survives no further failure of a server. See muster status.}
       - alert: MusterFrequentElections
         expr: increase(muster_elections_total[15m]) > 5
         labels: {severity: warning}

@@ -35,6 +35,13 @@ impl v1::Pool {
     }
 }
 
+impl v1::Server {
+    /// Whether it answers, has a leader and keeps up. Release 0.1.0 tells only whether it answers.
+    pub fn is_healthy(&self) -> bool {
+        self.lag.is_some() && self.problem.is_empty()
+    }
+}
+
 impl v1::ServiceIdentity {
     /// For `service` in the namespace `default`, in every region.
     pub fn new(service: impl Into<String>) -> Self {

@@ -10,7 +10,7 @@ use std::time::Duration;
 use muster_fsm::State;
 use muster_proto::v1::{ReadMeta, Reason};
 use muster_proto::{Error, Quoted};
-use muster_raft::{Member, MemberStatus, NoLeader, Profile, Replica, View};
+use muster_raft::{NoLeader, Profile, Replica, Survey, View};
 use tokio::sync::watch;
 use tokio::time::{Instant, timeout, timeout_at};
 use tokio_util::sync::CancellationToken;
@@ -112,9 +112,9 @@ impl Cluster {
         self.replica.diverged().await;
     }
 
-    /// Asks `member` for its status. Returns `None` if it does not answer.
-    pub(crate) async fn status_of(&self, member: &Member) -> Option<MemberStatus> {
-        self.replica.status_of(member).await
+    /// Asks every member how it is. This takes up to two seconds if some are silent or behind.
+    pub(crate) async fn survey(&self) -> Survey {
+        muster_raft::survey(&self.replica).await
     }
 
     pub(crate) fn is_stopping(&self) -> bool {

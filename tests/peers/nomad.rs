@@ -36,6 +36,9 @@ async fn its_command_line_shows_services_members_and_nodes() {
         "{members}"
     );
     has(nomad(&["operator", "raft", "list-peers"]).await, "leader");
+    let health = nomad(&["operator", "autopilot", "health"]).await;
+    has(health.clone(), "Healthy: true");
+    has(health, "FailureTolerance: 1");
     has(nomad(&["node", "status"]).await, "host-7 <none> false eligible ready");
     has(nomad(&["node", "status", "-verbose", &row.node_id[..8]]).await, "os.name = linux");
     cluster.cli_ok(&["node", "drain", "host-7"]).await;

@@ -4,6 +4,7 @@ use std::fs;
 use std::os::unix::fs::FileExt;
 use std::path::Path;
 use std::process::Command;
+use std::time::Duration;
 
 use muster_harness::{Builder, Cluster, Server, eventually, require};
 use rand::rngs::StdRng;
@@ -207,24 +208,27 @@ async fn slow_disks_of_followers_hold_up_writes_but_no_read_and_depose_no_leader
 }
 
 #[tokio::test]
-async fn a_leader_whose_disk_stalls_goes_on_with_those_of_its_followers() {
+async fn a_leader_whose_disk_stalls_commits_with_those_of_its_followers_and_hands_over() {
     let mut cluster = cluster(3).flag("--election-timeout", "2s").plan();
     let stall_files = stallable(&mut cluster);
     cluster.servers.iter_mut().for_each(|server| server.env.push(("STALL_WRITES", "1".into())));
     cluster.start_all().await;
     let at = cluster.leader().await;
-    let client = cluster[at].client();
-    let term = client.status().await.unwrap().term;
 
     fs::write(&stall_files[at], "").unwrap();
-    for number in 50_000..50_200 {
-        assert_eq!(uid(&client, &format!("n{number}")).await, number);
-    }
-    // A follower would call an election within this time, if the heartbeats had stopped.
-    let follower = &cluster[cluster.follower().await];
-    follower.get("/v1/services?index=1000&wait=5s").send().await.json();
-    assert_eq!(uid(&client, "db").await, 50_200);
-    assert_eq!(follower.client().status().await.unwrap().term, term);
+    let only_there = cluster[at].client().with_timeout(Duration::ZERO);
+    assert_eq!(uid(&only_there, "web").await, 50_000);
+    let follower = &cluster[(at + 1) % 3];
+    eventually("another leader", async || {
+        let servers = follower.client().status().await.unwrap().servers;
+        require(servers.iter().position(|server| server.leader), |new| {
+            new.is_some_and(|new| new != at)
+        })
+    })
+    .await;
+    // It could not have said this, had the disk stopped Raft's thread.
+    assert!(cluster[at].log().contains("disk has stalled, so it gives up the leadership"));
+    assert_eq!(uid(&follower.client(), "db").await, 50_001);
 }
 
 /// A process that is killed between a write and its sync leaves the write in the page cache.

@@ -4,6 +4,7 @@
 
 mod access;
 mod agent;
+mod autopilot;
 mod backups;
 mod cli;
 mod compaction;

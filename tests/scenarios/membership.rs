@@ -81,6 +81,15 @@ async fn a_server_returns_at_a_new_address_even_when_the_quorum_needs_it() {
 }
 
 #[tokio::test]
+async fn a_lone_server_returns_at_a_new_address() {
+    let mut cluster = cluster(1).start().await;
+    cluster[0].kill();
+    cluster.give_new_address(0);
+    cluster.start_all().await;
+    assert_eq!(cluster.members().await[0].rpc_address, cluster[0].rpc);
+}
+
+#[tokio::test]
 async fn each_server_in_turn_is_wiped_and_takes_its_own_old_place() {
     let mut cluster = cluster(3).start().await;
     for at in 0..3 {

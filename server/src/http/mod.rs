@@ -3,6 +3,7 @@
 mod access;
 mod admission;
 mod api;
+mod autopilot;
 mod cache;
 mod catalog;
 mod cluster;
@@ -30,6 +31,7 @@ pub(crate) fn routes(pipeline: Arc<Pipeline>) -> Router {
     Router::new()
         .merge(access::routes())
         .merge(admission::routes())
+        .merge(autopilot::routes())
         .merge(catalog::routes())
         .merge(cluster::routes())
         .merge(events::routes())

@@ -150,6 +150,8 @@ object!(Server, |server| {
     Leader: bool = server.leader,
     Lag: Option<u64> = server.lag,
     Diverged: bool = server.diverged,
+    Healthy: bool = server.is_healthy(),
+    Problem: &'a str = &server.problem,
 });
 
 object!(RegionStatus, |region| {
@@ -192,6 +194,7 @@ impl ToJson for ClusterStatus {
             "AwaitingRestore": self.awaiting_restore,
             "LogEntries": self.log_entries,
             "HeartbeatTTL": duration(self.heartbeat_ttl_ms),
+            "FailureTolerance": self.failure_tolerance,
             "Servers": self.servers.to_json(),
             "Regions": self.regions.to_json(),
         })

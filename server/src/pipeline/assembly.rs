@@ -7,7 +7,7 @@ use std::sync::Arc;
 use futures::FutureExt;
 use futures::future::BoxFuture;
 use metrics_exporter_prometheus::PrometheusHandle;
-use muster_platform::Platform;
+use muster_platform::{Clock, Platform};
 use muster_raft::{Metrics, Replica};
 use muster_tls::Tls;
 use tokio_util::task::TaskTracker;
@@ -38,6 +38,7 @@ use crate::regions::{LagMonitor, Link, Links, Primary, RemoteTokens};
 pub(crate) struct Pipeline {
     pub(crate) cluster: Arc<Cluster>,
     pub(crate) capacity: Arc<Capacity>,
+    pub(crate) clock: Arc<dyn Clock>,
     pub(crate) authorizer: Arc<Authorizer>,
     pub(crate) reads: Arc<Reads>,
     pub(crate) events: EventStreams,
@@ -176,6 +177,7 @@ pub(crate) fn assemble(config: &Config, foundation: Foundation) -> Assembled {
         heartbeat_ttl: config.heartbeat_ttl,
     });
     let pipeline = Arc::new(Pipeline {
+        clock: platform.clock.clone(),
         events: EventStreams {
             cluster: cluster.clone(),
             authorizer: authorizer.clone(),

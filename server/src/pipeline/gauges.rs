@@ -45,9 +45,16 @@ impl Gauges {
         let view = self.cluster.view();
         let own = status.servers.iter().find(|server| server.id == view.me.to_string());
         let lag = own.and_then(|own| own.lag).unwrap_or(0);
+        let unhealthy = status.servers.iter().filter(|server| !server.is_healthy()).count();
         for (name, help, value) in [
             ("muster_is_leader", "1 if this server leads.", u64::from(view.is_leader())),
             ("muster_has_leader", "1 if it knows a leader.", view.leader.is_some().into()),
+            (
+                "muster_failure_tolerance",
+                "Voters that may yet fail before the quorum is lost.",
+                status.failure_tolerance().into(),
+            ),
+            ("muster_unhealthy_servers", "Members that are unhealthy.", unhealthy as u64),
             ("muster_term", "Raft's term.", view.term),
             ("muster_lag_entries", "Log entries that another server is ahead.", lag),
             (

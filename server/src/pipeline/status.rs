@@ -3,7 +3,6 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures::future::join_all;
 use muster_fsm::{Rights, Subject, Verb};
 use muster_proto::v1::{CheckHealthResponse, ClusterStatus, Reason, Server};
 use muster_proto::{Error, message};
@@ -39,7 +38,7 @@ impl Status {
         Ok(status)
     }
 
-    /// Asks every member how far it has got, and waits up to a second for the silent ones.
+    /// The status of this region's servers, as they give it now.
     pub(crate) async fn survey(
         &self,
         call: &Call,
@@ -48,11 +47,12 @@ impl Status {
     ) -> Result<ClusterStatus, Error> {
         self.authorizer.permit(call, operation, is_allowed).await?;
         let view = self.cluster.view();
-        let asked = view.members.iter().map(|member| self.cluster.status_of(member));
-        let statuses = join_all(asked).await;
-        let applied = statuses.iter().flatten().map(|status| status.applied_entries);
-        let furthest = applied.max().unwrap_or(0);
-        let servers = view.members.iter().zip(statuses).map(|(member, status)| {
+        let survey = self.cluster.survey().await;
+        let statuses = survey.members.iter().filter_map(|health| health.status);
+        let furthest = statuses.map(|status| status.applied_entries).max().unwrap_or(0);
+        let servers = survey.members.iter().map(|health| {
+            let member = &health.member;
+            let status = health.status;
             message!(Server {
                 id: member.id.to_string(),
                 name: member.profile.name.clone(),
@@ -63,6 +63,11 @@ impl Status {
                 leader: view.leader_id() == Some(member.id),
                 lag: status.map(|status| furthest - status.applied_entries),
                 diverged: status.is_some_and(|status| status.has_diverged),
+                problem: health.problem.unwrap_or_default().to_owned(),
+                term: status.map_or(0, |status| status.term),
+                log_entries: status.map_or(0, |status| status.applied_entries),
+                last_contact_ms: health.last_contact.as_millis() as u64,
+                stable_ms: health.stable_for.as_millis() as u64,
             })
         });
         let state = self.cluster.state();
@@ -77,6 +82,7 @@ impl Status {
             obstacle: self.cluster.obstacle().unwrap_or_default(),
             awaiting_restore: state.awaits_restore(),
             log_entries: self.cluster.applied_entries(),
+            failure_tolerance: Some(survey.failure_tolerance()),
             heartbeat_ttl_ms: self.heartbeat_ttl.as_millis() as u64,
         }))
     }
