@@ -34,6 +34,7 @@ async fn main() {
         Scale { nodes: 10_000, connections: 500, ttl: Duration::from_secs(15) }
     };
     let builder = Builder::new(env!("CARGO_BIN_EXE_muster"), 3);
+    let builder = builder.flag("--hold-mass-expiry-for", "0s");
     let mut cluster =
         builder.flag("--heartbeat-ttl", &format!("{}s", scale.ttl.as_secs())).start().await;
     let agent_mib = idle_agent(&mut cluster, scale.ttl).await;

@@ -76,6 +76,15 @@ pub(crate) struct Args {
     #[arg(long, env = "MUSTER_HEARTBEAT_TTL", value_name = "DURATION", default_value = "15s")]
     #[arg(value_parser = within(TTL))]
     heartbeat_ttl: Duration,
+    /// When over a third of 20 or more nodes fall silent at once, none goes down for this long; 0s turns that off
+    #[arg(
+        long,
+        env = "MUSTER_HOLD_MASS_EXPIRY_FOR",
+        value_name = "DURATION",
+        default_value = "5m"
+    )]
+    #[arg(value_parser = within(Duration::ZERO..=Duration::from_secs(24 * 3600)))]
+    hold_mass_expiry_for: Duration,
     /// A node that stays down this long is deleted, unless it is drained, is exempt or has modules
     #[arg(long, env = "MUSTER_FORGET_NODES_AFTER", value_name = "DURATION", default_value = "72h")]
     #[arg(value_parser = within(Duration::from_secs(1)..=Duration::from_secs(100_000 * 3600)))]
@@ -174,6 +183,7 @@ pub(crate) async fn run(args: Args) -> Result<()> {
         version: args.compat_version,
         election_timeout: args.election_timeout,
         heartbeat_ttl: args.heartbeat_ttl,
+        hold_mass_expiry_for: args.hold_mass_expiry_for,
         forget_nodes_after: args.forget_nodes_after,
         snapshot_after_bytes: args.snapshot_after_bytes,
         check_state_every: args.check_state_every,

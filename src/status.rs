@@ -127,7 +127,19 @@ fn report(status: &ClusterStatus) -> String {
         ),
     };
     let problems: String = problems(status).map(|line| format!("\n{line}\n")).collect();
-    format!("{summary}\n{servers}{regions}{notice}{problems}")
+    format!("{summary}\n{servers}{regions}{notice}{problems}{}", mass_silence(status))
+}
+
+fn mass_silence(status: &ClusterStatus) -> String {
+    if status.silent_nodes_held == 0 {
+        return String::new();
+    }
+    format!(
+        "\n{} nodes have fallen silent at once. Their instances stay in the answers for up to {} more. \
+         Check the network around the servers.\n",
+        status.silent_nodes_held,
+        format_duration(Duration::from_secs(status.hold_left_ms.div_ceil(1000))),
+    )
 }
 
 fn region_row(region: &RegionStatus) -> [String; 4] {

@@ -173,3 +173,13 @@ tests:
         exp_alerts:
           - exp_labels: {region: sick, severity: critical}
             exp_annotations: {summary: The cluster survives no further failure of a server. See muster status.}
+  - interval: 1m
+    input_series:
+      - {series: 'muster_silent_nodes_held{instance="a",region="sick"}', values: 40x20}
+      - {series: 'muster_silent_nodes_held{instance="a",region="sound"}', values: 0x20}
+    alert_rule_test:
+      - alertname: MusterMassSilence
+        eval_time: 20m
+        exp_alerts:
+          - exp_labels: {region: sick, severity: critical}
+            exp_annotations: {summary: "Many nodes fell silent at once, and are kept ready for now. Check the network around the servers."}

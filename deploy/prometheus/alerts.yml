@@ -56,6 +56,10 @@ groups:
         for: 15m
         labels: {severity: warning}
         annotations: {summary: Nodes that are not drained are down.}
+      - alert: MusterMassSilence
+        expr: max without (instance) (muster_silent_nodes_held) > 0
+        labels: {severity: critical}
+        annotations: {summary: "Many nodes fell silent at once, and are kept ready for now. Check the network around the servers."}
       - alert: MusterPoolNearlyFull
         expr: min without (instance) (muster_pool_numbers_left / muster_pool_numbers) < 0.1
         for: 5m

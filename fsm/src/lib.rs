@@ -44,7 +44,7 @@ pub use admission::{GetInitializer, ListHeld, ListInitializers};
 pub use command::{AuditSubject, Origin, Request};
 pub use event::{Change, Subscription};
 pub use identity::{ExportIdentities, GetIdentity, ListIdentities, ListPools};
-pub use liveness::{DryRun, Lease};
+pub use liveness::{DryRun, Lease, LeaseTerms};
 pub use module::{GetDeclaration, GetModule, ListAssignments, ListFolders, ListModules};
 pub use namespace::{GetNamespace, ListNamespaces};
 pub use node::{GetNode, ListNodes};

@@ -23,6 +23,12 @@ pub enum Lease {
     Instance(Arc<str>, Arc<str>),
 }
 
+/// How long a lease may be silent, and how many rows its expiry changes.
+pub struct LeaseTerms {
+    pub ttl: Duration,
+    pub rows: usize,
+}
+
 /// What a command would do if it were the next in the log.
 pub struct DryRun {
     pub outcome: Outcome,
@@ -79,6 +85,25 @@ impl State {
             .map(move |(id, _)| (Lease::Node(id.clone()), heartbeat_ttl))
             .chain(self.services.leases())
             .chain(self.holds.leases())
+    }
+
+    /// Returns `None` if `lease` is no longer among the [`Self::leases`].
+    pub fn terms_of(&self, lease: &Lease, heartbeat_ttl: Duration) -> Option<LeaseTerms> {
+        match lease {
+            Lease::Node(id) => {
+                let is_ready = self.nodes.find(id).is_ok_and(|stored| !stored.is_down());
+                is_ready.then(|| LeaseTerms { ttl: heartbeat_ttl, rows: self.rows_of_node(id) })
+            }
+            Lease::Instance(namespace, id) => {
+                let row = self.instance(namespace, id).filter(|row| row.ttl_ms > 0)?;
+                Some(LeaseTerms { ttl: Duration::from_millis(row.ttl_ms), rows: 1 })
+            }
+        }
+    }
+
+    /// Counts a node and its instances.
+    pub fn rows_of_node(&self, id: &str) -> usize {
+        1 + self.services.count_owned_by(id)
     }
 
     /// The command that ends `lapsed`, and deletes up to `room` nodes that were down by that time.

@@ -43,6 +43,7 @@ pub struct Replica {
     pub(crate) read_index: ReadIndex,
     pub(crate) recent_callers: RecentCallers,
     pub(crate) health_records: HealthRecords,
+    pub(crate) notice: parking_lot::Mutex<Bytes>,
     pub(crate) membership_lock: Mutex<()>,
     pub(crate) proposer: Proposer,
     pub(crate) progress: watch::Receiver<Progress>,
@@ -82,6 +83,11 @@ impl Replica {
 
     pub fn applied_entries(&self) -> u64 {
         self.progress.borrow().entries
+    }
+
+    /// Sets what a [`Survey`](crate::Survey) shows as this server's notice.
+    pub fn set_notice(&self, notice: Bytes) {
+        *self.notice.lock() = notice;
     }
 
     /// Asks `member` for its status. Returns `None` if it does not answer.

@@ -129,6 +129,7 @@ pub async fn open(
         read_index,
         recent_callers: RecentCallers::default(),
         health_records: HealthRecords::default(),
+        notice: Default::default(),
         membership_lock: Mutex::new(()),
         proposer,
         progress,

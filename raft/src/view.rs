@@ -19,19 +19,21 @@ pub struct Member {
 }
 
 /// What a member says of itself when it is asked.
-#[derive(Debug, Clone, Copy)]
+#[derive(Debug, Clone, Copy, Default)]
 pub struct MemberStatus {
     pub applied_entries: u64,
     /// Its state differs from the majority's.
     pub has_diverged: bool,
     /// A server of release 0.1.0 does not tell its term, which is then 0.
     pub term: u64,
+    /// Its time of day, which is 0 for that release too.
+    pub unix_ms: u64,
 }
 
 impl From<&Description> for MemberStatus {
     fn from(description: &Description) -> Self {
-        let Description { applied_entries, has_diverged, term, .. } = *description;
-        Self { applied_entries, has_diverged, term }
+        let Description { applied_entries, has_diverged, term, unix_ms, .. } = *description;
+        Self { applied_entries, has_diverged, term, unix_ms }
     }
 }
 

@@ -11,6 +11,7 @@ use muster_fsm::State;
 use muster_proto::v1::{ReadMeta, Reason};
 use muster_proto::{Error, Quoted};
 use muster_raft::{NoLeader, Profile, Replica, Survey, View};
+use prost::Message;
 use tokio::sync::watch;
 use tokio::time::{Instant, timeout, timeout_at};
 use tokio_util::sync::CancellationToken;
@@ -21,6 +22,7 @@ use crate::config::Labels;
 use crate::events::EventLog;
 use crate::store::Store;
 use crate::waiters::Waiters;
+use crate::wire::forward::Notice;
 
 /// How long a request that found no leader waits before it looks again, if nothing changes sooner.
 pub(crate) const RETRY_PAUSE: Duration = Duration::from_millis(20);
@@ -115,6 +117,11 @@ impl Cluster {
     /// Asks every member how it is. This takes up to two seconds if some are silent or behind.
     pub(crate) async fn survey(&self) -> Survey {
         muster_raft::survey(&self.replica).await
+    }
+
+    /// Sets what other servers learn from this one in a [`Self::survey`].
+    pub(crate) fn set_notice(&self, notice: &Notice) {
+        self.replica.set_notice(notice.encode_to_vec().into());
     }
 
     pub(crate) fn is_stopping(&self) -> bool {

@@ -32,6 +32,7 @@ pub struct Config {
     pub version: Version,
     pub election_timeout: Duration,
     pub heartbeat_ttl: Duration,
+    pub hold_mass_expiry_for: Duration,
     pub forget_nodes_after: Duration,
     pub snapshot_after_bytes: u64,
     pub check_state_every: Duration,

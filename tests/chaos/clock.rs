@@ -3,8 +3,10 @@
 
 use std::fs::File;
 use std::os::unix::fs::FileExt;
+use std::time::Duration;
 
-use muster_harness::{Builder, Cluster};
+use muster_client::{TokenSpec, query};
+use muster_harness::{Builder, Cluster, eventually, require};
 
 pub(crate) struct Clocks(Vec<File>);
 
@@ -45,4 +47,28 @@ async fn a_jump_reaches_the_server_and_expires_no_stored_outcome() {
     clocks.set(0, 800 * 86_400);
     assert!(year().await >= before + 2);
     assert!(client.ensure_identity("web").await.unwrap().created);
+}
+
+#[tokio::test]
+async fn a_token_is_deleted_only_by_the_clocks_of_a_majority() {
+    const DAY: u64 = 86_400;
+    let builder = Builder::new(env!("CARGO_BIN_EXE_muster"), 3).switch("--acl");
+    let mut cluster = builder.flag("--election-timeout", "3s").plan();
+    let clocks = Clocks::install(&mut cluster);
+    cluster.start_all().await;
+    let admin =
+        cluster.client().with_token(&cluster.client().bootstrap(None).await.unwrap().secret);
+    for (name, days) in [("brief", 1), ("lasting", 30)] {
+        let spec = TokenSpec::management().name(name).ttl(Duration::from_secs(days * DAY));
+        admin.create_token(spec).await.unwrap();
+    }
+    let leader = cluster.leader().await;
+    clocks.set(leader, 800 * DAY as i64);
+    clocks.set((leader + 1) % 3, 3 * DAY as i64);
+    let names = eventually("the brief token deleted", async || {
+        let tokens = admin.read(query::Tokens::all()).await.unwrap().value;
+        let names: Vec<String> = tokens.into_iter().map(|token| token.name).collect();
+        require(names, |names| !names.contains(&"brief".into()))
+    });
+    assert!(names.await.contains(&"lasting".into()));
 }

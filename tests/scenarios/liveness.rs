@@ -1,5 +1,6 @@
 //! Heartbeats, TTLs and expiry, through elections and partitions.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use muster_client::{Client, NodeCredentials, NodeSpec, NodeStatus, Registration, query};
@@ -197,4 +198,50 @@ async fn the_time_that_a_node_is_down_adds_up_across_leaders() {
         require(client.read(query::Nodes::all()).await.unwrap().value, Vec::is_empty)
     })
     .await;
+}
+
+#[tokio::test]
+async fn nodes_that_fall_silent_together_stay_in_the_answers_for_a_bounded_time() {
+    let builder = cluster(3).flag("--election-timeout", "3s").flag("--heartbeat-ttl", "3s");
+    let cluster = builder.flag("--hold-mass-expiry-for", "10s").start().await;
+    let follower = &cluster[cluster.follower().await];
+    let client = follower.client();
+    let began = Instant::now();
+    let joins = (0..30).map(|at| client.register_node(NodeSpec::new(format!("host-{at}"))));
+    let nodes = futures::future::try_join_all(joins).await.unwrap();
+    let rows = nodes.iter().map(|node| Registration::new("web", &node.id).node(&node.id));
+    client.register(rows).await.unwrap();
+
+    let held = async || client.status().await.unwrap().silent_nodes_held;
+    eventually("the hold", async || require(held().await, |&nodes| nodes == 30)).await;
+    let metrics = follower.get("/v1/metrics").send().await;
+    assert!(metrics.text().contains("\nmuster_silent_nodes_held 30\n"));
+    assert!(cluster.cli_ok(&["status"]).await.contains("30 nodes have fallen silent at once"));
+
+    let mut web = client.watch(query::Service::named("web"));
+    while web.next().await.unwrap().value.instances.len() == 30 {}
+    assert!(began.elapsed() >= Duration::from_secs(12));
+    shows(&client, &[]).await;
+    assert_eq!(held().await, 0);
+}
+
+#[tokio::test]
+async fn large_nodes_expire_in_commands_of_their_own() {
+    let cluster = cluster(1).flag("--heartbeat-ttl", "3s").start().await;
+    let client = cluster.client();
+    for at in 0..5 {
+        let node = client.register_node(NodeSpec::new(format!("host-{at}"))).await.unwrap();
+        client
+            .register(crate::rows(&format!("s{at}"), 400).map(|row| row.node(&node.id)))
+            .await
+            .unwrap();
+    }
+    // A pause restarts every timer, so that all the nodes lapse in the same instant.
+    cluster[0].signal(Signal::STOP);
+    sleep(Duration::from_millis(1500)).await;
+    cluster[0].signal(Signal::CONT);
+    shows(&client, &[]).await;
+    let nodes = client.read(query::Nodes::all()).await.unwrap().value;
+    let indexes: BTreeSet<u64> = nodes.iter().map(|node| node.modify_index).collect();
+    assert_eq!(indexes.len(), 5);
 }

@@ -39,6 +39,7 @@ fn config(dir: &TempDir, at: usize, http: &[String], rpc: &[String]) -> Config {
         version: env!("CARGO_PKG_VERSION").parse().unwrap(),
         election_timeout: Duration::from_secs(3),
         heartbeat_ttl: Duration::from_secs(3600),
+        hold_mass_expiry_for: Duration::ZERO,
         forget_nodes_after: Duration::from_secs(3600),
         snapshot_after_bytes: 1 << 20,
         check_state_every: Duration::from_secs(60),

@@ -65,6 +65,10 @@ impl Services {
             .collect()
     }
 
+    pub(crate) fn count_owned_by(&self, node_id: &str) -> usize {
+        self.spaces.values().map(|space| space.ids_of(node_id).count()).sum()
+    }
+
     pub(crate) fn index_of_owner(&self, node_id: &str) -> u64 {
         self.owner_indexes.get(node_id).copied().unwrap_or(0)
     }

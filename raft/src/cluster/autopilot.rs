@@ -117,11 +117,8 @@ mod tests {
     fn survey_of(letters: &str) -> Survey {
         let health = |(id, letter)| MemberHealth {
             member: Member { id: ServerId(id), profile: Profile::default(), voter: letter != 'l' },
-            status: (letter == 'h').then_some(MemberStatus {
-                applied_entries: 0,
-                has_diverged: false,
-                term: 1,
-            }),
+            status: (letter == 'h').then(MemberStatus::default),
+            notice: Default::default(),
             problem: (letter != 'h').then_some("does not answer"),
             stable_for: Duration::ZERO,
             last_contact: if matches!(letter, 'd' | 'l') { LIMIT } else { LIMIT / 2 },

@@ -51,6 +51,8 @@ pub(crate) fn describe(replica: &Replica, request: DescribeRequest) -> Descripti
         lacks_leader: view.leader.is_none(),
         term: view.term,
         last_contact_ms: replica.last_contact().as_millis() as u64,
+        unix_ms: replica.config.environment.platform.clock.unix_time().as_millis() as u64,
+        notice: replica.notice.lock().clone(),
         health_records: replica.health_records.to_wire(),
     }
 }

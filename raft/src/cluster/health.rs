@@ -6,6 +6,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+use bytes::Bytes;
 use futures::future::join_all;
 use parking_lot::Mutex;
 use tokio::time::{Instant, sleep};
@@ -28,6 +29,8 @@ pub struct MemberHealth {
     pub stable_for: Duration,
     /// How long ago it heard from a leader or, if it is silent, the leader from it.
     pub last_contact: Duration,
+    /// What its application has given to [`Replica::set_notice`].
+    pub notice: Bytes,
 }
 
 impl MemberHealth {
@@ -43,7 +46,7 @@ pub struct Survey {
 }
 
 impl Survey {
-    pub(super) fn voters(&self) -> impl Iterator<Item = &MemberHealth> {
+    pub fn voters(&self) -> impl Iterator<Item = &MemberHealth> {
         self.members.iter().filter(|health| health.member.voter)
     }
 
@@ -75,6 +78,7 @@ pub async fn survey(replica: &Replica) -> Survey {
             problem,
             stable_for: Duration::from_millis(unchanged.map_or(0, |record| record.stable_ms)),
             last_contact: Duration::from_millis(contact_ms),
+            notice: answer.as_ref().map(|answer| answer.notice.clone()).unwrap_or_default(),
         }
     };
     Survey { members: join_all(view.members.iter().zip(&answers).map(examine)).await }

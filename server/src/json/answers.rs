@@ -195,6 +195,8 @@ impl ToJson for ClusterStatus {
             "LogEntries": self.log_entries,
             "HeartbeatTTL": duration(self.heartbeat_ttl_ms),
             "FailureTolerance": self.failure_tolerance,
+            "SilentNodesHeld": self.silent_nodes_held,
+            "HoldLeft": duration(self.hold_left_ms),
             "Servers": self.servers.to_json(),
             "Regions": self.regions.to_json(),
         })

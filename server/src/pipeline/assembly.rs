@@ -15,6 +15,7 @@ use tokio_util::task::TaskTracker;
 use super::authorizer::Authorizer;
 use super::backups::Backups;
 use super::bootstrap_reset::BootstrapReset;
+use super::cleanup::Cleanup;
 use super::command_log::CommandLog;
 use super::committer::Committer;
 use super::dispatcher::Dispatcher;
@@ -85,7 +86,15 @@ pub(crate) fn assemble(config: &Config, foundation: Foundation) -> Assembled {
     let leases = Leases::new(config, cluster.clone(), log.clone(), capacity.clone(), &platform);
     let leases = Arc::new(leases);
     let timeouts = Timeouts { cluster: cluster.clone(), log: log.clone() };
-    let mut tasks = vec![leases.clone().run().boxed(), timeouts.run().boxed()];
+    let cleanup = Cleanup {
+        cluster: cluster.clone(),
+        log: log.clone(),
+        clock: platform.clock.clone(),
+        workers: platform.workers.clone(),
+        forget_after: config.forget_nodes_after,
+    };
+    let mut tasks =
+        vec![leases.clone().run().boxed(), timeouts.run().boxed(), cleanup.run().boxed()];
 
     // Only a secondary region has these three.
     let mut primary = None;

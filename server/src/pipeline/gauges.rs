@@ -55,6 +55,11 @@ impl Gauges {
                 status.failure_tolerance().into(),
             ),
             ("muster_unhealthy_servers", "Members that are unhealthy.", unhealthy as u64),
+            (
+                "muster_silent_nodes_held",
+                "Nodes that stay ready, because so many have fallen silent at once.",
+                status.silent_nodes_held,
+            ),
             ("muster_term", "Raft's term.", view.term),
             ("muster_lag_entries", "Log entries that another server is ahead.", lag),
             (

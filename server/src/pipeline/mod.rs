@@ -22,6 +22,7 @@ mod audit;
 mod authorizer;
 mod backups;
 mod bootstrap_reset;
+mod cleanup;
 mod clock;
 mod command_log;
 mod committer;

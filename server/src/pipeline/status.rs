@@ -6,6 +6,7 @@ use std::time::Duration;
 use muster_fsm::{Rights, Subject, Verb};
 use muster_proto::v1::{CheckHealthResponse, ClusterStatus, Reason, Server};
 use muster_proto::{Error, message};
+use prost::Message;
 
 use super::authorizer::Authorizer;
 use super::gate::pending_version;
@@ -13,6 +14,7 @@ use super::regions::RegionStatuses;
 use crate::call::Call;
 use crate::cluster::{Cluster, stopping};
 use crate::config::Labels;
+use crate::wire::forward::Notice;
 
 const HEALTH_TIMEOUT: Duration = Duration::from_secs(1);
 
@@ -70,6 +72,10 @@ impl Status {
                 stable_ms: health.stable_for.as_millis() as u64,
             })
         });
+        let leader =
+            survey.members.iter().find(|health| view.leader_id() == Some(health.member.id));
+        let notice =
+            leader.and_then(|leader| Notice::decode(&*leader.notice).ok()).unwrap_or_default();
         let state = self.cluster.state();
         Ok(message!(ClusterStatus {
             cluster_id: self.cluster_id(),
@@ -82,6 +88,8 @@ impl Status {
             obstacle: self.cluster.obstacle().unwrap_or_default(),
             awaiting_restore: state.awaits_restore(),
             log_entries: self.cluster.applied_entries(),
+            silent_nodes_held: notice.held_nodes,
+            hold_left_ms: notice.hold_left_ms,
             failure_tolerance: Some(survey.failure_tolerance()),
             heartbeat_ttl_ms: self.heartbeat_ttl.as_millis() as u64,
         }))

@@ -13,22 +13,26 @@
 //!   log too, behind the expiry, until one of them has been applied.
 //! - Time in which this leader was not listening, or most voters could not call it, counts against
 //!   no lease.
+//! - No node expires while the [`brake`] holds.
+//! - One command expires a bounded number of rows, or one node. The log then rests as long as that
+//!   command took, so other writes have at least half of it.
 //!
 //! # After a crash or an election
 //!
 //! The new leader has no timers, and gives every lease a full TTL. A dead node may therefore stay
-//! in the answers for one TTL more, but no live node leaves them.
+//! in the answers for one TTL more, but no live node leaves them. Its brake starts afresh too.
 
+mod brake;
 mod timers;
 
 use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::Duration;
 
-use muster_fsm::DryRun;
 use muster_fsm::log::{Command, Expiry, Outcome};
-use muster_platform::{Clock, Platform, Workers};
-use muster_proto::FIRST_VERSION;
+use muster_fsm::{DryRun, Lease};
+use muster_platform::{Platform, Workers};
+use muster_proto::{FIRST_VERSION, format_duration};
 use muster_raft::NoLeader;
 use parking_lot::Mutex;
 use prost::Message;
@@ -38,23 +42,24 @@ use super::command_log::CommandLog;
 use crate::Config;
 use crate::capacity::Capacity;
 use crate::cluster::Cluster;
+use crate::wire::forward::Notice;
+use brake::{Brake, Change};
 use timers::{TICK, Timers};
 
-/// One command expires up to this many leases, and forgets as many nodes and tokens.
-const EXPIRIES_AT_ONCE: usize = 256;
-/// An expired token is kept, so that its holder is told why it fails, and so that a wrong clock
-/// does not destroy it at once.
-const EXPIRED_TOKENS_KEPT: Duration = Duration::from_secs(24 * 3600);
+/// A command takes no further lease once it changes this many rows.
+pub(super) const ROWS_AT_ONCE: usize = 256;
+/// A commit that took longer was held up by something other than its size.
+const LONGEST_REST: Duration = Duration::from_millis(100);
 
 pub(super) struct Leases {
     cluster: Arc<Cluster>,
     log: Arc<CommandLog>,
     capacity: Arc<Capacity>,
-    clock: Arc<dyn Clock>,
     workers: Arc<dyn Workers>,
     pub(super) heartbeat_ttl: Duration,
-    forget_after: Duration,
     timers: Mutex<Timers>,
+    /// This is locked after `timers`.
+    brake: Mutex<Brake>,
     /// This is held from before leases are found lapsed until their expiry has its place in the log.
     expiring: tokio::sync::Mutex<()>,
 }
@@ -71,10 +76,9 @@ impl Leases {
             cluster,
             log,
             capacity,
-            clock: platform.clock.clone(),
             workers: platform.workers.clone(),
             heartbeat_ttl: config.heartbeat_ttl,
-            forget_after: config.forget_nodes_after,
+            brake: Mutex::new(Brake::new(config.hold_mass_expiry_for)),
             timers: Mutex::new(Timers::new(Instant::now())),
             expiring: tokio::sync::Mutex::new(()),
         }
@@ -120,7 +124,11 @@ impl Leases {
         let expiring = async {
             loop {
                 sleep(TICK).await;
-                while self.tick() && self.expire_some().await {}
+                while self.tick()
+                    && let Some(took) = self.expire_some().await
+                {
+                    rest_after(took).await;
+                }
             }
         };
         // A slow commit is no absence, so the clock runs on beside it.
@@ -140,61 +148,90 @@ impl Leases {
     fn tick(&self) -> bool {
         let takes_commands = *self.cluster.state().version() >= FIRST_VERSION;
         let term = self.cluster.leading_term().filter(|_| takes_commands);
+        if term.is_none() {
+            self.brake.lock().reset();
+            self.cluster.set_notice(&Notice::default());
+        }
         self.timers.lock().tick(term, Instant::now())
     }
 
-    /// Returns whether it has logged an expiry, after which more may be due.
-    async fn expire_some(&self) -> bool {
-        if self.cluster.confirm_leadership().await.is_err() {
-            return false;
-        }
+    /// Returns how long the commit took, if it has logged an expiry. More may then be due.
+    async fn expire_some(&self) -> Option<Duration> {
+        self.cluster.confirm_leadership().await.ok()?;
         if !self.cluster.is_callable().await {
             self.timers.lock().restart();
-            return false;
+            return None;
         }
         let _expiring = self.expiring.lock().await;
         if !self.tick() {
-            return false;
+            return None;
         }
-        let clock_ms = self.log.clock_ms();
-        let Some(expiry) = self.workers.run_in_place(|| self.due_expiry(clock_ms)) else {
-            return false;
-        };
-        if !self.log.commit_own(&Command::expiry(expiry.clone(), clock_ms)).await {
-            return false;
+        let expiry = self.workers.run_in_place(|| self.due_expiry())?;
+        let began = Instant::now();
+        if !self.log.commit_own(&Command::expiry(expiry.clone(), self.log.clock_ms())).await {
+            return None;
         }
         for id in &expiry.silent_nodes {
             tracing::warn!(id, "a node missed its heartbeats and is down");
         }
-        for id in &expiry.forgotten_nodes {
-            tracing::info!(id, "deleting a node that stayed down");
-        }
-        for id in &expiry.expired_tokens {
-            tracing::info!(id, "deleted an expired token");
-        }
-        true
+        Some(began.elapsed())
     }
 
-    /// Visits every lease, and returns the expiry that is worth logging, if there is one.
-    fn due_expiry(&self, clock_ms: u64) -> Option<Expiry> {
+    /// Returns the expiry of the next leases that have lapsed, if there are any.
+    fn due_expiry(&self) -> Option<Expiry> {
         let state = self.cluster.state();
-        let forget_ms = self.forget_after.as_millis() as u64;
-        let token_cutoff = self.clock.unix_time().saturating_sub(EXPIRED_TOKENS_KEPT);
-        let lapsed =
-            self.timers.lock().take_lapsed(state.leases(self.heartbeat_ttl), EXPIRIES_AT_ONCE);
-        let expiry = Expiry {
-            expired_tokens: state
-                .tokens_expired_by(token_cutoff.as_millis() as u64, EXPIRIES_AT_ONCE),
-            ..state.expiry(&lapsed, clock_ms.checked_sub(forget_ms), EXPIRIES_AT_ONCE)
-        };
-        let is_empty = expiry.silent_nodes.is_empty()
-            && expiry.instances.is_empty()
-            && expiry.forgotten_nodes.is_empty()
-            && expiry.expired_tokens.is_empty();
-        // The next leader knows only the time that is in the log. While a node is down, even an
-        // empty expiry is logged now and then, so that the node's time adds up across leaders.
-        let is_time_unlogged = clock_ms.saturating_sub(state.clock_ms()) > forget_ms / 16;
-        let is_any_node_down = || !state.expiry(&[], Some(u64::MAX), 1).forgotten_nodes.is_empty();
-        (!is_empty || (is_time_unlogged && is_any_node_down())).then_some(expiry)
+        let mut timers = self.timers.lock();
+        if timers.is_scan_due() {
+            timers.scan(state.leases(self.heartbeat_ttl));
+        }
+        let is_holding = self.update_brake(&mut timers);
+        let lapsed = timers.take_lapsed(ROWS_AT_ONCE, |lease| match lease {
+            Lease::Node(_) if is_holding => None,
+            _ => state.terms_of(lease, self.heartbeat_ttl),
+        });
+        drop(timers);
+        (!lapsed.is_empty()).then(|| state.expiry(&lapsed, None, 0))
     }
+
+    /// Returns whether the brake holds.
+    fn update_brake(&self, timers: &mut Timers) -> bool {
+        let mut brake = self.brake.lock();
+        let clock = timers.clock();
+        if !brake.is_update_due(clock) {
+            return brake.time_left(clock).is_some();
+        }
+        let silence = timers.silence(self.heartbeat_ttl);
+        let change = brake.update(silence, clock);
+        let time_left = brake.time_left(clock);
+        match change {
+            Some(Change::Engaged) => tracing::warn!(
+                "{} of {} nodes have fallen silent at once, so none is marked down for up to {}; \
+                 check the network around the servers",
+                silence.overdue,
+                silence.nodes,
+                format_duration(time_left.unwrap_or_default()),
+            ),
+            Some(Change::Released) => {
+                timers.restart_nodes();
+                tracing::info!("the silence is over, so nodes are marked down as usual again");
+            }
+            Some(Change::RanOut) => {
+                tracing::warn!(
+                    "{} nodes have stayed silent, and are now marked down",
+                    silence.overdue
+                );
+            }
+            None => {}
+        }
+        self.cluster.set_notice(&Notice {
+            held_nodes: time_left.map_or(0, |_| silence.overdue as u64),
+            hold_left_ms: time_left.unwrap_or_default().as_millis() as u64,
+        });
+        time_left.is_some()
+    }
+}
+
+/// Leaves the log to other writers for as long as the leader's own last command `took`.
+pub(super) async fn rest_after(took: Duration) {
+    sleep(took.min(LONGEST_REST)).await;
 }

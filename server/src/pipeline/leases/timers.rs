@@ -2,19 +2,28 @@
 //!
 //! They are not replicated, so a leader that is new, or was not listening, starts them all afresh.
 //! They run on a clock that stands still while this process does.
+//!
+//! A renewal only notes its time. Once a second a scan of all leases queues those that may lapse
+//! before the next scan. No scan begins while that queue is worked off, so the cost of a mass expiry
+//! is linear in its size.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, VecDeque};
 use std::time::Duration;
 
-use muster_fsm::Lease;
+use muster_fsm::{Lease, LeaseTerms};
 use muster_proto::limits::TTL;
 use tokio::time::Instant;
+
+use super::brake::{Silence, UPDATE_INTERVAL};
 
 pub(super) const TICK: Duration = Duration::from_millis(100);
 /// The most that the clock moves between two ticks.
 const LONGEST_STEP: Duration = Duration::from_millis(200);
 /// After a longer gap between ticks, callers have probably moved to other servers.
 const ABSENCE: Duration = Duration::from_secs(1);
+
+/// No lease that is made or renewed after one scan lapses before the next.
+const SCAN_INTERVAL: Duration = *TTL.start();
 
 /// Numbers the batches of expiries.
 type Round = u64;
@@ -25,8 +34,14 @@ struct Timer {
     heard: Duration,
     /// This is set from before its expiry is proposed until a renewal has followed that through the log.
     expiring_in: Option<Round>,
-    /// The last round in which the state had this lease.
-    seen_in: Round,
+    /// The last scan in which the state had this lease.
+    seen_in: u64,
+}
+
+/// A lease that lapses at `deadline`, unless it is renewed or changed first.
+struct Queued {
+    lease: Lease,
+    deadline: Duration,
 }
 
 /// The renewed leases whose expiry may be in the log, or on its way there.
@@ -45,8 +60,10 @@ pub(super) struct Timers {
     ticked: Instant,
     /// The clock at `ticked`.
     clock: Duration,
-    /// Nothing lapses before this.
-    next_lapse: Duration,
+    /// In order of deadline.
+    queue: VecDeque<Queued>,
+    next_scan: Duration,
+    scans: u64,
     round: Round,
 }
 
@@ -57,7 +74,9 @@ impl Timers {
             term: 0,
             ticked: now,
             clock: Duration::ZERO,
-            next_lapse: Duration::ZERO,
+            queue: VecDeque::new(),
+            next_scan: Duration::ZERO,
+            scans: 0,
             round: 0,
         }
     }
@@ -66,7 +85,7 @@ impl Timers {
         self.clock + now.saturating_duration_since(self.ticked).min(LONGEST_STEP)
     }
 
-    /// `term` is the one in which this server leads. Returns whether anything may have lapsed.
+    /// `term` is the one in which this server leads. Returns whether a scan or an expiry may be due.
     pub(super) fn tick(&mut self, term: Option<u64>, now: Instant) -> bool {
         let was_away =
             term != Some(self.term) || now.saturating_duration_since(self.ticked) > ABSENCE;
@@ -76,7 +95,12 @@ impl Timers {
         if was_away {
             self.restart();
         }
-        term.is_some() && self.clock >= self.next_lapse
+        let next_work = self.queue.front().map_or(self.next_scan, |first| first.deadline);
+        term.is_some() && self.clock >= next_work
+    }
+
+    pub(super) fn clock(&self) -> Duration {
+        self.clock
     }
 
     /// Gives every lease a full TTL.
@@ -85,7 +109,14 @@ impl Timers {
             timer.heard = self.clock;
             timer.expiring_in.is_some()
         });
-        self.next_lapse = self.clock;
+        self.queue.clear();
+        self.next_scan = self.clock;
+    }
+
+    /// Gives every node a full TTL.
+    pub(super) fn restart_nodes(&mut self) {
+        let nodes = self.timers.iter_mut().filter(|(lease, _)| matches!(lease, Lease::Node(_)));
+        nodes.for_each(|(_, timer)| timer.heard = self.clock);
     }
 
     pub(super) fn renew(&mut self, leases: Vec<Lease>, now: Instant) -> PendingExpiries {
@@ -108,32 +139,64 @@ impl Timers {
         }
     }
 
-    /// Returns up to `room` of `leases` that have lapsed, and forgets the timers of all others that
-    /// are not among `leases`. A lease that is new here starts now.
-    pub(super) fn take_lapsed(
-        &mut self,
-        leases: impl Iterator<Item = (Lease, Duration)>,
-        room: usize,
-    ) -> Vec<Lease> {
-        self.round += 1;
-        let clock = self.clock;
-        let round = self.round;
-        let mut lapsed = Vec::new();
-        // A lease that is made meanwhile lasts at least this long.
-        self.next_lapse = clock + *TTL.start();
+    pub(super) fn is_scan_due(&self) -> bool {
+        self.queue.is_empty() && self.clock >= self.next_scan
+    }
+
+    /// Takes all the leases that exist, and forgets the timers of any others. A lease that is new
+    /// here starts now.
+    pub(super) fn scan(&mut self, leases: impl Iterator<Item = (Lease, Duration)>) {
+        self.scans += 1;
+        self.next_scan = self.clock + SCAN_INTERVAL;
+        let mut queue = Vec::new();
         for (lease, ttl) in leases {
-            let timer = self
-                .timers
-                .entry(lease.clone())
-                .or_insert(Timer { heard: clock, ..Timer::default() });
-            timer.seen_in = round;
-            self.next_lapse = self.next_lapse.min(timer.heard + ttl);
-            if timer.heard + ttl <= clock && lapsed.len() < room {
-                timer.expiring_in = Some(round);
-                lapsed.push(lease);
+            let first = Timer { heard: self.clock, ..Timer::default() };
+            let timer = self.timers.entry(lease.clone()).or_insert(first);
+            timer.seen_in = self.scans;
+            let deadline = timer.heard + ttl;
+            if deadline < self.next_scan {
+                queue.push(Queued { lease, deadline });
             }
         }
-        self.timers.retain(|_, timer| timer.seen_in == round);
+        self.timers.retain(|_, timer| timer.seen_in == self.scans);
+        queue.sort_by_key(|queued| queued.deadline);
+        self.queue = queue.into();
+    }
+
+    /// Counts the nodes, and those of them that have missed most of `ttl`. A node that sends a
+    /// heartbeat every third of the TTL has missed that much when the first of its outage lapses.
+    pub(super) fn silence(&self, ttl: Duration) -> Silence {
+        let mut silence = Silence::default();
+        for (_, timer) in self.timers.iter().filter(|(lease, _)| matches!(lease, Lease::Node(_))) {
+            silence.nodes += 1;
+            silence.overdue += usize::from(timer.heard + ttl * 5 / 8 <= self.clock);
+            silence.has_lapsed |= timer.heard + ttl <= self.clock + UPDATE_INTERVAL;
+        }
+        silence
+    }
+
+    /// Returns the next leases that have lapsed, until their rows fill `room`. A lease without
+    /// terms is passed over, until the next scan finds it again.
+    pub(super) fn take_lapsed(
+        &mut self,
+        room: usize,
+        terms_of: impl Fn(&Lease) -> Option<LeaseTerms>,
+    ) -> Vec<Lease> {
+        self.round += 1;
+        let mut lapsed = Vec::new();
+        let mut rows = 0;
+        while rows < room
+            && let Some(queued) = self.queue.pop_front_if(|first| first.deadline <= self.clock)
+        {
+            if let Some(timer) = self.timers.get_mut(&queued.lease)
+                && let Some(terms) = terms_of(&queued.lease)
+                && timer.heard + terms.ttl <= self.clock
+            {
+                rows += terms.rows;
+                timer.expiring_in = Some(self.round);
+                lapsed.push(queued.lease);
+            }
+        }
         lapsed
     }
 }
@@ -166,8 +229,16 @@ mod tests {
             let start = self.now;
             while self.now < start + span {
                 self.now += TICK;
-                if self.timers.tick(self.term, self.now)
-                    && !self.timers.take_lapsed([(node(), 5 * SECOND)].into_iter(), 1).is_empty()
+                if !self.timers.tick(self.term, self.now) {
+                    continue;
+                }
+                if self.timers.is_scan_due() {
+                    self.timers.scan([(node(), 5 * SECOND)].into_iter());
+                }
+                if !self
+                    .timers
+                    .take_lapsed(1, |_| Some(LeaseTerms { ttl: 5 * SECOND, rows: 1 }))
+                    .is_empty()
                 {
                     return Some(self.now - start);
                 }
@@ -205,6 +276,27 @@ mod tests {
             interrupt(&mut leader);
             assert_eq!(leader.run(9 * SECOND), Some(5 * SECOND + TICK));
         }
+    }
+
+    #[test]
+    fn a_mass_expiry_needs_one_scan_and_spares_what_is_renewed_meanwhile() {
+        let leases = || (0..1000).map(|at| (Lease::Node(at.to_string().into()), SECOND));
+        let Leader { mut timers, mut now, term } = Leader::new();
+        timers.tick(term, now);
+        timers.scan(leases());
+        while !timers.is_scan_due() {
+            now += TICK;
+            timers.tick(term, now);
+        }
+        timers.scan(leases());
+        assert!(timers.renew(vec![Lease::Node("999".into())], now).is_empty());
+        let mut batches = Vec::new();
+        while timers.tick(term, now) && !timers.is_scan_due() {
+            batches
+                .push(timers.take_lapsed(512, |_| Some(LeaseTerms { ttl: SECOND, rows: 2 })).len());
+            now += 2 * TICK;
+        }
+        assert_eq!(batches, [256, 256, 256, 231]);
     }
 
     #[test]

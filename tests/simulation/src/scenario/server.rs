@@ -97,6 +97,7 @@ impl Server {
             version: if self.is_held_at_0_1.get() { FIRST_VERSION } else { release },
             election_timeout: plan.election_timeout,
             heartbeat_ttl: plan.heartbeat_ttl,
+            hold_mass_expiry_for: Duration::from_secs(30),
             forget_nodes_after: Duration::from_secs(60),
             snapshot_after_bytes: plan.snapshot_after_bytes,
             check_state_every: plan.check_state_every,
