@@ -48,7 +48,7 @@ pub use environment::{Environment, OpenStore, PartKey, PartStore, Parts};
 pub use error::{ChangeError, DIVERGED, Error, NoLeader, WriteError};
 pub use machine::{Digester, Format, Frozen, Machine};
 pub use metrics::Metrics;
-pub use peer::is_consensus_route;
+pub use peer::{is_consensus_route, is_peer_route};
 pub use peer_service::peer_routes;
 pub use replica::{Application, Replica};
 pub use salvage::{Salvage, salvage};

@@ -4,9 +4,10 @@ use std::process::Command;
 use std::time::Duration;
 
 use muster_client::{Reason, Registration, query};
-use muster_harness::{Connection, Server, eventually, require};
+use muster_harness::{Connection, PATIENCE, Server, eventually, require};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::{TcpSocket, TcpStream};
+use tokio::time::timeout;
 
 use crate::snapshots::heavy_rows;
 use crate::{MUSTER, cluster, one_row, steady, uid};
@@ -22,6 +23,13 @@ async fn begin_upload(server: &Server, path: &str, bytes: u64) -> TcpStream {
     let head = format!("PUT {path} HTTP/1.1\r\nHost: test\r\nContent-Length: {bytes}\r\n\r\n");
     stream.write_all(head.as_bytes()).await.unwrap();
     stream
+}
+
+/// It then has room for 21 gRPC connections, and 40 of HTTP.
+fn start_with_few_files(server: &mut Server) {
+    let mut limited = Command::new("sh");
+    limited.args(["-c", r#"ulimit -n 256; exec "$0" "$@""#, MUSTER]);
+    server.start_with(limited);
 }
 
 #[tokio::test]
@@ -54,9 +62,7 @@ async fn what_is_too_large_is_refused_and_what_just_fits_is_not() {
 #[tokio::test]
 async fn connections_past_the_limit_get_a_429_and_leave_files_for_the_log() {
     let mut cluster = cluster(1).plan();
-    let mut limited = Command::new("sh");
-    limited.args(["-c", r#"ulimit -n 256; exec "$0" "$@""#, MUSTER]);
-    cluster[0].start_with(limited);
+    start_with_few_files(&mut cluster[0]);
     cluster.healthy().await;
     let mut open = Vec::new();
     let refusal = loop {
@@ -169,4 +175,59 @@ async fn bursts_of_large_and_of_countless_requests_cause_no_election() {
     }
     assert!(flood.join_all().await.contains(&true));
     assert_eq!(terms().await, before);
+}
+
+#[tokio::test]
+async fn connections_that_say_nothing_keep_no_caller_out_and_are_closed() {
+    let mut cluster = cluster(1).plan();
+    start_with_few_files(&mut cluster[0]);
+    cluster.healthy().await;
+    let mut silent = Vec::new();
+    for _ in 0..100 {
+        silent.push(TcpStream::connect(&cluster[0].rpc).await.unwrap());
+    }
+    assert_eq!(uid(&cluster.client().with_timeout(Duration::ZERO), "web").await, 50_000);
+    for mut stream in silent {
+        let mut said = Vec::new();
+        let _ = timeout(PATIENCE, stream.read_to_end(&mut said)).await.expect("it stays open");
+    }
+}
+
+#[tokio::test]
+async fn clients_that_fill_the_port_keep_no_server_out() {
+    let mut cluster = cluster(3).plan();
+    start_with_few_files(&mut cluster[0]);
+    cluster[0].health_says(503, "").await;
+    let mut clients = Vec::new();
+    loop {
+        let client = cluster[0].client().with_timeout(Duration::ZERO);
+        if client.status().await.is_err() {
+            break;
+        }
+        clients.push(client);
+        assert!(clients.len() < 50, "the port has no limit");
+    }
+    cluster.start_all().await;
+}
+
+#[tokio::test]
+async fn a_caller_that_closes_its_sending_half_is_answered_but_not_waited_for() {
+    let cluster = steady(3).await;
+    let server = &cluster[cluster.follower().await];
+    let ask = async |request: &str| {
+        let mut stream = TcpStream::connect(&server.http).await.unwrap();
+        stream
+            .write_all(format!("{request} HTTP/1.1\r\nHost: test\r\n\r\n").as_bytes())
+            .await
+            .unwrap();
+        stream.shutdown().await.unwrap();
+        let mut answer = String::new();
+        timeout(PATIENCE, stream.read_to_string(&mut answer)).await.unwrap().unwrap();
+        answer
+    };
+    for _ in 0..10 {
+        assert!(ask("PUT /v1/identity/web").await.contains("50000"));
+        assert!(ask("GET /v1/identities").await.contains("50000"));
+    }
+    assert_eq!(ask("GET /v1/services?index=1000&wait=10m").await, "");
 }

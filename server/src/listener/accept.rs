@@ -10,9 +10,12 @@ use tokio::sync::Semaphore;
 use tokio_util::sync::CancellationToken;
 
 use super::connection::{Service, refuse};
+use super::slots::Slots;
 use crate::protocol::Protocol;
 
 const REFUSALS_AT_ONCE: usize = 32;
+/// Each other server opens up to four connections. The files that a server keeps for itself cover these.
+const RESERVED_FOR_SERVERS: usize = 56;
 
 const TOO_MANY: &[u8] = b"HTTP/1.1 429 Too Many Requests\r\nConnection: close\r\n\
     X-Muster-Error: over_limit\r\nContent-Type: text/plain\r\nContent-Length: 36\r\n\r\n\
@@ -36,17 +39,18 @@ pub(crate) async fn serve(
     max_connections: usize,
     stopping: CancellationToken,
 ) {
-    let slots = Arc::new(Semaphore::new(max_connections));
+    let reserved = if service.protocol == Protocol::Grpc { RESERVED_FOR_SERVERS } else { 0 };
+    let mut slots = Slots::new(max_connections, reserved);
     let refusals = Arc::new(Semaphore::new(REFUSALS_AT_ONCE));
     let can_refuse_in_words = service.protocol == Protocol::Http && service.tls.is_none();
     let connections = GracefulShutdown::new();
     while let Some((stream, caller)) = stopping.run_until_cancelled(accept(&*listener)).await {
-        if let Ok(slot) = slots.clone().try_acquire_owned() {
-            let serving = service.clone().serve(stream, caller, connections.watcher());
-            tokio::spawn(async move {
-                serving.await;
-                drop(slot);
-            });
+        if let Some(slot) = slots.take().await {
+            // An HTTP caller has a timeout of its own, and is told when there is no room.
+            if service.protocol == Protocol::Http {
+                slot.trial.over.cancel();
+            }
+            tokio::spawn(service.clone().serve(stream, caller, connections.watcher(), slot));
         } else if can_refuse_in_words && let Ok(slot) = refusals.clone().try_acquire_owned() {
             tokio::spawn(async move {
                 let _ = refuse(stream, TOO_MANY).await;

@@ -1,10 +1,15 @@
 //! One connection: its handshake, its HTTP, and the runtime that it runs on.
 
+use std::future::pending;
 use std::io;
 use std::net::SocketAddr;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use axum::Router;
+use futures::FutureExt;
+use futures::future::Either;
 use hyper::body::Incoming;
 use hyper::server::conn::{http1, http2};
 use hyper::service::{Service as _, service_fn};
@@ -12,15 +17,21 @@ use hyper_util::rt::{TokioIo, TokioTimer};
 use hyper_util::server::graceful::Watcher;
 use hyper_util::service::TowerToHyperService;
 use muster_platform::{ByteStream, Connection};
-use muster_tls::{Accepted, Tls};
+use muster_tls::{Accepted, Bearer, Tls};
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::runtime::Handle;
 use tokio::time::timeout;
+use tokio_util::io::InspectReader;
 use tokio_util::sync::CancellationToken;
+use tokio_util::task::AbortOnDropHandle;
 
+use super::half_close::HalfClosable;
+use super::slots::{Slot, Trial};
 use crate::protocol::Protocol;
 
 const GREETING_TIMEOUT: Duration = Duration::from_secs(10);
+/// The bytes with which every HTTP/2 connection begins.
+const PREFACE_BYTES: usize = 24;
 /// Longer than Go's clients keep an idle connection, so that they close it first.
 const IDLE_TIMEOUT: Duration = Duration::from_secs(120);
 const MAX_HEAD_BYTES: usize = 64 << 10;
@@ -41,63 +52,130 @@ pub(crate) struct Service {
 }
 
 impl Service {
-    pub(super) async fn serve(self, stream: Connection, caller: SocketAddr, watcher: Watcher) {
-        let Self { protocol, routes, tls, callers } = self;
-        let has_tls = tls.is_some();
-        let Accepted { stream, bearer } = match tls {
-            None => Accepted { stream, bearer: None },
-            // A fleet's handshakes are too much work for Raft's runtime.
-            Some(tls) => match callers.spawn(shake_hands(stream, caller, protocol, tls)).await {
-                Ok(Ok(accepted)) => accepted,
-                _ => return,
-            },
+    pub(super) async fn serve(
+        self,
+        stream: Connection,
+        caller: SocketAddr,
+        watcher: Watcher,
+        slot: Slot,
+    ) {
+        let trial = &slot.trial;
+        let overdue = async {
+            if timeout(GREETING_TIMEOUT, trial.over.cancelled()).await.is_ok() {
+                pending().await
+            }
         };
-        let may_be_server = !has_tls || bearer.is_some();
-        let io = TokioIo::new(stream);
-        let routes = TowerToHyperService::new(routes);
-        let service = service_fn(move |mut request: hyper::Request<Incoming>| {
-            if let Some(bearer) = &bearer {
-                request.extensions_mut().insert(bearer.clone());
-            }
-            routes.call(request)
-        });
-        let ended = match protocol {
-            Protocol::Http => {
-                let mut builder = http1::Builder::new();
-                builder.timer(TokioTimer::new()).header_read_timeout(IDLE_TIMEOUT);
-                builder.max_buf_size(MAX_HEAD_BYTES).title_case_headers(true);
-                watcher.watch(builder.serve_connection(io, service)).await
-            }
-            Protocol::Grpc => {
-                // Raft's calls come on connections of their own, which stay on its runtime. Any other
-                // connection moves to the callers' runtime at its first request.
-                let is_callers = CancellationToken::new();
-                let executor =
-                    RequestSpawner { is_callers: is_callers.clone(), callers: callers.clone() };
-                let mut builder = http2::Builder::new(executor);
-                builder.timer(TokioTimer::new()).keep_alive_interval(PING_INTERVAL);
-                // Callers that give up together must not cost the rest their connection.
-                builder
-                    .max_concurrent_streams(MAX_STREAMS)
-                    .max_pending_accept_reset_streams(MAX_STREAMS as usize);
-                let noticed = is_callers.clone();
-                let service = service_fn(move |request: hyper::Request<Incoming>| {
-                    if !may_be_server || !muster_raft::is_consensus_route(request.uri().path()) {
-                        noticed.cancel();
-                    }
-                    service.call(request)
-                });
-                let mut connection = Box::pin(watcher.watch(builder.serve_connection(io, service)));
-                match is_callers.run_until_cancelled(&mut connection).await {
-                    Some(ended) => ended,
-                    None => callers.spawn(connection).await.unwrap_or(Ok(())),
-                }
-            }
+        let protocol = self.protocol;
+        let ended = tokio::select! {
+            ended = self.converse(stream, caller, watcher, trial.clone()) => ended,
+            () = overdue => Ok(()),
+            () = trial.evicted.cancelled() => Ok(()),
         };
         if let Err(error) = ended {
             tracing::debug!(%error, ?protocol, "a connection ended");
         }
     }
+
+    async fn converse(
+        self,
+        stream: Connection,
+        caller: SocketAddr,
+        watcher: Watcher,
+        trial: Trial,
+    ) -> hyper::Result<()> {
+        let accepted = match self.tls.clone() {
+            None => Accepted { stream, bearer: None },
+            // A fleet's handshakes are too much work for Raft's runtime.
+            Some(tls) => {
+                let shaking = self.callers.spawn(shake_hands(stream, caller, self.protocol, tls));
+                let Ok(Ok(accepted)) = AbortOnDropHandle::new(shaking).await else { return Ok(()) };
+                accepted
+            }
+        };
+        match self.protocol {
+            Protocol::Http => self.serve_http(accepted, watcher).await,
+            Protocol::Grpc => self.serve_grpc(accepted, watcher, trial).await,
+        }
+    }
+
+    async fn serve_http(
+        self,
+        Accepted { stream, bearer }: Accepted,
+        watcher: Watcher,
+    ) -> hyper::Result<()> {
+        let is_answering = Arc::new(AtomicBool::new(false));
+        let io = TokioIo::new(HalfClosable::new(stream, is_answering.clone()));
+        let routes = TowerToHyperService::new(self.routes);
+        let service = service_fn(move |request| {
+            let is_answering = is_answering.clone();
+            is_answering.store(true, Ordering::Relaxed);
+            let answer = routes.call(with_bearer(request, &bearer));
+            answer.inspect(move |_| is_answering.store(false, Ordering::Relaxed))
+        });
+        let mut builder = http1::Builder::new();
+        builder.timer(TokioTimer::new()).header_read_timeout(IDLE_TIMEOUT);
+        builder.max_buf_size(MAX_HEAD_BYTES).title_case_headers(true);
+        watcher.watch(builder.serve_connection(io, service)).await
+    }
+
+    /// Raft's calls come on connections of their own, which stay on its runtime. Any other connection
+    /// moves to the callers' runtime at its first request.
+    async fn serve_grpc(
+        self,
+        Accepted { stream, bearer }: Accepted,
+        watcher: Watcher,
+        trial: Trial,
+    ) -> hyper::Result<()> {
+        let Self { routes, tls, callers, .. } = self;
+        let may_be_server = tls.is_none() || bearer.is_some();
+        // After the preface, pings find a caller that has gone silent.
+        let mut received = 0;
+        let greeting = trial.clone();
+        let io = TokioIo::new(InspectReader::new(stream, move |bytes| {
+            if received < PREFACE_BYTES {
+                received += bytes.len();
+                if received >= PREFACE_BYTES && !greeting.is_only_for_servers {
+                    greeting.over.cancel();
+                }
+            }
+        }));
+        let is_callers = CancellationToken::new();
+        let executor = RequestSpawner { is_callers: is_callers.clone(), callers: callers.clone() };
+        let noticed = is_callers.clone();
+        let routes = TowerToHyperService::new(routes);
+        let service = service_fn(move |request: hyper::Request<Incoming>| {
+            let path = request.uri().path();
+            if trial.is_only_for_servers {
+                if !may_be_server || !muster_raft::is_peer_route(path) {
+                    trial.evicted.cancel();
+                    return Either::Left(pending());
+                }
+                trial.over.cancel();
+            }
+            if !may_be_server || !muster_raft::is_consensus_route(path) {
+                noticed.cancel();
+            }
+            Either::Right(routes.call(with_bearer(request, &bearer)))
+        });
+        let mut builder = http2::Builder::new(executor);
+        builder.timer(TokioTimer::new()).keep_alive_interval(PING_INTERVAL);
+        // Callers that give up together must not cost the rest their connection.
+        builder
+            .max_concurrent_streams(MAX_STREAMS)
+            .max_pending_accept_reset_streams(MAX_STREAMS as usize);
+        let mut connection = Box::pin(watcher.watch(builder.serve_connection(io, service)));
+        match is_callers.run_until_cancelled(&mut connection).await {
+            Some(ended) => ended,
+            None => AbortOnDropHandle::new(callers.spawn(connection)).await.unwrap_or(Ok(())),
+        }
+    }
+}
+
+fn with_bearer<B>(mut request: hyper::Request<B>, bearer: &Option<Bearer>) -> hyper::Request<B> {
+    if let Some(bearer) = bearer {
+        request.extensions_mut().insert(bearer.clone());
+    }
+    request
 }
 
 /// Starts a connection's requests. One poll can accept thousands, before the connection has moved.

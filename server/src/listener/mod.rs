@@ -2,8 +2,10 @@
 
 mod accept;
 mod connection;
+mod half_close;
 mod limits;
 mod servers;
+mod slots;
 
 pub(crate) use accept::{accept, serve};
 pub(crate) use connection::Service;
