@@ -1,5 +1,6 @@
 //! What every request carries beside its own fields.
 
+use axum::http::header::CONTENT_TYPE;
 use axum::http::{Extensions, HeaderMap};
 use muster_proto::limits::IDEMPOTENCY_KEY_BYTES;
 use muster_proto::v1::Reason;
@@ -40,16 +41,10 @@ impl Call {
             Some(Ok(text)) => Ok(text.trim()),
             None => Ok(""),
         };
-        let scheme = text("authorization")?.split_once(' ');
-        let bearer = scheme.filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer"));
-        let tokens =
-            [text("x-nomad-token")?, text(header::TOKEN)?, bearer.unwrap_or_default().1.trim()];
+        let in_authorization = secret_in_authorization(text("authorization")?, headers);
+        let tokens = [text("x-nomad-token")?, text(header::TOKEN)?, in_authorization];
 
-        let request_id = text(header::IDEMPOTENCY_KEY)?;
-        if request_id.len() > IDEMPOTENCY_KEY_BYTES {
-            let message = format!("Idempotency-Key: is longer than {IDEMPOTENCY_KEY_BYTES} bytes");
-            return Err(Reason::Invalid.because(message));
-        }
+        let request_id = checked_request_id("Idempotency-Key", text(header::IDEMPOTENCY_KEY)?)?;
         let trace_id = Some(text(header::TRACE)?).filter(|id| !id.is_empty()).unwrap_or(request_id);
         let min_version =
             Some(text(header::MIN_VERSION)?).filter(|text| !text.is_empty()).map(|text| {
@@ -78,5 +73,29 @@ impl Call {
             cluster_id: cluster_id.transpose()?,
             problems: Vec::new(),
         })
+    }
+}
+
+/// `source` names the header or the parameter that has given `id`.
+pub(crate) fn checked_request_id<'a>(source: &str, id: &'a str) -> Result<&'a str, Error> {
+    if id.len() > IDEMPOTENCY_KEY_BYTES {
+        let message = format!("{source}: is longer than {IDEMPOTENCY_KEY_BYTES} bytes");
+        return Err(Reason::Invalid.because(message));
+    }
+    Ok(id)
+}
+
+/// A header that holds no bearer token counts as a wrong secret. Its caller meant to identify itself,
+/// and would take the empty lists of an anonymous caller for the truth.
+fn secret_in_authorization<'a>(value: &'a str, headers: &HeaderMap) -> &'a str {
+    let (scheme, secret) = value.split_once(' ').unwrap_or((value, ""));
+    // The client library sends an empty token in this way.
+    let is_grpc = || headers.get(CONTENT_TYPE).is_some_and(|kind| kind == "application/grpc");
+    match secret.trim() {
+        _ if value.is_empty() => "",
+        secret if scheme.eq_ignore_ascii_case("bearer") && (!secret.is_empty() || is_grpc()) => {
+            secret
+        }
+        _ => "unreadable",
     }
 }

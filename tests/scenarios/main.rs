@@ -18,6 +18,7 @@ mod errors;
 mod events;
 mod formation;
 mod forwarding;
+mod headers;
 mod initializers;
 mod limits;
 mod liveness;

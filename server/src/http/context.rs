@@ -16,12 +16,13 @@ use serde::de::DeserializeOwned;
 use super::api::Api;
 use super::cache::Key;
 use super::reply::{Content, Refusal, Reply, Style};
-use crate::call::Call;
+use crate::call::{Call, checked_request_id};
 use crate::json::ToJson;
 use crate::pipeline::{Pipeline, Wait};
 
 /// Parameters that change when an answer comes, and not what it is.
 const TIMING_PARAMS: [&str; 3] = ["index", "wait", "stale"];
+const IDEMPOTENCY_TOKEN: &str = "idempotency_token";
 
 pub(super) struct RequestContext {
     api: Arc<Api>,
@@ -49,6 +50,7 @@ impl FromRequestParts<Arc<Api>> for RequestContext {
         if let Some(region) = context.param("region") {
             context.call.region = region.to_owned();
         }
+        context.take_idempotency_token()?;
         Ok(context)
     }
 }
@@ -58,6 +60,23 @@ impl RequestContext {
         &self.api.pipeline
     }
 
+    /// Nomad's clients give their idempotency key as a parameter. The header wins over it.
+    fn take_idempotency_token(&mut self) -> Result<(), Error> {
+        let token = self.text(IDEMPOTENCY_TOKEN);
+        if token.is_empty() {
+            return Ok(());
+        }
+        checked_request_id(IDEMPOTENCY_TOKEN, &token)?;
+        // It must be fit for a header, in which it travels to another region.
+        if !token.bytes().all(|byte| byte.is_ascii_graphic()) {
+            return Err(invalid(IDEMPOTENCY_TOKEN, "must be ASCII text without spaces".into()));
+        }
+        if self.call.request_id.is_empty() {
+            self.call.request_id = token;
+        }
+        Ok(())
+    }
+
     pub(super) fn param(&self, name: &str) -> Option<&str> {
         self.params.iter().find(|(key, _)| key == name).map(|(_, value)| value.as_str())
     }
@@ -65,7 +84,9 @@ impl RequestContext {
     /// For a write that cannot be undone: a misspelt `dry_run` must not be ignored.
     pub(super) fn allow_only(&self, own: &[&str]) -> Result<(), Error> {
         let is_known = |name: &str| {
-            [own, &TIMING_PARAMS, &["region", "namespace", "pretty"]].concat().contains(&name)
+            [own, &TIMING_PARAMS, &["region", "namespace", "pretty", IDEMPOTENCY_TOKEN]]
+                .concat()
+                .contains(&name)
         };
         match self.params.iter().find(|(name, _)| !is_known(name)) {
             Some((name, _)) => {

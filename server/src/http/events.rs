@@ -7,7 +7,6 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use axum::body::Body;
-use axum::http::header::CONTENT_TYPE;
 use axum::response::IntoResponse;
 use axum::routing::get;
 use bytes::Bytes;
@@ -44,7 +43,9 @@ async fn stream(context: RequestContext) -> Reply {
     let lines = items.filter_map(move |item| encode(capacity.clone(), item));
     let lines = tokio_stream::StreamExt::timeout_repeating(lines, keep_alive_ticks());
     let lines = lines.map(|line| Ok::<_, Infallible>(line.unwrap_or(KEEP_ALIVE)));
-    Ok(([(CONTENT_TYPE, "application/json")], Body::from_stream(lines)).into_response())
+    // nginx would otherwise hold the events back until its buffer is full.
+    let headers = [("content-type", "application/json"), ("x-accel-buffering", "no")];
+    Ok((headers, Body::from_stream(lines)).into_response())
 }
 
 fn keep_alive_ticks() -> tokio::time::Interval {

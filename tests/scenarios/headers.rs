@@ -1,0 +1,43 @@
+//! Headers, and the parameters that stand for them.
+
+use serde_json::json;
+
+use crate::{ADMIN, cluster, guarded, steady};
+
+#[tokio::test]
+async fn an_authorization_that_cannot_be_read_is_a_wrong_secret_and_not_none() {
+    let (cluster, _) = guarded(cluster(1)).await;
+    let targets = || cluster[0].get("/v1/sd/prometheus?namespace=*");
+    for value in [ADMIN, "Bearer", "Basic YTpi", &format!("Token {ADMIN}")] {
+        assert_eq!(targets().header("Authorization", value).send().await.status, 403, "{value}");
+    }
+    let behind_proxy = targets().header("Authorization", "Basic YTpi").token(ADMIN);
+    assert_eq!(behind_proxy.send().await.json(), json!([]));
+}
+
+#[tokio::test]
+async fn without_access_control_any_authorization_passes() {
+    let cluster = steady(1).await;
+    let write = cluster[0].put("/v1/identity/web").header("Authorization", "Basic YTpi");
+    assert_eq!(write.send().await.json()["UID"], 50_000);
+}
+
+#[tokio::test]
+async fn nomads_idempotency_token_is_an_idempotency_key() {
+    let cluster = steady(1).await;
+    let created = async |query: &str| {
+        cluster[0].put(&format!("/v1/identity/web{query}")).send().await.json()["Created"] == true
+    };
+    assert!(created("?idempotency_token=once").await);
+    assert!(created("?idempotency_token=once").await);
+    assert!(!created("?idempotency_token=other").await);
+    let unfit = cluster[0].put("/v1/identity/db?idempotency_token=a%0Ab").send().await;
+    unfit.assert_error(400, "invalid", "idempotency_token");
+}
+
+#[tokio::test]
+async fn the_event_stream_asks_nginx_not_to_buffer_it() {
+    let cluster = steady(1).await;
+    let reply = cluster[0].get("/v1/event/stream").head().await;
+    assert_eq!(reply.header("x-accel-buffering"), Some("no"));
+}
