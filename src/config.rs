@@ -3,6 +3,7 @@
 use std::path::PathBuf;
 
 use anyhow::Result;
+use muster_agent::ConfigSummary;
 
 use crate::output::print;
 use crate::server_file;
@@ -27,11 +28,23 @@ pub(crate) enum Program {
 
 /// `cli` has the flags that a server's file may set.
 pub(crate) fn run(Command::Check { of, path }: Command, cli: clap::Command) -> Result<()> {
-    match of {
+    let details = match of {
         Program::Server => {
             server_file::with_file(cli, &path)?;
+            String::new()
         }
-        Program::Agent => muster_agent::check_config(&path)?,
+        Program::Agent => describe(&muster_agent::check_config(&path)?),
+    };
+    Ok(print(&format!("{} is sound\n{details}", path.display()))?)
+}
+
+fn describe(ConfigSummary { services, files, ignored }: &ConfigSummary) -> String {
+    let counted =
+        |count: usize, noun| format!("{count} {noun}{}", if count == 1 { "" } else { "s" });
+    let mut text =
+        format!("found {} in {}\n", counted(*services, "service"), counted(*files, "file"));
+    for path in ignored {
+        text += &format!("ignored {path:?}: only visible files that end in .toml are read\n");
     }
-    Ok(print(&format!("{} is sound\n", path.display()))?)
+    text
 }

@@ -33,7 +33,7 @@ use std::convert::Infallible;
 use muster_client::{Client, Error, Tls};
 use tokio::sync::watch;
 
-pub use config::TomlFile;
+pub use config::{ConfigSummary, TomlFile};
 #[doc(hidden)]
 pub use machine::{Machine, SystemNames};
 pub use options::Options;
@@ -95,8 +95,8 @@ pub async fn run(
 }
 
 /// Fails with every problem of the configuration at `path`.
-pub fn check_config(path: &std::path::Path) -> Result<(), Error> {
-    Sources::read(Some(path))?.parse().map(drop)
+pub fn check_config(path: &std::path::Path) -> Result<ConfigSummary, Error> {
+    Sources::summarize(path)
 }
 
 /// Runs only the registration loop, for the services in `config`, on a machine that may be simulated.

@@ -51,6 +51,19 @@ fn a_mistyped_key_or_flag_is_named_with_the_nearest_right_one() {
     assert!(said.contains("'--data-dri'") && said.contains("'--data-dir'"), "{said}");
 }
 
+#[test]
+fn a_check_says_what_it_has_found_and_which_files_it_has_ignored() {
+    let dir = tempfile::TempDir::new().unwrap();
+    std::fs::write(dir.path().join("web.json"), "{}").unwrap();
+    let check = || {
+        let output = muster(&["config", "check", "agent", dir.path().to_str().unwrap()]);
+        String::from_utf8(output.stdout).unwrap()
+    };
+    assert!(check().contains("found 0 services in 0 files") && check().contains("web.json"));
+    std::fs::write(dir.path().join("two.toml"), crate::services(&["web", "db"])).unwrap();
+    assert!(check().contains("found 2 services in 1 file") && !check().contains("two.toml"));
+}
+
 #[tokio::test]
 async fn completions_name_the_commands_and_a_closed_pipe_is_no_panic() {
     let script = String::from_utf8(muster(&["completions", "bash"]).stdout).unwrap();

@@ -14,5 +14,6 @@ mod toml_file;
 pub(crate) use host::HostConfig;
 pub(crate) use parse::Config;
 pub(crate) use service::Service;
+pub use sources::ConfigSummary;
 pub(crate) use sources::Sources;
 pub use toml_file::TomlFile;

@@ -21,6 +21,14 @@ const SETTLING: Duration = Duration::from_millis(250);
 /// `generator > file` leaves it empty for as long as the generator takes.
 const SETTLING_IF_EMPTY: Duration = Duration::from_secs(3);
 
+/// What a sound configuration holds.
+pub struct ConfigSummary {
+    pub services: usize,
+    pub files: usize,
+    /// The entries of its directory that are not read.
+    pub ignored: Vec<PathBuf>,
+}
+
 /// The files' contents at one moment.
 #[derive(Debug, Clone, PartialEq)]
 pub(crate) struct Sources(Vec<TomlFile>);
@@ -52,6 +60,20 @@ impl Sources {
 
     pub(crate) fn parse(&self) -> Result<Config, Error> {
         Config::parse(&self.0)
+    }
+
+    /// Fails as [`Self::read`] and [`Self::parse`] do.
+    pub(crate) fn summarize(path: &Path) -> Result<ConfigSummary, Error> {
+        let sources = Self::read(Some(path))?;
+        let entries = fs::read_dir(path).into_iter().flatten().flatten().map(|entry| entry.path());
+        let is_read = |entry: &PathBuf| sources.0.iter().any(|file| file.path == *entry);
+        let mut ignored: Vec<PathBuf> = entries.filter(|entry| !is_read(entry)).collect();
+        ignored.sort();
+        Ok(ConfigSummary {
+            services: sources.parse()?.services.len(),
+            files: sources.0.len(),
+            ignored,
+        })
     }
 
     /// Calls `apply` with each good configuration that follows this one, and logs each bad one once.
