@@ -6,7 +6,7 @@ use std::os::unix::fs::FileExt;
 use std::time::Duration;
 
 use muster_client::{TokenSpec, query};
-use muster_harness::{Builder, Cluster, eventually, require};
+use muster_harness::{Builder, Cluster, Host, Program, eventually, require};
 
 pub(crate) struct Clocks(Vec<File>);
 
@@ -71,4 +71,31 @@ async fn a_token_is_deleted_only_by_the_clocks_of_a_majority() {
         require(names, |names| !names.contains(&"brief".into()))
     });
     assert!(names.await.contains(&"lasting".into()));
+}
+
+#[tokio::test]
+async fn an_agent_whose_clock_is_behind_its_certificate_waits_for_it() {
+    let mut cluster = Builder::new(env!("CARGO_BIN_EXE_muster"), 1).plan();
+    cluster.cli_ok(&["tls", "init", "--dir", "."]).await;
+    let dir = cluster.dir().to_owned();
+    let tls_flags = |role: &str| {
+        let files = [("ca", "ca".into()), ("cert", role.into()), ("key", format!("{role}-key"))];
+        files.map(|(flag, file): (&str, String)| {
+            format!("--tls-{flag}={}/{file}.pem", dir.display())
+        })
+    };
+    // The agent gets the clock that was meant for the server.
+    let clocks = Clocks::install(&mut cluster);
+    let with_clock = std::mem::take(&mut cluster[0].env);
+    clocks.set(0, -86_400);
+    cluster[0].flags.extend(tls_flags("server"));
+    cluster[0].start();
+
+    let host = Host::new(&cluster, "host");
+    let mut command = host.agent_command(&cluster, &[]);
+    let agent =
+        Program::start(command.args(tls_flags("client")).envs(with_clock), dir.join("agent.log"));
+    agent.says(1, "a TLS handshake failed: the certificate is not valid yet").await;
+    clocks.set(0, 0);
+    agent.says(1, "registered the node").await;
 }

@@ -55,7 +55,11 @@ impl Tls {
     }
 
     fn new(files: Files, region: Option<String>) -> Result<Self, String> {
-        let loaded = ArcSwap::from_pointee(Loaded::read(&files, region.as_deref())?);
+        let loaded = Loaded::read(&files, region.as_deref())?;
+        if let Some(too_early) = &loaded.too_early {
+            tracing::warn!("{too_early}");
+        }
+        let loaded = ArcSwap::from_pointee(loaded);
         Ok(Self(Arc::new(Shared { files, region, loaded, complained: Mutex::default() })))
     }
 
@@ -65,7 +69,11 @@ impl Tls {
 
     /// For new connections. After an error the old certificates stay in use.
     pub fn reload(&self) -> Result<(), String> {
-        self.0.loaded.store(Arc::new(Loaded::read(&self.0.files, self.0.region.as_deref())?));
+        let loaded = Loaded::read(&self.0.files, self.0.region.as_deref())?;
+        if let Some(too_early) = loaded.too_early {
+            return Err(too_early);
+        }
+        self.0.loaded.store(Arc::new(loaded));
         Ok(())
     }
 }

@@ -3,6 +3,7 @@
 use std::fmt::Display;
 use std::path::Path;
 use std::sync::Arc;
+use std::time::Duration;
 
 use muster_platform::{Disk, System};
 use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
@@ -25,6 +26,8 @@ pub(crate) struct Loaded {
     /// For HTTP/1.1, and for gRPC. Only a server has them.
     pub(crate) accepting: Option<[Arc<ServerConfig>; 2]>,
     pub(crate) expiry: Expiry,
+    /// Set if this host's clock has yet to reach the start of its certificate. The text names the file.
+    pub(crate) too_early: Option<String>,
 }
 
 /// In seconds since the Unix epoch, and 0 if there is no such certificate.
@@ -38,6 +41,12 @@ pub struct Expiry {
 fn end_of(certificate: &CertificateDer) -> i64 {
     x509_parser::parse_x509_certificate(certificate)
         .map_or(0, |(_, parsed)| parsed.validity().not_after.timestamp())
+}
+
+fn start_of(certificate: &CertificateDer) -> UnixTime {
+    let parsed = x509_parser::parse_x509_certificate(certificate);
+    let seconds = parsed.map_or(0, |(_, parsed)| parsed.validity().not_before.timestamp());
+    UnixTime::since_unix_epoch(Duration::from_secs(seconds.try_into().unwrap_or(0)))
 }
 
 fn at<E: Display>(path: &Path) -> impl Fn(E) -> String {
@@ -118,11 +127,15 @@ impl Loaded {
                 dialling: for_dialling(dialling.with_no_client_auth()),
                 accepting: None,
                 expiry,
+                too_early: None,
             });
         };
         let chain = certificates(path)?;
-        let now = UnixTime::now();
         let unsound = |error: Error| at(path)(plainly(&error));
+        // A host may boot with its clock behind, and must then wait and not give up.
+        let clock = UnixTime::now();
+        let now = chain.iter().map(start_of).fold(clock, UnixTime::max);
+        let too_early = (now > clock).then(|| unsound(CertificateError::NotValidYet.into()));
         let key = PrivateKeyDer::from_pem_slice(read_text(&System, key_path)?.as_bytes());
         let key =
             key.map_err(|_| at(key_path)("holds no private key in PEM, or an encrypted one"))?;
@@ -139,7 +152,7 @@ impl Loaded {
         let dialling = dialling.with_client_auth_cert(chain.clone(), key.clone_key());
         let dialling = for_dialling(dialling.map_err(|error| at(key_path)(plainly(&error)))?);
         let Some(name) = region.map(|region| Role::Server.name_in(region)) else {
-            return Ok(Self { dialling, accepting: None, expiry });
+            return Ok(Self { dialling, accepting: None, expiry, too_early });
         };
 
         let name = ServerName::try_from(name.as_str()).map_err(at(path))?;
@@ -158,7 +171,12 @@ impl Loaded {
             config.alpn_protocols = vec![protocol.to_vec()];
             Arc::new(config)
         };
-        Ok(Self { dialling, accepting: Some([speaking(b"http/1.1"), speaking(H2)]), expiry })
+        Ok(Self {
+            dialling,
+            accepting: Some([speaking(b"http/1.1"), speaking(H2)]),
+            expiry,
+            too_early,
+        })
     }
 }
 
