@@ -1,11 +1,12 @@
 //! A leader stays in office only while it is of use there.
 //!
 //! Raft asks nothing of a leader but heartbeats. A leader can send those while nobody can call it,
-//! or while its disk or its state machine stands still. It looks for these faults itself, and hands over.
+//! while their answers come too late to confirm a read, or while its disk or its state machine stands
+//! still. It looks for these faults itself, and hands over.
 //!
 //! # Invariants
 //!
-//! - A leader that cannot be called, or has stalled, hands over only to a voter that needs no vote
+//! - A leader that cannot be called, is slow or has stalled hands over only to a voter that needs no vote
 //!   from it and that a majority can call. Two unfit servers therefore never trade the leadership.
 //! - A stall counts only if another server has got further, so work that is slow everywhere deposes nobody.
 
@@ -15,13 +16,15 @@ use std::time::Duration;
 use openraft::async_runtime::WatchReceiver;
 use tokio::time::{Instant, sleep, timeout};
 
-use crate::cluster::handover::{hand_over, independent_successor};
+use crate::cluster::handover::{Demands, hand_over, independent_successor, transfer_to};
 use crate::types::entries_through;
 use crate::{Replica, is_callable};
 
 const POLL_INTERVAL: Duration = Duration::from_millis(200);
 const CALL_BACK_INTERVAL: Duration = Duration::from_secs(1);
 
+/// Longer than a busy machine stalls.
+const READ_TIMEOUT: Duration = Duration::from_millis(1500);
 /// A leader whose log stays full this long has a disk that is not merely busy.
 const FULL_LOG_TIMEOUT: Duration = Duration::from_secs(5);
 /// Longer than a busy disk takes for a sync, and short enough that writers still wait for the successor.
@@ -33,6 +36,7 @@ const MACHINE_TIMEOUT: Duration = Duration::from_secs(4);
 pub(crate) async fn keep_from_leading_when_unfit(replica: &Replica) -> Infallible {
     tokio::select! {
         never = leave_when_uncallable(replica) => never,
+        never = leave_when_far(replica) => never,
         never = leave_when_stalled(replica) => never,
         never = leave_when_diverged_or_full(replica) => never,
     }
@@ -45,8 +49,9 @@ async fn leave_when_uncallable(replica: &Replica) -> Infallible {
         if !is_uncallable().await {
             continue;
         }
-        // The search takes the place of a pause, so that a brief fault is over by the second count.
-        let ((), successor) = tokio::join!(sleep(POLL_INTERVAL), independent_successor(replica, 0));
+        // A brief fault is over by the second count.
+        let search = independent_successor(replica, Demands::default());
+        let ((), successor) = tokio::join!(sleep(POLL_INTERVAL), search);
         if let Some(successor) = successor
             && is_uncallable().await
         {
@@ -55,7 +60,34 @@ async fn leave_when_uncallable(replica: &Replica) -> Infallible {
                  check its firewall and --advertise-addr",
                 replica.profile().address
             );
-            let _ = hand_over(replica, Some(successor.id)).await;
+            let _ = transfer_to(replica, &successor).await;
+        }
+    }
+}
+
+/// Over a slow link, appends still keep a leader in office, while every read and heartbeat fails.
+async fn leave_when_far(replica: &Replica) -> Infallible {
+    let fails = async || replica.view().is_leader() && replica.read_index.get().await.is_err();
+    loop {
+        sleep(CALL_BACK_INTERVAL).await;
+        if !replica.read_index.has_failed() {
+            continue;
+        }
+        let began = Instant::now();
+        while fails().await {
+            if began.elapsed() < READ_TIMEOUT {
+                sleep(POLL_INTERVAL).await;
+                continue;
+            }
+            let demands = Demands { min_entries: 0, must_be_near: true };
+            if let Some(successor) = independent_successor(replica, demands).await {
+                tracing::warn!(
+                    "most voters answer this server too late to confirm a read, so it gives up the \
+                     leadership; check its network"
+                );
+                let _ = transfer_to(replica, &successor).await;
+            }
+            break;
         }
     }
 }
@@ -76,9 +108,10 @@ async fn leave_when_stalled(replica: &Replica) -> Infallible {
         } else {
             continue;
         };
-        if let Some(successor) = independent_successor(replica, min_entries).await {
+        let demands = Demands { min_entries, must_be_near: false };
+        if let Some(successor) = independent_successor(replica, demands).await {
             tracing::warn!("this server's {part} has stalled, so it gives up the leadership");
-            let _ = hand_over(replica, Some(successor.id)).await;
+            let _ = transfer_to(replica, &successor).await;
         }
     }
 }

@@ -13,7 +13,7 @@ use openraft::raft::{
 use tonic::service::Routes;
 use tonic::{Request, Response, Status, Streaming};
 
-use crate::cluster::{admission, formation};
+use crate::cluster::{admission, formation, handover};
 use crate::peer::wire::peer_server::{Peer, PeerServer};
 use crate::peer::wire::{self, Addressee, MAX_MESSAGE_BYTES, vote_of};
 use crate::storage::Snapshots;
@@ -233,8 +233,7 @@ impl<A: Application> Peer for PeerService<A> {
     ) -> Answer<wire::CanSucceedResponse> {
         let request = call.into_inner();
         check(&self.replica, request.to)?;
-        let leader = ServerId(request.leader_id);
-        let can_succeed = call_back::is_callable_without(&self.replica, Some(leader)).await;
+        let can_succeed = handover::can_succeed(&self.replica, request).await;
         Ok(Response::new(wire::CanSucceedResponse { can_succeed }))
     }
 

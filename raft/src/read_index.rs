@@ -4,6 +4,7 @@
 //! round waits for the next, since a write may have been acknowledged in between.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use openraft::ReadPolicy;
@@ -19,19 +20,28 @@ const MAX_WAITING: usize = 65_536;
 
 type Reply = oneshot::Sender<Result<u64, NoLeader>>;
 
-pub(crate) struct ReadIndex(mpsc::Sender<Reply>);
+pub(crate) struct ReadIndex {
+    queue: mpsc::Sender<Reply>,
+    has_failed: Arc<AtomicBool>,
+}
 
 impl ReadIndex {
     /// Returns the handle and the task that serves it.
     pub(crate) fn new(rounds: Rounds) -> (Self, impl Future<Output = ()>) {
         let (queue, waiting) = mpsc::channel(MAX_WAITING);
-        (Self(queue), rounds.run(waiting))
+        let has_failed = Arc::new(AtomicBool::new(false));
+        (Self { queue, has_failed: has_failed.clone() }, rounds.run(waiting, has_failed))
+    }
+
+    /// Whether the last round failed.
+    pub(crate) fn has_failed(&self) -> bool {
+        self.has_failed.load(Ordering::Relaxed)
     }
 
     /// How many entries must be applied to see every write acknowledged before this call.
     pub(crate) async fn get(&self) -> Result<u64, NoLeader> {
         let (reply, entries) = oneshot::channel();
-        self.0.send(reply).await.map_err(|_| NoLeader)?;
+        self.queue.send(reply).await.map_err(|_| NoLeader)?;
         entries.await.unwrap_or(Err(NoLeader))
     }
 }
@@ -44,11 +54,12 @@ pub(crate) struct Rounds {
 }
 
 impl Rounds {
-    async fn run(self, mut queue: mpsc::Receiver<Reply>) {
+    async fn run(self, mut queue: mpsc::Receiver<Reply>, has_failed: Arc<AtomicBool>) {
         let mut waiting = Vec::new();
         while queue.recv_many(&mut waiting, MAX_WAITING).await > 0 {
             let entries =
                 tokio::time::timeout(self.timeout, self.round()).await.unwrap_or(Err(NoLeader));
+            has_failed.store(entries.is_err(), Ordering::Relaxed);
             for reply in waiting.drain(..) {
                 let _ = reply.send(entries);
             }

@@ -6,7 +6,7 @@ use futures::future::join_all;
 use openraft::Instant as _;
 use openraft::async_runtime::WatchReceiver;
 use tokio::time::timeout;
-use tonic::Code;
+use tonic::{Code, Status};
 
 use crate::peer::Lane;
 use crate::peer::wire::CanSucceedRequest;
@@ -41,23 +41,29 @@ pub async fn hand_over(replica: &Replica, wanted: Option<ServerId>) -> Result<Me
     if status.has_diverged {
         return Err(ChangeError::Unsafe(format!("the state of server {name:?} has diverged")));
     }
+    transfer_to(replica, &successor).await?;
+    Ok(successor)
+}
+
+/// On the leader: has `successor` call an election, and waits for it to win.
+pub(crate) async fn transfer_to(replica: &Replica, successor: &Member) -> Result<(), ChangeError> {
     replica.raft.trigger().transfer_leader(successor.id.0).await.map_err(|_| NoLeader)?;
     let mut views = replica.views.clone();
     let taken = views.wait_for(|view| view.leader_id() == Some(successor.id));
     match timeout(HANDOVER_TIMEOUT, taken).await {
-        Ok(Ok(_)) => Ok(successor),
+        Ok(Ok(_)) => Ok(()),
         _ => Err(ChangeError::Write(WriteError::Unknown)),
     }
 }
 
-/// On the leader: the other voters that have just answered it, the one that is furthest along first.
-fn voters_in_touch(replica: &Replica) -> Vec<Member> {
+/// On the leader: the other voters that it has heard from within `span`, the one that is furthest along first.
+fn voters_in_touch(replica: &Replica, span: Duration) -> Vec<Member> {
     let metrics = replica.raft.data_metrics().borrow_watched().clone();
     let matched = metrics.replication.unwrap_or_default();
     let heard = metrics.heartbeat.unwrap_or_default();
     let is_in_touch = |id| {
         let last = heard.get(&id).copied().flatten();
-        last.is_some_and(|at| at.into_inner().elapsed() < replica.config.election_timeout)
+        last.is_some_and(|at| at.into_inner().elapsed() < span)
     };
     let view = replica.view();
     let others = view.members.iter().filter(|m| m.voter && m.id != view.me && is_in_touch(m.id.0));
@@ -68,7 +74,7 @@ fn voters_in_touch(replica: &Replica) -> Vec<Member> {
 }
 
 async fn furthest_voter(replica: &Replica) -> Option<Member> {
-    for candidate in voters_in_touch(replica) {
+    for candidate in voters_in_touch(replica, replica.config.election_timeout) {
         if replica.status_of(&candidate).await.is_some_and(|status| !status.has_diverged) {
             return Some(candidate);
         }
@@ -76,29 +82,53 @@ async fn furthest_voter(replica: &Replica) -> Option<Member> {
     None
 }
 
-/// On a leader that may be unable to vote: finds a voter that has applied `min_entries`, and that a
-/// majority can call without this server. Such a voter wins its election, and has no cause to hand back.
-pub(crate) async fn independent_successor(replica: &Replica, min_entries: u64) -> Option<Member> {
-    let candidates = voters_in_touch(replica);
+/// What a successor must do better than the leader.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Demands {
+    pub(crate) min_entries: u64,
+    pub(crate) must_be_near: bool,
+}
+
+/// On a leader that may be unable to vote: finds a voter that meets `demands`, and that a majority can
+/// call without this server. Such a voter wins its election, and has no cause to hand back.
+pub(crate) async fn independent_successor(replica: &Replica, demands: Demands) -> Option<Member> {
+    let candidates = voters_in_touch(replica, replica.contact.max_silence);
     let voters = replica.view().members.iter().filter(|member| member.voter).count();
     let are_majority = candidates.len() > voters / 2;
-    let is_fit = async |candidate: &Member| {
-        let status = replica.status_of(candidate).await;
-        status.is_some_and(|status| !status.has_diverged && status.applied_entries >= min_entries)
-            && can_succeed(replica, candidate, are_majority).await
+    let is_fit = async |candidate: &Member| match ask(replica, candidate, demands).await {
+        Ok(can_succeed) => can_succeed,
+        // A server of release 0.1.0 tells no more than how far it has got.
+        Err(status) if status.code() == Code::Unimplemented && are_majority => {
+            let status = replica.status_of(candidate).await.filter(|_| !demands.must_be_near);
+            status.is_some_and(|status| status.applied_entries >= demands.min_entries)
+        }
+        Err(_) => false,
     };
     let verdicts = join_all(candidates.iter().map(is_fit)).await;
     candidates.into_iter().zip(verdicts).find_map(|(candidate, is_fit)| is_fit.then_some(candidate))
 }
 
-/// `guess` stands for the answer of a server of release 0.1.0.
-async fn can_succeed(replica: &Replica, candidate: &Member, guess: bool) -> bool {
-    let link = replica.links.server(candidate.id.0, &candidate.profile.address, Lane::Control);
-    let Ok((mut client, to)) = link else { return false };
-    let request = CanSucceedRequest { to: Some(to), leader_id: replica.identity.id };
-    match timeout(CANDIDATE_TIMEOUT, client.can_succeed(request)).await {
-        Ok(Ok(answer)) => answer.into_inner().can_succeed,
-        Ok(Err(status)) => status.code() == Code::Unimplemented && guess,
-        Err(_elapsed) => false,
+async fn ask(replica: &Replica, candidate: &Member, demands: Demands) -> Result<bool, Status> {
+    let (mut client, to) =
+        replica.links.server(candidate.id.0, &candidate.profile.address, Lane::Control)?;
+    let Demands { min_entries, must_be_near } = demands;
+    let leader_id = replica.identity.id;
+    let request = CanSucceedRequest { to: Some(to), leader_id, min_entries, must_be_near };
+    let answer = timeout(CANDIDATE_TIMEOUT, client.can_succeed(request)).await;
+    Ok(answer.map_err(|_| Status::deadline_exceeded("no answer"))??.into_inner().can_succeed)
+}
+
+/// On a voter that the leader asks.
+pub(crate) async fn can_succeed(replica: &Replica, request: CanSucceedRequest) -> bool {
+    let is_callable = || call_back::is_callable_without(replica, Some(ServerId(request.leader_id)));
+    if replica.has_diverged()
+        || replica.applied_entries() < request.min_entries
+        || !is_callable().await
+    {
+        return false;
     }
+    // The first count has opened the connections. A count takes two round trips, and a heartbeat
+    // may take a quarter of the election timeout.
+    !request.must_be_near
+        || timeout(replica.config.election_timeout / 2, is_callable()).await == Ok(true)
 }

@@ -53,6 +53,11 @@ fn it_gives_way_to_no_server_behind_the_same_firewall() {
 }
 
 #[test]
+fn a_leader_that_can_confirm_no_read_gives_way() {
+    assert_passes("far-leader", &["too late to confirm a read", "new leader"]);
+}
+
+#[test]
 fn a_leader_that_has_refused_connections_for_a_moment_leads_on() {
     assert!(!trace(0, &["--script", "brief-refusal"]).contains("gives up the leadership"));
 }

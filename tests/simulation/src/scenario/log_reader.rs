@@ -17,6 +17,7 @@ const RARE_PATHS: &[(&str, &str)] = &[
     ("removed a server", "Members: a server was removed"),
     ("a change of members did not finish", "Members: a change was interrupted"),
     ("cannot call this server", "Members: a leader could not be called"),
+    ("too late to confirm a read", "Members: a leader was too far away"),
     ("disk has stalled", "Members: a leader's disk stalled"),
     ("state machine has stalled", "Members: a leader's state machine stalled"),
     ("a server is unhealthy", "Members: a server was found unhealthy"),

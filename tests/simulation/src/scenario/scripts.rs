@@ -27,6 +27,8 @@ pub(crate) enum Script {
     FirewalledBridge,
     /// A firewall drops the calls of three servers to the leader and to a fifth
     FirewalledPair,
+    /// Every round trip between the leader and the other servers takes most of an election timeout
+    FarLeader,
     /// The leader refuses new connections for a moment
     BriefRefusal,
     /// A server that has been sent a snapshot returns at a new address, and needs another
@@ -85,6 +87,11 @@ impl Script {
             }
             // Of followers that are equally far along, the last by name is the first choice.
             Self::FirewalledPair => stage.firewall(&[leader, stage.followers[3]]).await,
+            Self::FarLeader => {
+                let peers = stage.followers.iter().map(|server| &*server.host).collect();
+                let _slow = stage.impose(HostSet::of(&leader.host), peers, Effect::DelayMs(400));
+                sleep(LONG).await;
+            }
             Self::BriefRefusal => stage.refuse_briefly().await,
             Self::MoveAfterSnapshot => stage.move_after_snapshot().await,
             Self::LoneServerMoves => move_away(leader, Duration::from_secs(1)).await,
