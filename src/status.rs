@@ -26,7 +26,7 @@ pub(crate) struct Args {
 
 pub(crate) async fn run(args: Args, remote: Remote) -> Result<()> {
     if args.check {
-        return Ok(remote.client.check_health().await.map(drop)?);
+        return Ok(remote.client.pinned().check_health().await.map(drop)?);
     }
     if let Some(server) = args.safe_to_stop {
         return require_safe_to_stop(&remote, &server).await;

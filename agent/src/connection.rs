@@ -1,6 +1,7 @@
 //! The agent's line to its cluster, and how it waits while that is down.
 
 use std::cell::{Cell, RefCell};
+use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -34,14 +35,35 @@ impl<'a> Connection<'a> {
         dir: &'a DataDir,
         machine: &'a dyn Machine,
     ) -> Result<Self, Error> {
-        let unpinned = client.with_token(&dir.node.secret).with_timeout(CALL_TIMEOUT);
-        Ok(Self {
-            machine,
-            dir,
-            unpinned,
-            cluster_id: dir.cluster_id()?.into(),
-            heartbeat_ttl: USUAL_TTL.into(),
-        })
+        let unpinned =
+            client.with_token(&dir.node.secret).with_timeout(CALL_TIMEOUT).spreading_load();
+        let cluster_id = dir.cluster_id()?;
+        if let Some(id) = &cluster_id {
+            unpinned.recall_voters(dir.voters_of(id));
+        }
+        let heartbeat_ttl = USUAL_TTL.into();
+        Ok(Self { machine, dir, unpinned, cluster_id: cluster_id.into(), heartbeat_ttl })
+    }
+
+    /// Keeps the voters on disk, so that the next start finds the cluster even if every server that
+    /// the flags name is gone. Call this once the cluster is known.
+    pub(crate) async fn keep_storing_voters(&self) -> Infallible {
+        let mut stored = self.dir.voters_of(&self.cluster_id.borrow().clone().unwrap_or_default());
+        let mut retry = self.retry("cannot remember the servers");
+        loop {
+            let voters = self.unpinned.voters_other_than(&stored).await;
+            match self.dir.store_voters(&voters).await {
+                Ok(()) => {
+                    tracing::info!(
+                        addresses = voters.rpc_addresses.join(","),
+                        "learned the servers"
+                    );
+                    retry.succeeded();
+                    stored = voters;
+                }
+                Err(error) => sleep(retry.after(&error, REMINDER_INTERVAL)).await,
+            }
+        }
     }
 
     pub(crate) fn node(&self) -> &NodeIdentity {
@@ -92,6 +114,7 @@ impl<'a> Connection<'a> {
         };
         if self.cluster_id.borrow().is_none() {
             self.dir.pin_cluster(&status.cluster_id)?;
+            self.unpinned.recall_voters(self.dir.voters_of(&status.cluster_id));
             self.cluster_id.replace(Some(status.cluster_id));
         }
         self.note_heartbeat_ttl(Duration::from_millis(status.heartbeat_ttl_ms));
@@ -102,6 +125,7 @@ impl<'a> Connection<'a> {
     pub(crate) async fn explain(&self, error: Error) -> Error {
         let found = self
             .unpinned
+            .pinned()
             .with_timeout(Duration::ZERO)
             .with_attempt_timeout(self.heartbeat_ttl() / 10)
             .check_health()

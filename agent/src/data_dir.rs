@@ -1,4 +1,4 @@
-//! What an agent keeps on disk: who its node is, and which cluster it belongs to.
+//! What an agent keeps on disk: who its node is, which cluster it belongs to, and that cluster's voters.
 
 use std::cell::Cell;
 use std::io::{self, Write};
@@ -6,7 +6,8 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use muster_client::Error;
-use muster_platform::{Disk, Open, Platform};
+use muster_platform::{Disk, Open, Platform, Workers};
+use muster_proto::v1::Voters;
 use uuid::Uuid;
 
 use crate::error::local_failure;
@@ -20,6 +21,8 @@ const LOCK: &str = "lock";
 /// The id and the secret, a line each.
 const NODE: &str = "node";
 const CLUSTER: &str = "cluster-id";
+/// The cluster's id and the address of each voter, a line each. Release 0.1.0 leaves it alone.
+const VOTERS: &str = "voters";
 
 pub(crate) struct NodeIdentity {
     pub(crate) id: String,
@@ -35,6 +38,7 @@ pub(crate) struct DataDir {
     path: PathBuf,
     pub(crate) node: NodeIdentity,
     disk: Arc<dyn Disk>,
+    workers: Arc<dyn Workers>,
     _lock: Box<dyn Send + Sync>,
 }
 
@@ -45,7 +49,7 @@ impl DataDir {
     }
 
     fn try_open(path: &Path, machine: &dyn Machine) -> io::Result<Self> {
-        let Platform { disk, random, .. } = machine.platform();
+        let Platform { disk, random, workers, .. } = machine.platform();
         let format = read(&*disk, &path.join(FORMAT))?;
         if let Some(found) = format.as_ref().filter(|found| *found != THIS_FORMAT) {
             return Err(io::Error::other(format!(
@@ -87,7 +91,7 @@ impl DataDir {
                 )));
             }
         };
-        Ok(Self { path: path.to_owned(), node, disk, _lock: lock })
+        Ok(Self { path: path.to_owned(), node, disk, workers, _lock: lock })
     }
 
     pub(crate) fn cluster_file(&self) -> PathBuf {
@@ -105,6 +109,24 @@ impl DataDir {
             }
             id => Ok(id),
         }
+    }
+
+    /// Returns no address if the file is missing, unreadable or of another cluster, since it only
+    /// saves asking.
+    pub(crate) fn voters_of(&self, cluster_id: &str) -> Voters {
+        let text = read(&*self.disk, &self.path.join(VOTERS)).ok().flatten().unwrap_or_default();
+        let mut words = text.split_whitespace();
+        let is_own = words.next() == Some(cluster_id);
+        let rpc_addresses = words.filter(|_| is_own).map(str::to_owned).collect();
+        Voters { cluster_id: cluster_id.to_owned(), rpc_addresses }
+    }
+
+    pub(crate) async fn store_voters(&self, voters: &Voters) -> Result<(), Error> {
+        let text = format!("{}\n{}", voters.cluster_id, voters.rpc_addresses.join("\n"));
+        let disk = self.disk.clone();
+        let path = self.path.clone();
+        let written = self.workers.run_io(move || write(&*disk, &path, VOTERS, &text)).await;
+        written.map_err(|error| unusable(&self.path, &error))
     }
 
     pub(crate) fn pin_cluster(&self, id: &str) -> Result<(), Error> {

@@ -134,6 +134,7 @@ async fn serve(
     };
     tokio::select! {
         never = keep_host => match never {},
+        never = connection.keep_storing_voters() => match never {},
         never = address.keep_fresh() => match never {},
         never = heartbeat::keep_sending(connection, &reporter) => match never {},
         duplicate = reporter.keep_reporting() => Err(duplicate),

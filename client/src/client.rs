@@ -1,31 +1,35 @@
 use std::fmt;
-use std::sync::Arc;
-use std::sync::atomic::AtomicUsize;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use muster_platform::Platform;
-use muster_proto::check_host_port;
 use muster_proto::limits::OUTCOME_RETENTION;
 use muster_proto::v1::cluster_client::ClusterClient;
-use muster_proto::v1::{CheckHealthRequest, GetStatusRequest, ReadMeta, ReadOptions};
-use tonic::transport::{Channel, Endpoint};
+use muster_proto::v1::{CheckHealthRequest, GetStatusRequest, ReadMeta, ReadOptions, Voters};
+use tokio::task::JoinSet;
 
 use crate::query::Query;
-use crate::{CheckHealthResponse, ClusterStatus, Error, EventFilter, Events, Reason, Tls, Watch};
+use crate::servers::Servers;
+use crate::{
+    CheckHealthResponse, ClusterStatus, Error, EventFilter, Events, Reason, Tls, Watch, following,
+};
 
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(15);
 /// Longer than a server holds a write and then waits for its commit, so that its own verdict comes.
 const ATTEMPT_TIMEOUT: Duration = Duration::from_secs(12);
 const LONG_ATTEMPT_TIMEOUT: Duration = Duration::from_secs(3600);
-const CONNECT_TIMEOUT: Duration = Duration::from_secs(1);
-/// Pings find a server that is frozen or cut off while a call waits for it.
-const PING_INTERVAL: Duration = Duration::from_secs(1);
-const PING_TIMEOUT: Duration = Duration::from_secs(3);
 
 /// A connection to a cluster. Clones are cheap and share it.
+///
+/// Once a call has succeeded, it follows the cluster's voters in the background. It turns to them when
+/// the addresses that it was given fail, so it outlasts the replacement of every server.
 #[derive(Clone)]
 pub struct Client {
     pub(crate) servers: Arc<Servers>,
+    /// The task that follows the voters. It ends with the last clone.
+    following: Arc<OnceLock<JoinSet<()>>>,
+    pub(crate) is_pinned: bool,
+    spreads_load: bool,
     pub(crate) token: Option<Arc<str>>,
     pub(crate) request_id: Option<Arc<str>>,
     pub(crate) cluster: Option<Arc<str>>,
@@ -33,13 +37,6 @@ pub struct Client {
     pub(crate) timeout: Duration,
     pub(crate) attempt_timeout: Duration,
     pub(crate) stale: bool,
-}
-
-pub(crate) struct Servers {
-    pub(crate) channels: Vec<(String, Channel)>,
-    /// The one that answered last.
-    pub(crate) current: AtomicUsize,
-    pub(crate) platform: Platform,
 }
 
 /// The result of a read.
@@ -65,13 +62,15 @@ impl<T> Answer<T> {
 
 impl fmt::Debug for Client {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let addresses: Vec<_> = self.servers.channels.iter().map(|(address, _)| address).collect();
+        let addresses: Vec<_> =
+            self.servers.all().iter().map(|server| server.address.clone()).collect();
         f.debug_struct("Client").field("addresses", &addresses).finish_non_exhaustive()
     }
 }
 
 impl Client {
-    /// Takes rpc addresses as `host:port`, and tries them in that order. Connects on first use.
+    /// Takes rpc addresses as `host:port`, and tries them in that order. A name stands for all of its
+    /// addresses. Connects on first use.
     pub fn new(addresses: impl IntoIterator<Item = impl AsRef<str>>) -> Result<Self, Error> {
         Self::on_platform(Platform::system(), addresses, None)
     }
@@ -94,16 +93,14 @@ impl Client {
         if tokio::runtime::Handle::try_current().is_err() {
             return Err(Reason::Invalid.because("a muster client needs a tokio runtime"));
         }
-        let channels =
-            addresses.into_iter().map(|address| dial(&platform, address.as_ref().trim(), tls));
-        let channels =
-            channels.collect::<Result<Vec<_>, _>>().map_err(|e| Reason::Invalid.because(e))?;
-        if channels.is_empty() {
-            return Err(Reason::Invalid.because("no server address was given"));
-        }
-        let servers = Arc::new(Servers { channels, current: AtomicUsize::new(0), platform });
+        let addresses: Vec<String> =
+            addresses.into_iter().map(|text| text.as_ref().trim().into()).collect();
+        let servers = Servers::new(platform, &addresses, tls.cloned());
         Ok(Self {
-            servers,
+            servers: Arc::new(servers.map_err(|cause| Reason::Invalid.because(cause))?),
+            following: Arc::default(),
+            is_pinned: false,
+            spreads_load: false,
             token: None,
             request_id: None,
             cluster: None,
@@ -154,6 +151,33 @@ impl Client {
         Self { request_id: Some(id.into()), ..self.clone() }
     }
 
+    /// A client that calls only the addresses that it was given.
+    #[must_use]
+    pub fn pinned(&self) -> Self {
+        Self { is_pinned: true, ..self.clone() }
+    }
+
+    /// A client that moves to a random voter that it can reach, at first and then every few minutes,
+    /// so that many clients load the servers evenly. Set this before the first call.
+    #[must_use]
+    pub fn spreading_load(&self) -> Self {
+        Self { spreads_load: true, ..self.clone() }
+    }
+
+    /// Starts from voters that an earlier process has learned. This is no part of the stable API.
+    #[doc(hidden)]
+    pub fn recall_voters(&self, voters: Voters) {
+        self.servers.learn(voters);
+    }
+
+    /// Waits until the voters differ from `known`. This is no part of the stable API.
+    #[doc(hidden)]
+    pub async fn voters_other_than(&self, known: &Voters) -> Voters {
+        // The sender lives as long as `self`.
+        let _ = self.servers.voters.subscribe().wait_for(|voters| voters != known).await;
+        self.servers.voters.borrow().clone()
+    }
+
     /// A client whose reads need no leader, and may miss recent writes.
     #[must_use]
     pub fn stale(&self) -> Self {
@@ -196,6 +220,15 @@ impl Client {
         &self.servers.platform
     }
 
+    /// Begins to follow the voters, unless that has begun.
+    pub(crate) fn follow_voters(&self) {
+        if !self.is_pinned {
+            self.following.get_or_init(|| {
+                JoinSet::from_iter([following::follow(self.servers.clone(), self.spreads_load)])
+            });
+        }
+    }
+
     pub(crate) fn for_long_calls(&self) -> Self {
         Self { attempt_timeout: LONG_ATTEMPT_TIMEOUT, ..self.clone() }
     }
@@ -203,21 +236,4 @@ impl Client {
     pub(crate) fn read_options(&self, index: u64) -> ReadOptions {
         ReadOptions { index, wait_ms: 0, stale: self.stale }
     }
-}
-
-fn dial(
-    platform: &Platform,
-    address: &str,
-    tls: Option<&Tls>,
-) -> Result<(String, Channel), String> {
-    check_host_port(address)?;
-    let endpoint = Endpoint::from_shared(format!("http://{address}")).map_err(|e| e.to_string())?;
-    let endpoint =
-        endpoint.http2_keep_alive_interval(PING_INTERVAL).keep_alive_timeout(PING_TIMEOUT);
-    let network = platform.network.clone();
-    let channel = match tls {
-        Some(tls) => tls.0.channel(network, endpoint),
-        None => muster_platform::channel(network, endpoint, CONNECT_TIMEOUT),
-    };
-    Ok((address.to_owned(), channel))
 }

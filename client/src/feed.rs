@@ -1,19 +1,21 @@
 //! A stream from one server, which is opened again on another when it breaks.
 
-use std::sync::atomic::Ordering;
+use std::sync::Arc;
 use std::time::Duration;
 
+use muster_platform::Turn;
 use tokio::time::Instant;
 use tonic::Streaming;
 
-use crate::retry::FIRST_PAUSE;
+use crate::retry::{FIRST_PAUSE, failure_of};
+use crate::servers::{Failure, Server};
 use crate::{Client, Error, Reason};
 
 const LASTING: Duration = Duration::from_secs(1);
 
 pub(crate) struct Feed<M> {
-    /// With the position of the server that sends it.
-    stream: Option<(usize, Streaming<M>)>,
+    /// With the server that sends it.
+    stream: Option<(Arc<Server>, Turn, Streaming<M>)>,
     /// When the streams began to end at once, and how long to wait after the next that does.
     outage: Option<(Instant, Duration)>,
 }
@@ -33,11 +35,13 @@ impl<M> Feed<M> {
         F: Future<Output = Result<Streaming<M>, Error>>,
     {
         loop {
-            let (server, stream) = match &mut self.stream {
+            let (server, turn, stream) = match &mut self.stream {
                 Some(open) => open,
                 closed => {
                     let stream = open().await?;
-                    closed.insert((client.servers.current.load(Ordering::Relaxed), stream))
+                    let server = client.servers.current();
+                    let turn = server.channel.turn();
+                    closed.insert((server, turn, stream))
                 }
             };
             let asked = Instant::now();
@@ -45,7 +49,8 @@ impl<M> Feed<M> {
                 Ok(Some(message)) => return Ok(message),
                 ended => ended.err(),
             };
-            client.move_on_from(*server);
+            let failure = ended.as_ref().map_or(Failure::Refusal, failure_of);
+            client.servers.note_failure(server, turn, failure);
             self.stream = None;
             // A stream that lasted is a new start. Those that end at once are one outage.
             let outage = self.outage.take().filter(|_| asked.elapsed() <= LASTING);

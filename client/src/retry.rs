@@ -1,7 +1,6 @@
 //! The one retry loop.
 
 use std::error::Error as _;
-use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use muster_proto::limits::BODY_BYTES;
@@ -13,6 +12,7 @@ use tonic::metadata::MetadataMap;
 use tonic::transport::Channel;
 use tonic::{Code, Request, Response, Status};
 
+use crate::servers::{Failure, Server};
 use crate::{Client, Error, Reason};
 
 pub(crate) const FIRST_PAUSE: Duration = Duration::from_millis(20);
@@ -105,42 +105,51 @@ impl Client {
         let request_id = metadata.get(header::IDEMPOTENCY_KEY).and_then(|id| id.to_str().ok());
         let mut history = History { request_id, may_have_applied: false, server_said: None };
         let deadline = Instant::now() + self.timeout;
-        let count = self.servers.channels.len();
-        let mut at = self.servers.current.load(Ordering::Relaxed);
-        let mut failures = 0;
         let mut pause = FIRST_PAUSE;
+        let mut round = self.servers.round(self.is_pinned);
+        let mut last_error = None;
         loop {
-            let (address, channel) = &self.servers.channels[at];
-            let request =
-                Request::from_parts(metadata.clone(), Default::default(), message.clone());
-            let sent = timeout(self.attempt_timeout, send(channel.clone(), request)).await;
-            let status = match sent.unwrap_or_else(|_| Err(Status::deadline_exceeded("no answer")))
-            {
-                Ok(response) => return Ok(response.into_inner()),
-                Err(status) => status,
-            };
-            let error = history.record(address, &status)?;
-            at = self.move_on_from(at);
-            failures += 1;
-            if failures % count == 0 && Instant::now() < deadline {
+            let server = round.next();
+            if server.is_none() && Instant::now() < deadline {
                 pause = self.back_off(pause).await;
+                round = self.servers.round(self.is_pinned);
             }
-            if Instant::now() >= deadline {
+            if let Some(error) = last_error.take_if(|_| Instant::now() >= deadline) {
                 return Err(history.give_up(error));
             }
+            let Some(server) = server else { continue };
+            let turn = server.channel.turn();
+            let request = self.request_to(&server, metadata.clone(), message.clone());
+            let began = Instant::now();
+            let sent = timeout(self.attempt_timeout, send(turn.channel.clone(), request)).await;
+            let status = match sent.unwrap_or_else(|_| Err(Status::deadline_exceeded("no answer")))
+            {
+                Ok(response) => {
+                    self.servers.prefer(&server);
+                    self.follow_voters();
+                    return Ok(response.into_inner());
+                }
+                Err(status) => status,
+            };
+            // A refusal that settles the call is an answer too.
+            let error =
+                history.record(&server.address, &status).inspect_err(|_| self.follow_voters())?;
+            last_error = Some(error);
+            self.servers.note_failure(&server, &turn, failure_of(&status));
+            round.note_time(began.elapsed());
         }
     }
 
-    /// Returns the server to try next. Of calls that fail together, only the first moves the rest on.
-    pub(crate) fn move_on_from(&self, failed: usize) -> usize {
-        let next = (failed + 1) % self.servers.channels.len();
-        let _ = self.servers.current.compare_exchange(
-            failed,
-            next,
-            Ordering::Relaxed,
-            Ordering::Relaxed,
-        );
-        next
+    /// Another cluster may by now have the address of a voter that was learned. A call for another
+    /// region cannot say so, since its header is for that region.
+    fn request_to<M>(&self, server: &Server, mut metadata: MetadataMap, message: M) -> Request<M> {
+        if self.cluster.is_none()
+            && self.region.is_none()
+            && let Some(Ok(cluster_id)) = server.learned_from.as_ref().map(|id| id.parse())
+        {
+            metadata.insert(header::CLUSTER, cluster_id);
+        }
+        Request::from_parts(metadata, Default::default(), message)
     }
 
     /// Sleeps for at least half of `pause`, and returns the next pause.
@@ -148,6 +157,10 @@ impl Client {
         sleep(pause - self.platform().random.up_to(pause / 2)).await;
         LONGEST_PAUSE.min(pause * 2)
     }
+}
+
+pub(crate) fn failure_of(status: &Status) -> Failure {
+    if Error::from_status(status).is_some() { Failure::Refusal } else { Failure::Silence }
 }
 
 /// What the failed attempts of one call add up to.

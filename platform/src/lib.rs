@@ -6,6 +6,7 @@
 
 mod clock;
 mod disk;
+mod named_channel;
 mod network;
 mod random;
 mod sockets;
@@ -16,6 +17,7 @@ use std::sync::Arc;
 
 pub use clock::Clock;
 pub use disk::{AsyncFile, Disk, File, Open, OpenFile};
+pub use named_channel::{NamedChannel, Turn};
 pub use network::{Network, channel};
 pub use random::Random;
 pub use sockets::{ByteStream, Connection, DatagramSocket, Listener, Route};

@@ -1,5 +1,4 @@
 use std::io;
-#[cfg(feature = "server")]
 use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
@@ -17,6 +16,9 @@ use crate::sockets::{DatagramSocket, Listener};
 pub trait Network: Send + Sync {
     /// Resolves the host of `uri`, and connects to its port. Its addresses share `timeout`.
     fn connect(&self, uri: Uri, timeout: Duration) -> BoxFuture<'static, io::Result<Connection>>;
+
+    /// The addresses that `host:port` stands for, in the resolver's order.
+    fn resolve(&self, address: String) -> BoxFuture<'static, io::Result<Vec<SocketAddr>>>;
 
     /// Listens at `host:port`.
     #[cfg(feature = "server")]

@@ -91,6 +91,11 @@ impl Cluster {
         self.replica.cluster_id()
     }
 
+    /// The id as callers see it, or nothing until this server has joined a cluster.
+    pub(crate) fn id_text(&self) -> String {
+        self.id().map(|id| format!("{id:016x}")).unwrap_or_default()
+    }
+
     /// What keeps this server from joining, if that is known.
     pub(crate) fn obstacle(&self) -> Option<String> {
         self.replica.obstacle()

@@ -1,7 +1,7 @@
 //! Growing, shrinking, replacing and moving servers.
 
-use muster_client::Reason;
-use muster_harness::{Allocators, Cluster, eventually, require};
+use muster_client::{NodeSpec, NodeStatus, Reason, query};
+use muster_harness::{Allocators, Cluster, Host, Program, eventually, require};
 
 use crate::{cluster, numbers, uid};
 
@@ -143,4 +143,61 @@ async fn a_rolling_restart_hands_over_and_fails_no_request() {
     }
     assert_eq!(allocators.finish(cluster.servers.iter().map(|server| server.client())).await, 0);
     assert!(cluster.servers.iter().all(|server| !server.log().contains("no leader")));
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn agents_and_clients_follow_when_every_server_is_replaced() {
+    let builder = cluster(3).flag("--election-timeout", "2s");
+    let mut cluster = builder.flag("--heartbeat-ttl", "6s").start().await;
+    let hosts = ["a", "b"].map(|name| Host::new(&cluster, name));
+    let mut commands = hosts.each_ref().map(|host| {
+        host.configure(&crate::services(&["web"]));
+        host.agent_command(&cluster, &[])
+    });
+    let logs = hosts.each_ref().map(|host| host.data_dir.with_file_name("agent.log"));
+    let mut start_agents = || [0, 1].map(|at| Program::start(&mut commands[at], logs[at].clone()));
+    let agents = start_agents();
+    let client = cluster.client();
+    let web = async || client.read(query::Service::named("web")).await.unwrap();
+    let before = eventually("both instances", async || {
+        require(web().await, |web| web.value.instances.len() == 2)
+    })
+    .await;
+    let allocators = Allocators::start(|_| client.clone()).await;
+
+    for _ in 0..3 {
+        let at = cluster.add();
+        cluster[at].start();
+    }
+    assert_voters(&cluster, 6).await;
+    for at in 0..3 {
+        cluster.cli_ok(&["peer", "remove", &cluster[at].name]).await;
+        cluster[at].failure().await;
+        allocators.progress().await;
+    }
+    for agent in agents {
+        agent.stop().await;
+    }
+    let _agents = start_agents();
+    // A node that nobody keeps ready shows that a whole TTL has passed.
+    client.register_node(NodeSpec::new("silent")).await.unwrap();
+    crate::node_is(&client, "silent", NodeStatus::Down).await;
+    assert_eq!(web().await.index, before.index);
+    assert_eq!(allocators.finish([cluster[3].client()]).await, 0);
+}
+
+#[tokio::test]
+async fn a_given_address_serves_when_the_advertised_one_does_not() {
+    let mut cluster = cluster(1).plan();
+    cluster[0].advertised = cluster.ports.take();
+    let rpc = cluster[0].rpc.clone();
+    cluster[0].set_flag("--join", Some(&rpc));
+    cluster.start_all().await;
+    let host = Host::new(&cluster, "host");
+    let agent = host.start_agent(&cluster, &[]);
+    agent.says(1, "learned the servers").await;
+    cluster[0].kill();
+    cluster.start_all().await;
+    host.configure(&crate::services(&["web"]));
+    crate::shows(&cluster[0].client(), &["web"]).await;
 }

@@ -1,5 +1,4 @@
 use std::io;
-#[cfg(feature = "server")]
 use std::net::SocketAddr;
 use std::time::Duration;
 
@@ -25,6 +24,10 @@ impl Network for System {
             let stream = connector.oneshot(uri).await.map_err(io::Error::other)?;
             Ok(Box::new(stream.into_inner()) as Connection)
         })
+    }
+
+    fn resolve(&self, address: String) -> BoxFuture<'static, io::Result<Vec<SocketAddr>>> {
+        Box::pin(async move { Ok(tokio::net::lookup_host(address).await?.collect()) })
     }
 
     #[cfg(feature = "server")]

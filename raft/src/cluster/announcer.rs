@@ -6,8 +6,8 @@ use std::time::Duration;
 
 use futures::future::join_all;
 
-use super::admission;
 use super::formation::find_cluster;
+use super::{admission, join_addresses};
 use crate::peer::Lane;
 use crate::peer::wire::AnnounceRequest;
 use crate::peer::wire::announce_response::Verdict;
@@ -30,13 +30,12 @@ pub(crate) async fn run(
         let is_on_record = view.member(view.me).is_some_and(|me| me.profile == identity.profile);
         // Silence from the leader may mean that this server has been removed, or has moved.
         if !is_on_record || view.leader.is_none() || identity.stage() == Stage::New {
-            let members = view.members.iter().map(|member| &member.profile.address);
-            let known = members.chain(&replica.config.join).chain(&met).cloned();
-            let addresses: BTreeSet<String> = known.chain(named_leader.take()).collect();
             let verdicts = if view.is_leader() {
                 // The others would refer a leader that has moved to its own old address.
                 vec![announce_to_self(replica, application).await]
             } else {
+                let mut addresses = known_addresses(replica).await;
+                addresses.extend(met.iter().cloned().chain(named_leader.take()));
                 join_all(addresses.into_iter().map(|at| announce(replica, at))).await
             };
             for verdict in verdicts {
@@ -56,6 +55,13 @@ pub(crate) async fn run(
         }
         tokio::time::sleep(POLL_INTERVAL).await;
     }
+}
+
+async fn known_addresses(replica: &Replica) -> BTreeSet<String> {
+    let names = join_addresses::resolve(replica).await;
+    let joined = names.iter().flat_map(|name| &name.resolved).map(ToString::to_string);
+    let view = replica.view();
+    view.members.iter().map(|member| member.profile.address.clone()).chain(joined).collect()
 }
 
 fn announcement(replica: &Replica) -> Option<AnnounceRequest> {

@@ -19,10 +19,12 @@
 //! had recorded its cluster starts the log, unless another founder has started it.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::net::SocketAddr;
 use std::time::Duration;
 
 use futures::future::join_all;
 
+use super::join_addresses;
 use crate::peer::Lane;
 use crate::peer::wire::{DescribeRequest, Description};
 use crate::recent_callers::MAX_CALLERS;
@@ -111,16 +113,23 @@ async fn survey(replica: &Replica) -> (BTreeMap<u64, Description>, Vec<String>) 
             .describe(address.clone(), Lane::Control, DescribeRequest { seeker_address })
             .await
     };
-    let join = &replica.config.join;
+    let names = join_addresses::resolve(replica).await;
+    let resolved = names.iter().flat_map(|name| &name.resolved);
+    let join: BTreeSet<String> = resolved.map(ToString::to_string).collect();
     let answers = join_all(join.iter().map(ask)).await;
-    let silent = join.iter().zip(&answers).filter(|(_, answer)| answer.is_none());
-    let silent = silent.map(|(address, _)| address.clone()).collect();
+    let answers_at = |address: &SocketAddr| {
+        join.iter()
+            .zip(&answers)
+            .any(|(asked, answer)| *asked == address.to_string() && answer.is_some())
+    };
+    let silent = names.iter().filter(|name| !name.has_answered(answers_at));
+    let silent = silent.map(|name| name.given.to_owned()).collect();
 
     let mut servers: Vec<Description> = answers.into_iter().flatten().collect();
     servers.push(describe(replica, DescribeRequest::default()));
     let heard_of =
         servers.iter().filter(|s| s.cluster_id.is_none()).flat_map(|s| &s.seeker_addresses);
-    let heard_of: BTreeSet<&String> = heard_of.filter(|address| !join.contains(address)).collect();
+    let heard_of: BTreeSet<&String> = heard_of.filter(|address| !join.contains(*address)).collect();
     let more = join_all(heard_of.into_iter().take(MAX_CALLERS).map(ask)).await;
     let all = servers.into_iter().chain(more.into_iter().flatten());
     (all.map(|server| (server.server_id, server)).collect(), silent)

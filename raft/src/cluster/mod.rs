@@ -13,3 +13,4 @@ pub(crate) mod changes;
 pub(crate) mod formation;
 pub(crate) mod handover;
 pub(crate) mod health;
+mod join_addresses;

@@ -119,6 +119,17 @@ impl watches_server::Watches for Grpc {
 #[tonic::async_trait]
 impl cluster_server::Cluster for Grpc {
     type SaveBackupStream = BoxStream<'static, Result<BackupPiece, Status>>;
+    type WatchVotersStream = BoxStream<'static, Result<Voters, Status>>;
+
+    async fn watch_voters(
+        &self,
+        request: Request<WatchVotersRequest>,
+    ) -> Answer<Self::WatchVotersStream> {
+        answer(request, async |call, _| {
+            Ok(self.pipeline.voters.open(call).await?.map_err(Error::into_status).boxed())
+        })
+        .await
+    }
 
     async fn save_backup(
         &self,

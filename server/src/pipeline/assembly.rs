@@ -29,6 +29,7 @@ use super::reads::Reads;
 use super::regions::{ForSecondaries, RegionStatuses, Replicator, SecondaryWrites};
 use super::status::Status;
 use super::timeouts::Timeouts;
+use super::voters::VoterStreams;
 use super::writes::Writes;
 use crate::Config;
 use crate::capacity::Capacity;
@@ -46,6 +47,7 @@ pub(crate) struct Pipeline {
     pub(crate) writes: Arc<Writes>,
     pub(crate) backups: Backups,
     pub(crate) status: Arc<Status>,
+    pub(crate) voters: VoterStreams,
     pub(crate) gauges: Gauges,
 }
 
@@ -202,6 +204,7 @@ pub(crate) fn assemble(config: &Config, foundation: Foundation) -> Assembled {
             metrics: metrics.clone(),
             limits: Default::default(),
         },
+        voters: VoterStreams { cluster: cluster.clone(), authorizer: authorizer.clone() },
         gauges: Gauges {
             cluster: cluster.clone(),
             status: status.clone(),

@@ -39,6 +39,7 @@ mod reads;
 mod regions;
 mod status;
 mod timeouts;
+mod voters;
 mod writes;
 
 pub(crate) use applicants::{check_role, role_contradicted};

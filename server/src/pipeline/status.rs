@@ -78,7 +78,7 @@ impl Status {
             leader.and_then(|leader| Notice::decode(&*leader.notice).ok()).unwrap_or_default();
         let state = self.cluster.state();
         Ok(message!(ClusterStatus {
-            cluster_id: self.cluster_id(),
+            cluster_id: self.cluster.id_text(),
             region: self.cluster.profile().region().to_owned(),
             cluster_version: state.version().to_string(),
             term: view.term,
@@ -93,10 +93,6 @@ impl Status {
             failure_tolerance: Some(survey.failure_tolerance()),
             heartbeat_ttl_ms: self.heartbeat_ttl.as_millis() as u64,
         }))
-    }
-
-    fn cluster_id(&self) -> String {
-        self.cluster.id().map(|id| format!("{id:016x}")).unwrap_or_default()
     }
 
     /// A healthy server counts towards the quorum and takes any request that the members'
@@ -123,7 +119,7 @@ impl Status {
             "the cluster version is being raised"
         } else {
             return Ok(message!(CheckHealthResponse {
-                cluster_id: self.cluster_id(),
+                cluster_id: self.cluster.id_text(),
                 term: view.term,
                 heartbeat_ttl_ms: self.heartbeat_ttl.as_millis() as u64,
                 rpc_addresses: view

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use futures::StreamExt;
 use futures::stream::FuturesUnordered;
-use muster_platform::Network;
+use muster_platform::{NamedChannel, Network};
 use muster_proto::v1::Reason;
 use muster_proto::{Error, header, root_cause};
 use muster_tls::Tls;
@@ -62,7 +62,7 @@ impl Links {
 /// The servers of one other region.
 pub(crate) struct Link {
     pub(crate) region: String,
-    servers: Vec<Channel>,
+    servers: Vec<NamedChannel>,
     /// The position in `servers` of the server that answered last.
     current: AtomicUsize,
 }
@@ -92,10 +92,12 @@ impl Link {
                 .user_agent(format!("muster-server/{own_name}"))?
                 .http2_keep_alive_interval(PING_INTERVAL)
                 .keep_alive_timeout(PING_TIMEOUT);
-            Ok(match tls {
-                Some(tls) => tls.channel_to(network.clone(), endpoint, Some(region)),
-                None => muster_platform::channel(network.clone(), endpoint, REACH_TIMEOUT),
-            })
+            let tls = tls.cloned();
+            let region = region.to_owned();
+            Ok(NamedChannel::new(network.clone(), move |network| match &tls {
+                Some(tls) => tls.channel_to(network, endpoint.clone(), Some(&region)),
+                None => muster_platform::channel(network, endpoint.clone(), REACH_TIMEOUT),
+            }))
         };
         let servers = addresses.iter().map(dial).collect::<Result<_, tonic::transport::Error>>();
         let servers = servers.map_err(|error| format!("--region-addr {region}: {error}"))?;
@@ -132,26 +134,32 @@ impl Link {
     pub(crate) async fn reach(&self, cluster_id: Option<u64>) -> Result<Reached, Error> {
         let first = self.current.load(Ordering::Relaxed);
         let call = &Call { cluster_id, ..Call::default() };
-        let ask = |turn: usize| async move {
-            if turn > 0 {
-                sleep(STAGGER * turn.min(4) as u32).await;
+        let deadline = Instant::now() + REACH_TIMEOUT;
+        let ask = |place: usize| async move {
+            if place > 0 {
+                sleep(STAGGER * place.min(4) as u32).await;
             }
-            let at = (first + turn) % self.servers.len();
-            let described = RegionClient::new(self.servers[at].clone())
-                .describe(self.request(call, DescribeRequest {}))
-                .await;
-            (at, described.map(tonic::Response::into_inner))
+            let at = (first + place) % self.servers.len();
+            let turn = self.servers[at].turn();
+            let mut client = RegionClient::new(turn.channel.clone());
+            let described =
+                timeout_at(deadline, client.describe(self.request(call, DescribeRequest {})));
+            let described =
+                described.await.ok().map(|answer| answer.map(tonic::Response::into_inner));
+            if !matches!(&described, Some(Ok(description)) if description.shared_index.is_some()) {
+                self.servers[at].move_on(&turn);
+            }
+            (at, turn.channel, described)
         };
         let mut answers: FuturesUnordered<_> = (0..self.servers.len()).map(ask).collect();
-        let deadline = Instant::now() + REACH_TIMEOUT;
         let mut found = None;
         let mut cause = None;
-        while let Ok(Some((at, answer))) = timeout_at(deadline, answers.next()).await {
+        while let Some((at, channel, answer)) = answers.next().await {
+            let Some(answer) = answer else { continue };
             match answer {
                 Ok(description) => {
                     self.current.store(at, Ordering::Relaxed);
-                    let reached =
-                        found.insert(Reached { channel: self.servers[at].clone(), description });
+                    let reached = found.insert(Reached { channel, description });
                     if reached.description.shared_index.is_some() {
                         break;
                     }

@@ -126,7 +126,7 @@ impl Server {
 
     /// A client that knows only this server.
     pub fn client(&self) -> Client {
-        Client::new([&self.rpc]).unwrap().with_timeout(Duration::from_secs(30))
+        Client::new([&self.rpc]).unwrap().pinned().with_timeout(Duration::from_secs(30))
     }
 
     pub fn request(&self, method: &str, path: &str) -> Request {

@@ -83,6 +83,18 @@ fn a_dead_server_is_removed_once_its_replacement_votes() {
 }
 
 #[test]
+fn agents_outlast_every_server_that_they_were_given() {
+    let trace = trace(0, &["--script", "all-replaced"]);
+    assert_eq!(trace.matches("removed a server").count(), 3);
+    assert!(!trace.contains("missed its heartbeats"));
+}
+
+#[test]
+fn a_name_stands_for_all_of_its_addresses() {
+    assert!(!trace(0, &["--script", "hung-first-address"]).contains("missed its heartbeats"));
+}
+
+#[test]
 fn a_server_that_moves_after_a_snapshot_catches_up() {
     let events = ["installed a snapshot", "recorded a server", "installed a snapshot"];
     assert_passes("move-after-snapshot", &events);

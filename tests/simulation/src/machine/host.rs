@@ -56,6 +56,7 @@ struct State {
     /// A connection that was made before the last power cut is unknown to the host.
     power_cuts: u64,
     moves: u8,
+    alias: Option<String>,
     /// When the process started, while it runs.
     running_since_ms: Option<u64>,
     exit: Option<Exit>,
@@ -89,6 +90,15 @@ impl Host {
     /// Gives the host an address that none has had. It must be off.
     pub(crate) fn move_to_new_address(&self) {
         self.state.lock().moves += 1;
+    }
+
+    /// Adds the host's address to those that `name` stands for.
+    pub(crate) fn set_alias(&self, name: String) {
+        self.state.lock().alias = Some(name);
+    }
+
+    pub(super) fn has_alias(&self, name: &str) -> bool {
+        self.state.lock().alias.as_deref() == Some(name)
     }
 
     pub(crate) fn conditions(&self) -> Conditions {

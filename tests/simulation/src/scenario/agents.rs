@@ -97,6 +97,9 @@ impl Agent {
     fn options(&self, fleet: &Fleet) -> Options {
         let mut servers = fleet.addresses_of(self.host.site);
         servers.rotate_left(self.host.id % fleet.plan.shape.founders());
+        if fleet.plan.uses_shared_names {
+            servers = vec![fleet.founders_name(self.host.site)];
+        }
         Options {
             name: self.host.name.clone(),
             data_dir: "/agent".into(),

@@ -64,7 +64,12 @@ impl Fleet {
             let add = |kind, number| world.add_host(format!("{name}-{kind}{number}"), site);
             let founders = plan.shape.founders();
             for number in 0..founders + plan.shape.spares() {
-                servers.push(Rc::new(Server::new(add('s', number), number < founders, &plan)));
+                let host = add('s', number);
+                host.set_alias(format!(
+                    "{name}-{}",
+                    if number < founders { "founders" } else { "spares" }
+                ));
+                servers.push(Rc::new(Server::new(host, number < founders, &plan)));
             }
             agents
                 .extend((0..AGENTS_PER_REGION).map(|number| Rc::new(Agent::new(add('a', number)))));
@@ -122,6 +127,11 @@ impl Fleet {
         self.servers_of(site).map(|server| address_of(&server.host)).collect()
     }
 
+    /// One address for all the servers that found a region.
+    pub(super) fn founders_name(&self, site: usize) -> String {
+        format!("{}-founders:{RPC_PORT}", self.regions[site].name)
+    }
+
     pub(super) fn set_operators_platform(&self, platform: Platform) {
         self.operators_platform.get_or_init(|| platform);
     }
@@ -132,12 +142,12 @@ impl Fleet {
 
     /// A client on the operator's host that may use any server of a region.
     pub(super) fn client_of_region(&self, site: usize) -> Client {
-        client(self.operators_platform(), self.addresses_of(site))
+        client(self.operators_platform(), self.addresses_of(site)).pinned()
     }
 
     /// A client on the operator's host that uses one server.
     pub(super) fn client_of_server(&self, server: &Server) -> Client {
-        client(self.operators_platform(), vec![address_of(&server.host)])
+        client(self.operators_platform(), vec![address_of(&server.host)]).pinned()
     }
 }
 

@@ -15,6 +15,8 @@ pub(super) enum Shape {
     /// No other copy hides what its disk loses.
     OneServer,
     ThreeServers,
+    /// Only a script chooses this.
+    ThreeAndThreeSpares,
     FiveServers,
     /// Each has three servers.
     TwoRegions,
@@ -29,7 +31,7 @@ impl Shape {
     pub(super) fn founders(self) -> usize {
         match self {
             Self::OneServer => 1,
-            Self::ThreeServers | Self::TwoRegions => 3,
+            Self::ThreeServers | Self::ThreeAndThreeSpares | Self::TwoRegions => 3,
             Self::FiveServers => 5,
         }
     }
@@ -39,6 +41,7 @@ impl Shape {
         match self {
             Self::OneServer => 0,
             Self::ThreeServers => 2,
+            Self::ThreeAndThreeSpares => 3,
             Self::FiveServers | Self::TwoRegions => 1,
         }
     }
@@ -48,7 +51,7 @@ impl fmt::Display for Shape {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(match self {
             Self::OneServer => "1 server",
-            Self::ThreeServers => "3 servers",
+            Self::ThreeServers | Self::ThreeAndThreeSpares => "3 servers",
             Self::FiveServers => "5 servers",
             Self::TwoRegions => "2 regions",
         })
@@ -60,6 +63,8 @@ pub(super) struct Plan {
     pub(super) shape: Shape,
     /// The servers run with `--compat-version 0.1.0` until a fault upgrades them.
     pub(super) starts_at_0_1: bool,
+    /// Founders and agents are given one name that stands for all the founders.
+    pub(super) uses_shared_names: bool,
     pub(super) election_timeout: Duration,
     pub(super) heartbeat_ttl: Duration,
     pub(super) snapshot_after_bytes: u64,
@@ -99,6 +104,7 @@ impl Plan {
             seed,
             shape: shapes.choose_weighted(random, |(_, weight)| *weight).unwrap().0,
             starts_at_0_1,
+            uses_shared_names: random.random_bool(0.3),
             election_timeout: Duration::from_millis(pick(random, [400, 400, 800, 800, 1000])),
             heartbeat_ttl: Duration::from_secs(pick(random, [8, 10, 15])),
             snapshot_after_bytes: pick(random, [4 << 10, 16 << 10, 64 << 10]),

@@ -3,6 +3,7 @@
 //! Any change to muster shifts the timing of a seed, which then no longer comes to its bug. A script
 //! does, whatever the seed, and is checked as any other run is.
 
+use std::path::Path;
 use std::time::Duration;
 
 use tokio::time::sleep;
@@ -45,6 +46,10 @@ pub(crate) enum Script {
     Minority,
     /// A follower dies for good, and a spare joins much later
     DeadServer,
+    /// Three new servers take the places of the founders, and then the agents restart
+    AllReplaced,
+    /// The first address of the agents' one name belongs to a server that hangs
+    HungFirstAddress,
 }
 
 impl Script {
@@ -52,11 +57,13 @@ impl Script {
         let shape = match self {
             Self::LoneServerMoves => Shape::OneServer,
             Self::FirewalledPair | Self::Minority => Shape::FiveServers,
+            Self::AllReplaced => Shape::ThreeAndThreeSpares,
             Self::SecondaryStopsAlone => Shape::TwoRegions,
             _ => Shape::ThreeServers,
         };
         Plan {
             shape,
+            uses_shared_names: matches!(self, Self::AllReplaced | Self::HungFirstAddress),
             election_timeout: Duration::from_millis(400),
             heartbeat_ttl: Duration::from_secs(8),
             snapshot_after_bytes: 4 << 10,
@@ -108,6 +115,8 @@ impl Script {
                 stage.hang_leaders_disk().await;
             }
             Self::Minority => kill_for(&stage.followers[..3], LONG).await,
+            Self::AllReplaced => stage.replace_all().await,
+            Self::HungFirstAddress => stage.hang_first_address().await,
             Self::DeadServer => stage.replace_dead_server().await,
         }
     }
@@ -161,6 +170,37 @@ impl Stage<'_> {
         self.leader.host.change(|conditions| conditions.is_disk_hung = true);
         sleep(LONG).await;
         self.leader.host.change(|conditions| conditions.is_disk_hung = false);
+    }
+
+    async fn replace_all(&self) {
+        let fleet = self.fleet;
+        for spare in fleet.servers.iter().filter(|server| server.role.get() == Role::Spare) {
+            spare.role.set(Role::Joining);
+            until(|| spare.role.get() == Role::Voter).await;
+        }
+        let client = fleet.client_of_region(0);
+        for founder in self.followers.iter().chain([&self.leader]) {
+            founder.role.set(Role::Leaving);
+            let id = founder.id.borrow().clone();
+            while client.remove_server(&id).await.is_ok() {}
+            founder.wipe(Role::Spare);
+            founder.host.cut_power();
+        }
+        sleep(LONG).await;
+        fleet.agents.iter().for_each(|agent| agent.host.kill());
+        sleep(LONG).await;
+    }
+
+    /// The agents restart, and have forgotten all other addresses.
+    async fn hang_first_address(&self) {
+        let first = &self.fleet.servers[0].host;
+        first.change(|conditions| conditions.is_paused = true);
+        for agent in &self.fleet.agents {
+            agent.host.kill();
+            agent.host.remove_file(Path::new("/agent/voters"));
+        }
+        sleep(LONG).await;
+        first.change(|conditions| conditions.is_paused = false);
     }
 
     /// The end of the run checks that the cluster no longer counts the dead server.

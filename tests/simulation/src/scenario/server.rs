@@ -77,6 +77,9 @@ impl Server {
         // No cluster is founded while a --join address is silent, as a spare's is.
         if self.is_founder && self.wipes.get() == 0 {
             join.truncate(founders);
+            if plan.uses_shared_names {
+                join = vec![fleet.founders_name(site)];
+            }
         }
         let others = fleet.regions.iter().enumerate().filter(|(other, _)| *other != site);
         let region_addrs: BTreeMap<String, Vec<String>> =

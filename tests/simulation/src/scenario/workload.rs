@@ -61,7 +61,7 @@ impl Caller {
         // A client that stays with one server, and tries once, sees what a cut-off server says.
         let hosts = fleet.regions[site].callers.len();
         for server in fleet.servers_of(site).skip(self.position).step_by(hosts) {
-            let pinned = client(platform, vec![super::fleet::address_of(&server.host)]);
+            let pinned = client(platform, vec![super::fleet::address_of(&server.host)]).pinned();
             watchers::start(fleet, &self.host, Some(server), pinned.stale());
             clients.push((pinned.with_timeout(Duration::ZERO), Some(server.clone())));
         }

@@ -22,6 +22,10 @@ impl Host {
         std::mem::take(&mut self.disk().has_refused)
     }
 
+    pub(crate) fn remove_file(&self, path: &Path) {
+        self.disk().remove(path).expect("its directory is missing");
+    }
+
     /// Replaces the disk with an empty one. The host must be off.
     pub(crate) fn wipe(&self) {
         *self.disk() = FileSystem::default();

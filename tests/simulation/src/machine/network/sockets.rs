@@ -52,6 +52,16 @@ impl muster_platform::Network for HostNetwork {
         Box::pin(async move { tokio::time::timeout(timeout, calling).await? })
     }
 
+    /// Several hosts may share an alias.
+    fn resolve(&self, address: String) -> BoxFuture<'static, io::Result<Vec<SocketAddr>>> {
+        let (name, port) = address.rsplit_once(':').expect("an address has a port");
+        let port = port.parse().expect("a port is a number");
+        let is_named = |host: &Arc<Host>| host.name == name || host.has_alias(name);
+        let hosts = self.network.hosts().into_iter().filter(is_named).map(|host| host.address());
+        let ips = name.parse().into_iter().chain(hosts);
+        Box::pin(ready(Ok(ips.map(|ip| SocketAddr::from((ip, port))).collect())))
+    }
+
     fn listen<'a>(&'a self, address: &'a str) -> BoxFuture<'a, io::Result<Box<dyn Listener>>> {
         Box::pin(ready(self.listen_at(address)))
     }
