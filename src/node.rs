@@ -29,7 +29,13 @@ Example: muster node register host-7 --attribute rack=3")]
     Register(Described),
     /// List the nodes
     #[command(after_help = "Example: muster node list")]
-    List(ReadFlags),
+    List {
+        /// Only nodes that match this expression, such as 'Status == down'
+        #[arg(long)]
+        filter: Option<String>,
+        #[command(flatten)]
+        read: ReadFlags,
+    },
     /// Show one node
     #[command(after_help = "Example: muster node show host-7")]
     Show {
@@ -147,13 +153,14 @@ pub(crate) async fn run(Args { command }: Args, remote: Remote) -> Result<()> {
                 || text,
             )
         }
-        Command::List(read) => {
+        Command::List { filter, read } => {
             let row = |node: &Node| {
                 let host = node.report.as_ref().map_or("", HostReport::state).into();
                 [node.id.clone(), node.name.clone(), node.datacenter.clone(), state(node), host]
             };
             let heading = ["ID", "NAME", "DATACENTER", "STATUS", "HOST"];
-            remote.list(read, query::Nodes::all(), |all| table(heading, all.iter().map(row))).await
+            let query = query::Nodes::all().filter(filter.unwrap_or_default());
+            remote.list(read, query, |all| table(heading, all.iter().map(row))).await
         }
         Command::Show { node, read } => {
             let id = id_of(&remote.reader(&read), &node).await?;

@@ -169,6 +169,9 @@ struct Selection {
     /// Only instances that match this expression
     #[arg(long)]
     filter: Option<String>,
+    /// Only instances with this tag; repeat for more
+    #[arg(long = "tag", value_name = "TAG")]
+    tags: Vec<String>,
     /// At most this many
     #[arg(long, value_name = "N")]
     per_page: Option<u32>,
@@ -196,6 +199,7 @@ impl Selection {
             .filter(self.filter.unwrap_or_default())
             .per_page(self.per_page.unwrap_or(0))
             .starting_at(self.next_token.unwrap_or_default());
+        query = self.tags.into_iter().fold(query, Service::tagged);
         if let Some((count, key)) = self.choose {
             query = query.choose(count, &key);
         }

@@ -49,7 +49,7 @@ pub use module::{GetDeclaration, GetModule, ListAssignments, ListFolders, ListMo
 pub use namespace::{GetNamespace, ListNamespaces};
 pub use node::{GetNode, ListNodes};
 pub use operation::Owner;
-pub use query::{Query, Topic};
+pub use query::{MayGoOn, Query, Topic};
 pub use region::{Changes, Secondary};
 pub use restore::Backup;
 pub use service::{GetService, Inventory, ListInstances, ListServices, Lookup, Page, Search};

@@ -34,6 +34,9 @@ pub enum Topic {
     Everything,
 }
 
+/// Asked now and then during long work. Once it has returned false, it always does.
+pub type MayGoOn<'a> = &'a dyn Fn() -> bool;
+
 /// A read of the state.
 ///
 /// Any command that changes the answer raises the index and wakes the topic. The index is at
@@ -70,6 +73,17 @@ pub trait Query: Send + Sync + 'static {
     }
 
     fn answer(&self, state: &State, rights: &Rights) -> Self::Answer;
+
+    /// As [`Self::answer`], but a query whose work its caller chooses stops early once `may_go_on`
+    /// says so. The answer must then be thrown away.
+    fn answer_while(&self, state: &State, rights: &Rights, _may_go_on: MayGoOn) -> Self::Answer {
+        self.answer(state, rights)
+    }
+
+    /// Whether the caller has chosen work that may be far more than reading the rows.
+    fn is_costly(&self) -> bool {
+        false
+    }
 
     /// About how many rows the answer must visit, so that a large one can be built where it
     /// delays nobody.

@@ -21,6 +21,7 @@ mod forwarding;
 mod headers;
 mod initializers;
 mod limits;
+mod lists;
 mod liveness;
 mod membership;
 mod modules;

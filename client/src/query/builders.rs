@@ -35,6 +35,13 @@ impl Service {
         Self(v1::GetServiceRequest { filter: filter.into(), ..self.0 })
     }
 
+    /// Only the instances that have this tag, and any that were given before. It needs servers of 0.2.0.
+    #[must_use]
+    pub fn tagged(mut self, tag: impl Into<String>) -> Self {
+        self.0.tags.push(tag.into());
+        self
+    }
+
     /// At most this many; 0 means all.
     #[must_use]
     pub fn per_page(self, instances: u32) -> Self {
@@ -57,6 +64,14 @@ impl Service {
     #[must_use]
     pub fn choose(self, count: usize, key: &str) -> Self {
         Self(v1::GetServiceRequest { choose: format!("{count}|{key}"), ..self.0 })
+    }
+}
+
+impl Nodes {
+    /// Only the nodes that match an expression in Nomad's filter language. It needs servers of 0.2.0.
+    #[must_use]
+    pub fn filter(self, filter: impl Into<String>) -> Self {
+        Self(v1::ListNodesRequest { filter: filter.into(), ..self.0 })
     }
 }
 

@@ -5,54 +5,28 @@ use muster_proto::limits::FILTER_PATTERNS;
 use regex_lite::RegexBuilder;
 
 use super::syntax::{Syntax, Test};
-use super::{Collection, Condition, Number, Text, TextTest};
+use super::{Collection, Condition, Number, Row, Subject, Text, TextTest};
 
 const PATTERN_BYTES: usize = 32 << 10;
 
-#[derive(Clone)]
-enum Subject {
-    Text(Text),
-    Number(Number),
-    Collection(Collection),
-}
-
-const FIELDS: [(&str, Subject); 15] = [
-    ("ID", Subject::Text(Text::Field(|row| &row.id))),
-    ("ServiceName", Subject::Text(Text::Field(|row| &row.service_name))),
-    ("Namespace", Subject::Text(Text::Field(|row| &row.namespace))),
-    ("NodeID", Subject::Text(Text::Field(|row| &row.node_id))),
-    ("Datacenter", Subject::Text(Text::Field(|row| &row.datacenter))),
-    ("JobID", Subject::Text(Text::Field(|row| &row.job_id))),
-    ("AllocID", Subject::Text(Text::Field(|row| &row.alloc_id))),
-    ("Address", Subject::Text(Text::Field(|row| &row.address))),
-    ("Status", Subject::Text(Text::Field(|row| row.status().name()))),
-    ("Port", Subject::Number(Number::Field(|row| row.port.into()))),
-    ("Weight", Subject::Number(Number::Field(|row| row.weight().into()))),
-    ("CreateIndex", Subject::Number(Number::Field(|row| row.create_index))),
-    ("ModifyIndex", Subject::Number(Number::Field(|row| row.modify_index))),
-    ("Tags", Subject::Collection(Collection::Tags)),
-    ("Meta", Subject::Collection(Collection::Meta)),
-];
-
 /// Returns the condition, and how many patterns it has.
-pub(super) fn compile(syntax: Syntax) -> Result<(Condition, usize), String> {
-    let mut compiler = Compiler::default();
+pub(super) fn compile<R: Row>(syntax: Syntax) -> Result<(Condition<R>, usize), String> {
+    let mut compiler = Compiler { bound: Vec::new(), patterns: 0 };
     Ok((compiler.condition(syntax)?, compiler.patterns))
 }
 
-#[derive(Default)]
-struct Compiler {
+struct Compiler<R> {
     /// The names that the enclosing `any` or `all` binds.
-    bound: Vec<(String, Subject)>,
+    bound: Vec<(String, Subject<R>)>,
     patterns: usize,
 }
 
-fn negated_if(negated: bool, condition: Condition) -> Condition {
+fn negated_if<R>(negated: bool, condition: Condition<R>) -> Condition<R> {
     if negated { Condition::Not(Box::new(condition)) } else { condition }
 }
 
-impl Compiler {
-    fn condition(&mut self, syntax: Syntax) -> Result<Condition, String> {
+impl<R: Row> Compiler<R> {
+    fn condition(&mut self, syntax: Syntax) -> Result<Condition<R>, String> {
         match syntax {
             Syntax::Or(parts) => self.each(parts).map(Condition::Any),
             Syntax::And(parts) => self.each(parts).map(Condition::All),
@@ -69,54 +43,57 @@ impl Compiler {
         }
     }
 
-    fn each(&mut self, parts: Vec<Syntax>) -> Result<Vec<Condition>, String> {
+    fn each(&mut self, parts: Vec<Syntax>) -> Result<Vec<Condition<R>>, String> {
         parts.into_iter().map(|part| self.condition(part)).collect()
     }
 
-    /// One name is a tag's value or a `Meta` key. Two are the position or key, then the value.
-    fn bind(&mut self, steps: &[String], names: Vec<String>) -> Result<Collection, String> {
+    /// One name is a list's value or a map's key. Two are the position or key, then the value.
+    fn bind(&mut self, steps: &[String], names: Vec<String>) -> Result<Collection<R>, String> {
         // Nested ones would multiply the work for each row, and can say nothing new.
         if !self.bound.is_empty() {
             return Err("`any` and `all` cannot be nested; join them with `and` or `or`".into());
         }
         let Subject::Collection(collection) = self.subject(steps)? else {
             return Err(format!(
-                "`any` and `all` take Tags or Meta, not {}",
+                "`any` and `all` take a list or a map, such as Tags or Meta, not {}",
                 Quoted(&steps.join("."))
             ));
         };
         let value = Subject::Text(Text::ElementValue);
         let meanings = match collection {
-            Collection::Tags if names.len() == 1 => vec![value],
-            Collection::Tags => vec![Subject::Number(Number::ElementPosition), value],
-            Collection::Meta => vec![Subject::Text(Text::ElementKey), value],
+            Collection::List(_) if names.len() == 1 => vec![value],
+            Collection::List(_) => vec![Subject::Number(Number::ElementPosition), value],
+            Collection::Map(_) => vec![Subject::Text(Text::ElementKey), value],
         };
         self.bound = names.into_iter().zip(meanings).collect();
         Ok(collection)
     }
 
-    fn subject(&self, steps: &[String]) -> Result<Subject, String> {
+    fn subject(&self, steps: &[String]) -> Result<Subject<R>, String> {
         let named = |name: &String| {
             let bound = self.bound.iter().map(|(name, subject)| (name.as_str(), subject.clone()));
-            bound.chain(FIELDS).find(|(known, _)| known == name).map(|(_, subject)| subject)
+            bound
+                .chain(R::FIELDS.iter().cloned())
+                .find(|(known, _)| known == name)
+                .map(|(_, subject)| subject)
         };
         let found = match (steps.first().and_then(named), steps) {
             (subject, [_]) => subject,
-            (Some(Subject::Collection(Collection::Tags)), [_, position]) => {
-                position.parse().ok().map(|position| Subject::Text(Text::Tag(position)))
+            (Some(Subject::Collection(Collection::List(list))), [_, position]) => {
+                position.parse().ok().map(|position| Subject::Text(Text::InList(list, position)))
             }
-            (Some(Subject::Collection(Collection::Meta)), [_, key]) => {
-                Some(Subject::Text(Text::Meta(key.clone())))
+            (Some(Subject::Collection(Collection::Map(map))), [_, key]) => {
+                Some(Subject::Text(Text::InMap(map, key.clone())))
             }
             _ => None,
         };
         found.ok_or_else(|| {
-            let fields = FIELDS.map(|(name, _)| name).join(", ");
+            let fields = R::FIELDS.iter().map(|(name, _)| *name).collect::<Vec<_>>().join(", ");
             format!("{} is not a field; the fields are {fields}", Quoted(&steps.join(".")))
         })
     }
 
-    fn test(&mut self, steps: &[String], test: Test) -> Result<Condition, String> {
+    fn test(&mut self, steps: &[String], test: Test) -> Result<Condition<R>, String> {
         let name = steps.join(".");
         let name = Quoted(&name);
         match (self.subject(steps)?, test) {

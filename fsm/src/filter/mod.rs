@@ -1,57 +1,79 @@
-//! Nomad's filter language, on instances.
+//! Nomad's filter language, on instances and nodes.
 //!
 //! A filter is checked against the fields' types when it is parsed, so a mistake is reported even
-//! if no instance would reach it, and matching cannot fail. A tag or a `Meta` key that an instance
+//! if no row would reach it, and matching cannot fail. A tag or a map's key that a row
 //! lacks is empty and nil, and equals, contains and matches nothing.
 
 mod compile;
+mod fields;
 mod syntax;
 #[cfg(test)]
 mod tests;
 
+use std::collections::BTreeMap;
+
 use muster_proto::Error;
 use muster_proto::limits::FILTER_BYTES;
-use muster_proto::v1::{Instance, Reason};
+use muster_proto::v1::Reason;
 use regex_lite::Regex;
 
-/// A pattern's work grows with its size times that of the text.
-const PATTERN_COST: usize = 64;
+use crate::query::MayGoOn;
 
-pub(crate) struct Filter {
-    condition: Condition,
+/// A pattern's work grows with its size times that of the text. Even one row may take long.
+const PATTERN_COST: usize = 512;
+/// A filter that costs no more takes about as long as reading the rows does.
+const PLAIN_COST: usize = 4;
+
+/// What a filter can be applied to.
+pub(crate) trait Row: Clone + 'static {
+    const FIELDS: &[(&str, Subject<Self>)];
+}
+
+pub(crate) struct Filter<R> {
+    condition: Condition<R>,
     cost: usize,
 }
 
-enum Condition {
-    Any(Vec<Condition>),
-    All(Vec<Condition>),
-    Not(Box<Condition>),
+enum Condition<R> {
+    Any(Vec<Self>),
+    All(Vec<Self>),
+    Not(Box<Self>),
     /// Holds for at least one element.
-    Exists(Collection, Box<Condition>),
-    Text(Text, TextTest),
-    Number(Number, i128),
-    Has(Collection, String),
-    IsEmpty(Collection),
-}
-
-#[derive(Clone, Copy)]
-enum Collection {
-    Tags,
-    Meta,
+    Exists(Collection<R>, Box<Self>),
+    Text(Text<R>, TextTest),
+    Number(Number<R>, i128),
+    Has(Collection<R>, String),
+    IsEmpty(Collection<R>),
 }
 
 #[derive(Clone)]
-enum Text {
-    Field(fn(&Instance) -> &str),
-    Tag(usize),
-    Meta(String),
+pub(crate) enum Subject<R> {
+    Text(Text<R>),
+    Number(Number<R>),
+    Collection(Collection<R>),
+}
+
+type ListOf<R> = fn(&R) -> &[String];
+type MapOf<R> = fn(&R) -> &BTreeMap<String, String>;
+
+#[derive(Clone)]
+pub(crate) enum Collection<R> {
+    List(ListOf<R>),
+    Map(MapOf<R>),
+}
+
+#[derive(Clone)]
+pub(crate) enum Text<R> {
+    Field(fn(&R) -> &str),
+    InList(ListOf<R>, usize),
+    InMap(MapOf<R>, String),
     ElementKey,
     ElementValue,
 }
 
-#[derive(Clone, Copy)]
-enum Number {
-    Field(fn(&Instance) -> u64),
+#[derive(Clone)]
+pub(crate) enum Number<R> {
+    Field(fn(&R) -> u64),
     ElementPosition,
 }
 
@@ -71,8 +93,13 @@ struct Element<'a> {
     value: &'a str,
 }
 
-impl Filter {
-    pub(crate) fn parse(text: &str) -> Result<Self, Error> {
+impl<R: Row> Filter<R> {
+    /// An empty text is no filter.
+    pub(crate) fn parse_if_given(text: &str) -> Result<Option<Self>, Error> {
+        (!text.is_empty()).then(|| Self::parse(text)).transpose()
+    }
+
+    fn parse(text: &str) -> Result<Self, Error> {
         let compiled = match text.len() {
             ..=FILTER_BYTES => syntax::parse(text).and_then(compile::compile),
             bytes => Err(format!("has {bytes} bytes, and the limit is {FILTER_BYTES}")),
@@ -82,48 +109,54 @@ impl Filter {
         Ok(Self { condition, cost: 1 + text.len() / 64 + patterns * PATTERN_COST })
     }
 
-    pub(crate) fn matches(&self, instance: &Instance) -> bool {
-        self.condition.holds(instance, Element::default())
+    /// The result means nothing once `may_go_on` has said no.
+    pub(crate) fn matches(&self, row: &R, may_go_on: MayGoOn) -> bool {
+        may_go_on() && self.condition.holds(row, Element::default(), may_go_on)
     }
 
     /// About how many times the work of reading a row it takes to test one.
     pub(crate) fn cost(&self) -> usize {
         self.cost
     }
+
+    pub(crate) fn is_costly(&self) -> bool {
+        self.cost > PLAIN_COST
+    }
 }
 
-impl Condition {
-    fn holds(&self, row: &Instance, element: Element) -> bool {
+impl<R> Condition<R> {
+    fn holds(&self, row: &R, element: Element, may_go_on: MayGoOn) -> bool {
+        let holds_at = |condition: &Self, element| condition.holds(row, element, may_go_on);
         match self {
-            Self::Any(conditions) => conditions.iter().any(|c| c.holds(row, element)),
-            Self::All(conditions) => conditions.iter().all(|c| c.holds(row, element)),
-            Self::Not(condition) => !condition.holds(row, element),
-            Self::Exists(Collection::Tags, body) => (0..)
-                .zip(&row.tags)
-                .any(|(position, value)| body.holds(row, Element { position, key: "", value })),
-            Self::Exists(Collection::Meta, body) => row
-                .meta
+            Self::Any(conditions) => conditions.iter().any(|part| holds_at(part, element)),
+            Self::All(conditions) => conditions.iter().all(|part| holds_at(part, element)),
+            Self::Not(condition) => !holds_at(condition, element),
+            Self::Exists(Collection::List(list), body) => (0..)
+                .zip(list(row))
+                .any(|(position, value)| holds_at(body, Element { position, key: "", value })),
+            Self::Exists(Collection::Map(map), body) => map(row)
                 .iter()
-                .any(|(key, value)| body.holds(row, Element { position: 0, key, value })),
+                .any(|(key, value)| holds_at(body, Element { position: 0, key, value })),
+            Self::Text(_, TextTest::Matches(_)) if !may_go_on() => false,
             Self::Text(text, test) => test.holds(text.of(row, element)),
             Self::Number(Number::Field(field), number) => i128::from(field(row)) == *number,
             Self::Number(Number::ElementPosition, number) => {
                 i128::from(element.position) == *number
             }
-            Self::Has(Collection::Tags, tag) => row.tags.contains(tag),
-            Self::Has(Collection::Meta, key) => row.meta.contains_key(key),
-            Self::IsEmpty(Collection::Tags) => row.tags.is_empty(),
-            Self::IsEmpty(Collection::Meta) => row.meta.is_empty(),
+            Self::Has(Collection::List(list), value) => list(row).contains(value),
+            Self::Has(Collection::Map(map), key) => map(row).contains_key(key),
+            Self::IsEmpty(Collection::List(list)) => list(row).is_empty(),
+            Self::IsEmpty(Collection::Map(map)) => map(row).is_empty(),
         }
     }
 }
 
-impl Text {
-    fn of<'a>(&self, row: &'a Instance, element: Element<'a>) -> Option<&'a str> {
+impl<R> Text<R> {
+    fn of<'a>(&self, row: &'a R, element: Element<'a>) -> Option<&'a str> {
         match self {
             Self::Field(field) => Some(field(row)),
-            Self::Tag(position) => row.tags.get(*position).map(String::as_str),
-            Self::Meta(key) => row.meta.get(key).map(String::as_str),
+            Self::InList(list, position) => list(row).get(*position).map(String::as_str),
+            Self::InMap(map, key) => map(row).get(key).map(String::as_str),
             Self::ElementKey => Some(element.key),
             Self::ElementValue => Some(element.value),
         }

@@ -1,9 +1,10 @@
 //! Nomad's own answers are replayed against a cluster in `tests/`. These cover the rest.
 
 use muster_proto::message;
+use muster_proto::v1::Instance;
 use proptest::prelude::*;
 
-use super::*;
+type Filter = super::Filter<Instance>;
 
 fn row() -> Instance {
     message!(Instance {
@@ -29,8 +30,11 @@ fn selectors_reach_meta_and_tags_and_absent_ones_match_nothing() {
         r"ID matches `^\W\s\d$` and Tags.1 matches `^\w{1,63}$`",
     ];
     for text in true_ones {
-        assert!(Filter::parse(text).unwrap().matches(&row()), "{text}");
-        assert!(!Filter::parse(&format!("not ({text})")).unwrap().matches(&row()), "not {text}");
+        assert!(Filter::parse(text).unwrap().matches(&row(), &|| true), "{text}");
+        assert!(
+            !Filter::parse(&format!("not ({text})")).unwrap().matches(&row(), &|| true),
+            "not {text}"
+        );
     }
 }
 
@@ -72,7 +76,7 @@ proptest! {
         match Filter::parse(&text) {
             Ok(filter) => {
                 let opposite = Filter::parse(&format!("not ({text})")).unwrap();
-                prop_assert_ne!(filter.matches(&row()), opposite.matches(&row()));
+                prop_assert_ne!(filter.matches(&row(), &|| true), opposite.matches(&row(), &|| true));
             }
             Err(error) => prop_assert_eq!(error.message().lines().count(), 1),
         }

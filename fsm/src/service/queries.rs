@@ -1,14 +1,15 @@
 use std::ops::Bound;
 
-use muster_proto::v1::{GetServiceRequest, Health, Instance, ServiceSummary};
+use muster_proto::v1::{GetServiceRequest, Health, Instance, Reason, ServiceSummary};
 use muster_proto::{Error, message, namespace_or_default};
 
 use super::choose::Choice;
 use super::space::{Space, Text, decode, start_of};
 use crate::filter::Filter;
-use crate::{Query, Rights, State, Topic};
+use crate::{MayGoOn, Query, Rights, State, Topic};
 
 const ALL_NAMESPACES: &str = "*";
+const MAX_TAGS: usize = 64;
 
 /// The namespaces that `pattern` names and that hold instances, in order.
 pub(super) fn spaces<'a>(state: &'a State, pattern: &str) -> Vec<(&'a Text, &'a Space)> {
@@ -96,7 +97,8 @@ impl Query for ListServices {
 pub struct GetService {
     namespace: String,
     name: Text,
-    filter: Option<Filter>,
+    filter: Option<Filter<Instance>>,
+    tags: Vec<String>,
     /// The namespace and id at which the page starts.
     start: Option<(String, Text)>,
     reverse: bool,
@@ -125,10 +127,8 @@ impl TryFrom<GetServiceRequest> for GetService {
         Ok(Self {
             namespace: request.namespace,
             name: request.name.into(),
-            filter: Some(request.filter)
-                .filter(given)
-                .map(|text| Filter::parse(&text))
-                .transpose()?,
+            filter: Filter::parse_if_given(&request.filter)?,
+            tags: checked_tags(request.tags)?,
             start: Some(request.next_token).filter(given).map(split_token),
             reverse: request.reverse,
             include_critical: request.include_critical,
@@ -144,6 +144,15 @@ impl TryFrom<GetServiceRequest> for GetService {
                 .transpose()?,
         })
     }
+}
+
+/// An empty tag is a script's unset variable, and narrows nothing.
+fn checked_tags(mut tags: Vec<String>) -> Result<Vec<String>, Error> {
+    tags.retain(|tag| !tag.is_empty());
+    if tags.len() > MAX_TAGS {
+        return Err(Reason::Invalid.because(format!("tag: the limit is {MAX_TAGS}")));
+    }
+    Ok(tags)
 }
 
 impl GetService {
@@ -205,6 +214,14 @@ impl Query for GetService {
     }
 
     fn answer(&self, state: &State, rights: &Rights) -> Page {
+        self.answer_while(state, rights, &|| true)
+    }
+
+    fn is_costly(&self) -> bool {
+        self.filter.as_ref().is_some_and(Filter::is_costly)
+    }
+
+    fn answer_while(&self, state: &State, rights: &Rights, may_go_on: MayGoOn) -> Page {
         let state = &*state.showing(
             state
                 .holds
@@ -219,7 +236,10 @@ impl Query for GetService {
         let all =
             spaces.into_iter().flat_map(|(namespace, space)| self.instances_in(namespace, space));
         let all = all.filter_map(|row| shown(row, state, self.include_critical));
-        let mut matching = all.filter(|row| self.filter.as_ref().is_none_or(|f| f.matches(row)));
+        let mut matching = all.filter(|row| {
+            self.tags.iter().all(|tag| row.tags.contains(tag))
+                && self.filter.as_ref().is_none_or(|filter| filter.matches(row, may_go_on))
+        });
         let mut instances: Vec<Instance> = matching.by_ref().take(self.page_size).collect();
         let next = matching.next().map(|next| format!("{}.{}", next.namespace, next.id));
         if let Some(choice) = &self.choice {

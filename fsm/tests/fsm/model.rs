@@ -355,7 +355,7 @@ impl Change<'_> {
         ["", "n1", "n2"].iter().for_each(|id| _ = self.check(of_node(id, include_critical)));
         NAMES.iter().for_each(|&name| _ = self.check(GetIdentity { name: name.into() }));
         self.check(ListNamespaces { prefix: String::new() });
-        self.check(ListNodes { prefix: String::new() });
+        self.check(ListNodes::default());
         self.check(ListIdentities);
         self.check(ListPools);
     }

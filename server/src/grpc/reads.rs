@@ -59,7 +59,7 @@ reads! {
         |namespaces| ListNamespacesResponse { namespaces };
     GetNamespace: |r: GetNamespaceRequest| GetNamespace { name: r.name },
         |namespace| GetNamespaceResponse { namespace };
-    ListNodes: |r: ListNodesRequest| ListNodes { prefix: r.prefix },
+    ListNodes: |r: ListNodesRequest| r.try_into()?,
         |nodes| ListNodesResponse { nodes };
     GetNode: |r: GetNodeRequest| GetNode { id: r.id },
         |node| GetNodeResponse { node };

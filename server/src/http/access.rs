@@ -77,6 +77,7 @@ async fn own_token(context: RequestContext) -> Reply {
 }
 
 async fn list_tokens(context: RequestContext) -> Reply {
+    context.narrow_only_by(&["prefix"])?;
     let query = ListTokens { prefix: context.text("prefix") };
     context.read(query, |style, tokens| style.json(&tokens)).await
 }
@@ -104,6 +105,7 @@ async fn get_policy(context: RequestContext, PathParams(name): PathParams<String
 }
 
 async fn list_policies(context: RequestContext) -> Reply {
+    context.narrow_only_by(&["prefix"])?;
     let query = ListPolicies { prefix: context.text("prefix") };
     context.read(query, |style, policies| style.json(&json::WithoutRules(policies))).await
 }
@@ -143,6 +145,7 @@ async fn get_named_role(context: RequestContext, PathParams(name): PathParams<St
 }
 
 async fn list_roles(context: RequestContext) -> Reply {
+    context.narrow_only_by(&["prefix"])?;
     let query = ListRoles { prefix: context.text("prefix") };
     context.read(query, |style, roles| style.json(&roles)).await
 }

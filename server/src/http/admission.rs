@@ -46,6 +46,7 @@ async fn get_initializer(context: RequestContext, PathParams(name): PathParams<S
 }
 
 async fn list_initializers(context: RequestContext) -> Reply {
+    context.narrow_only_by(&[])?;
     context.read(ListInitializers, |style, all| style.json(&all)).await
 }
 
@@ -60,6 +61,7 @@ async fn complete(
 }
 
 async fn list_held(context: RequestContext) -> Reply {
+    context.narrow_only_by(&["initializer", "limit"])?;
     let query =
         ListHeld { initializer: context.text("initializer"), limit: context.number("limit")? };
     context.read(query, |style, all| style.json(&all)).await

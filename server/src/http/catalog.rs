@@ -40,8 +40,9 @@ async fn delete_instance(
     context.write(DeleteInstanceRequest { namespace, id, if_index }).await
 }
 
-/// Ignores `filter`, since Nomad's CLI sends here the ones that are meant for instances.
+/// Ignores `filter` and paging, since Nomad's CLI sends here what is meant for instances.
 async fn list_services(context: RequestContext) -> Reply {
+    context.narrow_only_by(&["prefix", "filter", "per_page", "next_token", "reverse"])?;
     context.number::<i32>("per_page")?;
     let query = ListServices {
         namespace: context.text("namespace"),
@@ -53,11 +54,13 @@ async fn list_services(context: RequestContext) -> Reply {
 }
 
 async fn get_service(context: RequestContext, PathParams(name): PathParams<String>) -> Reply {
+    context.narrow_only_by(&["filter", "tag", "choose", "per_page", "next_token", "reverse"])?;
     let query = GetService::try_from(GetServiceRequest {
         options: None,
         namespace: context.text("namespace"),
         name,
         filter: context.text("filter"),
+        tags: context.all("tag"),
         per_page: context.number("per_page")?,
         next_token: context.text("next_token"),
         reverse: context.flag("reverse")?,
@@ -89,6 +92,7 @@ async fn delete_namespace(context: RequestContext, PathParams(name): PathParams<
 }
 
 async fn list_namespaces(context: RequestContext) -> Reply {
+    context.narrow_only_by(&["prefix"])?;
     let query = ListNamespaces { prefix: context.text("prefix") };
     context.read(query, |style, namespaces| style.json(&namespaces)).await
 }
@@ -101,14 +105,10 @@ async fn get_namespace(context: RequestContext, PathParams(name): PathParams<Str
 
 /// Critical instances stay in, or no alert on `up == 0` could fire.
 async fn prometheus_targets(context: RequestContext) -> Reply {
+    context.narrow_only_by(&["tag"])?;
     let namespace = context.text("namespace");
     let mut tags = context.all("tag");
     tags.retain(|tag| !tag.is_empty());
-    if !context.text("filter").is_empty() {
-        return Err(Reason::Invalid
-            .because("filter: this route takes only namespace, tag and health")
-            .into());
-    }
     let include_critical = context.text("health").is_empty() || context.includes_critical()?;
     let query = ListInstances { namespace, tags, include_critical, ..Default::default() };
     context.read(query, |style, inventory| style.json(&Targets(inventory))).await

@@ -22,6 +22,21 @@ use crate::pipeline::{Pipeline, Wait};
 
 /// Parameters that change when an answer comes, and not what it is.
 const TIMING_PARAMS: [&str; 3] = ["index", "wait", "stale"];
+/// Parameters that make some list of muster's or of Nomad's shorter, or change its order.
+const NARROWING_PARAMS: [&str; 12] = [
+    "filter",
+    "prefix",
+    "tag",
+    "choose",
+    "per_page",
+    "next_token",
+    "reverse",
+    "limit",
+    "global",
+    "node",
+    "module",
+    "initializer",
+];
 const IDEMPOTENCY_TOKEN: &str = "idempotency_token";
 
 pub(super) struct RequestContext {
@@ -95,6 +110,24 @@ impl RequestContext {
             }
             None => Ok(()),
         }
+    }
+
+    /// For a list: refuses each parameter that would narrow or page it, but for those that it `takes`.
+    /// Clients send some of them with no value, or with one that asks for nothing.
+    pub(super) fn narrow_only_by(&self, takes: &[&str]) -> Result<(), Error> {
+        let is_refused = |(name, value): &&(String, String)| {
+            NARROWING_PARAMS.contains(&name.as_str())
+                && !takes.contains(&name.as_str())
+                && !matches!(value.as_str(), "" | "0" | "false")
+        };
+        let Some((name, _)) = self.params.iter().find(is_refused) else { return Ok(()) };
+        Err(invalid(
+            name,
+            match takes {
+                [] => "this list cannot be narrowed or paged".into(),
+                _ => format!("this list takes only {}", takes.join(", ")),
+            },
+        ))
     }
 
     /// Empty if it is absent.

@@ -31,6 +31,7 @@ pub(super) fn routes() -> Routes {
 }
 
 async fn stream(context: RequestContext) -> Reply {
+    context.narrow_only_by(&[])?;
     let request = StreamEventsRequest {
         index: context.number("index")?,
         topics: context.all("topic"),

@@ -45,6 +45,7 @@ async fn get_identity(context: RequestContext, PathParams(name): PathParams<Stri
 }
 
 async fn list_identities(context: RequestContext) -> Reply {
+    context.narrow_only_by(&[])?;
     let format = match context.text("format").as_str() {
         "" | "json" => return context.read(ListIdentities, |style, all| style.json(&all)).await,
         "passwd" => AccountFormat::Passwd,
@@ -70,6 +71,7 @@ async fn put_pool(
 }
 
 async fn list_pools(context: RequestContext) -> Reply {
+    context.narrow_only_by(&[])?;
     context.read(ListPools, |style, pools| style.json(&pools)).await
 }
 

@@ -50,6 +50,7 @@ async fn get_module(context: RequestContext, PathParams(name): PathParams<String
 }
 
 async fn list_modules(context: RequestContext) -> Reply {
+    context.narrow_only_by(&[])?;
     let query = ListModules { include_held: context.includes_held()? };
     context.read(query, |style, modules| style.json(&modules)).await
 }
@@ -72,6 +73,7 @@ async fn unassign(
 }
 
 async fn list_assignments(context: RequestContext) -> Reply {
+    context.narrow_only_by(&["node", "module"])?;
     let query = ListAssignments { node_id: context.text("node"), module: context.text("module") };
     context.read(query, |style, assignments| style.json(&assignments)).await
 }
@@ -105,6 +107,7 @@ async fn answer_folder(
 }
 
 async fn list_folders(context: RequestContext) -> Reply {
+    context.narrow_only_by(&["node"])?;
     let query = ListFolders { node_id: context.text("node") };
     context.read(query, |style, folders| style.json(&folders)).await
 }

@@ -30,7 +30,9 @@ async fn delete_node(context: RequestContext, PathParams(id): PathParams<String>
 }
 
 async fn list_nodes(context: RequestContext) -> Reply {
-    let query = ListNodes { prefix: context.text("prefix") };
+    context.narrow_only_by(&["prefix", "filter"])?;
+    let [prefix, filter] = ["prefix", "filter"].map(|name| context.text(name));
+    let query = ListNodes::try_from(ListNodesRequest { options: None, prefix, filter })?;
     context.read(query, |style, nodes| style.json(&nodes)).await
 }
 
@@ -72,6 +74,7 @@ async fn drain(
 }
 
 async fn list_instances(context: RequestContext, PathParams(node_id): PathParams<String>) -> Reply {
+    context.narrow_only_by(&["tag"])?;
     let namespace = context.text("namespace");
     let tags = context.all("tag");
     let query = ListInstances {

@@ -79,7 +79,7 @@ async fn rows(context: RequestContext) -> Reply {
             context.read(query, move |style, all| paged(style, &search, &all, words, service)).await
         }
         "nodes" => {
-            let query = ListNodes { prefix: String::new() };
+            let query = ListNodes::default();
             list(context, search, query, |own| {
                 format!("{} {} {} {}", own.name, own.id, own.datacenter, own.status().name())
             })

@@ -377,9 +377,7 @@ impl goldenscript::Runner for Runner {
                     .map(|reader| self.reader = Some(reader))
                     .map_or_else(|error| error.to_string(), |()| "subscribed".into())
             }
-            "nodes" => self.read(ListNodes { prefix: String::new() }, |all| {
-                all.iter().map(show_node).collect()
-            }),
+            "nodes" => self.read(ListNodes::default(), |all| all.iter().map(show_node).collect()),
             "new_cluster" => {
                 self.state = State::default();
                 let raise = Command::raise_version(
