@@ -11,6 +11,8 @@ use muster_proto::Error;
 use muster_proto::v1::Reason;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, SemaphorePermit};
 
+use crate::lanes::Lanes;
+
 /// A body up to this size is neither counted nor heavy, so large ones cannot starve ordinary work.
 pub(crate) const SMALL_BYTES: usize = 32 << 10;
 
@@ -18,7 +20,7 @@ const MAX_REQUESTS: usize = 131_072;
 const INCOMING_BYTES: usize = 64 << 20;
 const OUTGOING_BYTES: usize = 256 << 20;
 const HEAVY_REQUESTS_AT_ONCE: usize = 2;
-const LARGE_ANSWERS_AT_ONCE: usize = 2;
+const MAX_STREAMS: usize = 100_000;
 
 pub(crate) struct Capacity {
     workers: Arc<dyn Workers>,
@@ -26,24 +28,31 @@ pub(crate) struct Capacity {
     incoming_bytes: Semaphore,
     outgoing_bytes: Arc<Semaphore>,
     heavy_requests: Semaphore,
-    large_answers: Arc<Semaphore>,
+    streams: Arc<Semaphore>,
+    pub(crate) lanes: Lanes,
 }
 
 impl Capacity {
     pub(crate) fn new(workers: Arc<dyn Workers>) -> Self {
         Self {
+            lanes: Lanes::new(&workers),
             workers,
             requests: Semaphore::new(MAX_REQUESTS),
             incoming_bytes: Semaphore::new(INCOMING_BYTES),
             outgoing_bytes: Arc::new(Semaphore::new(OUTGOING_BYTES)),
             heavy_requests: Semaphore::new(HEAVY_REQUESTS_AT_ONCE),
-            large_answers: Arc::new(Semaphore::new(LARGE_ANSWERS_AT_ONCE)),
+            streams: Arc::new(Semaphore::new(MAX_STREAMS)),
         }
     }
 
     /// Counts one request until the permit is dropped.
     pub(crate) fn begin_request(&self) -> Result<SemaphorePermit<'_>, Error> {
         self.requests.try_acquire().map_err(|_| too_many("requests"))
+    }
+
+    /// Counts one stream until the permit is dropped, also while its caller reads nothing.
+    pub(crate) fn begin_stream(&self) -> Result<OwnedSemaphorePermit, Error> {
+        self.streams.clone().try_acquire_owned().map_err(|_| too_many("streams"))
     }
 
     /// Counts another [`SMALL_BYTES`] of a request's body until the permit is dropped.
@@ -79,20 +88,6 @@ impl Capacity {
             polled
         })
         .await
-    }
-
-    /// Runs `build` on a thread that may block. This fails only if the process is ending.
-    pub(crate) async fn build_large_answer<T: Send + 'static>(
-        &self,
-        build: impl FnOnce() -> T + Send + 'static,
-    ) -> std::io::Result<T> {
-        let permit = self.large_answers.clone().acquire_owned().await;
-        let build = move || {
-            let answer = build();
-            drop(permit); // Held until here, so that only a few large answers are built at once.
-            answer
-        };
-        self.workers.run(build).await
     }
 }
 

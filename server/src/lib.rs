@@ -19,6 +19,7 @@ mod grpc;
 mod http;
 mod intake;
 pub mod json;
+mod lanes;
 mod listener;
 mod metrics;
 mod pipeline;

@@ -3,6 +3,7 @@
 use std::process::Command;
 use std::time::Duration;
 
+use futures::future::{Either, select};
 use muster_client::{Reason, Registration, query};
 use muster_harness::{Connection, PATIENCE, Server, eventually, require};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
@@ -230,4 +231,24 @@ async fn a_caller_that_closes_its_sending_half_is_answered_but_not_waited_for() 
         assert!(ask("GET /v1/identities").await.contains("50000"));
     }
     assert_eq!(ask("GET /v1/services?index=1000&wait=10m").await, "");
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_costly_filter_has_a_budget_and_holds_up_no_other_read() {
+    let cluster = steady(1).await;
+    let client = cluster.client().with_timeout(Duration::ZERO);
+    client.register(crate::rows("web", 10_000).map(|row| row.tag("a".repeat(200)))).await.unwrap();
+    let patterns = ["Tags.0 matches `(?:a?){250}z`"; 16].join(" or ");
+    let costly = || client.read(query::Service::named("web").filter(&patterns));
+    let both = futures::future::join(costly(), costly());
+    let plain = client.read(query::Service::named("web"));
+    let Either::Right((plain, both)) = select(Box::pin(both), Box::pin(plain)).await else {
+        panic!("the plain read has waited for the costly ones");
+    };
+    assert_eq!(plain.unwrap().value.instances.len(), 10_000);
+    let refusal = both.await.0.unwrap_err();
+    assert!(
+        refusal.reason() == Reason::Invalid && refusal.message().contains("takes over"),
+        "{refusal}"
+    );
 }

@@ -204,7 +204,11 @@ pub(crate) fn assemble(config: &Config, foundation: Foundation) -> Assembled {
             metrics: metrics.clone(),
             limits: Default::default(),
         },
-        voters: VoterStreams { cluster: cluster.clone(), authorizer: authorizer.clone() },
+        voters: VoterStreams {
+            cluster: cluster.clone(),
+            authorizer: authorizer.clone(),
+            capacity: capacity.clone(),
+        },
         gauges: Gauges {
             cluster: cluster.clone(),
             status: status.clone(),

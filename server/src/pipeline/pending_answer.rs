@@ -8,7 +8,6 @@ use muster_proto::v1::ReadMeta;
 
 use super::authorizer::CallerState;
 use crate::capacity::Capacity;
-use crate::cluster::stopping;
 
 /// An answer that visits more rows is built off the async workers, which small requests need.
 const INLINE_ROWS: usize = 256;
@@ -20,6 +19,7 @@ pub(crate) struct PendingAnswer<Q> {
     pub(super) query: Arc<Q>,
     pub(super) caller: CallerState,
     pub(super) capacity: Arc<Capacity>,
+    pub(super) is_for_dns: bool,
 }
 
 impl<Q: Query> PendingAnswer<Q> {
@@ -34,12 +34,19 @@ impl<Q: Query> PendingAnswer<Q> {
         self,
         render: impl FnOnce(Q::Answer) -> T + Send + 'static,
     ) -> Result<T, Error> {
-        let Self { query, caller: CallerState { state, rights }, capacity, .. } = self;
+        let Self { query, caller: CallerState { state, rights }, capacity, is_for_dns, .. } = self;
         let rows = query.cost(&state).saturating_mul(rights.cost());
-        let build = move || render(query.answer(&state, &rights));
         if rows <= INLINE_ROWS {
-            return Ok(build());
+            return Ok(render(query.answer(&state, &rights)));
         }
-        capacity.build_large_answer(build).await.map_err(|_| stopping())
+        let lane = if is_for_dns {
+            &capacity.lanes.dns
+        } else if query.is_costly() {
+            &capacity.lanes.costly_reads
+        } else {
+            &capacity.lanes.reads
+        };
+        lane.run(rows, move |may_go_on| render(query.answer_while(&state, &rights, may_go_on)))
+            .await
     }
 }

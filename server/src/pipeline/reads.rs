@@ -28,6 +28,7 @@ use muster_proto::Error;
 use muster_proto::limits::LONGEST_WAIT;
 use muster_proto::v1::ReadMeta;
 use muster_raft::{Metrics, View};
+use tokio::sync::OwnedSemaphorePermit;
 use tokio::time::{Instant, sleep};
 
 use super::audit::Audit;
@@ -98,7 +99,7 @@ impl Reads {
     ) -> PendingAnswer<Q> {
         let index = query.index_for(&caller.state, &caller.rights);
         let meta = self.cluster.read_meta(index, is_stale);
-        PendingAnswer { meta, query, caller, capacity: self.capacity.clone() }
+        PendingAnswer { meta, query, caller, capacity: self.capacity.clone(), is_for_dns: false }
     }
 
     /// Waits for `changed`, or for a reason to answer without it.
@@ -144,7 +145,9 @@ impl Reads {
 
         let seen = ReadMeta { index: wait.index.max(first.meta.index), ..first.meta };
         let first = (first.meta.index > wait.index).then_some(Ok(first));
-        let watcher = Watcher { reads: self, call, query, accepts_stale: wait.stale, seen };
+        let _permit = self.capacity.begin_stream()?;
+        let watcher =
+            Watcher { reads: self, call, query, accepts_stale: wait.stale, seen, _permit };
         let rest = stream::try_unfold(watcher, |mut watcher| async move {
             let answer = watcher.next().await?;
             Ok(Some((answer, watcher)))
@@ -179,7 +182,9 @@ impl Reads {
         let caller = self.authorizer.caller_state(call);
         let query = Arc::new(make_query(&caller.state, &caller.rights));
         match query.authorize(&caller.state, &caller.rights) {
-            Ok(()) => Ok(self.answer(query, caller, !is_current)),
+            Ok(()) => {
+                Ok(PendingAnswer { is_for_dns: true, ..self.answer(query, caller, !is_current) })
+            }
             Err(_) if !is_current => Err(self.cluster.no_leader()),
             Err(error) => {
                 Audit::of(&caller.rights, "DNS", "").refused(&error);
@@ -226,6 +231,7 @@ struct Watcher<Q> {
     accepts_stale: bool,
     /// What the caller was last told.
     seen: ReadMeta,
+    _permit: OwnedSemaphorePermit,
 }
 
 impl<Q: Query> Watcher<Q> {

@@ -9,11 +9,13 @@ use muster_raft::View;
 
 use super::authorizer::Authorizer;
 use crate::call::Call;
+use crate::capacity::Capacity;
 use crate::cluster::{Cluster, stopping};
 
 pub(crate) struct VoterStreams {
     pub(super) cluster: Arc<Cluster>,
     pub(super) authorizer: Arc<Authorizer>,
+    pub(super) capacity: Arc<Capacity>,
 }
 
 impl VoterStreams {
@@ -25,10 +27,10 @@ impl VoterStreams {
         self.authorizer.admit(&call)?;
         self.cluster.catch_up().await?;
         let first = voters_of(&self.cluster, &self.cluster.view());
-        let start = (self.cluster.clone(), first.clone());
-        let rest = stream::try_unfold(start, async |(cluster, last)| {
+        let start = (self.cluster.clone(), first.clone(), self.capacity.begin_stream()?);
+        let rest = stream::try_unfold(start, async |(cluster, last, permit)| {
             let next = change_of(&cluster, &last).await?;
-            Ok(Some((next.clone(), (cluster, next))))
+            Ok(Some((next.clone(), (cluster, next, permit))))
         });
         Ok(stream::iter([Ok(first)]).chain(rest))
     }
