@@ -42,6 +42,33 @@ impl Change {
         Self(What::Identity(identity))
     }
 
+    /// The event that this is to any reader. An instance that was critical and still is makes none,
+    /// unless the reader includes those.
+    pub fn event(&self, include_critical: bool) -> Option<Event> {
+        let (kind, subject) = match &self.0 {
+            What::Instance { row, is_removed, was_passing } => {
+                let row = row.decode();
+                let is_shown = !is_removed && (include_critical || row.status() == Health::Passing);
+                let kind = match is_shown {
+                    true => EventKind::ServiceRegistration,
+                    false if *is_removed || *was_passing => EventKind::ServiceDeregistration,
+                    false => return None,
+                };
+                (kind, Subject::Instance(row))
+            }
+            What::Node(kind, node) => (*kind, Subject::Node(Node::clone(node))),
+            What::Identity(identity) => {
+                let kind = if identity.retired {
+                    EventKind::IdentityRetirement
+                } else {
+                    EventKind::IdentityRegistration
+                };
+                (kind, Subject::Identity(Identity::clone(identity)))
+            }
+        };
+        Some(message!(Event { kind: kind.into(), subject: Some(subject) }))
+    }
+
     /// About how much memory it keeps from being freed.
     pub fn bytes(&self) -> usize {
         OVERHEAD_BYTES
@@ -115,38 +142,27 @@ impl Subscription {
         )
     }
 
-    /// The event that `change` is to this reader, if it is one.
-    pub fn event(&self, Change(what): &Change, rights: &Rights) -> Option<Event> {
-        let (kind, subject) = match what {
-            What::Instance { row, is_removed, was_passing } => {
-                let row = row.decode();
-                let is_wanted = (self.namespace == ANY || self.namespace == row.namespace)
+    /// Whether an instance that turns critical is sent as registered.
+    pub fn includes_critical(&self) -> bool {
+        self.include_critical
+    }
+
+    /// Whether this reader has asked for `event`, and may see it.
+    pub fn takes(&self, event: &Event, rights: &Rights) -> bool {
+        match &event.subject {
+            Some(Subject::Instance(row)) => {
+                (self.namespace == ANY || self.namespace == row.namespace)
                     && self.wants("Service", &[&row.id, &row.job_id, &row.service_name])
-                    && rights.may_read_service(&row.namespace, &row.service_name);
-                let is_shown =
-                    !is_removed && (self.include_critical || row.status() == Health::Passing);
-                let kind = if is_shown {
-                    EventKind::ServiceRegistration
-                } else {
-                    EventKind::ServiceDeregistration
-                };
-                (is_wanted && (is_shown || *is_removed || *was_passing))
-                    .then_some((kind, Subject::Instance(row)))?
+                    && rights.may_read_service(&row.namespace, &row.service_name)
             }
-            What::Node(kind, node) => (self.wants("Node", &[&node.id, &node.name])
-                && rights.may_read_node(&node.id))
-            .then(|| (*kind, Subject::Node(Node::clone(node))))?,
-            What::Identity(identity) => {
-                let kind = if identity.retired {
-                    EventKind::IdentityRetirement
-                } else {
-                    EventKind::IdentityRegistration
-                };
-                let is_readable = rights.may(Verb::Read, crate::Subject::Identity(&identity.name));
-                (is_readable && self.wants("Identity", &[&identity.name, &identity.pool]))
-                    .then(|| (kind, Subject::Identity(Identity::clone(identity))))?
+            Some(Subject::Node(node)) => {
+                self.wants("Node", &[&node.id, &node.name]) && rights.may_read_node(&node.id)
             }
-        };
-        Some(message!(Event { kind: kind.into(), subject: Some(subject) }))
+            Some(Subject::Identity(identity)) => {
+                self.wants("Identity", &[&identity.name, &identity.pool])
+                    && rights.may(Verb::Read, crate::Subject::Identity(&identity.name))
+            }
+            _ => false,
+        }
     }
 }

@@ -1,10 +1,12 @@
 //! The newest changes, by index. Every server keeps its own, from the same log.
 
 use std::collections::VecDeque;
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 
 use muster_fsm::Change;
 use parking_lot::Mutex;
+
+use crate::shared_events::Decoded;
 
 const MAX_FRAMES: usize = 16_384;
 const MAX_BYTES: usize = 16 << 20;
@@ -16,6 +18,8 @@ pub(crate) struct Frame {
     pub(crate) index: u64,
     pub(crate) changes: Vec<Change>,
     pub(crate) bytes: usize,
+    /// For readers without and with critical instances.
+    pub(crate) decoded: [tokio::sync::Mutex<Weak<Decoded>>; 2],
 }
 
 pub(crate) enum Next {
@@ -53,7 +57,12 @@ impl EventLog {
                 buffer.lost_through = oldest.index;
             }
             buffer.bytes += bytes;
-            buffer.frames.push_back(Arc::new(Frame { index, changes, bytes }));
+            buffer.frames.push_back(Arc::new(Frame {
+                index,
+                changes,
+                bytes,
+                decoded: Default::default(),
+            }));
         }
     }
 

@@ -28,6 +28,7 @@ mod region_forwarding;
 mod regions;
 mod routes;
 mod run;
+mod shared_events;
 mod store;
 mod waiters;
 mod wire;

@@ -11,7 +11,7 @@ mod releases;
 mod versions;
 
 use muster_fsm::log::{Command, Outcome, Write, outcome};
-use muster_fsm::{Effects, Origin, Rights, State, Subscription, Unreadable};
+use muster_fsm::{Change, Effects, Origin, Rights, State, Subscription, Unreadable};
 use muster_proto::check::Problems;
 use muster_proto::v1::{Event, StreamEventsRequest};
 use muster_proto::versions::VERSION_0_2;
@@ -58,11 +58,7 @@ fn events(effects: &Effects, include_critical: bool) -> Vec<Event> {
     let request =
         StreamEventsRequest { namespace: "*".into(), include_critical, ..Default::default() };
     let reader = Subscription::try_from(&request).unwrap();
-    effects
-        .changes
-        .iter()
-        .filter_map(|(_, change)| reader.event(change, &Rights::UNCHECKED))
-        .collect()
+    effects.changes.iter().filter_map(|(_, change)| event_for(&reader, change)).collect()
 }
 
 fn snapshot(state: &State) -> Vec<u8> {
@@ -73,4 +69,8 @@ fn snapshot(state: &State) -> Vec<u8> {
 
 fn reloaded(state: &State) -> State {
     State::read_snapshot(&mut &snapshot(state)[..], &NEWEST_VERSION).unwrap()
+}
+
+fn event_for(reader: &Subscription, change: &Change) -> Option<muster_proto::v1::Event> {
+    change.event(reader.includes_critical()).filter(|event| reader.takes(event, &Rights::UNCHECKED))
 }

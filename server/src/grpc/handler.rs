@@ -2,11 +2,13 @@
 
 use std::sync::Arc;
 
+use bytes::Bytes;
 use futures::stream::BoxStream;
 use futures::{StreamExt, TryStreamExt};
 use muster_fsm::Query;
 use muster_proto::Error;
 use muster_proto::v1::{ReadMeta, WatchResponse};
+use prost::Message;
 use tonic::{Request, Response, Status};
 
 use crate::call::Call;
@@ -14,7 +16,8 @@ use crate::pipeline::{Authorizer, PendingAnswer, Pipeline, Wait};
 use crate::protocol::Applied;
 
 pub(super) type Answer<T> = Result<Response<T>, Status>;
-pub(super) type Updates = BoxStream<'static, Result<WatchResponse, Status>>;
+/// Each is a `WatchResponse` behind its gRPC prefix.
+pub(super) type Updates = BoxStream<'static, Result<Bytes, Error>>;
 
 /// The request of a read: its query, and how the query's answer becomes a response.
 pub(super) trait Read: Send + 'static {
@@ -45,6 +48,20 @@ where
     work(call, message).await.map(Response::new).map_err(Error::into_status)
 }
 
+/// What comes before a message of `bytes` in a gRPC body: that it is not compressed, and its length.
+pub(super) fn prefix(bytes: usize) -> Vec<u8> {
+    [&[0][..], &u32::try_from(bytes).unwrap_or(u32::MAX).to_be_bytes()].concat()
+}
+
+pub(super) fn framed(message: &impl Message) -> Bytes {
+    let bytes = message.encoded_len();
+    let mut output = prefix(bytes);
+    output.reserve_exact(bytes);
+    // A vector has room for anything.
+    let _ = message.encode(&mut output);
+    output.into()
+}
+
 async fn respond<R: Read>(pending: PendingAnswer<R::Query>) -> Result<R::Response, Error> {
     let meta = pending.meta;
     pending.render(move |answer| R::response(meta, answer)).await
@@ -73,6 +90,10 @@ impl Grpc {
     pub(super) async fn stream<R: Read>(&self, call: Call, request: R) -> Result<Updates, Error> {
         let (wait, query) = request.into_query(&self.pipeline.authorizer)?;
         let answers = self.pipeline.reads.clone().stream(call, wait, Arc::new(query)).await?;
-        Ok(answers.and_then(respond::<R>).map_ok(R::update).map_err(Error::into_status).boxed())
+        let encode = |pending: PendingAnswer<R::Query>| {
+            let meta = pending.meta;
+            pending.render(move |answer| framed(&R::update(R::response(meta, answer))))
+        };
+        Ok(answers.and_then(encode).boxed())
     }
 }

@@ -5,6 +5,7 @@ mod reads;
 mod region;
 mod services;
 mod standard;
+mod watches;
 
 use std::sync::Arc;
 
@@ -15,7 +16,6 @@ use muster_proto::v1::catalog_server::CatalogServer;
 use muster_proto::v1::cluster_server::ClusterServer;
 use muster_proto::v1::identities_server::IdentitiesServer;
 use muster_proto::v1::modules_server::ModulesServer;
-use muster_proto::v1::watches_server::WatchesServer;
 
 use crate::pipeline::Pipeline;
 use handler::Grpc;
@@ -32,7 +32,7 @@ pub(crate) fn routes(pipeline: &Arc<Pipeline>) -> Result<axum::Router, String> {
         .add_service(AdmissionServer::new(grpc()))
         .add_service(AccessServer::new(grpc()))
         .add_service(ClusterServer::new(grpc()))
-        .add_service(WatchesServer::new(grpc()))
         .prepare()
-        .into_axum_router())
+        .into_axum_router()
+        .merge(watches::routes(grpc())))
 }

@@ -6,8 +6,8 @@ use muster_proto::Error;
 use muster_proto::v1::*;
 use tonic::{Request, Status, Streaming};
 
-use super::handler::{Answer, Grpc, Updates, answer};
-use crate::pipeline::{StreamItem, Wait};
+use super::handler::{Answer, Grpc, answer};
+use crate::pipeline::Wait;
 
 /// Implements a service whose every method is one `read` or `write`.
 macro_rules! service {
@@ -90,31 +90,6 @@ service!(access_server::Access {
     list_roles: read(ListRolesRequest) -> ListRolesResponse,
     explain_access: read(ExplainAccessRequest) -> ExplainAccessResponse,
 });
-
-#[tonic::async_trait]
-impl watches_server::Watches for Grpc {
-    type WatchStream = Updates;
-    type StreamEventsStream = BoxStream<'static, Result<EventFrame, Status>>;
-
-    async fn watch(&self, request: Request<WatchRequest>) -> Answer<Updates> {
-        answer(request, |call, request| self.watch_any(call, request)).await
-    }
-
-    async fn stream_events(
-        &self,
-        request: Request<StreamEventsRequest>,
-    ) -> Answer<Self::StreamEventsStream> {
-        let frame = |item| match item {
-            Ok(StreamItem::Frame(frame)) => Ok(frame),
-            // The caller can resume on another server.
-            Ok(StreamItem::CutOff { error, .. }) | Err(error) => Err(Error::into_status(error)),
-        };
-        answer(request, async |call, request| {
-            Ok(self.pipeline.events.open(call, request).await?.map(frame).boxed())
-        })
-        .await
-    }
-}
 
 #[tonic::async_trait]
 impl cluster_server::Cluster for Grpc {

@@ -3,25 +3,23 @@
 //! Nomad's Go client spins when a stream ends, so whatever can be said within the stream is.
 
 use std::convert::Infallible;
-use std::sync::Arc;
 use std::time::Duration;
 
 use axum::body::Body;
 use axum::response::IntoResponse;
 use axum::routing::get;
 use bytes::Bytes;
-use futures::StreamExt;
+use futures::{StreamExt, stream};
 use muster_proto::Error;
-use muster_proto::v1::{Reason, StreamEventsRequest};
-use prost::Message;
+use muster_proto::v1::{Event, Reason, StreamEventsRequest};
 use serde_json::json;
 
 use super::api::Routes;
 use super::context::RequestContext;
 use super::reply::Reply;
-use crate::capacity::Capacity;
-use crate::json::{LeaderLost, ToJson};
-use crate::pipeline::{StreamItem, events_lost};
+use crate::json::{self, StreamNotice, ToJson};
+use crate::pipeline::StreamItem;
+use crate::shared_events::{Format, Selection};
 
 const KEEP_ALIVE: Bytes = Bytes::from_static(b"{}\n");
 const KEEP_ALIVE_INTERVAL: Duration = Duration::from_secs(10);
@@ -39,11 +37,13 @@ async fn stream(context: RequestContext) -> Reply {
         include_critical: context.includes_critical()?,
         stale: context.flag("stale")?,
     };
-    let capacity = context.pipeline().capacity.clone();
-    let items = context.pipeline().events.open(context.call.clone(), request).await?;
-    let lines = items.filter_map(move |item| encode(capacity.clone(), item));
-    let lines = tokio_stream::StreamExt::timeout_repeating(lines, keep_alive_ticks());
-    let lines = lines.map(|line| Ok::<_, Infallible>(line.unwrap_or(KEEP_ALIVE)));
+    let format = Format::Json(encode_event);
+    let items = context.pipeline().events.open(context.call.clone(), request, format).await?;
+    // A keep-alive comes only between two lines.
+    let lines = tokio_stream::StreamExt::timeout_repeating(items, keep_alive_ticks());
+    let lines =
+        lines.flat_map(|item| stream::iter(item.map_or_else(|_| once(KEEP_ALIVE), pieces_of)));
+    let lines = lines.map(Ok::<_, Infallible>);
     // nginx would otherwise hold the events back until its buffer is full.
     let headers = [("content-type", "application/json"), ("x-accel-buffering", "no")];
     Ok((headers, Body::from_stream(lines)).into_response())
@@ -58,17 +58,40 @@ fn keep_alive_ticks() -> tokio::time::Interval {
     ticks
 }
 
-async fn encode(capacity: Arc<Capacity>, item: Result<StreamItem, Error>) -> Option<Bytes> {
-    Some(match item {
-        Ok(StreamItem::Frame(frame)) if frame.events.is_empty() => KEEP_ALIVE,
-        Ok(StreamItem::Frame(frame)) => {
-            let encoded = capacity.run_by_size(frame.encoded_len(), async { line(&frame) }).await;
-            capacity.count_answer(encoded).unwrap_or_else(|_| line(&events_lost(frame.index)))
+type Pieces = Box<dyn Iterator<Item = Bytes> + Send>;
+
+fn once(line: Bytes) -> Pieces {
+    Box::new(std::iter::once(line))
+}
+
+/// The pieces of the line that an item is.
+fn pieces_of(item: Result<StreamItem, Error>) -> Pieces {
+    match item {
+        Ok(StreamItem::Start(_)) => once(KEEP_ALIVE),
+        Ok(StreamItem::Events(selection)) => Box::new(frame(selection)),
+        Ok(StreamItem::Lost(index)) => once(line(&StreamNotice { kind: "EventsLost", index })),
+        Ok(StreamItem::CutOff { index, .. }) => {
+            once(line(&StreamNotice { kind: "LeaderLost", index }))
         }
-        Ok(StreamItem::CutOff { index, .. }) => line(&LeaderLost(index)),
-        Err(error) if error.reason() == Reason::Denied => line(&json!({"Error": error.message()})),
-        Err(_) => return None,
-    })
+        Err(error) if error.reason() == Reason::Denied => {
+            once(line(&json!({"Error": error.message()})))
+        }
+        Err(_) => Box::new(std::iter::empty()),
+    }
+}
+
+/// Each event follows a comma, which [`frame`] takes off the first.
+fn encode_event(index: u64, event: &Event, output: &mut Vec<u8>) {
+    output.push(b',');
+    // Only a map whose keys are not text can fail.
+    let _ = serde_json::to_writer(output, &json::event(index, event));
+}
+
+fn frame(selection: Selection) -> impl Iterator<Item = Bytes> {
+    let opening = Bytes::from(format!(r#"{{"Index":{},"Events":["#, selection.index));
+    let mut events = selection.into_pieces();
+    let first = events.next().map(|piece| piece.slice(1..));
+    [opening].into_iter().chain(first).chain(events).chain([Bytes::from_static(b"]}\n")])
 }
 
 fn line(value: &impl ToJson) -> Bytes {

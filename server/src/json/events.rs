@@ -59,18 +59,20 @@ impl Heading<'_> {
     }
 }
 
+/// One event of `index`, as the stream has it.
+pub(crate) fn event(index: u64, event: &Event) -> Value {
+    let payload = match &event.subject {
+        Some(Subject::Instance(row)) => json!({"Service": row.to_json()}),
+        Some(Subject::Node(node)) => json!({"Node": node.to_json()}),
+        Some(Subject::Identity(identity)) => json!({"Identity": identity.to_json()}),
+        _ => json!({}),
+    };
+    Heading::from(event).with(index, payload)
+}
+
 impl ToJson for EventFrame {
     fn to_json(&self) -> impl Serialize {
-        let event = |event: &Event| {
-            let payload = match &event.subject {
-                Some(Subject::Instance(row)) => json!({"Service": row.to_json()}),
-                Some(Subject::Node(node)) => json!({"Node": node.to_json()}),
-                Some(Subject::Identity(identity)) => json!({"Identity": identity.to_json()}),
-                _ => json!({}),
-            };
-            Heading::from(event).with(self.index, payload)
-        };
-        frame(self.index, self.events.iter().map(event).collect())
+        frame(self.index, self.events.iter().map(|one| event(self.index, one)).collect())
     }
 }
 
@@ -84,18 +86,17 @@ fn frame(index: u64, events: Vec<Value>) -> impl Serialize {
     Frame { index, events }
 }
 
-/// Says that the server has no leader, and has sent all that it has up to this index.
-pub(crate) struct LeaderLost(pub(crate) u64);
+/// Says something about the stream itself, as of an index.
+pub(crate) struct StreamNotice {
+    pub(crate) kind: &'static str,
+    pub(crate) index: u64,
+}
 
-impl ToJson for LeaderLost {
+impl ToJson for StreamNotice {
     fn to_json(&self) -> impl Serialize {
-        let heading = Heading {
-            topic: STREAM,
-            kind: "LeaderLost",
-            key: "",
-            namespace: "",
-            filter_keys: Vec::new(),
-        };
-        frame(self.0, vec![heading.with(self.0, json!({}))])
+        let Self { kind, index } = *self;
+        let heading =
+            Heading { topic: STREAM, kind, key: "", namespace: "", filter_keys: Vec::new() };
+        frame(index, vec![heading.with(index, json!({}))])
     }
 }

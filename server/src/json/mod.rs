@@ -19,7 +19,7 @@ pub(crate) use admission::{CompleteBody, InitializerBody};
 pub use answers::*;
 pub(crate) use decode::{agreed, decode, text};
 pub use events::Heading;
-pub(crate) use events::LeaderLost;
+pub(crate) use events::{StreamNotice, event};
 pub(crate) use modules::AssignmentBody;
 pub use modules::document;
 pub(crate) use registration::registration;

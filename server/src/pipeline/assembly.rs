@@ -193,6 +193,7 @@ pub(crate) fn assemble(config: &Config, foundation: Foundation) -> Assembled {
             cluster: cluster.clone(),
             authorizer: authorizer.clone(),
             capacity: capacity.clone(),
+            recent: Arc::default(),
         },
         backups: Backups {
             cluster: cluster.clone(),

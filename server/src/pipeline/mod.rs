@@ -45,7 +45,7 @@ mod writes;
 pub(crate) use applicants::{check_role, role_contradicted};
 pub(crate) use assembly::{Foundation, Pipeline, assemble};
 pub(crate) use authorizer::Authorizer;
-pub(crate) use events::{StreamItem, events_lost};
+pub(crate) use events::StreamItem;
 pub(crate) use freshness::Wait;
 pub(crate) use leader::Leader;
 pub(crate) use pending_answer::PendingAnswer;

@@ -306,10 +306,7 @@ impl Runner {
         };
         if let Some(reader) = &self.reader {
             let line = |(index, change): &(u64, Change)| {
-                Some(format!(
-                    "\n  {index} {}",
-                    show_event(&reader.event(change, &Rights::UNCHECKED)?)
-                ))
+                Some(format!("\n  {index} {}", show_event(&crate::event_for(reader, change)?)))
             };
             return shown + &changes.iter().filter_map(line).collect::<String>();
         }
