@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use futures::future::{Either, select};
 use muster_client::{Reason, Registration, query};
-use muster_harness::{Connection, PATIENCE, Server, eventually, require};
+use muster_harness::{Connection, PATIENCE, Server, eventually, peak_mib, require};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::{TcpSocket, TcpStream};
 use tokio::time::timeout;
@@ -251,4 +251,22 @@ async fn a_costly_filter_has_a_budget_and_holds_up_no_other_read() {
         refusal.reason() == Reason::Invalid && refusal.message().contains("takes over"),
         "{refusal}"
     );
+}
+
+#[tokio::test]
+async fn a_very_wide_array_in_the_wrong_place_costs_a_small_multiple_of_its_size() {
+    let cluster = steady(1).await;
+    let zeros = vec!["0"; 2_000_000].join(",");
+    let before = peak_mib(cluster[0].pid());
+    for (path, opening, closing) in [
+        ("services", r#"{"Services":[{"Unknown":["#, "]}]}"),
+        ("services", r#"{"Services":[{"Port":["#, "]}]}"),
+        ("nodes", r#"{"Contract":["#, "]}"),
+        ("acl/token", r#"{"ExpirationTTL":["#, "]}"),
+    ] {
+        let write = cluster[0].put(&format!("/v1/{path}")).body(format!("{opening}{zeros}{closing}"));
+        assert_eq!(write.send().await.status, 400, "{opening}");
+    }
+    let growth = peak_mib(cluster[0].pid()) - before;
+    assert!(growth < 60.0, "{growth} MiB");
 }

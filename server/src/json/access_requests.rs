@@ -12,7 +12,7 @@ use time::OffsetDateTime;
 use time::format_description::well_known::Rfc3339;
 
 use super::access::NANOS_PER_MS;
-use super::decode::{Object, or_empty};
+use super::decode::{Scalar, Object, or_empty};
 
 #[derive(Default, Deserialize)]
 #[serde(rename_all = "PascalCase", deny_unknown_fields, default)]
@@ -70,7 +70,7 @@ pub(crate) struct TokenBody {
     expiration_time: Option<String>,
     /// A duration, or Go's nanoseconds.
     #[serde(rename = "ExpirationTTL")]
-    expiration_ttl: Value,
+    expiration_ttl: Scalar,
     modify_index: u64,
     #[serde(rename = "CreateIndex")]
     _create_index: IgnoredAny,
@@ -96,7 +96,7 @@ impl TryFrom<TokenBody> for PutTokenRequest {
     type Error = Error;
 
     fn try_from(body: TokenBody) -> Result<Self, Error> {
-        let ttl = match &body.expiration_ttl {
+        let ttl = match &body.expiration_ttl.0 {
             Value::Null => Ok(Duration::ZERO),
             Value::String(text) if text.is_empty() => Ok(Duration::ZERO),
             // It would read as zero, which is for ever.

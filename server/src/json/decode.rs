@@ -83,14 +83,49 @@ impl<'de, T: Deserialize<'de>> Visitor<'de> for ObjectVisitor<T> {
     }
 }
 
+/// A value that should be a number or a short text. An array is refused unread, since two bytes of it
+/// would decode to 32.
+#[derive(Default)]
+pub(super) struct Scalar(pub(super) Value);
+
+impl<'de> Deserialize<'de> for Scalar {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        deserializer.deserialize_any(ScalarVisitor).map(Self)
+    }
+}
+
+struct ScalarVisitor;
+
+macro_rules! visit_as_value {
+    ($($method:ident($type:ty)),*) => {$(
+        fn $method<E>(self, value: $type) -> Result<Value, E> {
+            Ok(value.into())
+        }
+    )*};
+}
+
+impl Visitor<'_> for ScalarVisitor {
+    type Value = Value;
+
+    fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str("a number or a text")
+    }
+
+    visit_as_value!(visit_bool(bool), visit_i64(i64), visit_u64(u64), visit_f64(f64), visit_str(&str));
+
+    fn visit_unit<E>(self) -> Result<Value, E> {
+        Ok(Value::Null)
+    }
+}
+
 #[derive(Deserialize)]
-#[serde(try_from = "Value")]
+#[serde(try_from = "Scalar")]
 pub(super) struct Millis(pub(super) u64);
 
-impl TryFrom<Value> for Millis {
+impl TryFrom<Scalar> for Millis {
     type Error = String;
 
-    fn try_from(value: Value) -> Result<Self, String> {
+    fn try_from(Scalar(value): Scalar) -> Result<Self, String> {
         match value.as_str() {
             Some("") => Ok(Self(0)),
             Some(text) if text.starts_with('-') => Err("must not be negative".into()),
@@ -103,13 +138,13 @@ impl TryFrom<Value> for Millis {
 
 /// A whole number of `BITS` bits, whose errors speak of its range and not of a Rust type.
 #[derive(Default, Clone, Copy, Deserialize)]
-#[serde(try_from = "Value")]
+#[serde(try_from = "Scalar")]
 pub(super) struct Number<const BITS: u32>(pub(super) u32);
 
-impl<const BITS: u32> TryFrom<Value> for Number<BITS> {
+impl<const BITS: u32> TryFrom<Scalar> for Number<BITS> {
     type Error = String;
 
-    fn try_from(value: Value) -> Result<Self, String> {
+    fn try_from(Scalar(value): Scalar) -> Result<Self, String> {
         let max = u32::MAX >> (32 - BITS);
         let number = value.as_u64().and_then(|n| u32::try_from(n).ok()).filter(|&n| n <= max);
         number

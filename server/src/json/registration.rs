@@ -8,11 +8,15 @@ use serde::Deserialize;
 use serde::de::IgnoredAny;
 use serde::de::value::MapDeserializer;
 use serde_json::Value;
+use serde_json::value::RawValue;
 
 use super::admission::ListBody;
 use super::decode::{self, Millis, Number, Object, one_line, or_empty};
 use super::requests::Map;
 use crate::wire::forward::Problem;
+
+/// Finding all the mistakes of a row takes many times its size. A longer row gets only the first.
+const SALVAGED_ROW_BYTES: usize = 128 << 10;
 
 #[derive(Deserialize)]
 #[serde(rename_all = "PascalCase", deny_unknown_fields)]
@@ -133,11 +137,13 @@ pub(crate) fn registration(
     let rows = match decode::parse::<RegistrationBody<Object<InstanceBody>>>(&text) {
         Ok(body) => body.services.into_iter().map(|Object(row)| row).collect(),
         Err(first_error) => {
-            let values = decode::parse::<RegistrationBody<Value>>(&text)?.services.into_iter();
-            let rows = values
-                .enumerate()
-                .map(|(row, value)| InstanceBody::salvage(row, value, &mut problems));
-            let rows: Vec<_> = rows.collect();
+            let texts = decode::parse::<RegistrationBody<Box<RawValue>>>(&text)?.services;
+            let mut rows = Vec::new();
+            for (row, text) in texts.iter().map(|text| text.get()).enumerate() {
+                let value = (text.len() <= SALVAGED_ROW_BYTES).then(|| serde_json::from_str(text));
+                let Some(Ok(value)) = value else { return Err(first_error) };
+                rows.push(InstanceBody::salvage(row, value, &mut problems));
+            }
             // A repeated key, which the second reading does not see.
             if problems.is_empty() {
                 return Err(first_error);
