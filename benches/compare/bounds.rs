@@ -78,14 +78,7 @@ async fn restart_after_drains(binary: &Path, drains: usize) -> f64 {
         }
         cluster[0].kill();
         cluster.start_all().await;
-        most = cpu_seconds(cluster[0].pid()).max(most);
+        most = muster_harness::cpu_seconds(cluster[0].pid()).max(most);
     }
     most
-}
-
-/// The user and system time of a process. Reads Linux's `/proc`, which counts in hundredths.
-fn cpu_seconds(pid: u32) -> f64 {
-    let stat = std::fs::read_to_string(format!("/proc/{pid}/stat")).unwrap();
-    let after_name = stat.rsplit_once(')').unwrap().1.split_whitespace();
-    after_name.skip(11).take(2).map(|ticks| ticks.parse::<f64>().unwrap() / 100.0).sum()
 }

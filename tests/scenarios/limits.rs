@@ -264,7 +264,8 @@ async fn a_very_wide_array_in_the_wrong_place_costs_a_small_multiple_of_its_size
         ("nodes", r#"{"Contract":["#, "]}"),
         ("acl/token", r#"{"ExpirationTTL":["#, "]}"),
     ] {
-        let write = cluster[0].put(&format!("/v1/{path}")).body(format!("{opening}{zeros}{closing}"));
+        let write =
+            cluster[0].put(&format!("/v1/{path}")).body(format!("{opening}{zeros}{closing}"));
         assert_eq!(write.send().await.status, 400, "{opening}");
     }
     let growth = peak_mib(cluster[0].pid()) - before;

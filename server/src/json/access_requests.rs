@@ -12,7 +12,7 @@ use time::OffsetDateTime;
 use time::format_description::well_known::Rfc3339;
 
 use super::access::NANOS_PER_MS;
-use super::decode::{Scalar, Object, or_empty};
+use super::decode::{Object, Scalar, or_empty};
 
 #[derive(Default, Deserialize)]
 #[serde(rename_all = "PascalCase", deny_unknown_fields, default)]

@@ -111,7 +111,13 @@ impl Visitor<'_> for ScalarVisitor {
         f.write_str("a number or a text")
     }
 
-    visit_as_value!(visit_bool(bool), visit_i64(i64), visit_u64(u64), visit_f64(f64), visit_str(&str));
+    visit_as_value!(
+        visit_bool(bool),
+        visit_i64(i64),
+        visit_u64(u64),
+        visit_f64(f64),
+        visit_str(&str)
+    );
 
     fn visit_unit<E>(self) -> Result<Value, E> {
         Ok(Value::Null)
