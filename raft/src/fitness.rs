@@ -65,16 +65,20 @@ async fn leave_when_uncallable(replica: &Replica) -> Infallible {
     }
 }
 
-/// Over a slow link, appends still keep a leader in office, while every read and heartbeat fails.
+/// Over a slow link, appends still keep a leader in office, while a follower's read, which takes up to
+/// three round trips, runs out of time.
 async fn leave_when_far(replica: &Replica) -> Infallible {
-    let fails = async || replica.view().is_leader() && replica.read_index.get().await.is_err();
+    let is_slow = async || {
+        let _ = replica.read_index.get().await;
+        replica.view().is_leader() && replica.read_index.was_slow()
+    };
     loop {
         sleep(CALL_BACK_INTERVAL).await;
-        if !replica.read_index.has_failed() {
+        if !replica.view().is_leader() || !replica.read_index.was_slow() {
             continue;
         }
         let began = Instant::now();
-        while fails().await {
+        while is_slow().await {
             if began.elapsed() < READ_TIMEOUT {
                 sleep(POLL_INTERVAL).await;
                 continue;

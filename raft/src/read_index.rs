@@ -9,6 +9,7 @@ use std::time::Duration;
 
 use openraft::ReadPolicy;
 use tokio::sync::{mpsc, oneshot};
+use tokio::time::Instant;
 
 use crate::NoLeader;
 use crate::applier::Raft;
@@ -22,20 +23,20 @@ type Reply = oneshot::Sender<Result<u64, NoLeader>>;
 
 pub(crate) struct ReadIndex {
     queue: mpsc::Sender<Reply>,
-    has_failed: Arc<AtomicBool>,
+    was_slow: Arc<AtomicBool>,
 }
 
 impl ReadIndex {
     /// Returns the handle and the task that serves it.
     pub(crate) fn new(rounds: Rounds) -> (Self, impl Future<Output = ()>) {
         let (queue, waiting) = mpsc::channel(MAX_WAITING);
-        let has_failed = Arc::new(AtomicBool::new(false));
-        (Self { queue, has_failed: has_failed.clone() }, rounds.run(waiting, has_failed))
+        let was_slow = Arc::new(AtomicBool::new(false));
+        (Self { queue, was_slow: was_slow.clone() }, rounds.run(waiting, was_slow))
     }
 
-    /// Whether the last round failed.
-    pub(crate) fn has_failed(&self) -> bool {
-        self.has_failed.load(Ordering::Relaxed)
+    /// Whether the last round failed, or took more than half an election timeout.
+    pub(crate) fn was_slow(&self) -> bool {
+        self.was_slow.load(Ordering::Relaxed)
     }
 
     /// How many entries must be applied to see every write acknowledged before this call.
@@ -50,16 +51,19 @@ pub(crate) struct Rounds {
     pub(crate) raft: Raft,
     pub(crate) links: Arc<Links>,
     pub(crate) views: Views,
+    /// Two election timeouts.
     pub(crate) timeout: Duration,
 }
 
 impl Rounds {
-    async fn run(self, mut queue: mpsc::Receiver<Reply>, has_failed: Arc<AtomicBool>) {
+    async fn run(self, mut queue: mpsc::Receiver<Reply>, was_slow: Arc<AtomicBool>) {
         let mut waiting = Vec::new();
         while queue.recv_many(&mut waiting, MAX_WAITING).await > 0 {
+            let began = Instant::now();
             let entries =
                 tokio::time::timeout(self.timeout, self.round()).await.unwrap_or(Err(NoLeader));
-            has_failed.store(entries.is_err(), Ordering::Relaxed);
+            was_slow
+                .store(entries.is_err() || began.elapsed() > self.timeout / 4, Ordering::Relaxed);
             for reply in waiting.drain(..) {
                 let _ = reply.send(entries);
             }

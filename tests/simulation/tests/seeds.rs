@@ -72,7 +72,7 @@ fn a_minority_says_once_that_it_has_no_leader() {
     let trace = trace(0, &["--script", "minority"]);
     let outage = trace.lines().skip_while(|line| !line.contains("Minority"));
     let outage = outage.take_while(|line| !line.contains("no more faults"));
-    let news: Vec<&str> = outage.filter(|line| line.contains(" term=")).collect();
+    let news: Vec<&str> = outage.filter(|line| line.contains("view.term=")).collect();
     assert!(news.len() == 2 && news.iter().all(|line| line.contains("no leader")), "{news:#?}");
 }
 
