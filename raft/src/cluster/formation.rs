@@ -40,6 +40,7 @@ const LISTEN_FIRST: Duration = Duration::from_millis(500);
 pub(crate) fn describe(replica: &Replica, request: DescribeRequest) -> Description {
     let record = replica.identity.record();
     let view = replica.view();
+    let applied_entries = replica.applied_entries();
     replica.recent_callers.note(request.seeker_address);
     Description {
         server_id: record.id,
@@ -48,7 +49,8 @@ pub(crate) fn describe(replica: &Replica, request: DescribeRequest) -> Descripti
         bootstrap_expect: replica.config.bootstrap_expect.unwrap_or(0),
         founder_ids: record.founders.into_keys().collect(),
         seeker_addresses: replica.recent_callers.addresses(),
-        applied_entries: replica.applied_entries(),
+        applied_entries,
+        unsynced_entries: applied_entries.saturating_sub(replica.snapshots.dir.durable_entries()),
         has_diverged: replica.has_diverged(),
         lacks_leader: view.leader.is_none(),
         term: view.term,

@@ -14,7 +14,7 @@ use tokio::time::{Instant, sleep};
 use crate::peer::wire::{Description, HealthRecord};
 use crate::{Member, MemberStatus, Replica, ServerId};
 
-/// A healthy member applies, within this time, all that any member had applied when the survey began.
+/// A healthy member syncs and applies, within this time, all that any member had applied when the survey began.
 const CATCH_UP_TIMEOUT: Duration = Duration::from_secs(1);
 const FIRST_PAUSE: Duration = Duration::from_millis(5);
 
@@ -95,11 +95,16 @@ async fn problem_of(
         Some("has a state that differs from the majority's")
     } else if answer.lacks_leader {
         Some("knows no leader")
-    } else if answer.applied_entries < goal && !catches_up(replica, member, goal).await {
+    } else if finished_entries(answer) < goal && !catches_up(replica, member, goal).await {
         Some("is more than a second behind")
     } else {
         None
     }
+}
+
+/// The entries that a member has both applied and synced.
+fn finished_entries(answer: &Description) -> u64 {
+    answer.applied_entries.saturating_sub(answer.unsynced_entries)
 }
 
 async fn catches_up(replica: &Replica, member: &Member, goal: u64) -> bool {
@@ -108,7 +113,7 @@ async fn catches_up(replica: &Replica, member: &Member, goal: u64) -> bool {
     while Instant::now() < deadline {
         sleep(pause.min(deadline - Instant::now())).await;
         pause *= 4;
-        if replica.status_of(member).await.is_some_and(|status| status.applied_entries >= goal) {
+        if replica.describe(member).await.is_some_and(|answer| finished_entries(&answer) >= goal) {
             return true;
         }
     }
