@@ -209,8 +209,10 @@ async fn nodes_that_fall_silent_together_stay_in_the_answers_for_a_bounded_time(
     let began = Instant::now();
     let joins = (0..30).map(|at| client.register_node(NodeSpec::new(format!("host-{at}"))));
     let nodes = futures::future::try_join_all(joins).await.unwrap();
-    let rows = nodes.iter().map(|node| Registration::new("web", &node.id).node(&node.id));
-    client.register(rows).await.unwrap();
+    for node in &nodes {
+        let row = Registration::new("web", &node.id).node(&node.id);
+        client.with_token(&node.secret).register([row]).await.unwrap();
+    }
 
     let held = async || client.status().await.unwrap().silent_nodes_held;
     eventually("the hold", async || require(held().await, |&nodes| nodes == 30)).await;
@@ -232,6 +234,7 @@ async fn large_nodes_expire_in_commands_of_their_own() {
     for at in 0..5 {
         let node = client.register_node(NodeSpec::new(format!("host-{at}"))).await.unwrap();
         client
+            .with_token(&node.secret)
             .register(crate::rows(&format!("s{at}"), 400).map(|row| row.node(&node.id)))
             .await
             .unwrap();

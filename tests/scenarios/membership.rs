@@ -201,3 +201,12 @@ async fn a_given_address_serves_when_the_advertised_one_does_not() {
     host.configure(&crate::services(&["web"]));
     crate::shows(&cluster[0].client(), &["web"]).await;
 }
+
+#[tokio::test]
+async fn a_client_needs_no_token_to_learn_the_voters() {
+    let (cluster, _) = crate::guarded(cluster(1)).await;
+    let client = cluster.client();
+    client.check_health().await.unwrap();
+    let voters = client.voters_other_than(&Default::default()).await;
+    assert_eq!(voters.rpc_addresses, [&*cluster[0].rpc]);
+}

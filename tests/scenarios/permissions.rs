@@ -129,6 +129,7 @@ fn table(Stock { token, role }: &Stock) -> Vec<Row<'_>> {
         "" "GET /v1/regions", none, everyone, |c| http_only(c);
         "" "GET /v1/agent/self", none, "watcher", |c| http_only(c);
         "" "GET /v1/agent/members", none, "hosts deployer web", |c| http_only(c);
+        "" "GET /v1/operator/autopilot/health", none, "auditor operator", |c| http_only(c);
         "" "GET /v1/operator/raft/configuration", none, "auditor operator", |c| http_only(c);
         "" "GET /v1/metrics?format=prometheus", none, "watcher auditor operator", |c| http_only(c);
         "" "GET /ui/rows?table=instances", none, services, |c| http_only(c);
@@ -246,6 +247,8 @@ async fn every_method_and_route_has_a_row() {
         schema.map(|file| std::fs::read_to_string(file.unwrap().path()).unwrap()).collect();
     let methods =
         schema.lines().filter_map(|line| line.trim().strip_prefix("rpc ")?.split('(').next());
+    // The client calls this one by itself, with no token. `membership.rs` tests that.
+    let methods = methods.filter(|method| *method != "WatchVoters");
     assert_eq!(
         methods.chain([""]).collect::<BTreeSet<_>>(),
         rows.iter().map(|row| row.method).collect()

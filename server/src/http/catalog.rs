@@ -40,9 +40,9 @@ async fn delete_instance(
     context.write(DeleteInstanceRequest { namespace, id, if_index }).await
 }
 
-/// Ignores `filter` and paging, since Nomad's CLI sends here what is meant for instances.
+/// Ignores `filter`, `choose` and paging, since Nomad's CLI sends here what is meant for instances.
 async fn list_services(context: RequestContext) -> Reply {
-    context.narrow_only_by(&["prefix", "filter", "per_page", "next_token", "reverse"])?;
+    context.narrow_only_by(&["prefix", "filter", "choose", "per_page", "next_token", "reverse"])?;
     context.number::<i32>("per_page")?;
     let query = ListServices {
         namespace: context.text("namespace"),
