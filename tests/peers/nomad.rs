@@ -45,6 +45,15 @@ async fn its_command_line_shows_services_members_and_nodes() {
     has(nomad(&["node", "status"]).await, "host-7 <none> true ineligible ready");
     has(nomad(&["node", "status", &row.node_id]).await, "Name = host-7");
 
+    let mut save = command("nomad", &cluster);
+    save.args(["operator", "snapshot", "save", "nomad.snap"])
+        .env("NOMAD_ADDR", format!("http://{}", cluster[0].http));
+    assert!(!save.output().unwrap().status.success());
+    let metrics = cluster[0].get("/v1/metrics").send().await;
+    has(metrics.text().into(), "\nmuster_last_backup_timestamp_seconds 0\n");
+    has(nomad(&["node", "status", "-filter", "Drain == true"]).await, "host-7");
+    assert!(!nomad(&["node", "status", "-filter", r#"Status == "down""#]).await.contains("host-7"));
+
     cluster.cli_ok(&["node", "drain", "host-7", "--disable"]).await;
     nomad(&["service", "delete", "web", &row.id]).await;
     assert_eq!(instances().await, []);

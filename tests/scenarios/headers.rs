@@ -41,3 +41,23 @@ async fn the_event_stream_asks_nginx_not_to_buffer_it() {
     let reply = cluster[0].get("/v1/event/stream").head().await;
     assert_eq!(reply.header("x-accel-buffering"), Some("no"));
 }
+
+#[tokio::test]
+async fn what_only_nomad_accepts_is_read_or_is_refused_with_its_cause() {
+    let cluster = steady(1).await;
+    let server = &cluster[0];
+    server
+        .put("/v1/namespace")
+        .json(json!({"name": "shop", "description": "d"}))
+        .send()
+        .await
+        .json();
+    assert_eq!(server.get("/v1/namespace/shop").send().await.json()["Description"], "d");
+    for (row, cause) in [
+        (json!({"id": "a"}), "did you mean \"ID\""),
+        (json!({"Address": null}), "Address: invalid type: null"),
+    ] {
+        let write = server.put("/v1/services").json(json!({"Services": [row]}));
+        write.send().await.assert_error(400, "invalid", cause);
+    }
+}

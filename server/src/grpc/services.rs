@@ -112,7 +112,7 @@ impl cluster_server::Cluster for Grpc {
     ) -> Answer<Self::SaveBackupStream> {
         answer(request, async |call, SaveBackupRequest { stale }| {
             let (_, pieces) =
-                self.pipeline.backups.save(&call, Wait { stale, ..Wait::default() }).await?;
+                self.pipeline.backups.save(&call, Wait { stale, ..Wait::default() }, true).await?;
             Ok(pieces.map_ok(|data| BackupPiece { data }).map_err(Error::into_status).boxed())
         })
         .await

@@ -1,7 +1,8 @@
 //! Changing members, and backups.
 
 use axum::body::{Body, HttpBody};
-use axum::http::header::CONTENT_TYPE;
+use axum::http::HeaderMap;
+use axum::http::header::{CONTENT_TYPE, USER_AGENT};
 use axum::response::IntoResponse;
 use axum::routing::delete;
 use muster_proto::limits::BACKUP_BYTES;
@@ -55,8 +56,13 @@ async fn transfer_leadership(context: RequestContext) -> Reply {
         .into_response())
 }
 
-async fn save(context: RequestContext) -> Reply {
-    let (meta, pieces) = context.pipeline().backups.save(&context.call, context.wait()?).await?;
+/// `nomad operator snapshot save` reads the whole file, fails on its format and deletes it. Only Go's
+/// default user agent tells it from a script.
+async fn save(context: RequestContext, headers: HeaderMap) -> Reply {
+    let agent = headers.get(USER_AGENT).map_or(&[][..], |agent| agent.as_bytes());
+    let will_be_kept = !agent.starts_with(b"Go-http-client/");
+    let (meta, pieces) =
+        context.pipeline().backups.save(&context.call, context.wait()?, will_be_kept).await?;
     let response = ([(CONTENT_TYPE, "application/octet-stream")], Body::from_stream(pieces));
     Ok(with_meta(response.into_response(), meta))
 }

@@ -14,9 +14,12 @@ pub(super) type Map = BTreeMap<String, String>;
 #[derive(Default, Deserialize)]
 #[serde(rename_all = "PascalCase", default)]
 pub(crate) struct NamespaceBody {
+    // Since unknown fields pass here, one in lower case would be lost without a word.
+    #[serde(alias = "name")]
     name: String,
+    #[serde(alias = "description")]
     description: String,
-    #[serde(deserialize_with = "or_empty")]
+    #[serde(alias = "meta", deserialize_with = "or_empty")]
     meta: Map,
 }
 

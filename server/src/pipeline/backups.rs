@@ -60,11 +60,13 @@ impl Default for Limits {
 }
 
 impl Backups {
-    /// The stream ends with an error unless it has carried the whole file.
+    /// The stream ends with an error unless it has carried the whole file. The metric of the last backup
+    /// moves only if the file `will_be_kept`.
     pub(crate) async fn save(
         &self,
         call: &Call,
         wait: Wait,
+        will_be_kept: bool,
     ) -> Result<(ReadMeta, impl Stream<Item = Result<Bytes, Error>> + use<>), Error> {
         let answer = self.reads.read(call, wait, Arc::new(Backup)).await?;
         let permit = self.limits.saves.clone().try_acquire_owned().map_err(|_| {
@@ -97,7 +99,9 @@ impl Backups {
             if !matches!(sent.await, Ok(Ok(()))) {
                 return Some(Err(save_broke_off()));
             }
-            last_backup.set(clock.unix_time().as_secs_f64());
+            if will_be_kept {
+                last_backup.set(clock.unix_time().as_secs_f64());
+            }
             None
         };
         let failure = stream::once(ending).filter_map(std::future::ready);
