@@ -38,7 +38,7 @@ mod wording;
 
 pub use access::{
     ExplainAccess, GetPolicy, GetRemoteToken, GetRole, GetToken, ListPolicies, ListRoles,
-    ListTokens, Rights, Subject, Verb,
+    ListTokens, Rights, Subject, Verb, policy_warnings,
 };
 pub use admission::{GetInitializer, ListHeld, ListInitializers};
 pub use command::{AuditSubject, Origin, Request};

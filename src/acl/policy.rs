@@ -8,7 +8,7 @@ use muster_server::json::WithoutRules;
 
 use super::Condition;
 use crate::input::read_text;
-use crate::output::{cell, fields, table};
+use crate::output::{cell, fields, remark, table};
 use crate::remote::{ReadFlags, Remote};
 
 #[derive(clap::Subcommand)]
@@ -61,6 +61,9 @@ pub(super) async fn run(command: Command, remote: Remote) -> Result<()> {
                 .into_iter()
                 .fold(regions.into_iter().fold(spec, PolicySpec::region), PolicySpec::if_index);
             let policy = remote.client.put_policy(spec).await?;
+            for warning in &policy.warnings {
+                remark(&format!("warning: {warning}"));
+            }
             remote.show(&policy, || format!("applied policy {name:?}\n"))
         }
         Command::List(read) => {

@@ -285,3 +285,14 @@ async fn a_server_with_acl_has_its_writes_checked_by_a_leader_without() {
         "Permission denied",
     );
 }
+
+#[tokio::test]
+async fn a_rule_that_can_match_nothing_brings_a_warning() {
+    let (_cluster, admin) = crate::guarded(crate::cluster(1)).await;
+    let rules = "module \"sonarr\" { policy = \"deny\" }\nmodule \"Sonarr\" { policy = \"deny\" }\n\
+                 identity_prefix \"a_\" { policy = \"deny\" }";
+    let warnings =
+        admin.put_policy(muster_client::PolicySpec::new("p", rules)).await.unwrap().warnings;
+    assert_eq!(warnings.len(), 2, "{warnings:?}");
+    assert!(warnings[0].starts_with("line 2: \"Sonarr\" matches no module"));
+}

@@ -1,6 +1,8 @@
 //! From a policy's text, or a service identity, to rules.
 
+use muster_proto::check::is_account_name;
 use muster_proto::limits::NAME_BYTES;
+use muster_proto::module::is_module_name;
 use muster_proto::v1::ServiceIdentity;
 use muster_proto::{DEFAULT_NAMESPACE, Quoted, namespace_or_default, spelling_hint};
 
@@ -9,6 +11,8 @@ use super::syntax::{self, Item, Mistake, Value};
 use super::vocabulary::{Block, DENY, POLICY, Word};
 use crate::log::Rule;
 use crate::log::rule::Kind;
+
+const MAX_WARNINGS: usize = 20;
 
 pub(crate) fn compile(text: &str) -> Result<Vec<Rule>, Vec<Mistake>> {
     let items = syntax::parse(text).map_err(|mistake| vec![mistake])?;
@@ -19,6 +23,27 @@ pub(crate) fn compile(text: &str) -> Result<Vec<Rule>, Vec<Mistake>> {
         return Err(vec![(1, "the policy has no rule".into())]);
     }
     if compiler.mistakes.is_empty() { Ok(compiler.rules) } else { Err(compiler.mistakes) }
+}
+
+/// A line for each rule that names what no module or identity can be called. Release 0.1.0 accepts
+/// such rules, so they are no mistake.
+pub fn policy_warnings(text: &str) -> Vec<String> {
+    let warning = |rule: &Rule| {
+        let (noun, is_possible) = match rule.kind() {
+            _ if rule.name.is_empty() => return None,
+            Kind::Module => ("module", is_module_name(&rule.name)),
+            Kind::Identity => ("identity", is_account_name(&format!("a{}", rule.name))),
+            _ => return None,
+        };
+        (!is_possible).then(|| {
+            format!(
+                "line {}: {} matches no {noun}, whose names have lower-case letters, digits and dashes",
+                rule.line,
+                Quoted(&rule.name)
+            )
+        })
+    };
+    compile(text).unwrap_or_default().iter().filter_map(warning).take(MAX_WARNINGS).collect()
 }
 
 pub(super) fn ready_made(identity: &ServiceIdentity) -> Vec<Rule> {

@@ -24,6 +24,7 @@ use muster_proto::namespace_or_default;
 use muster_proto::v1::{Policy, Role, RoleLink, ServiceIdentity, Token};
 
 pub(crate) use compile::compile;
+pub use compile::policy_warnings;
 pub use explain::ExplainAccess;
 pub use queries::{GetPolicy, GetRole, GetToken, ListPolicies, ListRoles, ListTokens};
 pub use rights::{Rights, Subject, Verb};

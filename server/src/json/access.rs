@@ -73,6 +73,9 @@ impl ToJson for Policy {
     fn to_json(&self) -> impl Serialize {
         let mut object = policy_without_rules(self);
         object["Rules"] = json!(self.rules);
+        if !self.warnings.is_empty() {
+            object["Warnings"] = json!(self.warnings);
+        }
         object
     }
 }

@@ -153,6 +153,8 @@ pub(crate) struct PolicyBody {
     _hash: IgnoredAny,
     #[serde(rename = "RulesJSON")]
     _rules_json: IgnoredAny,
+    #[serde(rename = "Warnings")]
+    _warnings: IgnoredAny,
 }
 
 impl TryFrom<PolicyBody> for PutPolicyRequest {

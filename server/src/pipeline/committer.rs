@@ -4,10 +4,11 @@ use std::sync::Arc;
 
 use muster_fsm::log::write::Request;
 use muster_fsm::log::{AuthContext, Command, Outcome, Write, outcome};
-use muster_fsm::{Origin, Rights, State};
+use muster_fsm::{Origin, Rights, State, policy_warnings};
 use muster_platform::{Clock, Random};
 use muster_proto::Error;
 use muster_proto::check::Problems;
+use muster_proto::v1::PutPolicyResponse;
 use muster_raft::NoLeader;
 
 use super::audit::Audit;
@@ -129,7 +130,7 @@ impl Committer {
         Ok(outcome)
     }
 
-    /// Adds what a response has and the log has not: a secret, or this leader's heartbeat TTL.
+    /// Adds what a response has and the log has not: a secret, warnings, or this leader's heartbeat TTL.
     fn add_unlogged_fields(
         &self,
         mut outcome: Outcome,
@@ -146,6 +147,9 @@ impl Committer {
                 }
             }
             Some(outcome::Result::Token(token)) => token.secret = secret,
+            Some(outcome::Result::Policy(PutPolicyResponse { policy: Some(policy) })) => {
+                policy.warnings = policy_warnings(&policy.rules);
+            }
             Some(outcome::Result::Heard(heard)) => heard.heartbeat_ttl_ms = heartbeat_ttl_ms,
             _ => {}
         }
