@@ -121,9 +121,12 @@ async fn check_nothing_above(remote: &Remote, pool: &str, next: u32) -> Result<(
 
 fn listing<'a>(pools: impl IntoIterator<Item = &'a Pool>) -> String {
     let row = |pool: &Pool| {
-        let next = pool
-            .next
-            .map_or(if pool.fenced { "fenced" } else { "full" }.into(), |next| next.to_string());
+        let next = match (pool.next, pool.awaited_uids.first()) {
+            _ if pool.fenced => "fenced".into(),
+            (_, Some(uid)) => format!("awaits the import of {uid}"),
+            (Some(next), None) => next.to_string(),
+            (None, None) => "full".into(),
+        };
         let issued = format!("{} of {}", pool.issued, pool.size());
         [pool.name.clone(), pool.prefix.clone(), pool.ranges_text(), issued, next]
     };

@@ -59,3 +59,6 @@ pub const REPORT_LINES: usize = 32;
 pub const INITIALIZERS: usize = 256;
 /// Of the held instances that the answer to one write names.
 pub const HELD_LISTED: usize = 100;
+
+/// The numbers that one report of a secondary region names, and that one pool waits for.
+pub const AWAITED_NUMBERS: usize = 256;

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use muster_client::{Client, ModuleSpec, NamespaceSpec, Reason, RegionStatus, query};
+use muster_client::{Claim, Client, ModuleSpec, NamespaceSpec, Reason, RegionStatus, query};
 use muster_harness::{Regions, eventually, numbers, require};
 use serde_json::json;
 
@@ -186,7 +186,13 @@ async fn a_secondary_asks_for_no_number_while_it_has_some_that_the_primary_lacks
     west_says(&west, "identity \"old\" has 50000 here").await;
     refused().await;
     assert_eq!(numbers(&east).await, []);
-    assert_eq!([uid(&east, "old").await, uid(&west, "new").await], [50_000, 50_001]);
+    let pool = async || east.read(query::Pools::all()).await.unwrap().value.remove(0);
+    eventually("the report", async || require(pool().await, |pool| pool.awaited_uids == [50_000]))
+        .await;
+    let chosen = regions.primary[0].put("/v1/identity/other").send().await;
+    chosen.assert_error(409, "pool_fenced", "such as 50000");
+    east.ensure_identity(Claim::new("old").uid(50_000)).await.unwrap();
+    assert_eq!(uid(&west, "new").await, 50_001);
 
     west.register(rows("web", 1).map(|row| row.namespace("prod"))).await.unwrap();
     regions.secondary[0].delete("/v1/namespace/prod").send().await.assert_error(
@@ -194,4 +200,35 @@ async fn a_secondary_asks_for_no_number_while_it_has_some_that_the_primary_lacks
         "conflict",
         "stays here until its instances are gone",
     );
+}
+
+#[tokio::test]
+async fn a_secondary_follows_each_replacement_of_its_primary_and_keeps_its_retirements() {
+    let mut regions = Regions::start(cluster(1), cluster(1)).await;
+    let (east, west) = (regions.primary.client(), regions.secondary.client());
+    uid(&west, "old").await;
+    regions.primary.cli_ok(&["snapshot", "save", "backup"]).await;
+    west.retire_identity("old").await.unwrap();
+    let is_retired =
+        async || west.read(query::Identity::named("old")).await.unwrap().value.unwrap().retired;
+
+    for replacement in ["first", "second"] {
+        regions.primary[0].wipe();
+        regions.primary.start_all().await;
+        regions.primary.cli_ok(&["snapshot", "restore", "backup"]).await;
+        east.put_namespace(NamespaceSpec::new(replacement)).await.unwrap();
+        eventually(replacement, async || {
+            require(
+                west.read(query::Namespace::named(replacement)).await.unwrap().value,
+                Option::is_some,
+            )
+        })
+        .await;
+        west_says(&west, "identity \"old\" is retired here").await;
+        assert!(is_retired().await);
+    }
+    west.retire_identity("old").await.unwrap();
+    west_says(&west, "").await;
+    uid(&west, "old").await;
+    assert!(!is_retired().await);
 }

@@ -8,7 +8,7 @@ use muster_proto::versions::Feature;
 use muster_proto::{Error, FIRST_VERSION};
 
 use super::{Generated, Generator};
-use crate::log::{Outcome, RestoreStep, Write, outcome, write};
+use crate::log::{AwaitNumbers, Outcome, RestoreStep, Write, outcome, write};
 use crate::operation::{Context, Operation, Owner, Properties, Rejection, Renews};
 use crate::step::Step;
 use crate::{Rights, State};
@@ -120,6 +120,7 @@ requests! {
     PutPool(PutPoolRequest) -> Pool(PutPoolResponse),
     ResumePool(ResumePoolRequest) -> Pool(PutPoolResponse),
     ImportIdentities(ImportIdentitiesRequest) -> Imported(ImportIdentitiesResponse),
+    AwaitNumbers(AwaitNumbers) -> Written(WriteResponse),
     Restore(RestoreStep) -> Restored(RestoreBackupResponse),
     Bootstrap(BootstrapRequest) -> Token(PutTokenResponse),
     PutToken(PutTokenRequest) -> Token(PutTokenResponse),

@@ -73,6 +73,7 @@ impl Identities {
             };
             pool.issued = pool.ranges.iter().map(issued_in).sum::<usize>() as u32;
             pool.fenced |= fence;
+            pool.awaited_uids.retain(|uid| !self.by_uid.contains_key(uid));
             pool.next = pool::next_of(&pool, &self.by_uid);
             pool.modify_index = index;
             self.pools.insert(name, pool);

@@ -154,6 +154,7 @@ impl Identities {
         if let Some(pool) = self.pools.get_mut(&identity.pool) {
             step.share(SharedKind::Pool, &pool.name);
             pool.issued = pool.issued.saturating_add(1);
+            pool.awaited_uids.retain(|&uid| uid != identity.uid);
             pool.next = pool.next.and_then(|next| pool::first_unissued(pool, next, &self.by_uid));
         }
         identity

@@ -1,9 +1,10 @@
 //! Pools of numbers. They grow, and never shrink or overlap.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use imbl::OrdMap;
-use muster_proto::limits::{POOLS, RANGES_PER_POOL};
+use muster_proto::limits::{AWAITED_NUMBERS, POOLS, RANGES_PER_POOL};
 use muster_proto::v1::{
     Identity, Pool, PutPoolRequest, PutPoolResponse, Range, Reason, ResumePoolRequest,
 };
@@ -39,6 +40,13 @@ pub(super) fn next_number(pool: &Pool) -> Result<u32, Error> {
         return Err(Reason::PoolFenced.because(format!(
             "pool {name:?} is fenced, since numbers may have been issued after the backup; \
              run `muster identity import`, then `muster pool resume`"
+        )));
+    }
+    if let Some(uid) = pool.awaited_uids.first() {
+        return Err(Reason::PoolFenced.because(format!(
+            "pool {name:?} chooses no number, since a secondary region has numbers that this one lacks, \
+             such as {uid}; run `muster identity export passwd --include-retired --region REGION | \
+             muster identity import --force -`"
         )));
     }
     pool.next.ok_or_else(|| {
@@ -106,7 +114,7 @@ impl Identities {
             return Err(Reason::Invalid.because(message));
         }
         // A slip here would give up numbers for good.
-        if !pool.fenced && pool.floor == 0 {
+        if !pool.fenced && pool.floor == 0 && pool.awaited_uids.is_empty() {
             return Err(Reason::Conflict
                 .because(format!("pool {name:?} is not fenced, and needs no resuming")));
         }
@@ -117,7 +125,20 @@ impl Identities {
         }
         pool.fenced = false;
         pool.floor = *next;
+        // This is the way out if the secondary is gone for good. One that lives reports them again.
+        pool.awaited_uids.clear();
         Ok(self.store_pool(pool, step))
+    }
+
+    /// Stops each pool from choosing numbers until it has those of `uids` that it holds.
+    pub(crate) fn await_numbers(&mut self, uids: &[u32], step: &mut Step) {
+        for mut pool in self.pools.clone().values().cloned() {
+            let unknown =
+                uids.iter().filter(|&&uid| holds(&pool, uid) && !self.by_uid.contains_key(&uid));
+            let awaited: BTreeSet<u32> = unknown.chain(&pool.awaited_uids).copied().collect();
+            pool.awaited_uids = awaited.into_iter().take(AWAITED_NUMBERS).collect();
+            self.store_pool(pool, step);
+        }
     }
 
     pub(crate) fn fenced_pools(&self) -> Vec<String> {

@@ -1,7 +1,10 @@
 //! The writes that change identities and pools.
 
 use muster_proto::check::Check;
+use muster_proto::limits::AWAITED_NUMBERS;
+use muster_proto::versions::VERSION_0_2;
 
+use crate::log::AwaitNumbers;
 use crate::operation::prelude::*;
 use crate::{Subject, Verb};
 
@@ -151,5 +154,37 @@ impl Operation for ResumePoolRequest {
 
     fn apply(self, state: &mut State, _: Context, step: &mut Step) -> Applied<Self> {
         Ok(state.identities.resume_pool(&self, step)?)
+    }
+}
+
+impl Operation for AwaitNumbers {
+    const SINCE: Version = VERSION_0_2;
+
+    fn properties(&self) -> Properties<'_> {
+        Properties {
+            owner: Owner::Primary,
+            audit: Audit::Skip,
+            cost: Cost::ByRequest,
+            renews: Renews::Nothing,
+        }
+    }
+
+    fn authorize(&self, _: &State, rights: &Rights) -> Result<(), Error> {
+        rights.require(rights.manages())
+    }
+
+    fn check(&self, _: &State, problems: &mut Problems) {
+        if self.uids.len() > AWAITED_NUMBERS {
+            problems.invalid("uids", format!("the limit is {AWAITED_NUMBERS}"));
+        }
+    }
+
+    fn generate(&mut self, _: &Generator) -> Generated {
+        Generated::NOTHING
+    }
+
+    fn apply(self, state: &mut State, _: Context, step: &mut Step) -> Applied<Self> {
+        state.identities.await_numbers(&self.uids, step);
+        Ok(step.written())
     }
 }

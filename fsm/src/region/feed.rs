@@ -97,7 +97,7 @@ impl State {
             None if is_in_change_log => self.changes_after(cursor),
             copy => self.page_after(cursor, copy.clone().unwrap_or_default()),
         };
-        Batch { from: Some(cursor.clone()), ..batch }
+        Batch { from: Some(cursor.clone()), restored_index: self.restored_index, ..batch }
     }
 
     fn changes_after(&self, cursor: &Cursor) -> Batch {
@@ -145,6 +145,6 @@ impl State {
             },
             None => Cursor { kind: cursor.kind, index, copy: None },
         };
-        Batch { from: None, to: Some(to), records, page_after: Some(copy.after.clone()) }
+        Batch { to: Some(to), records, page_after: Some(copy.after.clone()), ..Batch::default() }
     }
 }

@@ -15,7 +15,9 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use imbl::OrdMap;
-use muster_proto::v1::Reason;
+use muster_proto::limits::AWAITED_NUMBERS;
+use muster_proto::v1::{Identity, Reason};
+use muster_proto::versions::VERSION_0_2;
 use muster_proto::{Error, Quoted, Version};
 
 pub(crate) use feed::ChangeLog;
@@ -32,6 +34,8 @@ use crate::versions::decode_whole;
 use crate::{State, Topic, Unreadable};
 
 const DIFFERENCES_NAMED: usize = 3;
+const FORMER_PRIMARIES: usize = 64;
+const RETIRED_HERE: &str = "is retired here, and a restore has revived it in the primary; run `muster identity delete` there";
 
 #[derive(Clone, Default)]
 pub struct Secondary {
@@ -51,6 +55,30 @@ impl Secondary {
     /// `None` until the primary has been reached.
     pub fn primary_cluster_id(&self) -> Option<u64> {
         Some(self.record.primary_cluster_id).filter(|&id| id != 0)
+    }
+
+    /// The clusters that this region has followed before its present primary, oldest first.
+    pub fn former_primary_ids(&self) -> &[u64] {
+        &self.record.former_primary_ids
+    }
+
+    /// Only a region at version 0.2.0 remembers the one that it leaves.
+    fn follow(&mut self, cluster_id: u64, version: &Version) {
+        let left =
+            self.primary_cluster_id().filter(|&id| id != cluster_id && *version >= VERSION_0_2);
+        let record = self.edit();
+        record.primary_cluster_id = cluster_id;
+        record.former_primary_ids.extend(left);
+        // The first stays, since every successor descends from it.
+        if record.former_primary_ids.len() > FORMER_PRIMARIES {
+            record.former_primary_ids.remove(1);
+        }
+    }
+
+    /// The identities whose name or number differs, or that the primary lacks.
+    fn differing_numbers(&self) -> impl Iterator<Item = &Difference> {
+        let identities = self.differences.values().filter(|own| own.kind() == SharedKind::Identity);
+        identities.filter(|own| !own.is_retired_here)
     }
 
     pub fn trouble(&self) -> &str {
@@ -85,10 +113,8 @@ impl Secondary {
 
     /// Whether a number that the primary chose now might be one that only this region knows.
     fn may_know_free_numbers(&self) -> bool {
-        let identities =
-            self.differences.iter().filter(|((kind, _), _)| *kind == SharedKind::Identity);
         let (missing, given_away): (Vec<_>, Vec<_>) =
-            identities.partition(|(_, difference)| difference.is_missing);
+            self.differing_numbers().partition(|difference| difference.is_missing);
         // Each number that the primary has given away accounts for one missing name, which no import mends.
         missing.len() > given_away.len() || self.cursor(SharedKind::Identity).copy.is_some()
     }
@@ -102,7 +128,7 @@ impl Secondary {
         if let unnamed @ 1.. = self.differences.len() - parts.len() {
             parts.push(format!("and {unnamed} more"));
         }
-        if self.differs_in(SharedKind::Identity) {
+        if self.differing_numbers().next().is_some() {
             parts.push("`muster identity import` at the primary adopts what it lacks".into());
         }
         parts.join("; ")
@@ -191,7 +217,7 @@ impl State {
         let Some(mut secondary) = self.secondary.clone() else { return Ok(()) };
         let rights_index = secondary.index_of_rights();
         if command.primary_cluster_id != 0 {
-            secondary.edit().primary_cluster_id = command.primary_cluster_id;
+            secondary.follow(command.primary_cluster_id, &self.version);
         }
         secondary.edit().trouble = command.trouble;
         for batch in command.batches {
@@ -204,6 +230,30 @@ impl State {
         step.wake(Topic::Shared);
         self.secondary = Some(secondary);
         Ok(())
+    }
+
+    /// Whether an identity that is retired here is active in the primary only because a backup said so.
+    /// A batch has a `restored_index` only once this region is at version 0.2.0.
+    fn is_revived_by_restore(&self, in_primary: Option<&Content>, restored_index: u64) -> bool {
+        let Some(Content::Identity(theirs)) = in_primary else { return false };
+        let is_retired_here = |ours: &Identity| ours.retired && ours.uid == theirs.uid;
+        restored_index > 0
+            && theirs.modify_index == restored_index
+            && !theirs.retired
+            && self.identities.get(&theirs.name).is_some_and(is_retired_here)
+    }
+
+    /// In a secondary: the highest numbers of the identities that the primary lacks. The lower ones are
+    /// the likelier to have been given away there, which no report can mend.
+    pub fn numbers_missing_in_primary(&self) -> Vec<u32> {
+        let missing = self
+            .secondary
+            .iter()
+            .flat_map(Secondary::differing_numbers)
+            .filter(|own| own.is_missing);
+        let uids: BTreeSet<u32> =
+            missing.filter_map(|own| Some(self.identities.get(&own.key)?.uid)).collect();
+        uids.into_iter().rev().take(AWAITED_NUMBERS).collect()
     }
 
     fn take_batch(
@@ -240,13 +290,24 @@ impl State {
         for SharedRecord { key, record, .. } in absent.chain(batch.records) {
             let content = decode_whole::<Record>(&record).ok_or_else(Unreadable::command)?.content;
             let is_missing = content.is_none();
-            match self.mirror(kind, &key, content, step) {
+            let is_retired_here =
+                self.is_revived_by_restore(content.as_ref(), batch.restored_index);
+            let mirrored = if is_retired_here {
+                Err(RETIRED_HERE.into())
+            } else {
+                self.mirror(kind, &key, content, step)
+            };
+            match mirrored {
                 Ok(()) => {
                     secondary.differences.remove(&(kind, key));
                 }
-                Err(cause) => {
-                    secondary.load(Difference { kind: kind.into(), key, cause, is_missing })
-                }
+                Err(cause) => secondary.load(Difference {
+                    kind: kind.into(),
+                    key,
+                    cause,
+                    is_missing,
+                    is_retired_here,
+                }),
             }
         }
         secondary.move_to(to);

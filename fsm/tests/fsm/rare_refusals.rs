@@ -210,7 +210,7 @@ fn a_secondary_keeps_what_it_cannot_give_up_and_says_why() {
         let cursor = Some(state.secondary().unwrap().cursor(kind));
         let record = Record { content }.encode_to_vec();
         let records = vec![SharedRecord { key: key.into(), record, version: "0.1.0".into() }];
-        let batches = vec![Batch { from: cursor.clone(), to: cursor, records, page_after: None }];
+        let batches = vec![Batch { from: cursor.clone(), to: cursor, records, ..Batch::default() }];
         let command = Command::replicate(Replicate { batches, ..Default::default() }, 0);
         apply(&mut state, &command.encode_to_vec()).0.unwrap();
         let differences = state.secondary().unwrap().differences();

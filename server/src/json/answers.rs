@@ -136,6 +136,8 @@ object!(Pool, |pool| {
     Next: Option<u32> = pool.next,
     Fenced: bool = pool.fenced,
     Floor: u32 = pool.floor,
+    #[serde(skip_serializing_if = "<[u32]>::is_empty")]
+    AwaitedUIDs: &'a [u32] = &pool.awaited_uids,
     CreateIndex: u64 = pool.create_index,
     ModifyIndex: u64 = pool.modify_index,
 });

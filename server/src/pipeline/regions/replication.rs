@@ -4,16 +4,18 @@ use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::Duration;
 
-use muster_fsm::log::{Batch, Command, CopyProgress, Cursor, Replicate, SharedKind};
+use muster_fsm::log::{AwaitNumbers, Batch, Command, CopyProgress, Cursor, Replicate, SharedKind};
 use muster_fsm::{Secondary, Topic};
 use muster_proto::v1::Reason;
+use muster_proto::versions::VERSION_0_2;
 use muster_proto::{Error, FIRST_VERSION, Version};
 use tokio::time::{Instant, sleep};
 
+use crate::call::Call;
 use crate::cluster::Cluster;
 use crate::pipeline::command_log::CommandLog;
 use crate::regions::{Primary, Reached, blame_own_token, error_of};
-use crate::wire::region::{Description, FetchRequest};
+use crate::wire::region::{Description, FetchRequest, PerformRequest};
 
 const PAUSE: Duration = Duration::from_millis(500);
 /// A difference may end without the primary's doing anything, as when a namespace empties here.
@@ -40,6 +42,7 @@ impl Replicator {
             tokio::select! {
                 () = term_ended => {}
                 never = self.replicate_as_leader() => return never,
+                never = self.keep_reporting_numbers() => return never,
             }
         }
     }
@@ -107,8 +110,55 @@ impl Replicator {
         }
     }
 
+    /// A primary that was lost in its turn may be replaced from the same backup. The replacement then
+    /// descends from the first primary, but not from the one that this region has followed since.
+    async fn reach_primary(&self, secondary: &Secondary) -> Result<Reached, Error> {
+        let link = &self.primary.link;
+        let error = match link.reach(secondary.primary_cluster_id()).await {
+            Ok(reached) => return Ok(reached),
+            Err(error) => error,
+        };
+        let formers = secondary.former_primary_ids();
+        let Some(&first) = formers.first() else { return Err(error) };
+        let found = link.reach(Some(first)).await.ok();
+        found.filter(|found| !formers.contains(&found.description.cluster_id)).ok_or(error)
+    }
+
+    /// Tells the primary of numbers that only this region knows, so that it chooses none until it has
+    /// them. A report is repeated now and then, since the primary may have been told to forget it.
+    async fn keep_reporting_numbers(&self) -> Infallible {
+        let mut last_report = None;
+        loop {
+            sleep(PAUSE).await;
+            let uids = self.cluster.state().numbers_missing_in_primary();
+            let report = (self.primary.cluster_id(), uids);
+            let is_known =
+                |(old, at): &(_, Instant)| *old == report && at.elapsed() < COMPARE_INTERVAL;
+            if report.1.is_empty() || last_report.as_ref().is_some_and(is_known) {
+                continue;
+            }
+            match self.report_numbers(report.0, report.1.clone()).await {
+                // A primary at version 0.1.0 cannot hold back.
+                Err(error) if error.reason() != Reason::VersionGate => {}
+                _ => last_report = Some((report, Instant::now())),
+            }
+        }
+    }
+
+    async fn report_numbers(&self, cluster_id: Option<u64>, uids: Vec<u32>) -> Result<(), Error> {
+        let link = &self.primary.link;
+        let call =
+            Call { min_version: Some(VERSION_0_2), ..self.primary.own_call(cluster_id).await? };
+        let request =
+            PerformRequest { write: Some(AwaitNumbers { uids }.into()), problems: Vec::new() };
+        let answer =
+            link.reach(cluster_id).await?.client().perform(link.request(&call, request)).await;
+        let answer = answer.map_err(|status| error_of(&status, Reason::NotApplied))?;
+        answer.into_inner().outcome.unwrap_or_default().into_result().map(drop)
+    }
+
     async fn next_step(&self, secondary: &Secondary, compares: bool) -> Result<Replicate, Error> {
-        let reached = self.primary.link.reach(secondary.primary_cluster_id()).await?;
+        let reached = self.reach_primary(secondary).await?;
         let theirs = check_is_primary(&reached.description, &self.primary.link.region)?;
         self.primary.check_same_access(&reached.description)?;
         if Some(reached.description.cluster_id) != secondary.primary_cluster_id() {
@@ -127,10 +177,11 @@ impl Replicator {
         let cursors = SharedKind::shared_at((&ours).min(&theirs)).map(cursor).collect();
         let mut step = Replicate::default();
         for batch in self.fetch(&reached, secondary, cursors).await? {
+            let restored_index = if ours >= VERSION_0_2 { batch.restored_index } else { 0 };
             let from = batch.to.as_ref().map(|to| secondary.cursor(to.kind()));
             match batch.check_readable(&ours) {
                 Ok(()) if from == batch.to && batch.page_after.is_none() => {}
-                Ok(()) => step.batches.push(Batch { from, ..batch }),
+                Ok(()) => step.batches.push(Batch { from, restored_index, ..batch }),
                 Err(error) => step.trouble = error.to_string(),
             }
         }
