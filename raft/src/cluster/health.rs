@@ -63,7 +63,10 @@ pub async fn survey(replica: &Replica) -> Survey {
     let view = replica.view();
     let answers = join_all(view.members.iter().map(|member| replica.describe(member))).await;
     let goal = answers.iter().flatten().map(|answer| answer.applied_entries).max().unwrap_or(0);
-    let records = || answers.iter().flatten().flat_map(|answer| &answer.health_records);
+    // A server that has just ceased to lead may still have records, in which everyone is long silent.
+    let is_leaders = |answer: &&Description| view.leader_id() == Some(ServerId(answer.server_id));
+    let records =
+        || answers.iter().flatten().filter(is_leaders).flat_map(|answer| &answer.health_records);
     let examine = async |(member, answer): (&Member, &Option<Description>)| {
         let problem = problem_of(replica, member, answer.as_ref(), goal).await;
         let record = records().find(|record| record.server_id == member.id.0);
@@ -94,7 +97,7 @@ async fn problem_of(
     if answer.has_diverged {
         Some("has a state that differs from the majority's")
     } else if answer.lacks_leader {
-        Some("knows no leader")
+        Some("is out of touch with the leader")
     } else if finished_entries(answer) < goal && !catches_up(replica, member, goal).await {
         Some("is more than a second behind")
     } else {
