@@ -140,9 +140,16 @@ async fn a_secondary_keeps_what_a_restored_primary_lacks_until_an_import_mends_t
         .cli_ok(&["identity", "export", "passwd", "--include-retired", "--region", "west"])
         .await;
     std::fs::write(regions.primary.dir().join("west.passwd"), accounts).unwrap();
+    let pool = async || east.read(query::Pools::all()).await.unwrap().value.remove(0);
+    eventually("the report", async || require(pool().await, |pool| pool.awaited_uids == [50_001]))
+        .await;
+    // An operator who resumes before the import still cannot give the number away.
+    east.resume_pool("default", 50_001).await.unwrap();
+    assert_eq!(east.ensure_identity("early").await.unwrap_err().reason(), Reason::PoolFenced);
     regions.primary.cli_ok(&["identity", "import", "west.passwd"]).await;
-    regions.primary.cli_ok(&["pool", "resume", "default", "--next", "50002"]).await;
+    west_says(&west, "identity \"lost\" is retired here").await;
     assert_eq!(uid(&west, "new").await, 50_002);
+    east.retire_identity("lost").await.unwrap();
     west_says(&west, "").await;
 }
 

@@ -123,10 +123,13 @@ impl Identities {
                 format!("Next: pool {name:?} was resumed at {}, and never goes back", pool.floor);
             return Err(Reason::Conflict.because(message));
         }
+        // Lifting a fence is a step of every recovery, and must not end the wait. A further resume is
+        // the way out if the secondary is gone for good. One that lives reports its numbers again.
+        if !pool.fenced {
+            pool.awaited_uids.clear();
+        }
         pool.fenced = false;
         pool.floor = *next;
-        // This is the way out if the secondary is gone for good. One that lives reports them again.
-        pool.awaited_uids.clear();
         Ok(self.store_pool(pool, step))
     }
 

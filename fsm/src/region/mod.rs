@@ -35,7 +35,8 @@ use crate::{State, Topic, Unreadable};
 
 const DIFFERENCES_NAMED: usize = 3;
 const FORMER_PRIMARIES: usize = 64;
-const RETIRED_HERE: &str = "is retired here, and a restore has revived it in the primary; run `muster identity delete` there";
+const RETIRED_HERE: &str =
+    "is retired here, and the primary has lost that; run `muster identity delete` there";
 
 #[derive(Clone, Default)]
 pub struct Secondary {
@@ -232,14 +233,14 @@ impl State {
         Ok(())
     }
 
-    /// Whether an identity that is retired here is active in the primary only because a backup said so.
-    /// A batch has a `restored_index` only once this region is at version 0.2.0.
-    fn is_revived_by_restore(&self, in_primary: Option<&Content>, restored_index: u64) -> bool {
+    /// Whether an identity that is retired here is active in a primary that has never seen it retired.
+    /// It is then as a backup had it, or as an import has made it.
+    fn is_revived_unawares(&self, in_primary: Option<&Content>, restored_index: u64) -> bool {
         let Some(Content::Identity(theirs)) = in_primary else { return false };
         let is_retired_here = |ours: &Identity| ours.retired && ours.uid == theirs.uid;
-        restored_index > 0
-            && theirs.modify_index == restored_index
+        self.version >= VERSION_0_2
             && !theirs.retired
+            && [restored_index, theirs.create_index].contains(&theirs.modify_index)
             && self.identities.get(&theirs.name).is_some_and(is_retired_here)
     }
 
@@ -290,8 +291,7 @@ impl State {
         for SharedRecord { key, record, .. } in absent.chain(batch.records) {
             let content = decode_whole::<Record>(&record).ok_or_else(Unreadable::command)?.content;
             let is_missing = content.is_none();
-            let is_retired_here =
-                self.is_revived_by_restore(content.as_ref(), batch.restored_index);
+            let is_retired_here = self.is_revived_unawares(content.as_ref(), batch.restored_index);
             let mirrored = if is_retired_here {
                 Err(RETIRED_HERE.into())
             } else {

@@ -230,6 +230,10 @@ fn the_method_of_each_write_is_marked_with_the_version_of_its_operation() {
     let members = Members::of_this_build();
     for (_, write) in empty_writes() {
         let method = write.operation().replace("Restore", "RestoreBackup");
+        // Only a secondary region's server makes this write, so it has no method.
+        if method == "AwaitNumbers" {
+            continue;
+        }
         let mark = members.0.values().find_map(|methods| methods.get(&method));
         assert_eq!(mark, Some(&since(&write)), "{method}");
     }

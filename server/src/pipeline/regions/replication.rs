@@ -27,6 +27,15 @@ pub(in crate::pipeline) struct Replicator {
     pub(in crate::pipeline) log: Arc<CommandLog>,
 }
 
+/// The numbers that this region reports, and to whom. Any change is a cause to report again.
+#[derive(PartialEq)]
+struct Report {
+    cluster_id: Option<u64>,
+    uids: Vec<u32>,
+    /// Whether a pool waits for numbers, as far as that has been replicated.
+    is_awaited: bool,
+}
+
 impl Replicator {
     /// Replicates whenever this server leads.
     pub(in crate::pipeline) async fn run(self) -> Infallible {
@@ -125,19 +134,24 @@ impl Replicator {
     }
 
     /// Tells the primary of numbers that only this region knows, so that it chooses none until it has
-    /// them. A report is repeated now and then, since the primary may have been told to forget it.
+    /// them.
     async fn keep_reporting_numbers(&self) -> Infallible {
         let mut last_report = None;
         loop {
             sleep(PAUSE).await;
-            let uids = self.cluster.state().numbers_missing_in_primary();
-            let report = (self.primary.cluster_id(), uids);
+            let state = self.cluster.state();
+            let report = Report {
+                cluster_id: self.primary.cluster_id(),
+                uids: state.numbers_missing_in_primary(),
+                is_awaited: state.numbers_left().any(|(pool, _)| !pool.awaited_uids.is_empty()),
+            };
+            drop(state); // A call to the primary must keep no old state alive.
             let is_known =
-                |(old, at): &(_, Instant)| *old == report && at.elapsed() < COMPARE_INTERVAL;
-            if report.1.is_empty() || last_report.as_ref().is_some_and(is_known) {
+                |(old, at): &(Report, Instant)| *old == report && at.elapsed() < COMPARE_INTERVAL;
+            if report.uids.is_empty() || last_report.as_ref().is_some_and(is_known) {
                 continue;
             }
-            match self.report_numbers(report.0, report.1.clone()).await {
+            match self.report_numbers(report.cluster_id, report.uids.clone()).await {
                 // A primary at version 0.1.0 cannot hold back.
                 Err(error) if error.reason() != Reason::VersionGate => {}
                 _ => last_report = Some((report, Instant::now())),
