@@ -6,7 +6,7 @@ use std::sync::{Arc, Weak};
 use muster_fsm::Change;
 use parking_lot::Mutex;
 
-use crate::shared_events::Decoded;
+use crate::shared_events::{Decoded, Encodings};
 
 const MAX_FRAMES: usize = 16_384;
 const MAX_BYTES: usize = 16 << 20;
@@ -19,7 +19,7 @@ pub(crate) struct Frame {
     pub(crate) changes: Vec<Change>,
     pub(crate) bytes: usize,
     /// For readers without and with critical instances.
-    pub(crate) decoded: [tokio::sync::Mutex<Weak<Decoded>>; 2],
+    pub(crate) decoded: [tokio::sync::Mutex<(Weak<Decoded>, Encodings)>; 2],
 }
 
 pub(crate) enum Next {

@@ -4,11 +4,12 @@
 //! slices of the shared encoding, so a thousand streams cost little more than one.
 
 use std::ops::Range;
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 
 use bytes::Bytes;
 use muster_proto::Error;
 use muster_proto::v1::Event;
+use parking_lot::Mutex;
 use tokio::sync::OnceCell;
 
 use crate::capacity::{Capacity, SMALL_BYTES};
@@ -27,9 +28,15 @@ pub(crate) struct Decoded {
     pub(crate) events: Vec<Event>,
     /// About how much memory the changes behind the events take.
     pub(crate) bytes: usize,
-    json: OnceCell<Arc<Encoded>>,
-    protobuf: OnceCell<Arc<Encoded>>,
+    /// In JSON and in protobuf.
+    encoded: [OnceCell<Arc<Encoded>>; 2],
+    in_use: Encodings,
 }
+
+/// The encodings of one frame that slow readers still hold. The frame may be decoded again meanwhile,
+/// and is then not encoded a second time. Clones share it.
+#[derive(Clone, Default)]
+pub(crate) struct Encodings(Arc<Mutex<[Weak<Encoded>; 2]>>);
 
 struct Encoded {
     /// This is counted against the server's memory until its last reader is done.
@@ -52,8 +59,8 @@ pub(crate) async fn work_on<T: Send + 'static>(
 }
 
 impl Decoded {
-    pub(crate) fn new(index: u64, events: Vec<Event>, bytes: usize) -> Self {
-        Self { index, events, bytes, json: OnceCell::new(), protobuf: OnceCell::new() }
+    pub(crate) fn new(index: u64, events: Vec<Event>, bytes: usize, in_use: Encodings) -> Self {
+        Self { index, events, bytes, encoded: Default::default(), in_use }
     }
 
     /// The events at the positions that are set in `chosen`. It fails if the server has no room for them.
@@ -63,17 +70,22 @@ impl Decoded {
         format: Format,
         capacity: &Capacity,
     ) -> Result<Selection, Error> {
-        let (cell, encoder) = match format {
-            Format::Json(encoder) => (&self.json, encoder),
-            Format::Protobuf(encoder) => (&self.protobuf, encoder),
+        let (place, encoder) = match format {
+            Format::Json(encoder) => (0, encoder),
+            Format::Protobuf(encoder) => (1, encoder),
         };
         let encoding = async || {
+            if let Some(encoded) = self.in_use.0.lock()[place].upgrade() {
+                return Ok(encoded);
+            }
             let decoded = self.clone();
             let (bytes, bounds) =
                 work_on(capacity, self.bytes, move || decoded.encode(encoder)).await?;
-            Ok::<_, Error>(Arc::new(Encoded { bytes: capacity.count_answer(bytes)?, bounds }))
+            let encoded = Arc::new(Encoded { bytes: capacity.count_answer(bytes)?, bounds });
+            self.in_use.0.lock()[place] = Arc::downgrade(&encoded);
+            Ok::<_, Error>(encoded)
         };
-        let encoded = cell.get_or_try_init(encoding).await?.clone();
+        let encoded = self.encoded[place].get_or_try_init(encoding).await?.clone();
         Ok(Selection { index: self.index, encoded, chosen })
     }
 
@@ -162,10 +174,13 @@ mod tests {
     #[tokio::test]
     async fn readers_get_their_own_events_out_of_one_encoding() {
         let capacity = Capacity::new(Platform::system().workers);
-        let decoded = Arc::new(Decoded::new(1, vec![Event::default(); 128], 0));
+        let in_use = Encodings::default();
+        let mut unread = Vec::new();
         let format = Format::Json(|_, _, output| output.push(output.len() as u8));
         let mut starts = Vec::new();
         for positions in [vec![0_u8], vec![0, 1, 63, 64, 127], (0..128).collect()] {
+            let decoded = Arc::new(Decoded::new(1, vec![Event::default(); 128], 0, in_use.clone()));
+            unread.push(decoded.select(Bits::from_iter([1]), format, &capacity).await.unwrap());
             let chosen = positions.iter().map(|&position| usize::from(position)).collect();
             let selection = decoded.select(chosen, format, &capacity).await.unwrap();
             assert_eq!(selection.bytes(), positions.len());

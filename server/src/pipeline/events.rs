@@ -108,7 +108,8 @@ impl EventStreams {
         include_critical: bool,
     ) -> Result<Arc<Decoded>, Error> {
         let mut shared = frame.decoded[usize::from(include_critical)].lock().await;
-        if let Some(decoded) = shared.upgrade() {
+        let (last, encodings) = &mut *shared;
+        if let Some(decoded) = last.upgrade() {
             return Ok(decoded);
         }
         let changed = frame.clone();
@@ -116,8 +117,8 @@ impl EventStreams {
             changed.changes.iter().filter_map(|change| change.event(include_critical)).collect()
         };
         let events = work_on(&self.capacity, frame.bytes, decode).await?;
-        let decoded = Arc::new(Decoded::new(frame.index, events, frame.bytes));
-        *shared = Arc::downgrade(&decoded);
+        let decoded = Arc::new(Decoded::new(frame.index, events, frame.bytes, encodings.clone()));
+        *last = Arc::downgrade(&decoded);
         self.recent.lock().keep(decoded.clone());
         Ok(decoded)
     }

@@ -11,6 +11,8 @@ use crate::capacity::Capacity;
 
 /// An answer that visits more rows is built off the async workers, which small requests need.
 const INLINE_ROWS: usize = 256;
+/// A filter's cost allows for the worst patterns. A queue that did so too would refuse ordinary watchers.
+const WORST_TO_USUAL: usize = 128;
 
 /// A query and the state that is to answer it. The answer itself is built on demand, since a
 /// front end may have it already.
@@ -39,12 +41,12 @@ impl<Q: Query> PendingAnswer<Q> {
         if rows <= INLINE_ROWS {
             return Ok(render(query.answer(&state, &rights)));
         }
-        let lane = if is_for_dns {
-            &capacity.lanes.dns
+        let (lane, rows) = if is_for_dns {
+            (&capacity.lanes.dns, rows)
         } else if query.is_costly() {
-            &capacity.lanes.costly_reads
+            (&capacity.lanes.costly_reads, rows / WORST_TO_USUAL)
         } else {
-            &capacity.lanes.reads
+            (&capacity.lanes.reads, rows)
         };
         lane.run(rows, move |may_go_on| render(query.answer_while(&state, &rights, may_go_on)))
             .await
