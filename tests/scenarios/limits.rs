@@ -230,6 +230,7 @@ async fn a_caller_that_closes_its_sending_half_is_answered_but_not_waited_for() 
         assert!(ask("PUT /v1/identity/web").await.contains("50000"));
         assert!(ask("GET /v1/identities").await.contains("50000"));
     }
+    assert!(ask("GET /v1/event/stream").await.contains("IdentityRegistration"));
     assert_eq!(ask("GET /v1/services?index=1000&wait=10m").await, "");
 }
 

@@ -10,7 +10,7 @@ use std::time::Duration;
 use axum::Router;
 use futures::FutureExt;
 use futures::future::Either;
-use hyper::body::Incoming;
+use hyper::body::{Body as _, Incoming};
 use hyper::server::conn::{http1, http2};
 use hyper::service::{Service as _, service_fn};
 use hyper_util::rt::{TokioIo, TokioTimer};
@@ -110,7 +110,12 @@ impl Service {
             let is_answering = is_answering.clone();
             is_answering.store(true, Ordering::Relaxed);
             let answer = routes.call(with_bearer(request, &bearer));
-            answer.inspect(move |_| is_answering.store(false, Ordering::Relaxed))
+            answer.inspect(move |answer| {
+                let is_streamed = answer
+                    .as_ref()
+                    .is_ok_and(|response| response.body().size_hint().exact().is_none());
+                is_answering.store(is_streamed, Ordering::Relaxed);
+            })
         });
         let mut builder = http1::Builder::new();
         builder.timer(TokioTimer::new()).header_read_timeout(IDLE_TIMEOUT);

@@ -19,7 +19,8 @@ const GRACE: Duration = Duration::from_secs(2);
 
 pub(super) struct HalfClosable {
     stream: Connection,
-    /// The server sets this from a request's arrival until its answer begins.
+    /// The server sets this from a request's arrival until its answer is whole. After a streamed answer
+    /// it stays set.
     is_answering: Arc<AtomicBool>,
     /// This runs while the end of the input is held back.
     grace: Option<Pin<Box<Sleep>>>,

@@ -15,7 +15,7 @@
 //!   no lease.
 //! - No node expires while the [`brake`] holds.
 //! - One command expires a bounded number of rows, or one node. The log then rests as long as that
-//!   command took, so other writes have at least half of it.
+//!   command took, up to [`LONGEST_REST`].
 //!
 //! # After a crash or an election
 //!
