@@ -1,7 +1,7 @@
 //! dig and Prometheus.
 
-use muster_client::Registration;
-use muster_harness::{Backend, eventually, require};
+use muster_client::{Client, PolicySpec, Registration, Tls, TokenSpec};
+use muster_harness::{Backend, Builder, eventually, require};
 use serde_json::{Value, json};
 
 use crate::prometheus::Prometheus;
@@ -63,6 +63,47 @@ async fn prometheus_finds_its_targets_and_sees_the_failing_one_down() {
             |up: &Value| json!([up["metric"]["service"], up["metric"]["health"], up["value"][1]]);
         let seen: Value = answer.as_array().into_iter().flatten().map(series).collect();
         require(seen, |seen| *seen == json!([["dead", "critical", "0"], ["alive", "passing", "1"]]))
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn prometheus_finds_its_targets_over_tls_with_a_token() {
+    let mut cluster = Builder::new(env!("CARGO_BIN_EXE_muster"), 1).switch("--acl").plan();
+    cluster.cli_ok(&["tls", "init", "--dir", "."]).await;
+    let dir = cluster.dir().to_owned();
+    for (flag, file) in
+        [("--tls-ca", "ca.pem"), ("--tls-cert", "server.pem"), ("--tls-key", "server-key.pem")]
+    {
+        cluster[0].set_flag(flag, dir.join(file).to_str());
+    }
+    cluster[0].start();
+    let client = Client::secure([&cluster[0].rpc], &Tls::new(dir.join("ca.pem")).unwrap()).unwrap();
+    let admin = client.with_token(&client.bootstrap(None).await.unwrap().secret);
+    admin
+        .put_policy(PolicySpec::new("read", r#"namespace "*" { policy = "read" }"#))
+        .await
+        .unwrap();
+    let token = admin.create_token(TokenSpec::client().policy("read")).await.unwrap();
+    std::fs::write(dir.join("prometheus.token"), token.secret + "\n").unwrap();
+    let port = port_of(&cluster.ports.take()).parse().unwrap();
+    admin
+        .register([Registration::new("web", "web").address("127.0.0.1").port(port).tag("metrics")])
+        .await
+        .unwrap();
+
+    let config = json!({"scrape_configs": [{
+        "job_name": "muster",
+        "scrape_interval": "1s",
+        "http_sd_configs": [{
+            "url": format!("https://{}/v1/sd/prometheus?namespace=*&tag=metrics", cluster[0].http),
+            "tls_config": {"ca_file": "ca.pem"},
+            "authorization": {"credentials_file": "prometheus.token"},
+        }],
+    }]});
+    let prometheus = Prometheus::start(&mut cluster, &config);
+    eventually("the target", async || {
+        require(prometheus.query("count(up)").await, |series| series[0]["value"][1] == "1")
     })
     .await;
 }
