@@ -95,6 +95,14 @@ fn a_name_stands_for_all_of_its_addresses() {
 }
 
 #[test]
+fn nodes_that_fall_silent_together_go_down_only_after_the_hold() {
+    let trace = trace(0, &["--script", "mass-silence"]);
+    let (during, after) = trace.split_once("have stayed silent").unwrap();
+    assert!(during.contains("30 of 32 nodes") && !during.contains("missed its heartbeats"));
+    assert_eq!(after.matches("missed its heartbeats").count(), 30);
+}
+
+#[test]
 fn a_server_that_moves_after_a_snapshot_catches_up() {
     let events = ["installed a snapshot", "recorded a server", "installed a snapshot"];
     assert_passes("move-after-snapshot", &events);

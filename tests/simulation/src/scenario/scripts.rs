@@ -6,6 +6,7 @@
 use std::path::Path;
 use std::time::Duration;
 
+use muster_client::NodeSpec;
 use tokio::time::sleep;
 
 use super::fleet::Fleet;
@@ -50,6 +51,8 @@ pub(crate) enum Script {
     AllReplaced,
     /// The first address of the agents' one name belongs to a server that hangs
     HungFirstAddress,
+    /// Thirty nodes register, and none sends a heartbeat
+    MassSilence,
 }
 
 impl Script {
@@ -117,6 +120,13 @@ impl Script {
             Self::Minority => kill_for(&stage.followers[..3], LONG).await,
             Self::AllReplaced => stage.replace_all().await,
             Self::HungFirstAddress => stage.hang_first_address().await,
+            Self::MassSilence => {
+                let client = fleet.client_of_region(site);
+                for number in 0..30 {
+                    client.register_node(NodeSpec::new(format!("silent-{number}"))).await.unwrap();
+                }
+                sleep(3 * LONG).await;
+            }
             Self::DeadServer => stage.replace_dead_server().await,
         }
     }
