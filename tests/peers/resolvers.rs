@@ -98,7 +98,7 @@ async fn prometheus_finds_its_targets_over_tls_with_a_token() {
         "http_sd_configs": [{
             "url": format!("https://{}/v1/sd/prometheus?namespace=*&tag=metrics", cluster[0].http),
             "tls_config": {"ca_file": "ca.pem"},
-            "authorization": {"credentials_file": "prometheus.token"},
+            "authorization": {"type": "Bearer", "credentials_file": "prometheus.token"},
         }],
     }]});
     let prometheus = Prometheus::start(&mut cluster, &config);
