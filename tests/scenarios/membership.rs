@@ -1,7 +1,8 @@
 //! Growing, shrinking, replacing and moving servers.
 
 use muster_client::{NodeSpec, NodeStatus, Reason, query};
-use muster_harness::{Allocators, Cluster, Host, Program, eventually, require};
+use muster_harness::{Allocators, Cluster, Host, PATIENCE, Program, eventually, require};
+use tokio::time::timeout;
 
 use crate::{cluster, numbers, uid};
 
@@ -207,6 +208,6 @@ async fn a_client_needs_no_token_to_learn_the_voters() {
     let (cluster, _) = crate::guarded(cluster(1)).await;
     let client = cluster.client();
     client.check_health().await.unwrap();
-    let voters = client.voters_other_than(&Default::default()).await;
+    let voters = timeout(PATIENCE, client.voters_other_than(&Default::default())).await.unwrap();
     assert_eq!(voters.rpc_addresses, [&*cluster[0].rpc]);
 }
