@@ -120,3 +120,14 @@ fn the_leader_of_a_secondary_stops_without_spinning() {
 fn a_leader_whose_hung_disk_holds_up_writes_gives_way() {
     assert_passes("hung-leader", &["disk has stalled", "installed a snapshot"]);
 }
+
+#[test]
+fn only_the_clocks_of_a_majority_delete_a_token() {
+    assert_passes("fast-clock", &["FastClock", "deleted an expired token"]);
+}
+
+#[test]
+fn a_secondary_follows_each_replacement_of_its_primary_and_loses_nothing() {
+    let loss = ["the primary is lost", "restored a backup"];
+    assert_passes("lost-primary", &[loss, loss].concat());
+}

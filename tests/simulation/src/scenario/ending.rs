@@ -45,7 +45,9 @@ pub(super) fn check_histories(fleet: &Fleet) -> Result<(), String> {
 }
 
 /// Fails with the last reason that `condition` gave.
-async fn eventually<T>(mut condition: impl AsyncFnMut() -> Result<T, String>) -> Result<T, String> {
+pub(super) async fn eventually<T>(
+    mut condition: impl AsyncFnMut() -> Result<T, String>,
+) -> Result<T, String> {
     let deadline = Instant::now() + PATIENCE;
     loop {
         match condition().await {
@@ -55,8 +57,8 @@ async fn eventually<T>(mut condition: impl AsyncFnMut() -> Result<T, String>) ->
     }
 }
 
-fn failed(error: Error) -> String {
-    format!("a read fails: {error}")
+pub(super) fn failed(error: Error) -> String {
+    format!("a call fails: {error}")
 }
 
 fn every_member_runs(fleet: &Fleet) -> Result<(), String> {

@@ -24,6 +24,8 @@ use crate::timeline::Timeline;
 const REGION_NAMES: [&str; 2] = ["east", "west"];
 const AGENTS_PER_REGION: usize = 2;
 const CALLERS_PER_REGION: usize = 2;
+/// Of the management token, in a run with access control.
+pub(super) const OPERATORS_SECRET: &str = "5f0c1d9e-7a42-4b63-9e18-2c6d84a7b3f1";
 
 pub(super) struct Region {
     pub(super) name: &'static str,
@@ -49,6 +51,8 @@ pub(super) struct Fleet {
     pub(super) downs: Downs,
     /// Every name and its number, once the fleet has settled.
     pub(super) last_numbers: RefCell<Vec<(String, u32)>>,
+    /// A script has taken from the primary what the secondary still has.
+    pub(super) regions_may_differ: Cell<bool>,
     /// Tells the clients to finish.
     pub(super) ending: CancellationToken,
     pub(super) busy_clients: Cell<usize>,
@@ -94,6 +98,7 @@ impl Fleet {
             watchers: RefCell::default(),
             downs: Downs::default(),
             last_numbers: RefCell::default(),
+            regions_may_differ: Cell::new(false),
             ending: CancellationToken::new(),
             busy_clients: Cell::new(0),
         }
@@ -142,12 +147,17 @@ impl Fleet {
 
     /// A client on the operator's host that may use any server of a region.
     pub(super) fn client_of_region(&self, site: usize) -> Client {
-        client(self.operators_platform(), self.addresses_of(site)).pinned()
+        self.operators_client(self.addresses_of(site))
     }
 
     /// A client on the operator's host that uses one server.
     pub(super) fn client_of_server(&self, server: &Server) -> Client {
-        client(self.operators_platform(), vec![address_of(&server.host)]).pinned()
+        self.operators_client(vec![address_of(&server.host)])
+    }
+
+    fn operators_client(&self, addresses: Vec<String>) -> Client {
+        let secret = if self.plan.has_access_control { OPERATORS_SECRET } else { "" };
+        client(self.operators_platform(), addresses).pinned().with_token(secret)
     }
 }
 

@@ -26,15 +26,16 @@ const RARE_PATHS: &[(&str, &str)] = &[
 ];
 
 /// No fault may lead to a line with these words.
-const FORBIDDEN: [&str; 3] =
-    ["compared the states", "no majority shares one", "this region differs from its primary"];
+const FORBIDDEN: [&str; 3] = ["compared the states", "no majority shares one", REGIONS_DIFFER];
+const REGIONS_DIFFER: &str = "this region differs from its primary";
 
 pub(super) fn read_new_lines(fleet: &Fleet) {
     for line in fleet.timeline().take_log_lines() {
         for (_, path) in RARE_PATHS.iter().filter(|(words, _)| line.message.contains(words)) {
             fleet.timeline().count(path);
         }
-        if FORBIDDEN.iter().any(|words| line.message.contains(words)) {
+        let is_expected = fleet.regions_may_differ.get() && line.message.contains(REGIONS_DIFFER);
+        if !is_expected && FORBIDDEN.iter().any(|words| line.message.contains(words)) {
             fleet
                 .timeline()
                 .violation(format!("the states differ: {}: {}", line.host, line.message));

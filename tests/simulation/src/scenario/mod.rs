@@ -87,6 +87,9 @@ async fn direct(
         spawn_local(agent.clone().supervise(fleet.clone()));
     }
     spawn_local(liveness::monitor(fleet.clone()));
+    if let Some(script) = script {
+        script.prepare(&fleet).await?;
+    }
     workload::start(&fleet);
     until(|| fleet.busy_clients.get() > 0).await;
     for watcher in fleet.watchers.borrow().iter() {
@@ -94,7 +97,7 @@ async fn direct(
     }
 
     if let Some(script) = script {
-        script.play(&fleet).await;
+        script.play(&fleet).await?;
     } else {
         sleep(fleet.plan.calm_start).await;
         join_all((0..fleet.plan.faults_at_once).map(|lane| faults::inject(&fleet, lane))).await;

@@ -65,6 +65,8 @@ pub(super) struct Plan {
     pub(super) starts_at_0_1: bool,
     /// Founders and agents are given one name that stands for all the founders.
     pub(super) uses_shared_names: bool,
+    /// Only a script turns this on.
+    pub(super) has_access_control: bool,
     pub(super) election_timeout: Duration,
     pub(super) heartbeat_ttl: Duration,
     pub(super) snapshot_after_bytes: u64,
@@ -105,6 +107,7 @@ impl Plan {
             shape: shapes.choose_weighted(random, |(_, weight)| *weight).unwrap().0,
             starts_at_0_1,
             uses_shared_names: random.random_bool(0.3),
+            has_access_control: false,
             election_timeout: Duration::from_millis(pick(random, [400, 400, 800, 800, 1000])),
             heartbeat_ttl: Duration::from_secs(pick(random, [8, 10, 15])),
             snapshot_after_bytes: pick(random, [4 << 10, 16 << 10, 64 << 10]),

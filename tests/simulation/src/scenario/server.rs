@@ -24,6 +24,8 @@ pub(super) const RPC_PORT: u16 = 7647;
 pub(super) struct Server {
     pub(super) host: Arc<Host>,
     is_founder: bool,
+    /// Its whole cluster was lost, and it founds one that awaits a restore.
+    pub(super) founds_replacement: Cell<bool>,
     pub(super) role: Cell<Role>,
     pub(super) is_held_at_0_1: Cell<bool>,
     /// How many faults keep it from being started.
@@ -44,6 +46,7 @@ impl Server {
         Self {
             host,
             is_founder,
+            founds_replacement: Cell::new(false),
             role: Cell::new(if is_founder { Role::Joining } else { Role::Spare }),
             is_held_at_0_1: Cell::new(plan.starts_at_0_1),
             holds: Cell::new(0),
@@ -75,7 +78,7 @@ impl Server {
         let founders = plan.shape.founders();
         let mut join = fleet.addresses_of(site);
         // No cluster is founded while a --join address is silent, as a spare's is.
-        if self.is_founder && self.wipes.get() == 0 {
+        if self.is_founder && (self.wipes.get() == 0 || self.founds_replacement.get()) {
             join.truncate(founders);
             if plan.uses_shared_names {
                 join = vec![fleet.founders_name(site)];
@@ -94,7 +97,7 @@ impl Server {
             advertise_addr: None,
             bootstrap_expect: self.is_founder.then_some(founders as u32),
             join,
-            await_restore: false,
+            await_restore: self.founds_replacement.get(),
             region: fleet.regions[site].name.into(),
             datacenter: "dc1".into(),
             version: if self.is_held_at_0_1.get() { FIRST_VERSION } else { release },
@@ -107,7 +110,7 @@ impl Server {
             remove_dead_servers_after: plan.remove_dead_servers_after,
             tls: None,
             tls_verify_client: false,
-            acl: false,
+            acl: plan.has_access_control,
             dns_token_file: None,
             insecure: true,
             primary_region: (site > 0).then(|| fleet.regions[0].name.into()),

@@ -3,6 +3,9 @@
 //! Any change to muster shifts the timing of a seed, which then no longer comes to its bug. A script
 //! does, whatever the seed, and is checked as any other run is.
 
+mod fast_clock;
+mod lost_primary;
+
 use std::path::Path;
 use std::time::Duration;
 
@@ -53,6 +56,10 @@ pub(crate) enum Script {
     HungFirstAddress,
     /// Thirty nodes register, and none sends a heartbeat
     MassSilence,
+    /// The leader's clock is two years ahead, and later a follower's is three days ahead
+    FastClock,
+    /// A primary region is replaced twice from one backup, which lacks a number and a retirement
+    LostPrimary,
 }
 
 impl Script {
@@ -61,11 +68,14 @@ impl Script {
             Self::LoneServerMoves => Shape::OneServer,
             Self::FirewalledPair | Self::Minority => Shape::FiveServers,
             Self::AllReplaced => Shape::ThreeAndThreeSpares,
-            Self::SecondaryStopsAlone => Shape::TwoRegions,
+            Self::SecondaryStopsAlone | Self::LostPrimary => Shape::TwoRegions,
             _ => Shape::ThreeServers,
         };
+        let plan = Plan::new(seed);
         Plan {
             shape,
+            starts_at_0_1: plan.starts_at_0_1 && self != Self::LostPrimary,
+            has_access_control: self == Self::FastClock,
             uses_shared_names: matches!(self, Self::AllReplaced | Self::HungFirstAddress),
             election_timeout: Duration::from_millis(400),
             heartbeat_ttl: Duration::from_secs(8),
@@ -75,13 +85,22 @@ impl Script {
             has_bulk_writes: false,
             faults: Vec::new(),
             faults_at_once: 0,
-            ..Plan::new(seed)
+            ..plan
         }
     }
 
-    pub(super) async fn play(self, fleet: &Fleet) {
+    /// Plays the part that comes before the clients start.
+    pub(super) async fn prepare(self, fleet: &Fleet) -> Result<(), String> {
+        match self {
+            Self::FastClock => fast_clock::admit_everyone(fleet).await,
+            Self::LostPrimary => lost_primary::play(fleet).await,
+            _ => Ok(()),
+        }
+    }
+
+    pub(super) async fn play(self, fleet: &Fleet) -> Result<(), String> {
         let site = fleet.regions.len() - 1;
-        until(|| fleet.members_of(site).all(|server| server.role.get() == Role::Voter)).await;
+        all_vote(fleet, site).await;
         sleep(Duration::from_secs(2)).await;
         let leader_name = fleet.regions[site].leader.borrow().clone();
         let mut followers: Vec<&Server> = fleet.members_of(site).map(|server| &**server).collect();
@@ -128,8 +147,15 @@ impl Script {
                 sleep(3 * LONG).await;
             }
             Self::DeadServer => stage.replace_dead_server().await,
+            Self::FastClock => fast_clock::play(&stage).await?,
+            Self::LostPrimary => sleep(LONG).await,
         }
+        Ok(())
     }
+}
+
+async fn all_vote(fleet: &Fleet, site: usize) {
+    until(|| fleet.members_of(site).all(|server| server.role.get() == Role::Voter)).await;
 }
 
 /// The region on which a script plays, with the roles that its servers had at the start.
