@@ -55,6 +55,7 @@ struct State {
     is_off: bool,
     /// A connection that was made before the last power cut is unknown to the host.
     power_cuts: u64,
+    kills: u64,
     moves: u8,
     alias: Option<String>,
     /// When the process started, while it runs.
@@ -148,6 +149,7 @@ impl Host {
 
     /// Ends the process. The host closes its connections, and keeps what it wrote but did not sync.
     pub(crate) fn kill(&self) {
+        self.state.lock().kills += 1;
         self.end_process(Exit::Killed);
     }
 
@@ -174,6 +176,16 @@ impl Host {
             }
             tokio::time::sleep(Duration::from_millis(20)).await;
         }
+    }
+
+    /// How often it has been killed or cut off from power, with or without a process.
+    pub(super) fn kills(&self) -> u64 {
+        self.state.lock().kills
+    }
+
+    /// The process was killed in the step in which it was started.
+    pub(super) fn cancel_start(&self) {
+        self.state.lock().exit = Some(Exit::Killed);
     }
 
     pub(super) fn begin_process(&self) {

@@ -28,6 +28,7 @@ type Program = LocalBoxFuture<'static, Result<(), String>>;
 struct Start {
     host: Arc<Host>,
     program: Program,
+    kills_before: u64,
 }
 
 /// The handle with which a scenario makes hosts and starts programs on them. Clones share it.
@@ -62,7 +63,8 @@ impl World {
     {
         let environment = environment(host, &self.network);
         let program = Box::pin(async move { program(environment).await });
-        self.starting.borrow_mut().push(Start { host: host.clone(), program });
+        let start = Start { host: host.clone(), program, kills_before: host.kills() };
+        self.starting.borrow_mut().push(start);
     }
 }
 
@@ -146,8 +148,12 @@ impl Scheduler {
         }
         // The disk and the network refuse a process that has ended, so its destructors change nothing.
         self.processes.retain(|process| process.host.is_running());
-        for Start { host, program } in starting.take() {
-            self.processes.push(Process::start(host, program, now_ms));
+        for Start { host, program, kills_before } in starting.take() {
+            if host.kills() == kills_before {
+                self.processes.push(Process::start(host, program, now_ms));
+            } else {
+                host.cancel_start();
+            }
         }
     }
 }
