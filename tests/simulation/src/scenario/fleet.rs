@@ -1,6 +1,7 @@
 //! The hosts of one run, and what the operator knows about them.
 
 use std::cell::{Cell, OnceCell, RefCell};
+use std::fmt::Arguments;
 use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
@@ -40,7 +41,7 @@ pub(super) struct Region {
 pub(super) struct Fleet {
     pub(super) world: World,
     pub(super) plan: Plan,
-    pub(super) shows_calls: bool,
+    shows_calls: bool,
     pub(super) operator: Arc<Host>,
     operators_platform: OnceCell<Platform>,
     /// A region's position here is the site of its hosts.
@@ -110,6 +111,13 @@ impl Fleet {
 
     pub(super) fn now_ms(&self) -> u64 {
         self.timeline().now_ms()
+    }
+
+    /// Adds a line to the timeline, but only with `--trace`.
+    pub(super) fn note_call(&self, caller: &Host, text: Arguments) {
+        if self.shows_calls {
+            self.timeline().note(&caller.name, text);
+        }
     }
 
     /// Sleeps, but not past the start of the ending.

@@ -85,6 +85,7 @@ async fn watch(fleet: Rc<Fleet>, watcher: Rc<Watcher>, client: Client) {
         match watch.next().await {
             Ok(answer) => {
                 fleet.timeline().count("Calls: answers to watchers");
+                fleet.note_call(&watcher.host, format_args!("sees {service} at {}", answer.index));
                 watcher.seen_port.set(answer.value.instances.first().map(|row| row.port));
                 let seen = watcher.seen_index.replace(answer.index);
                 if answer.index < seen {
@@ -120,6 +121,7 @@ pub(super) async fn keep_changing(fleet: Rc<Fleet>, watcher: Rc<Watcher>) {
             watcher.has_lost_a_write.set(true);
             continue;
         };
+        fleet.note_call(&fleet.operator, format_args!("gave {service} {wanted:?} at {index}"));
         watcher.written_index.set(index);
         watcher.written_at_ms.set(fleet.now_ms());
         watcher.is_changing.set(false);

@@ -129,12 +129,8 @@ pub(super) async fn perform(
         Outcome::Unknown => "Calls: of unknown outcome",
         _ => "Calls: answered",
     });
-    if fleet.shows_calls {
-        let took_ms = fleet.now_ms() - began_ms;
-        fleet
-            .timeline()
-            .note(&caller.name, format_args!("{ask:?}: {outcome:?} after {took_ms} ms"));
-    }
+    let took_ms = fleet.now_ms() - began_ms;
+    fleet.note_call(caller, format_args!("{ask:?}: {outcome:?} after {took_ms} ms"));
     outcome
 }
 
