@@ -205,8 +205,7 @@ fn dial(
 ) -> Result<Arc<Server>, String> {
     check_host_port(address)?;
     let endpoint = Endpoint::from_shared(format!("http://{address}")).map_err(|e| e.to_string())?;
-    let endpoint =
-        endpoint.http2_keep_alive_interval(PING_INTERVAL).keep_alive_timeout(PING_TIMEOUT);
+    let endpoint = muster_platform::with_pings(endpoint, PING_INTERVAL, PING_TIMEOUT);
     let tls = tls.clone();
     let channel = NamedChannel::new(platform.network.clone(), move |network| match &tls {
         Some(tls) => tls.0.channel(network, endpoint.clone()),

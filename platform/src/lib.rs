@@ -18,7 +18,7 @@ use std::sync::Arc;
 pub use clock::Clock;
 pub use disk::{AsyncFile, Disk, File, Open, OpenFile};
 pub use named_channel::{NamedChannel, Turn};
-pub use network::{Network, channel};
+pub use network::{Network, channel, with_pings};
 pub use random::Random;
 pub use sockets::{ByteStream, Connection, DatagramSocket, Listener, Route};
 pub use system::System;

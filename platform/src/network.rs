@@ -32,6 +32,16 @@ pub trait Network: Send + Sync {
     fn raise_socket_limit(&self) -> u64;
 }
 
+/// Has each connection ping after `interval` of silence, and fail unless that is answered in `timeout`.
+pub fn with_pings(endpoint: Endpoint, interval: Duration, timeout: Duration) -> Endpoint {
+    // Once a server has said that it is closing, hyper takes a connection with one open stream for
+    // idle. If only busy connections pinged, that stream would wait for a dead host forever.
+    endpoint
+        .http2_keep_alive_interval(interval)
+        .keep_alive_timeout(timeout)
+        .keep_alive_while_idle(true)
+}
+
 /// A gRPC channel without TLS. It connects on first use, and again after each failure.
 ///
 /// `endpoint` must have no connect timeout of its own, since tonic would report that timeout as a

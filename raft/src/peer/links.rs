@@ -186,9 +186,8 @@ impl Links {
     fn dial(&self, address: &str, lane: Lane) -> Result<Channel, tonic::transport::Error> {
         let _context = (lane != Lane::Forward).then(|| self.runtime.enter());
         let endpoint = Endpoint::from_shared(format!("http://{address}"))?
-            .user_agent(format!("muster-server/{}", self.identity.profile.name))?
-            .http2_keep_alive_interval(PING_INTERVAL)
-            .keep_alive_timeout(lane.ping_timeout());
+            .user_agent(format!("muster-server/{}", self.identity.profile.name))?;
+        let endpoint = muster_platform::with_pings(endpoint, PING_INTERVAL, lane.ping_timeout());
         Ok((self.dialer)(endpoint, CONNECT_TIMEOUT))
     }
 }

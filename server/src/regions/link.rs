@@ -89,9 +89,8 @@ impl Link {
     ) -> Result<Self, String> {
         let dial = |address: &String| {
             let endpoint = Endpoint::from_shared(format!("http://{address}"))?
-                .user_agent(format!("muster-server/{own_name}"))?
-                .http2_keep_alive_interval(PING_INTERVAL)
-                .keep_alive_timeout(PING_TIMEOUT);
+                .user_agent(format!("muster-server/{own_name}"))?;
+            let endpoint = muster_platform::with_pings(endpoint, PING_INTERVAL, PING_TIMEOUT);
             let tls = tls.cloned();
             let region = region.to_owned();
             Ok(NamedChannel::new(network.clone(), move |network| match &tls {
