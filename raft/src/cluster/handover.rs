@@ -2,7 +2,8 @@
 
 use std::time::Duration;
 
-use futures::future::join_all;
+use futures::StreamExt;
+use futures::stream::FuturesOrdered;
 use openraft::Instant as _;
 use openraft::async_runtime::WatchReceiver;
 use tokio::time::timeout;
@@ -104,8 +105,14 @@ pub(crate) async fn independent_successor(replica: &Replica, demands: Demands) -
         }
         Err(_) => false,
     };
-    let verdicts = join_all(candidates.iter().map(is_fit)).await;
-    candidates.into_iter().zip(verdicts).find_map(|(candidate, is_fit)| is_fit.then_some(candidate))
+    // A candidate that has just fallen silent comes last, and so delays no other.
+    let mut verdicts: FuturesOrdered<_> = candidates.iter().map(is_fit).collect();
+    for candidate in &candidates {
+        if verdicts.next().await? {
+            return Some(candidate.clone());
+        }
+    }
+    None
 }
 
 async fn ask(replica: &Replica, candidate: &Member, demands: Demands) -> Result<bool, Status> {
