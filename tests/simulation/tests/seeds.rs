@@ -131,3 +131,18 @@ fn a_secondary_follows_each_replacement_of_its_primary_and_loses_nothing() {
     let loss = ["the primary is lost", "restored a backup"];
     assert_passes("lost-primary", &[loss, loss].concat());
 }
+
+#[test]
+fn a_watcher_leaves_a_server_that_loses_power_while_it_stops() {
+    assert_passes("power-cut-while-stopping", &["stopping", "is unhealthy"]);
+}
+
+#[test]
+fn a_silent_candidate_does_not_delay_a_handover() {
+    let trace = trace(0, &["--script", "firewalled-and-deaf"]);
+    let seconds_at = |event: &str| -> f64 {
+        let line = trace.lines().find(|line| line.contains(event)).unwrap();
+        line.split_whitespace().next().unwrap().parse().unwrap()
+    };
+    assert!(seconds_at("cannot call this server") - seconds_at("FirewalledAndDeaf") < 5.0);
+}

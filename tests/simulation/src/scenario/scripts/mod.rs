@@ -7,12 +7,14 @@ mod fast_clock;
 mod lost_primary;
 
 use std::path::Path;
+use std::pin::pin;
 use std::time::Duration;
 
-use muster_client::NodeSpec;
-use tokio::time::sleep;
+use muster_client::{NodeSpec, Registration, query};
+use tokio::time::{sleep, timeout};
 
-use super::fleet::Fleet;
+use super::ending::failed;
+use super::fleet::{Fleet, address_of, client};
 use super::plan::{Plan, Shape};
 use super::roles::Role;
 use super::server::Server;
@@ -32,6 +34,8 @@ pub(crate) enum Script {
     FirewalledBridge,
     /// A firewall drops the calls of three servers to the leader and to a fifth
     FirewalledPair,
+    /// A firewall drops every call to the leader, and then one follower falls silent to it
+    FirewalledAndDeaf,
     /// Every round trip between the leader and the other servers takes most of an election timeout
     FarLeader,
     /// The leader refuses new connections for a moment
@@ -40,6 +44,8 @@ pub(crate) enum Script {
     MoveAfterSnapshot,
     /// A cluster's only server returns at a new address
     LoneServerMoves,
+    /// A server loses power while it is stopping, and still has a watcher's stream
+    PowerCutWhileStopping,
     /// A secondary region's leader stops when nobody can take over
     SecondaryStopsAlone,
     /// The leader's disk hangs, and the follower that it needs for a majority lacks a snapshot
@@ -116,6 +122,18 @@ impl Script {
             }
             // Of followers that are equally far along, the last by name is the first choice.
             Self::FirewalledPair => stage.firewall(&[leader, stage.followers[3]]).await,
+            Self::FirewalledAndDeaf => {
+                let deafness = async {
+                    sleep(Duration::from_secs(1)).await;
+                    let follower = HostSet::of(&stage.followers[0].host);
+                    let _deaf =
+                        stage.impose(follower, HostSet::of(&leader.host), Effect::DropPackets);
+                    sleep(LONG).await;
+                };
+                let only_leader = [leader];
+                tokio::join!(stage.firewall(&only_leader), deafness);
+            }
+            Self::PowerCutWhileStopping => stage.cut_power_while_stopping().await?,
             Self::FarLeader => {
                 let peers = stage.followers.iter().map(|server| &*server.host).collect();
                 let _slow = stage.impose(HostSet::of(&leader.host), peers, Effect::DelayMs(400));
@@ -200,6 +218,39 @@ impl Stage<'_> {
         sleep(Duration::from_secs(2)).await;
         move_away(self.followers[0], LONG).await;
         sleep(LONG).await;
+    }
+
+    /// After each answer, a stream waits for the leader's word. The delay makes that outlast the server,
+    /// which stops only once a write that it has forwarded is through.
+    async fn cut_power_while_stopping(&self) -> Result<(), String> {
+        let victim = self.followers[0];
+        let addresses = vec![address_of(&victim.host), address_of(&self.leader.host)];
+        let watcher = client(self.fleet.operators_platform(), addresses).pinned();
+        let mut watch = watcher.watch(query::Service::named("lone"));
+        watch.next().await.map_err(failed)?;
+        let writer = self.fleet.client_of_server(self.leader);
+        let write = async |port| writer.register([Registration::new("lone", "a").port(port)]).await;
+
+        let leader = HostSet::of(&self.leader.host);
+        let slow = self.impose(HostSet::of(&victim.host), leader, Effect::DelayMs(200));
+        write(1).await.map_err(failed)?;
+        watch.next().await.map_err(failed)?;
+        let through_victim = self.fleet.client_of_server(victim);
+        let mut unfinished = pin!(through_victim.register([Registration::new("unfinished", "b")]));
+        let _ = timeout(Duration::from_millis(30), &mut unfinished).await;
+        victim.stop.borrow().cancel();
+        sleep(Duration::from_millis(60)).await;
+        // This call leaves the closing connection to the stream alone.
+        watcher.read(query::Service::named("lone")).await.map_err(failed)?;
+        victim.host.cut_power();
+        drop(slow);
+        let next_change = async {
+            write(2).await.map_err(failed)?;
+            let answer = timeout(LONG / 2, watch.next()).await;
+            answer.map_err(|_| "a watcher waits for a dead host")?.map(drop).map_err(failed)
+        };
+        let victims = [victim];
+        tokio::join!(next_change, kill_for(&victims, LONG)).0
     }
 
     async fn hang_leaders_disk(&self) {
