@@ -5,6 +5,7 @@
 
 mod consul;
 mod monitoring;
+mod nginx;
 mod nomad;
 mod page;
 mod prometheus;
