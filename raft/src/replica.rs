@@ -1,6 +1,5 @@
 //! One server's part in the cluster: the handle that the application holds.
 
-use std::error::Error as _;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -13,7 +12,7 @@ use crate::cluster::formation;
 use crate::cluster::health::HealthRecords;
 use crate::identity::Identity;
 use crate::peer::wire::{DescribeRequest, Description, ForwardRequest};
-use crate::peer::{Lane, Links};
+use crate::peer::{Lane, Links, has_failed_to_connect};
 use crate::proposer::{COMMIT_TIMEOUT, HANDOVER_GRACE, Proposer};
 use crate::read_index::ReadIndex;
 use crate::recent_callers::RecentCallers;
@@ -172,9 +171,4 @@ impl Replica {
 fn was_never_heard(status: &tonic::Status) -> bool {
     matches!(status.code(), tonic::Code::FailedPrecondition | tonic::Code::PermissionDenied)
         || has_failed_to_connect(status)
-}
-
-fn has_failed_to_connect(status: &tonic::Status) -> bool {
-    let mut causes = std::iter::successors(status.source(), |&cause| cause.source());
-    causes.any(|cause| cause.is::<tonic::ConnectError>())
 }

@@ -72,6 +72,7 @@ pub async fn open(
     let network = Network {
         contact: contact.clone(),
         links: links.clone(),
+        outages: Arc::default(),
         snapshots: snapshots.clone(),
         forced_purges: forced_purges.subscribe(),
     };

@@ -1,6 +1,7 @@
 //! Where each server is, and the connections to it.
 
 use std::collections::BTreeMap;
+use std::error::Error as _;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
@@ -190,4 +191,9 @@ impl Links {
         let endpoint = muster_platform::with_pings(endpoint, PING_INTERVAL, lane.ping_timeout());
         Ok((self.dialer)(endpoint, CONNECT_TIMEOUT))
     }
+}
+
+pub(crate) fn has_failed_to_connect(status: &Status) -> bool {
+    let mut causes = std::iter::successors(status.source(), |&cause| cause.source());
+    causes.any(|cause| cause.is::<tonic::ConnectError>())
 }

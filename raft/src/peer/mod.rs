@@ -2,9 +2,10 @@
 
 mod links;
 mod network;
+mod outages;
 pub(crate) mod wire;
 
-pub(crate) use links::{Lane, Links};
+pub(crate) use links::{Lane, Links, has_failed_to_connect};
 pub(crate) use network::Network;
 
 const ROUTES: &str = "/muster.peer.v1.Peer/";

@@ -24,7 +24,8 @@ use tokio_stream::wrappers::ReceiverStream;
 use tonic::Status;
 use tonic::transport::Channel;
 
-use super::links::{Lane, Links};
+use super::links::{Lane, Links, has_failed_to_connect};
+use super::outages::Outages;
 use super::wire::peer_client::PeerClient;
 use super::wire::{self, Addressee, AppendRequest, SnapshotChunk, vote_of};
 use crate::storage::Snapshots;
@@ -41,6 +42,7 @@ pub(crate) struct Network {
     pub(crate) links: Arc<Links>,
     pub(crate) snapshots: Arc<Snapshots>,
     pub(crate) contact: Arc<LeaderContact>,
+    pub(crate) outages: Arc<Outages>,
     /// How many entries are being purged, whichever server still lacks them.
     pub(crate) forced_purges: watch::Receiver<u64>,
 }
@@ -112,7 +114,11 @@ impl Connection {
         // A failed read cuts the stream short, which the receiver's check reports.
         let workers = self.network.snapshots.dir.platform().workers.clone();
         let pieces = AsyncFile::new(file, workers).into_pieces(SNAPSHOT_CHUNK_BYTES);
+        let outages = self.network.outages.clone();
+        let target = self.target;
         let chunks = pieces.filter_map(move |data| {
+            // tonic asks for a chunk only once it has a connection.
+            outages.note_connection(target);
             ready(data.ok().map(|data| SnapshotChunk { to, ballot, data }))
         });
         let answer = tokio::select! {
@@ -121,6 +127,9 @@ impl Connection {
             }
             status = moved => return Err(status),
         };
+        if answer.as_ref().is_err_and(has_failed_to_connect) {
+            self.network.outages.note_failure(target);
+        }
         // An error with no source is the receiver's own, and not that of a connection.
         if answer.as_ref().is_err_and(|status| status.source().is_none()) {
             self.network.snapshots.check().await;
@@ -188,6 +197,12 @@ impl NetStreamAppend<Types> for Connection {
         Box::pin(async move {
             // openraft backs off inside `requests`, so dialling before its first item would spin.
             let Some(first) = requests.next().await else { return Ok(stream::empty().boxed()) };
+            let is_heartbeat = self.lane == Lane::Control;
+            let outages = self.network.outages.clone();
+            let target = self.target;
+            if is_heartbeat && outages.is_cut_off(target) {
+                return Err(failed(Status::unavailable("no entries can be sent to that server")));
+            }
             let moved = self.moved();
             let (mut client, to) = self.client(self.lane).map_err(failed::<RPCError<Types>>)?;
 
@@ -198,7 +213,6 @@ impl NetStreamAppend<Types> for Connection {
             let counts = Arc::new(StreamCounts { matched, ..StreamCounts::default() });
             let forced_purges = self.network.forced_purges.clone();
             let contact = self.network.contact.clone();
-            let is_heartbeat = self.lane == Lane::Control;
             let sending = counts.clone();
             let answering = counts.clone();
             let pump = async move {
@@ -220,7 +234,13 @@ impl NetStreamAppend<Types> for Connection {
                 pending::<Result<_, Status>>().await
             };
             let call = async move {
-                client.append(ReceiverStream::new(sent)).await.map(tonic::Response::into_inner)
+                let response = client.append(ReceiverStream::new(sent)).await;
+                match &response {
+                    _ if is_heartbeat => {}
+                    Err(status) if has_failed_to_connect(status) => outages.note_failure(target),
+                    _ => outages.note_connection(target),
+                }
+                response.map(tonic::Response::into_inner)
             };
             let answers = call
                 .into_stream()

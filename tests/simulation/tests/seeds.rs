@@ -58,6 +58,12 @@ fn a_leader_that_can_confirm_no_read_gives_way() {
 }
 
 #[test]
+fn a_leader_that_can_send_only_heartbeats_is_replaced() {
+    let events = ["LeaderCannotConnect", "new leader", "no leader", "new leader", "no more faults"];
+    assert_passes("leader-cannot-connect", &events);
+}
+
+#[test]
 fn a_leader_that_has_refused_connections_for_a_moment_leads_on() {
     assert!(!trace(0, &["--script", "brief-refusal"]).contains("gives up the leadership"));
 }
