@@ -55,6 +55,8 @@ pub const FOLDERS_PER_NODE: usize = 4096;
 pub const HOST_ACCOUNTS: usize = 1024;
 /// Of each list in a node's report.
 pub const REPORT_LINES: usize = 32;
+/// In a host's report.
+pub const ASKED_FOLDERS: usize = 16;
 
 pub const INITIALIZERS: usize = 256;
 /// Of the held instances that the answer to one write names.

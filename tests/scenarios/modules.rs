@@ -3,8 +3,9 @@
 use std::fs;
 
 use muster_client::{AssignmentSpec, Client, HostReport, ModuleSpec, NodeSpec, NodeStatus, query};
-use muster_harness::{Host, eventually, require};
+use muster_harness::{Cluster, Host, PATIENCE, eventually, require};
 use serde_json::{Value, json};
+use tokio::time::timeout;
 
 use crate::{cluster, column, guarded, node_is, steady, token_for};
 
@@ -133,9 +134,12 @@ async fn without_apply_an_agent_reports_its_plan_or_its_refusal_and_changes_noth
         reports(&client, "failed", "outside the agent's modules.roots").await.changes,
         [""; 0]
     );
-    assert!(cluster.cli_ok(&["node", "show", "host"]).await.contains(
-        "problem: the declaration is refused: module \"films\" would mount \"/storage/media\""
-    ));
+    assert!(
+        cluster
+            .cli_ok(&["node", "show", "host"])
+            .await
+            .contains("problem: module \"films\" is refused: it would mount \"/storage/media\"")
+    );
 
     let (shown, media) = (root.display(), root.join("media"));
     fs::write(cluster.dir().join("here.yml"), format!("places:\n  config: {{path: {shown}/config}}\naccesses:\n  media: {{path: {shown}/media}}")).unwrap();
@@ -164,4 +168,81 @@ async fn without_apply_an_agent_reports_its_plan_or_its_refusal_and_changes_noth
     assert!(
         !host.data_dir.join("compose").exists() && !host.data_dir.join("folders.json").exists()
     );
+}
+
+/// Assigns a module that would take a directory with a file from its owner, and returns that directory.
+async fn assign_over_data(cluster: &Cluster, host: &Host) -> String {
+    let root = cluster.dir().canonicalize().unwrap().join("root");
+    let docs = root.join("docs");
+    fs::create_dir_all(&docs).unwrap();
+    fs::write(docs.join("letter"), "").unwrap();
+    host.configure(&format!("[modules]\nroots = [{root:?}]"));
+    let manifest =
+        json!({"resources": [{"id": "d", "type": "directory", "path": docs, "owner": "54321"}]});
+    cluster.client().put_module(ModuleSpec::new("wiki", manifest.to_string())).await.unwrap();
+    node_is(&cluster.client(), "host", NodeStatus::Ready).await;
+    cluster.cli_ok(&["module", "assign", "wiki", "host"]).await;
+    docs.display().to_string()
+}
+
+#[tokio::test]
+async fn an_agent_asks_before_it_would_hand_over_existing_data() {
+    let cluster = steady(1).await;
+    let (client, host) = (cluster.client(), Host::new(&cluster, "host"));
+    let _agent = host.start_agent(&cluster, &[]);
+    let mut folders = client.watch(query::Folders::all());
+    let docs = assign_over_data(&cluster, &host).await;
+    let asked = timeout(PATIENCE, async {
+        loop {
+            if let Some(folder) = folders.next().await.unwrap().value.pop() {
+                return folder;
+            }
+        }
+    });
+    let asked = asked.await.unwrap();
+    assert_eq!((&asked.path, asked.state().name()), (&docs, "asked"));
+    assert_eq!(asked.modules, ["wiki"]);
+    assert_eq!(reports(&client, "applied", "would change hands").await.changes, [""; 0]);
+
+    cluster.cli_ok(&["folder", "take", "host", &docs]).await;
+    assert!(reports(&client, "pending", "hand over").await.asked_folders.is_empty());
+    for asked in [json!({"docs": "wiki"}), json!({"/docs/": "wiki"}), json!({"/docs": "Wiki"})] {
+        let node = json!({"Name": "n", "Report": {"AskedFolders": asked}});
+        let reply = cluster[0].put("/v1/nodes").json(node).send().await;
+        reply.assert_error(400, "invalid", "Report.AskedFolders");
+    }
+}
+
+#[tokio::test]
+async fn at_version_0_1_the_question_is_a_warning_and_its_answer_counts() {
+    let cluster = cluster(1).flag("--compat-version", "0.1.0").start().await;
+    let (client, host) = (cluster.client(), Host::new(&cluster, "host"));
+    let _agent = host.start_agent(&cluster, &[]);
+    let docs = assign_over_data(&cluster, &host).await;
+    assert!(reports(&client, "applied", "would change hands").await.asked_folders.is_empty());
+    cluster.cli_ok(&["folder", "take", "host", &docs]).await;
+    reports(&client, "pending", "hand over").await;
+}
+
+#[tokio::test]
+async fn a_node_that_takes_over_a_name_inherits_its_modules_and_answers_from_version_0_2() {
+    for (version, inherited) in [("0.1.0", 0), ("0.2.0", 1)] {
+        let builder = cluster(1).flag("--compat-version", version).flag("--heartbeat-ttl", "1s");
+        let cluster = builder.start().await;
+        let client = cluster.client();
+        client.register_node(NodeSpec::new("host").id("old").contract(5)).await.unwrap();
+        client.put_module(ModuleSpec::new("films", with_image("i").to_string())).await.unwrap();
+        client.assign_module(AssignmentSpec::new("old", "films").revision(1)).await.unwrap();
+        client.take_folder("old", "/media").await.unwrap();
+        node_is(&client, "host", NodeStatus::Down).await;
+        client.register_node(NodeSpec::new("host").id("new").contract(5)).await.unwrap();
+
+        let assignments = client.read(query::Assignments::all()).await.unwrap().value;
+        let held: Vec<_> = assignments.iter().map(|own| (&*own.node_id, own.revision)).collect();
+        assert_eq!(held, vec![("new", 1); inherited]);
+        let folders = client.read(query::Folders::all()).await.unwrap().value;
+        let taken: Vec<_> = folders.iter().map(|own| (&*own.node_id, own.state().name())).collect();
+        assert_eq!(taken, vec![("new", "taken"); inherited]);
+        assert_eq!(client.delete_module("films").await.is_err(), inherited > 0);
+    }
 }

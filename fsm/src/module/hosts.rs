@@ -8,7 +8,7 @@ use muster_proto::check::Problems;
 use muster_proto::limits::{FOLDERS_PER_NODE, MODULES_PER_NODE};
 use muster_proto::module::{Layout, Settings, path, to_text};
 use muster_proto::v1::{
-    AnswerFolderRequest, AssignModuleRequest, Assignment, Folder, FolderState, Reason,
+    AnswerFolderRequest, AssignModuleRequest, Assignment, Folder, FolderState, HostReport, Reason,
     RevisionResponse, UnassignModuleRequest,
 };
 use muster_proto::{Error, message};
@@ -49,6 +49,13 @@ impl Default for Hosts {
     fn default() -> Self {
         Self { by_node: OrdMap::new(), assigned: OrdSet::new(), index: FIRST_INDEX }
     }
+}
+
+/// Each path that an agent asks about, with the module that waits for the answer.
+pub(crate) fn asked_folders_of(
+    report: &Option<HostReport>,
+) -> impl Iterator<Item = (&String, &String)> {
+    report.iter().flat_map(|report| &report.asked_folders)
 }
 
 impl Host {
@@ -96,6 +103,19 @@ impl Hosts {
         step.change(Topic::Node(node_id.into()));
         self.index = step.change(Topic::Assignments);
         self.edit(node_id).index = self.index;
+    }
+
+    /// A node's report asks about other folders. That changes their list, and no declaration.
+    pub(crate) fn note_questions(&mut self, step: &mut Step) {
+        self.index = step.change(Topic::Assignments);
+    }
+
+    /// Gives a new node the assignments and the answers of the node whose name it takes over.
+    pub(crate) fn pass_on(&mut self, old_id: &str, new_id: &str, step: &mut Step) {
+        let Some(host) = self.by_node.get(old_id).cloned() else { return };
+        self.assigned.extend(host.modules.keys().map(|module| (module.clone(), new_id.to_owned())));
+        self.by_node.insert(new_id.into(), host);
+        self.note_change(new_id, step);
     }
 
     /// Wakes the module's nodes whose assignment `is_affected`, and no others.

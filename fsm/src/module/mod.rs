@@ -21,7 +21,7 @@ use muster_proto::v1::{EnsureIdentityRequest, PutModuleRequest, Reason, Revision
 use muster_proto::{Error, Quoted, message};
 
 pub use declaration::GetDeclaration;
-pub(crate) use hosts::Hosts;
+pub(crate) use hosts::{Hosts, asked_folders_of};
 pub use queries::{GetModule, ListAssignments, ListFolders, ListModules};
 
 use crate::admission::Key;

@@ -5,7 +5,7 @@ use muster_proto::v1::{Assignment, Folder, Module};
 use muster_proto::{Error, message};
 
 use super::Stored;
-use super::hosts::Host;
+use super::hosts::{Host, asked_folders_of};
 use crate::{Query, Rights, State, Subject, Topic, Verb};
 
 impl State {
@@ -171,14 +171,19 @@ impl Query for ListFolders {
         let folders_of = |(id, host): (&String, &Host)| {
             let mut by_path: BTreeMap<_, _> =
                 host.answered(id).map(|folder| (folder.path.clone(), folder)).collect();
-            let is_told =
-                state.nodes.get(id).is_some_and(|node| node.contract >= IDENTITY_CONTRACT);
-            for (manifest, settings) in state.manifests_of(host).filter(|_| is_told) {
-                for access in Layout::new(manifest, settings).accesses {
+            let node = state.nodes.get(id).filter(|node| node.contract >= IDENTITY_CONTRACT);
+            for (manifest, settings) in state.manifests_of(host).filter(|_| node.is_some()) {
+                let accesses = Layout::new(manifest, settings).accesses;
+                let directories = node
+                    .into_iter()
+                    .flat_map(|node| asked_folders_of(&node.report))
+                    .filter(|(_, module)| **module == manifest.module)
+                    .map(|(path, _)| path.clone());
+                for path in accesses.into_iter().map(|access| access.path).chain(directories) {
                     let asked = |path: &String| {
                         message!(Folder { node_id: id.clone(), path: path.clone() })
                     };
-                    let modules = &mut by_path.entry(access.path).or_insert_with_key(asked).modules;
+                    let modules = &mut by_path.entry(path).or_insert_with_key(asked).modules;
                     if modules.last() != Some(&manifest.module)
                         && rights.may_read_module_of(&manifest.module, id)
                     {
@@ -192,6 +197,10 @@ impl Query for ListFolders {
     }
 
     fn cost(&self, state: &State) -> usize {
-        4 * state.hosts.assignment_count() + state.hosts.by_node.len()
+        if self.node_id.is_empty() {
+            return 4 * state.hosts.assignment_count() + state.hosts.by_node.len();
+        }
+        let host = state.hosts.by_node.get(&self.node_id);
+        host.map_or(1, |host| 4 * host.modules.len() + host.answers.len())
     }
 }

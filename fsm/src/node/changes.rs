@@ -1,10 +1,12 @@
 //! Registering, storing and removing a node, with all that belongs to it.
 
 use muster_proto::v1::{EventKind, NodeStatus, Reason, RegisterNodeRequest, RegisterNodeResponse};
+use muster_proto::versions::VERSION_0_2;
 use muster_proto::{Error, Quoted};
 
 use super::{Caller, Stored};
 use crate::log::GeneratedFields;
+use crate::module::asked_folders_of;
 use crate::step::Step;
 use crate::{Change, State};
 
@@ -70,6 +72,9 @@ impl State {
             self.hosts.note_change(&id, step);
         }
         (node.contract, node.tool_runner, node.accounts) = declared_by;
+        if asked_folders_of(&node.report).ne(asked_folders_of(&request.report)) {
+            self.hosts.note_questions(step);
+        }
         node.report = request.report;
         if !request.datacenter.is_empty() {
             node.datacenter = request.datacenter;
@@ -81,6 +86,10 @@ impl State {
             if predecessor.drained {
                 node.drained = true;
                 node.drain_reason = predecessor.drain_reason.clone();
+            }
+            // Nor must it stop its modules.
+            if created && self.version >= VERSION_0_2 {
+                self.hosts.pass_on(&predecessor.id, &id, step);
             }
             self.remove_node(&predecessor.id, step);
         }

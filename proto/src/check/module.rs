@@ -1,7 +1,7 @@
 use super::Problems;
 use crate::Quoted;
-use crate::limits::{FAILURE_BYTES, HOST_ACCOUNTS, REPORT_LINES};
-use crate::module::is_host_account;
+use crate::limits::{ASKED_FOLDERS, FAILURE_BYTES, HOST_ACCOUNTS, REPORT_LINES};
+use crate::module::{is_host_account, is_module_name, path};
 use crate::v1::*;
 
 /// What a node says for the sake of its modules.
@@ -30,6 +30,22 @@ pub(super) fn check_host_facts(node: &RegisterNodeRequest, problems: &mut Proble
         }
         for line in lines {
             problems.plain_text(format_args!("Report.{field}"), line, FAILURE_BYTES);
+        }
+    }
+    check_asked_folders(report, problems);
+}
+
+fn check_asked_folders(report: &HostReport, problems: &mut Problems) {
+    let field = "Report.AskedFolders";
+    if report.asked_folders.len() > ASKED_FOLDERS {
+        return problems.invalid(field, format_args!("are more than {ASKED_FOLDERS}"));
+    }
+    for (folder, module) in &report.asked_folders {
+        if path::check(folder).is_err() || path::clean(folder) != *folder {
+            problems.invalid(field, format_args!("{} is no clean absolute path", Quoted(folder)));
+        }
+        if !is_module_name(module) {
+            problems.invalid(field, format_args!("{} is no module's name", Quoted(module)));
         }
     }
 }

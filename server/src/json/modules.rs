@@ -1,5 +1,7 @@
 //! Modules, assignments and folders. The documents inside them keep their own spelling.
 
+use std::collections::BTreeMap;
+
 use muster_proto::v1::*;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -67,4 +69,5 @@ object!(HostReport, |report| {
     Problems: &'a [String] = &report.problems,
     Warnings: &'a [String] = &report.warnings,
     Changes: &'a [String] = &report.changes,
+    AskedFolders: &'a BTreeMap<String, String> = &report.asked_folders,
 });

@@ -57,6 +57,7 @@ struct ReportBody {
     problems: Vec<String>,
     warnings: Vec<String>,
     changes: Vec<String>,
+    asked_folders: BTreeMap<String, String>,
 }
 
 impl From<NodeBody> for RegisterNodeRequest {
@@ -66,8 +67,20 @@ impl From<NodeBody> for RegisterNodeRequest {
         } = body;
         let accounts = body.accounts.into_iter().map(|(name, uid)| (name, uid.0)).collect();
         let report = body.report.map(
-            |Object(ReportBody { declaration_index, problems, warnings, changes })| {
-                message!(HostReport { declaration_index, problems, warnings, changes })
+            |Object(ReportBody {
+                 declaration_index,
+                 problems,
+                 warnings,
+                 changes,
+                 asked_folders,
+             })| {
+                message!(HostReport {
+                    declaration_index,
+                    problems,
+                    warnings,
+                    changes,
+                    asked_folders
+                })
             },
         );
         let contract = body.contract.0;
