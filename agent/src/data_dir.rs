@@ -20,6 +20,9 @@ const FORMAT: &str = "FORMAT";
 const LOCK: &str = "lock";
 /// The id and the secret, a line each.
 const NODE: &str = "node";
+/// Stands from when [`NODE`] is found missing until the new node has all that the old one set up on the
+/// host. Release 0.1.0 leaves it alone.
+pub(crate) const NODE_LOST: &str = "node-lost";
 const CLUSTER: &str = "cluster-id";
 /// The cluster's id and the address of each voter, a line each. Release 0.1.0 leaves it alone.
 const VOTERS: &str = "voters";
@@ -72,6 +75,9 @@ impl DataDir {
         let text = match known {
             Some(text) => text,
             None => {
+                if format.is_some() {
+                    write(&*disk, path, NODE_LOST, "")?;
+                }
                 let text = format!("{}\n{}", random.uuid(), random.uuid());
                 write(&*disk, path, NODE, &text).map(|()| text)?
             }

@@ -168,6 +168,16 @@ impl<'a> Reporter<'a> {
         }
     }
 
+    async fn register(&self, client: &Client, spec: NodeSpec, is_known: bool) -> Result<(), Error> {
+        if is_known {
+            match client.register_node(spec.clone()).await {
+                Err(error) if error.reason() == Reason::Denied => {}
+                result => return result.map(drop),
+            }
+        }
+        self.register_with_token(client, spec).await
+    }
+
     /// A node's own secret can neither make it nor give it another's name.
     async fn register_with_token(&self, client: &Client, spec: NodeSpec) -> Result<(), Error> {
         client.with_token(&self.options.token()?).register_node(spec).await.map(drop).map_err(
@@ -221,21 +231,25 @@ impl<'a> Reporter<'a> {
         for (account, uid) in host.accounts {
             spec = spec.account(account, uid);
         }
-        if let Some(report) = host.report {
-            spec = spec.report(report);
-        }
-        let by_itself =
-            if stored.is_some() { Some(client.register_node(spec.clone()).await) } else { None };
-        match by_itself {
-            Some(Err(error)) if error.reason() != Reason::Denied => return Err(error.into()),
-            Some(Ok(_)) => {}
-            _ => self.register_with_token(client, spec).await?,
+        let is_known = stored.is_some();
+        match host.report {
+            None => self.register(client, spec, is_known).await?,
+            Some(mut report) => {
+                match self.register(client, spec.clone().report(report.clone()), is_known).await {
+                    // A cluster at version 0.1.0 shows the questions only as warnings.
+                    Err(error) if error.reason() == Reason::VersionGate => {
+                        report.asked_folders.clear();
+                        self.register(client, spec.report(report), is_known).await?;
+                    }
+                    result => result?,
+                }
+            }
         }
         tracing::info!(
             name,
             id = own.id,
             "{} the node",
-            if stored.is_some() { "updated" } else { "registered" }
+            if is_known { "updated" } else { "registered" }
         );
         Ok(stored_node(client, &own.id)
             .await?

@@ -13,6 +13,8 @@ pub(crate) struct HostConfig {
     pub(crate) pools: Vec<String>,
     /// Clean paths.
     pub(crate) roots: Vec<String>,
+    /// Clean paths outside the roots that a container may mount read-only, with all below them.
+    pub(crate) read_only_paths: Vec<String>,
     pub(crate) tool_runner: String,
     pub(crate) on_change: Option<String>,
     pub(crate) on_remove: Option<String>,
@@ -23,6 +25,7 @@ impl Default for HostConfig {
         Self {
             pools: Vec::new(),
             roots: vec![DIRECTORY_ROOT.into()],
+            read_only_paths: Vec::new(),
             tool_runner: String::new(),
             on_change: None,
             on_remove: None,
@@ -38,10 +41,9 @@ impl Reader<'_> {
             self.refuse(start, format_args!("[modules] also stands at {first}; keep one"));
         }
         if let Some(roots) = &table.roots {
-            let root = |text: &String| path::check(text).map(|()| path::clean(text));
-            host.roots =
-                roots.iter().filter_map(|text| self.validate("roots", text, root)).collect();
+            host.roots = self.clean_paths("roots", roots);
         }
+        host.read_only_paths = self.clean_paths("read_only_paths", &table.read_only_paths);
         let account = |name: &String| {
             if is_host_account(name) {
                 Ok(name.clone())
@@ -55,5 +57,10 @@ impl Reader<'_> {
             .unwrap_or_default();
         [host.on_change, host.on_remove] = [table.on_change, table.on_remove]
             .map(|line| line.filter(|line| !line.trim().is_empty()));
+    }
+
+    fn clean_paths(&mut self, key: &str, paths: &[Spanned<String>]) -> Vec<String> {
+        let clean = |text: &String| path::check(text).map(|()| path::clean(text));
+        paths.iter().filter_map(|text| self.validate(key, text, clean)).collect()
     }
 }

@@ -25,6 +25,8 @@ pub(super) struct Document {
 #[serde(deny_unknown_fields)]
 pub(super) struct ModulesTable {
     pub(super) roots: Option<Vec<Spanned<String>>>,
+    #[serde(default)]
+    pub(super) read_only_paths: Vec<Spanned<String>>,
     pub(super) tool_runner: Option<Spanned<String>>,
     pub(super) on_change: Option<String>,
     pub(super) on_remove: Option<String>,

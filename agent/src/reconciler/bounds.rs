@@ -1,24 +1,29 @@
-//! Whether a declaration stays within what this host allows.
+//! Whether a module stays within what this host allows.
+
+use std::collections::BTreeSet;
 
 use muster_proto::Quoted;
 use muster_proto::module::path::{self, is_within};
 use muster_proto::module::{Declaration, Declared, Item, Volume, is_id, is_module_name};
 
 use super::findings::Findings;
+use crate::config::HostConfig;
 
-/// Returns whether no part of it is refused.
-pub(super) fn admit(declaration: &Declaration, roots: &[String], findings: &mut Findings) -> bool {
-    let mut is_sound = true;
+/// Returns the names of the modules that are refused.
+pub(super) fn refuse(
+    declaration: &Declaration,
+    config: &HostConfig,
+    findings: &mut Findings,
+) -> BTreeSet<String> {
+    let mut refused = BTreeSet::new();
     for resource in &declaration.resources {
-        for cause in faults(resource, declaration, roots) {
-            findings.problem(format_args!(
-                "the declaration is refused: module {} {cause}",
-                Quoted(&resource.module)
-            ));
-            is_sound = false;
+        for cause in faults(resource, declaration, config) {
+            let module = Quoted(&resource.module);
+            findings.problem(format_args!("module {module} is refused: it {cause}"));
+            refused.insert(resource.module.clone());
         }
     }
-    is_sound
+    refused
 }
 
 pub(super) fn is_allowed(place: &str, roots: &[String]) -> bool {
@@ -30,8 +35,9 @@ pub(super) fn is_allowed(place: &str, roots: &[String]) -> bool {
 fn faults(
     Declared { module, item }: &Declared,
     declaration: &Declaration,
-    roots: &[String],
+    config: &HostConfig,
 ) -> Vec<String> {
+    let roots = &config.roots;
     let outside = |verb: &str, place: &str| {
         (!is_allowed(place, roots)).then(|| {
             format!(
@@ -69,9 +75,22 @@ fn faults(
             fault.into_iter().collect()
         }
         Item::Container(container) => {
-            let fault = |text: &String| match Volume::parse(text) {
-                Some(volume) if is_id(volume.source) => None,
-                volume => outside("mount", volume.map_or(text, |volume| volume.source)),
+            let fault = |text: &String| {
+                let Some(volume) = Volume::parse(text) else { return outside("mount", text) };
+                if is_id(volume.source) {
+                    return None;
+                }
+                let fault = outside("mount", volume.source)?;
+                let is_readable = is_allowed(volume.source, &config.read_only_paths);
+                match (is_readable, volume.option == Some("ro")) {
+                    (true, true) => None,
+                    (true, false) => Some(format!(
+                        "may only read {} on this host; end the volume with :ro",
+                        Quoted(volume.source)
+                    )),
+                    (false, true) => Some(format!("{fault}; modules.read_only_paths can allow it")),
+                    (false, false) => Some(fault),
+                }
             };
             container.volumes.iter().filter_map(fault).collect()
         }
@@ -92,7 +111,12 @@ mod tests {
             serde_json::from_value(json!({"resources": [resource, neighbour]})).unwrap(),
             Findings::new(false),
         );
-        let is_admitted = admit(&declaration, &["/srv".into()], &mut findings);
+        let config = HostConfig {
+            roots: vec!["/srv".into()],
+            read_only_paths: vec!["/etc/ssl".into()],
+            ..HostConfig::default()
+        };
+        let is_admitted = refuse(&declaration, &config, &mut findings).is_empty();
         let problem = findings.report(1).problems.into_iter().next();
         assert_eq!(is_admitted, problem.is_none());
         problem
@@ -107,6 +131,9 @@ mod tests {
         for sound in [mount("/srv:/s"), mount("cache:/s"), directory("/srv/m"), access(false)] {
             assert_eq!(refusal(sound), None);
         }
+        assert_eq!(refusal(mount("/etc/ssl/certs:/s:ro")), None);
+        assert!(refusal(mount("/etc/ssl:/s")).unwrap().ends_with("with :ro"));
+        assert!(refusal(mount("/etc/ssl/..:/s:ro")).unwrap().ends_with("can allow it"));
         let outside =
             ["/srv2:/s", "/srv/../etc:/s", "../srv:/s", "~/x:/s", "/:/s", "/etc"].map(mount);
         for resource in outside.into_iter().chain([directory("/etc/m"), access(true)]) {

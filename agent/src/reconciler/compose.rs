@@ -8,13 +8,15 @@ use std::{fs, io};
 use muster_platform::System;
 use muster_proto::Quoted;
 use muster_proto::module::path::is_within;
-use muster_proto::module::{Container, Declaration, Declared, Item, Mode, RunsAs, Volume};
+use muster_proto::module::{Container, Declaration, Declared, Item, RunsAs, Volume};
 use serde_json::{Value, json};
 use tokio::process::Command;
 
+use super::answers::Answers;
 use super::findings::Findings;
+use super::inputs::Inputs;
 use super::tree::{self, Found};
-use super::{directories, tool};
+use super::{directories, foreign, mounts, tool};
 use crate::config::HostConfig;
 use crate::data_dir;
 
@@ -28,23 +30,24 @@ pub(super) struct Projects<'a> {
     /// Holds a directory for each module.
     root: PathBuf,
     config: &'a HostConfig,
+    answers: &'a Answers,
 }
 
 impl<'a> Projects<'a> {
-    pub(super) fn new(data_dir: &Path, config: &'a HostConfig) -> Self {
-        Self { root: data_dir.join("compose"), config }
+    pub(super) fn new(data_dir: &Path, inputs: &'a Inputs) -> Self {
+        Self { root: data_dir.join("compose"), config: &inputs.config, answers: &inputs.answers }
     }
 
     pub(super) fn keep(&self, module: &[Declared], findings: &mut Findings) -> Option<()> {
         let name =
             &module.iter().find(|resource| matches!(resource.item, Item::Container(_)))?.module;
         let dir = self.root.join(name);
-        let text = render(module);
+        let text = render(module, self.answers);
         let mut is_startable = true;
         for path in directories::mounted(module) {
             let found = findings.check(
                 format_args!("mount {} in module {name:?}", Quoted(path)),
-                tree::find(path),
+                self.find_source(path),
             )?;
             if matches!(found, Found::Nothing)
                 && !directories::of(module).any(|own| is_within(path, &own.path))
@@ -55,6 +58,11 @@ impl<'a> Projects<'a> {
                 ));
                 is_startable = false;
             }
+        }
+        if let Some(line) = self.config.on_change.as_ref().filter(|_| !dir.join(FILE).exists()) {
+            // A module that has no file can be unassigned without its command.
+            findings
+                .check(format_args!("start module {name:?}"), foreign::check(name, &dir, line))?;
         }
         let is_changed =
             data_dir::read(&System, &dir.join(FILE)).ok().flatten().as_ref() != Some(&text);
@@ -74,8 +82,16 @@ impl<'a> Projects<'a> {
         findings.change(format_args!("run on_change for module {name:?}"), start).then_some(())
     }
 
-    /// A file stays until its command has succeeded.
-    pub(super) fn remove_all_but(&self, declaration: &Declaration, findings: &mut Findings) {
+    /// The operator has named a read-only path itself, so it may be a link, as `/etc/localtime` is.
+    fn find_source(&self, path: &str) -> io::Result<Found> {
+        if self.config.read_only_paths.iter().any(|allowed| allowed == path) {
+            return Ok(if Path::new(path).try_exists()? { Found::Other } else { Found::Nothing });
+        }
+        tree::find(path)
+    }
+
+    /// The modules that have a Compose file here, and no container in `declaration`.
+    pub(super) fn all_but(&self, declaration: &Declaration) -> Vec<String> {
         let is_wanted = |name: &String| {
             declaration
                 .resources
@@ -86,9 +102,12 @@ impl<'a> Projects<'a> {
             .into_iter()
             .flatten()
             .filter_map(|entry| entry.ok()?.file_name().into_string().ok());
-        for name in
-            names.filter(|name| !is_wanted(name) && self.root.join(name).join(FILE).exists())
-        {
+        names.filter(|name| !is_wanted(name) && self.root.join(name).join(FILE).exists()).collect()
+    }
+
+    /// A file stays until its command has succeeded.
+    pub(super) fn remove_all_but(&self, declaration: &Declaration, findings: &mut Findings) {
+        for name in self.all_but(declaration) {
             let dir = self.root.join(&name);
             findings.change(format_args!("remove the Compose file of module {name:?}"), || {
                 // If the module returns before this is through, it must be started again.
@@ -102,19 +121,21 @@ impl<'a> Projects<'a> {
     }
 
     fn run(&self, line: &str, module: &str) -> io::Result<()> {
+        let dir = self.root.join(module);
+        foreign::check(module, &dir, line)?;
         let mut command = Command::new("sh");
-        command.args(["-c", line]).current_dir(self.root.join(module)).env("MUSTER_MODULE", module);
+        command.args(["-c", line]).current_dir(dir).env("MUSTER_MODULE", module);
         tool::run(&mut command, &[0], COMMAND_LIMIT).map(drop)
     }
 }
 
 /// In JSON's syntax, which every YAML reader takes alike: no text turns into a number or a boolean.
-fn render(module: &[Declared]) -> String {
+fn render(module: &[Declared], answers: &Answers) -> String {
     let mut services = BTreeMap::new();
     let mut volumes = BTreeMap::new();
     for resource in module {
         let Item::Container(container) = &resource.item else { continue };
-        services.insert(&container.id, service(container, module));
+        services.insert(&container.id, service(container, module, answers));
         let named = container
             .volumes
             .iter()
@@ -138,18 +159,13 @@ fn render(module: &[Declared]) -> String {
     )
 }
 
-fn service(container: &Container<RunsAs>, module: &[Declared]) -> Value {
+fn service(container: &Container<RunsAs>, module: &[Declared], answers: &Answers) -> Value {
     let mut env = container.env.clone();
-    let volumes: Vec<_> = container
-        .volumes
-        .iter()
-        .filter_map(|text| Some(mount(&Volume::parse(text)?, module)))
-        .collect();
     let mut service = json!({
         "image": container.image,
         "restart": "unless-stopped",
         "ports": container.ports,
-        "volumes": volumes,
+        "volumes": mounts::of(container, module, answers),
     });
     // Never both: an image that is told through variables often has to start as root.
     match &container.identity {
@@ -166,26 +182,6 @@ fn service(container: &Container<RunsAs>, module: &[Declared]) -> Value {
     service
 }
 
-/// In the long form, with which Docker does not make a source that is missing.
-fn mount(volume: &Volume, module: &[Declared]) -> Value {
-    let places = module.iter().filter_map(|resource| match &resource.item {
-        // An image that starts as root would heed no ACL.
-        Item::Access(folder) => {
-            Some((&folder.path, if folder.taken == Some(true) { folder.mode } else { Mode::Read }))
-        }
-        Item::Directory(directory) => Some((&directory.path, Mode::ReadWrite)),
-        Item::Container(_) => None,
-    });
-    let widest =
-        places.filter(|(path, _)| is_within(volume.source, path)).map(|(_, mode)| mode).max();
-    json!({
-        "type": if volume.host_path().is_some() { "bind" } else { "volume" },
-        "source": volume.source,
-        "target": volume.target,
-        "read_only": volume.option == Some("ro") || widest == Some(Mode::Read),
-    })
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -200,7 +196,7 @@ mod tests {
              "identity": {"mode": "run", "uid": 7, "gid": 8}},
         ]))
         .unwrap();
-        let text = render(&module);
+        let text = render(&module, &Answers::default());
         assert!(text.contains(r#""T": "$${HOME}\u0085\n""#), "{text}");
         let file: Value = serde_json::from_str(text.split_once('\n').unwrap().1).unwrap();
         let (told, run) = (&file["services"]["told"], &file["services"]["run"]);

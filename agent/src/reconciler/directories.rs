@@ -1,5 +1,10 @@
 //! The modules' own directories.
+//!
+//! A directory that the agent makes bears a mark, with its module and the uid that it was given. While
+//! both still hold, that module's next owner gets it without a question. The mark is on the directory, so
+//! it outlasts the agent's own files, and a disk that is mounted in its place does not have it.
 
+use std::ffi::CStr;
 use std::fs::{File, Metadata};
 use std::io;
 use std::os::unix::fs::{MetadataExt, fchown};
@@ -8,11 +13,16 @@ use std::path::Path;
 use muster_proto::Quoted;
 use muster_proto::module::path::is_within;
 use muster_proto::module::{Declaration, Declared, Item, OwnDirectory, Volume, is_host_account};
-use rustix::fs::Mode;
+use rustix::fs::{Dir, Mode};
 
 use super::accounts::Database;
+use super::acl::{attribute, set_attribute};
+use super::answers::Answers;
 use super::findings::Findings;
+use super::inputs::Inputs;
 use super::tree::{self, Found};
+
+const MARK: &str = "trusted.muster.made";
 
 /// A uid and, unless the group is to stay, a gid.
 type Owner = (u32, Option<u32>);
@@ -34,7 +44,12 @@ pub(super) fn of(module: &[Declared]) -> impl Iterator<Item = &OwnDirectory> {
 }
 
 /// Returns whether all of the module's are as declared.
-pub(super) fn keep(module: &[Declared], all: &Declaration, findings: &mut Findings) -> bool {
+pub(super) fn keep(
+    module: &[Declared],
+    all: &Declaration,
+    inputs: &Inputs,
+    findings: &mut Findings,
+) -> bool {
     let mut directories: Vec<_> =
         of(module).map(|directory| (&*directory.path, &directory.owner)).collect();
     // Docker would make these for root.
@@ -53,17 +68,24 @@ pub(super) fn keep(module: &[Declared], all: &Declaration, findings: &mut Findin
     }
     directories.sort();
     directories.dedup();
-    directories
-        .into_iter()
-        .filter(|(path, owner)| keep_one(path, owner.as_deref(), all, findings) != Some(true))
-        .count()
-        == 0
+    let mut is_ready = true;
+    for (path, owner) in directories {
+        let wanted = Wanted { module: &module[0].module, path, owner: owner.as_deref() };
+        is_ready &= keep_one(wanted, all, &inputs.answers, findings) == Some(true);
+    }
+    is_ready
+}
+
+struct Wanted<'a> {
+    module: &'a str,
+    path: &'a str,
+    owner: Option<&'a str>,
 }
 
 fn keep_one(
-    path: &str,
-    owner: Option<&str>,
+    Wanted { module, path, owner }: Wanted,
     all: &Declaration,
+    answers: &Answers,
     findings: &mut Findings,
 ) -> Option<bool> {
     let named = format!(
@@ -84,7 +106,10 @@ fn keep_one(
     if found.as_ref().is_some_and(is_as_declared) {
         return Some(true);
     }
-    if let Some(folder) = untaken_around(path, all) {
+    let is_taken = answers.is_taken(path);
+    if let Some(folder) = answers.declined_around(path).or_else(|| untaken_around(path, all))
+        && !is_taken
+    {
         findings.warn(format_args!("{named} waits until the folder {} is taken", Quoted(folder)));
         return None;
     }
@@ -92,12 +117,26 @@ fn keep_one(
         (owner, None) => findings.change(format_args!("make {named}"), || {
             let directory =
                 tree::make(path, Mode::from_raw_mode(if owner.is_some() { 0o750 } else { 0o755 }))?;
-            owner.map_or(Ok(()), |(uid, gid)| fchown(directory, Some(uid), gid))
+            owner.map_or(Ok(()), |(uid, gid)| fchown(&directory, Some(uid), gid))?;
+            mark(&directory, module)
         }),
-        (Some(owner), Some((directory, _))) => {
+        (Some(owner), Some((directory, facts))) => {
+            let is_own = is_marked(&directory, module, facts.uid())
+                || (facts.uid() == 0 && is_empty(&directory));
+            if !is_own && !is_taken {
+                findings.ask(path, module);
+                findings.warn(format_args!(
+                    "module {module:?} waits for `muster folder take`: {named} belongs to {}:{}, \
+                     and would change hands with all that it holds",
+                    facts.uid(),
+                    facts.gid()
+                ));
+                return None;
+            }
             let mut left_alone = 0;
             let is_done = findings.change(format_args!("hand over {named}"), || {
-                hand_over(&directory, path, owner, all).map(|count| left_alone = count)
+                left_alone = hand_over(&directory, path, owner, all, answers)?;
+                if is_own { mark(&directory, module) } else { Ok(()) }
             });
             if left_alone > 0 {
                 findings.warn(format_args!(
@@ -108,6 +147,25 @@ fn keep_one(
             is_done
         }
         _ => true,
+    })
+}
+
+fn mark(directory: &File, module: &str) -> io::Result<()> {
+    let text = format!("{module} {}", directory.metadata()?.uid());
+    // On a file system that has no such attributes, the operator is asked instead.
+    let _ = set_attribute(directory, MARK, Some(text.as_bytes()));
+    Ok(())
+}
+
+fn is_marked(directory: &File, module: &str, uid: u32) -> bool {
+    attribute(directory, MARK).is_ok_and(|text| text == Some(format!("{module} {uid}").into()))
+}
+
+/// An empty directory of root's holds nobody's data. A crash right after making one leaves it so.
+fn is_empty(directory: &File) -> bool {
+    let is_dot = |name: &CStr| name == c"." || name == c"..";
+    Dir::read_from(directory).is_ok_and(|mut entries| {
+        entries.all(|entry| entry.is_ok_and(|entry| is_dot(entry.file_name())))
     })
 }
 
@@ -122,13 +180,15 @@ fn untaken_around<'a>(path: &str, all: &'a Declaration) -> Option<&'a str> {
 }
 
 /// The directory itself comes last, so that a change which broke off is taken up again. What is
-/// declared inside it keeps its own owner.
+/// declared or declined inside it keeps its own owner.
 fn hand_over(
     directory: &File,
     path: &str,
     (uid, gid): Owner,
     all: &Declaration,
+    answers: &Answers,
 ) -> io::Result<usize> {
+    let declined: Vec<&Path> = answers.declined_below(path).map(Path::new).collect();
     let is_declared = |inner: &Path| {
         all.resources.iter().any(|resource| match &resource.item {
             Item::Directory(other) => inner == Path::new(&other.path),
@@ -138,6 +198,7 @@ fn hand_over(
     };
     let left_alone = tree::walk(directory, path, &false, |entry, &is_below| match is_below {
         true if entry.facts.is_dir() && is_declared(entry.path) => Ok(None),
+        true if entry.paths().any(|own| declined.iter().any(|no| own.starts_with(no))) => Ok(None),
         true => fchown(entry.file, Some(uid), gid).map(|()| Some(true)),
         false => Ok(Some(true)),
     })?;

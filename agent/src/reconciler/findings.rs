@@ -1,14 +1,14 @@
 //! What one pass found, and the one gate that every change to the host goes through.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::Display;
 use std::io;
 
 use muster_client::HostReport;
-use muster_proto::limits::REPORT_LINES;
+use muster_proto::limits::{ASKED_FOLDERS, REPORT_LINES};
 use muster_proto::{message, one_line};
 
-/// Three full lists must fit in a node.
+/// Three full lists and the asked folders must fit in a node.
 const LINE_BYTES: usize = 400;
 
 pub(super) struct Findings {
@@ -17,6 +17,8 @@ pub(super) struct Findings {
     warnings: BTreeSet<String>,
     /// The changes that were not made, for want of `--apply`.
     changes: Vec<String>,
+    /// By path, the module that waits for the operator to take it.
+    asked_folders: BTreeMap<String, String>,
 }
 
 /// A file's name and a tool's output may hold anything.
@@ -26,7 +28,13 @@ fn line(text: impl Display) -> String {
 
 impl Findings {
     pub(super) fn new(applies: bool) -> Self {
-        Self { applies, problems: BTreeSet::new(), warnings: BTreeSet::new(), changes: Vec::new() }
+        Self {
+            applies,
+            problems: BTreeSet::new(),
+            warnings: BTreeSet::new(),
+            changes: Vec::new(),
+            asked_folders: BTreeMap::new(),
+        }
     }
 
     pub(super) fn problem(&mut self, text: impl Display) {
@@ -35,6 +43,13 @@ impl Findings {
 
     pub(super) fn warn(&mut self, text: impl Display) {
         self.warnings.insert(line(text));
+    }
+
+    /// Has `muster folder list` show the path. One beyond the limit shows once others are answered.
+    pub(super) fn ask(&mut self, path: &str, module: &str) {
+        if self.asked_folders.len() < ASKED_FOLDERS {
+            self.asked_folders.insert(path.into(), module.into());
+        }
     }
 
     /// Makes a change, or only notes it. `what` completes "cannot …". False if it failed.
@@ -78,7 +93,8 @@ impl Findings {
         let problems = brief(&self.problems);
         let warnings = brief(&self.warnings);
         let changes = brief(&self.changes);
-        message!(HostReport { declaration_index, problems, warnings, changes })
+        let asked_folders = self.asked_folders.clone();
+        message!(HostReport { declaration_index, problems, warnings, changes, asked_folders })
     }
 }
 

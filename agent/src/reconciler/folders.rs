@@ -17,7 +17,7 @@ use super::findings::Findings;
 use super::grants::{Adjustment, Inherited, survey};
 use super::inputs::Inputs;
 use super::ledger::Ledger;
-use super::plan::{Plan, Scope};
+use super::plan::Plan;
 use super::tree::{self, Entry};
 
 /// Default entries miss a file that is moved in, or made with a narrow mode.
@@ -44,7 +44,7 @@ impl Folders {
         &mut self,
         declaration: &Declaration,
         inputs: &Inputs,
-        scope: Scope,
+        refused: &BTreeSet<String>,
         findings: &mut Findings,
     ) {
         let Some(mut ledger) =
@@ -52,7 +52,7 @@ impl Folders {
         else {
             return;
         };
-        let plan = Plan::new(declaration, inputs, scope, &ledger, findings);
+        let plan = Plan::new(declaration, inputs, refused, &ledger, findings);
         let roots = &inputs.config.roots;
         let (known, barred): (BTreeSet<_>, _) = plan
             .folders

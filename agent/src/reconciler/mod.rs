@@ -8,10 +8,14 @@
 //!
 //! - Every change to the host goes through `Findings::change`, so nothing changes without `--apply`.
 //! - The cluster is not trusted with the host. The roots and the commands come from the agent's own
-//!   configuration, and a declaration that reaches beyond the roots is refused whole.
+//!   configuration, and a module that reaches beyond the roots is refused.
 //! - No link is followed, and a file that also has a name outside is left alone ([`tree`]).
 //! - An account that exists is never changed or deleted. A module whose number belongs to someone
 //!   else on this host gets no directory, right or container.
+//! - Data changes its owner only in a directory that the agent has made for that very module, or
+//!   whose path the operator has taken ([`directories`]).
+//! - No Compose project is touched that the agent did not make ([`foreign`]).
+//! - An agent that has lost its node removes nothing that it set up as that node.
 //! - Rights change only in a folder that the operator has taken, and only for the users of modules
 //!   and for the folder's owner. What the operator had given them returns when the grant ends.
 //! - The [`ledger`] lists a user before its first right is given, and until its last is gone.
@@ -25,14 +29,17 @@
 
 mod accounts;
 mod acl;
+mod answers;
 mod bounds;
 mod compose;
 mod directories;
 mod findings;
 mod folders;
+mod foreign;
 mod grants;
 mod inputs;
 mod ledger;
+mod mounts;
 mod pass;
 mod people;
 mod plan;
@@ -43,8 +50,8 @@ use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::Duration;
 
-use muster_client::Answer;
 use muster_client::query::{self, Query};
+use muster_client::{Answer, Declaration, Watch};
 use tokio::sync::watch;
 use tokio::time::sleep;
 
@@ -52,6 +59,7 @@ use crate::config::HostConfig;
 use crate::connection::Connection;
 use crate::options::Options;
 use crate::wanted::{Wanted, set};
+use answers::Answers;
 use inputs::Inputs;
 use pass::Reconciler;
 
@@ -67,20 +75,14 @@ pub(crate) async fn keep_host(
 ) -> Infallible {
     let (declared, mut declaration) = watch::channel(None);
     let (issued, mut identities) = watch::channel(None);
-    let follow_declaration =
-        follow(connection, query::Declaration::of_node(&connection.node().id), |answer| {
-            // A deleted node is about to register again.
-            if let Some(found) = answer.value {
-                declared.send_replace(Some((answer.index, found)));
-            }
-        });
+    let follow_declaration = follow_declaration(connection, &declared);
     let mut first_pools = config.clone();
     let follow_identities = async {
         let _ = first_pools.wait_for(|config| !config.pools.is_empty()).await.map(drop);
-        follow(connection, query::Identities::all(), |answer| {
-            drop(issued.send_replace(Some(answer.value)))
-        })
-        .await
+        let mut all = Follower::new(connection, query::Identities::all());
+        loop {
+            issued.send_replace(Some(all.next().await.value));
+        }
     };
     let passes = async {
         let mut reconciler = Reconciler::new(options);
@@ -92,7 +94,8 @@ pub(crate) async fn keep_host(
                 Ok(()) = config.changed() => reconciler.forget_walks(),
                 () = sleep(ROUTINE_INTERVAL) => {}
             }
-            let Some((index, declaration)) = declaration.borrow_and_update().clone() else {
+            let Some((index, declaration, answers)) = declaration.borrow_and_update().clone()
+            else {
                 continue;
             };
             let config = config.borrow().clone();
@@ -105,7 +108,8 @@ pub(crate) async fn keep_host(
             {
                 pools = answer.value;
             }
-            let inputs = Inputs { index, declaration, config, identities, pools: pools.clone() };
+            let inputs =
+                Inputs { index, declaration, answers, config, identities, pools: pools.clone() };
             let passing =
                 tokio::task::spawn_blocking(move || (reconciler.pass(&inputs), reconciler));
             // It fails only as the process ends.
@@ -121,20 +125,43 @@ pub(crate) async fn keep_host(
     }
 }
 
-async fn follow<Q: Query>(
+/// Each answer about a folder changes the declaration's index, so the answers need no watch.
+async fn follow_declaration(
     connection: &Connection<'_>,
-    query: Q,
-    note: impl Fn(Answer<Q::Value>),
+    declared: &watch::Sender<Option<(u64, Declaration, Answers)>>,
 ) -> Infallible {
-    let mut watch = connection.client().watch(query);
-    let mut retry = connection.retry("cannot follow what this host is to have");
+    let id = &connection.node().id;
+    let mut declarations = Follower::new(connection, query::Declaration::of_node(id));
     loop {
-        match watch.next().await {
-            Ok(answer) => {
-                retry.succeeded();
-                note(answer);
+        let answer = declarations.next().await;
+        // A deleted node is about to register again.
+        let Some(declaration) = answer.value else { continue };
+        let folders = Follower::new(connection, query::Folders::all().of_node(id)).next().await;
+        declared.send_replace(Some((answer.index, declaration, Answers::new(folders.value))));
+    }
+}
+
+/// A watch that outlasts every error.
+struct Follower<'a, Q: Query> {
+    connection: &'a Connection<'a>,
+    watch: Watch<Q>,
+}
+
+impl<'a, Q: Query> Follower<'a, Q> {
+    fn new(connection: &'a Connection<'a>, query: Q) -> Self {
+        Self { connection, watch: connection.client().watch(query) }
+    }
+
+    async fn next(&mut self) -> Answer<Q::Value> {
+        let mut retry = self.connection.retry("cannot follow what this host is to have");
+        loop {
+            match self.watch.next().await {
+                Ok(answer) => {
+                    retry.succeeded();
+                    return answer;
+                }
+                Err(error) => sleep(retry.after(&error, self.connection.heartbeat_ttl() / 3)).await,
             }
-            Err(error) => sleep(retry.after(&error, connection.heartbeat_ttl() / 3)).await,
         }
     }
 }

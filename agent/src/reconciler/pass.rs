@@ -12,8 +12,9 @@ use super::compose::Projects;
 use super::findings::Findings;
 use super::folders::Folders;
 use super::inputs::Inputs;
-use super::plan::Scope;
+use super::ledger::Ledger;
 use super::{bounds, directories, people};
+use crate::data_dir::NODE_LOST;
 use crate::options::Options;
 use crate::wanted::HostFacts;
 
@@ -47,24 +48,27 @@ impl Reconciler {
         let parsed =
             serde_json::from_str::<Declaration>(&inputs.declaration.document).map_err(Into::into);
         let declaration = findings.check("read the declaration", parsed);
-        let admitted =
-            declaration.as_ref().filter(|found| bounds::admit(found, &config.roots, &mut findings));
-        let is_asked =
-            !config.pools.is_empty() || admitted.is_some_and(|found| !found.resources.is_empty());
-        let lacking =
-            accounts::keep(&wanted_accounts(inputs, admitted, &mut findings), &mut findings);
+        let refused = declaration.as_ref().map(|all| bounds::refuse(all, config, &mut findings));
+        let refused = refused.unwrap_or_default();
+        let is_asked = !config.pools.is_empty()
+            || declaration.as_ref().is_some_and(|found| !found.resources.is_empty());
+        let accounts = wanted_accounts(inputs, declaration.as_ref(), &refused, &mut findings);
+        let lacking = accounts::keep(&accounts, &mut findings);
         if findings.applies || !config.pools.is_empty() {
             people::warn_of_overlap(&inputs.pools, &mut findings);
         }
-        match (admitted.zip(lacking), &declaration) {
-            (Some((admitted, lacking)), _) => {
-                self.keep_modules(admitted.clone(), &lacking, inputs, &mut findings)
+        let declaration =
+            declaration.filter(|found| self.keeps_lost_nodes_work(found, inputs, &mut findings));
+        match (declaration, lacking) {
+            (Some(declaration), Some(lacking)) => {
+                self.keep_modules(declaration, &refused, &lacking, inputs, &mut findings);
             }
             // A right that has ended must not outlast a failure.
-            (None, Some(found)) => {
-                self.folders.keep(found, inputs, Scope::KnownUsers, &mut findings)
+            (Some(declaration), None) => {
+                let all = declaration.resources.iter().map(|own| own.module.clone()).collect();
+                self.folders.keep(&declaration, inputs, &all, &mut findings);
             }
-            (None, None) => {}
+            (None, _) => {}
         }
         let runner = Some(&config.tool_runner).filter(|name| !name.is_empty());
         let runners: BTreeSet<_> =
@@ -82,16 +86,50 @@ impl Reconciler {
         }
     }
 
-    /// A module whose account is `lacking` gets no file, right or container, since its number may
-    /// be someone else's here.
+    /// False while the agent has lost its node, and the new one lacks a module or a folder of it.
+    fn keeps_lost_nodes_work(
+        &self,
+        declaration: &Declaration,
+        inputs: &Inputs,
+        findings: &mut Findings,
+    ) -> bool {
+        let marker = self.data_dir.join(NODE_LOST);
+        if !marker.exists() {
+            return true;
+        }
+        let modules = Projects::new(&self.data_dir, inputs).all_but(declaration);
+        let folders = Ledger::read(&self.data_dir).unwrap_or_default().folders.into_keys();
+        let folders: Vec<String> = folders.filter(|path| !inputs.answers.has(path)).collect();
+        if modules.is_empty() && folders.is_empty() {
+            if findings.applies {
+                findings.check(format_args!("remove {marker:?}"), std::fs::remove_file(&marker));
+            }
+            return true;
+        }
+        findings.problem(format_args!(
+            "this host was another node, and stays as it is until this node has the same modules \
+             and folders; to give those up instead, delete {marker:?}"
+        ));
+        for module in modules {
+            findings.problem(format_args!("module {} is to be assigned again", Quoted(&module)));
+        }
+        for path in folders {
+            findings.problem(format_args!("folder {} is to be taken again", Quoted(&path)));
+        }
+        false
+    }
+
+    /// A module that is `refused` stays as it is. One whose account is `lacking` gets no file, right or
+    /// container, since its number may be someone else's here.
     fn keep_modules(
         &mut self,
         mut declaration: Declaration,
+        refused: &BTreeSet<String>,
         lacking: &BTreeSet<u32>,
         inputs: &Inputs,
         findings: &mut Findings,
     ) {
-        let projects = Projects::new(&self.data_dir, &inputs.config);
+        let projects = Projects::new(&self.data_dir, inputs);
         projects.remove_all_but(&declaration, findings);
         let without_account = declaration
             .identities
@@ -101,10 +139,12 @@ impl Reconciler {
         let held_up: BTreeSet<String> =
             without_account.map(|account| account.module.clone()).collect();
         declaration.resources.retain(|resource| !held_up.contains(&resource.module));
-        let modules = || declaration.resources.chunk_by(|a, b| a.module == b.module);
-        let ready: Vec<_> =
-            modules().filter(|module| directories::keep(module, &declaration, findings)).collect();
-        self.folders.keep(&declaration, inputs, Scope::AllUsers, findings);
+        let modules = declaration.resources.chunk_by(|a, b| a.module == b.module);
+        let ready: Vec<_> = modules
+            .filter(|module| !refused.contains(&module[0].module))
+            .filter(|module| directories::keep(module, &declaration, inputs, findings))
+            .collect();
+        self.folders.keep(&declaration, inputs, refused, findings);
         for module in ready {
             projects.keep(module, findings);
         }
@@ -114,6 +154,7 @@ impl Reconciler {
 fn wanted_accounts(
     inputs: &Inputs,
     declaration: Option<&Declaration>,
+    refused: &BTreeSet<String>,
     findings: &mut Findings,
 ) -> BTreeSet<Account> {
     let Inputs { config, identities, pools, .. } = inputs;
@@ -132,6 +173,7 @@ fn wanted_accounts(
         .filter(|identity| !identity.retired && config.pools.contains(&identity.pool));
     let of_modules =
         declaration.iter().flat_map(|declaration| declaration.identities.iter().flatten());
+    let of_modules = of_modules.filter(|account| !refused.contains(&account.module));
     let all = of_pools
         .map(|identity| (&identity.account, identity.uid))
         .chain(of_modules.map(|own| (&own.name, own.uid)));

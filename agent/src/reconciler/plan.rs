@@ -18,13 +18,6 @@ use super::inputs::Inputs;
 use super::ledger::{Ledger, around};
 use super::tree::{self, Entry};
 
-#[derive(Clone, Copy, PartialEq)]
-pub(super) enum Scope {
-    AllUsers,
-    /// Only those that have entries already.
-    KnownUsers,
-}
-
 #[derive(Default, PartialEq)]
 pub(super) struct Plan {
     /// The taken ones that exist and have users.
@@ -33,10 +26,11 @@ pub(super) struct Plan {
 }
 
 impl Plan {
+    /// A module that is `refused` keeps the users that have entries already, and gets no others.
     pub(super) fn new(
         declaration: &Declaration,
         inputs: &Inputs,
-        scope: Scope,
+        refused: &BTreeSet<String>,
         ledger: &Ledger,
         findings: &mut Findings,
     ) -> Self {
@@ -46,7 +40,7 @@ impl Plan {
             let is_kept =
                 folder.taken == Some(true) && is_allowed(&folder.path, &inputs.config.roots);
             let is_in_scope = |uid| {
-                scope == Scope::AllUsers
+                !refused.contains(&resource.module)
                     || ledger.folders.get(&folder.path).is_some_and(|own| own.users.contains(&uid))
             };
             for user in folder

@@ -34,7 +34,8 @@ pub(super) fn run(command: &mut Command, good: &[i32], limit: Duration) -> io::R
         if let Some(group) = child.id().and_then(|id| Pid::from_raw(id.try_into().ok()?)) {
             kill_process_group(group, Signal::KILL)?;
         }
-        Err(failed(format!("took longer than {}", format_duration(limit))))
+        let cause = format!("{program} took longer than {}", format_duration(limit));
+        Err(io::Error::new(io::ErrorKind::TimedOut, cause))
     })?;
     match status.code() {
         Some(code) if good.contains(&code) => end_of(output, OUTPUT_BYTES),
