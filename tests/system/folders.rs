@@ -180,7 +180,7 @@ async fn a_no_holds_inside_a_taken_folder_for_its_owner_and_under_a_refused_decl
     client.put_module(directory("/nonexistent/outside")).await.unwrap();
     machine.assign("other", json!({})).await;
     client.decline_folder(&id, &media).await.unwrap();
-    assert!(machine.report().await.problems[0].starts_with("the declaration is refused"));
+    assert!(machine.report().await.problems[0].starts_with("module \"other\" is refused"));
     assert_eq!(of_tools(), ["---", "---"]);
 
     client.put_module(directory(&media)).await.unwrap();

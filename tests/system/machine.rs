@@ -45,6 +45,10 @@ impl Machine {
         self.agent().says(1, "starting").await;
     }
 
+    pub(crate) fn kill(&mut self) {
+        self.agent = None;
+    }
+
     pub(crate) fn agent(&self) -> &Program {
         self.agent.as_ref().unwrap()
     }

@@ -3,9 +3,11 @@
 #![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic)]
 
 mod compose;
+mod consent;
 mod disk;
 mod disks;
 mod folders;
+mod image;
 mod machine;
 mod modules;
 mod packaging;

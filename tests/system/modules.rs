@@ -2,53 +2,15 @@
 
 use std::fs;
 use std::os::unix::fs::MetadataExt;
-use std::process::Command;
 
 use muster_client::ModuleSpec;
 use muster_client::PoolSpec;
 use muster_harness::{Builder, eventually, require};
 use serde_json::json;
 
+use crate::MUSTER;
+use crate::image::Image;
 use crate::machine::Machine;
-use crate::{MUSTER, run};
-
-/// An image of only BusyBox, which can become the user in `PUID` as many images do.
-struct Image(String);
-
-impl Image {
-    fn build() -> Self {
-        let (name, context) =
-            (format!("muster-test-{}", std::process::id()), tempfile::TempDir::new().unwrap());
-        fs::copy("/bin/busybox", context.path().join("busybox")).unwrap();
-        let recipe = "FROM scratch\nCOPY busybox /bin/busybox\nRUN [\"/bin/busybox\", \"--install\", \"-s\", \"/bin\"]\nSTOPSIGNAL SIGKILL\n";
-        fs::write(context.path().join("Dockerfile"), recipe).unwrap();
-        run(Command::new("docker").args(["build", "--tag", &name]).arg(context.path()));
-        Self(name)
-    }
-
-    fn containers(&self) -> Vec<String> {
-        let ids = run(Command::new("docker").args([
-            "ps",
-            "--all",
-            "--quiet",
-            "--filter",
-            &format!("ancestor={}", self.0),
-        ]));
-        ids.lines().map(Into::into).collect()
-    }
-}
-
-impl Drop for Image {
-    fn drop(&mut self) {
-        let _ = Command::new("docker").args(["rm", "--force"]).args(self.containers()).output();
-        for host in ["a", "b"] {
-            let _ = Command::new("docker")
-                .args(["network", "rm", &format!("{}-{host}_default", self.0)])
-                .output();
-        }
-        let _ = Command::new("docker").args(["rmi", &self.0]).output();
-    }
-}
 
 #[tokio::test]
 async fn containers_on_two_hosts_write_as_their_module_and_only_where_they_may() {
@@ -192,6 +154,7 @@ async fn a_directory_is_handed_over_whole_and_the_command_runs_until_it_has_succ
         format!("on_change = 'cd {}; echo $MUSTER_MODULE >> runs; cat allowed'", machine.path(""));
     client.put_module(ModuleSpec::new("m", &sound)).await.unwrap();
     machine.start(&cluster, "", &command).await;
+    client.take_folder(&machine.id().await, &machine.path("d")).await.unwrap();
     machine.assign("m", json!({})).await;
     assert!(machine.report().await.problems[0].contains(
         "cannot run on_change for module \"m\": sh ended with exit status: 1: cat: allowed"
