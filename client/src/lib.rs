@@ -72,9 +72,9 @@ pub use muster_proto::v1::{
     AccountFormat, Assignment, CheckHealthResponse, ClusterStatus, Declaration, Event, EventFrame,
     EventKind, Explanation, Folder, FolderState, Health, Held, HeldObject, HostReport, Identity,
     ImportIdentitiesResponse, Initializer, InitializerRule, Initializers, Instance, Module,
-    Namespace, Node, NodeStatus, ObjectKind, OnTimeout, Policy, Pool, Range, Reason, RegionStatus,
-    RegisterInstancesResponse, RestoreBackupResponse, RevisionResponse, Role, RoleLink, Server,
-    ServiceIdentity, ServiceSummary, Token,
+    ModuleReport, ModuleState, ModuleStatus, Namespace, Node, NodeStatus, ObjectKind, OnTimeout,
+    Policy, Pool, Range, Reason, RegionStatus, RegisterInstancesResponse, RestoreBackupResponse,
+    RevisionResponse, Role, RoleLink, Server, ServiceIdentity, ServiceSummary, Token,
 };
 pub use operator::Download;
 pub use requests::{Claim, Import, NamespaceSpec, NodeSpec, PoolSpec, Registration};

@@ -13,13 +13,24 @@ pub struct ModuleSpec(PutModuleRequest);
 impl ModuleSpec {
     /// With its manifest in JSON.
     pub fn new(name: impl Into<String>, manifest: impl Into<String>) -> Self {
-        Self(PutModuleRequest { name: name.into(), manifest: manifest.into(), initializers: None })
+        Self(PutModuleRequest {
+            name: name.into(),
+            manifest: manifest.into(),
+            ..Default::default()
+        })
     }
 
     /// As [`Registration::initializers`](crate::Registration::initializers).
     #[must_use]
     pub fn initializers(self, names: impl IntoIterator<Item = impl Into<String>>) -> Self {
         Self(PutModuleRequest { initializers: Some(Initializers::of(names)), ..self.0 })
+    }
+
+    /// Has the cluster answer as if it stored the module, and change nothing. This needs cluster
+    /// version 0.2.0.
+    #[must_use]
+    pub fn dry_run(self) -> Self {
+        Self(PutModuleRequest { dry_run: true, ..self.0 })
     }
 }
 
@@ -86,6 +97,25 @@ impl Client {
     pub async fn unassign_module(&self, node_id: &str, module: &str) -> Result<u64, Error> {
         let request = UnassignModuleRequest { node_id: node_id.into(), module: module.into() };
         Ok(send!(self, ModulesClient::unassign_module, request)?.index)
+    }
+
+    /// Has the node make the module's containers anew, so that they read their files again.
+    pub async fn restart_module(&self, node_id: &str, module: &str) -> Result<u64, Error> {
+        let request = RestartModuleRequest { node_id: node_id.into(), module: module.into() };
+        Ok(send!(self, ModulesClient::restart_module, request)?.index)
+    }
+
+    /// Says what has become of a node's modules, as its agent does. This needs the node's secret.
+    pub async fn report_modules(
+        &self,
+        node_id: &str,
+        reports: impl IntoIterator<Item = ModuleReport>,
+    ) -> Result<u64, Error> {
+        let request = ReportModulesRequest {
+            node_id: node_id.into(),
+            reports: reports.into_iter().collect(),
+        };
+        Ok(send!(self, ModulesClient::report_modules, request)?.index)
     }
 
     /// Lets the node's agent give its modules their rights on a shared folder.

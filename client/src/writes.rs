@@ -185,6 +185,12 @@ impl Client {
         Ok(send!(self, IdentitiesClient::retire_identity, request)?.index)
     }
 
+    /// Deletes a pool that has never issued a number.
+    pub async fn delete_pool(&self, name: &str) -> Result<u64, Error> {
+        let request = DeletePoolRequest { name: name.into() };
+        Ok(send!(self, IdentitiesClient::delete_pool, request)?.index)
+    }
+
     /// Makes or grows a pool.
     pub async fn put_pool(&self, pool: PoolSpec) -> Result<Pool, Error> {
         present(send!(self, IdentitiesClient::put_pool, pool.0)?.pool)

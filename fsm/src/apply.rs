@@ -2,6 +2,7 @@
 
 use muster_proto::Version;
 use muster_proto::v1::{Reason, WriteResponse};
+use muster_proto::versions::VERSION_0_2;
 use prost::Message;
 
 use crate::log::command::Action;
@@ -33,7 +34,7 @@ impl State {
             Action::Expiry(expiry) => self.expire(&expiry, &mut step),
             Action::Timeouts(timeouts) => self.time_out(timeouts.room, &mut step),
             Action::Replicate(replicate) => self.replicate(replicate, &mut step)?,
-            Action::RaiseVersion(raise) => self.raise_version(raise, supported)?,
+            Action::RaiseVersion(raise) => self.raise_version(raise, supported, &mut step)?,
         }
         self.index = step.index();
         if !step.shared.is_empty() && self.secondary.is_none() {
@@ -51,6 +52,7 @@ impl State {
         &mut self,
         raise: RaiseVersion,
         supported: &Version,
+        step: &mut Step,
     ) -> Result<(), Unreadable> {
         let version = raise.version.parse().map_err(|_| Unreadable::command())?;
         Unreadable::check_version(&version, supported)?;
@@ -60,6 +62,9 @@ impl State {
             self.secondary = primary.map(|primary_region| {
                 Secondary::new(SecondaryRecord { primary_region, ..Default::default() })
             });
+        }
+        if version > self.version && version >= VERSION_0_2 {
+            self.hosts.note_change_of_all(step);
         }
         self.version = version.max(self.version.clone());
         self.outcomes.follow_version(&self.version);

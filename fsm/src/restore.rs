@@ -7,6 +7,7 @@
 use std::sync::Arc;
 
 use muster_proto::message;
+use muster_proto::versions::VERSION_0_2;
 
 use crate::log::{RestoreEnd, RestoreStep, StagingRecord};
 use crate::operation::prelude::*;
@@ -120,6 +121,7 @@ impl State {
         self.identities = self.identities.merged_with(
             &backup.identities,
             end.foreign_cluster_id.is_some(),
+            self.version >= VERSION_0_2,
             floor.saturating_add(1),
         )?;
         step.skip_past(floor);

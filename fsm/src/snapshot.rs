@@ -244,7 +244,13 @@ impl Loader {
                 Content::Identity(identity) => state.identities.insert(identity),
                 Content::Revision(record) => state.modules.load(record)?,
                 Content::Host(record) => state.hosts.load_host(&record),
-                Content::Assignment(record) => state.hosts.load_assignment(record)?,
+                Content::Assignment(record) => {
+                    state.hosts.load_assignment(crate::log::AssignmentRecord {
+                        assignment: Some(record),
+                        ..Default::default()
+                    })?
+                }
+                Content::FullAssignment(record) => state.hosts.load_assignment(record)?,
                 Content::Folder(record) => state.hosts.load_folder(record),
                 Content::Initializer(initializer) => state.initializers.insert(initializer),
                 Content::Hold(record) => state.holds.insert(record),

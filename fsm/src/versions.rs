@@ -13,7 +13,7 @@ static MARKS: LazyLock<Marks> = LazyLock::new(|| Marks::read(SCHEMA));
 impl Write {
     /// The newest thing that it uses, or `None` if the first release has all of it.
     pub fn requirement(&self) -> Option<&'static Feature> {
-        MARKS.requirement_of(self).max(self.new_operation())
+        MARKS.requirement_of(self).max(self.unmarked_requirement())
     }
 }
 
@@ -21,7 +21,7 @@ impl Command {
     /// The newest thing that it uses, what the leader has added included. `encoded` is its encoding.
     pub fn requirement(&self, encoded: &[u8]) -> Option<&'static Feature> {
         let operation = match &self.action {
-            Some(Action::Write(write)) => write.new_operation(),
+            Some(Action::Write(write)) => write.unmarked_requirement(),
             _ => None,
         };
         Self::requirement_of(encoded).max(operation)

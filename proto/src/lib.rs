@@ -43,6 +43,8 @@ pub mod header {
 
 pub const DEFAULT_NAMESPACE: &str = "default";
 pub const DEFAULT_POOL: &str = "default";
+/// The uids and gids that systemd gives to services with `DynamicUser=`.
+pub const SYSTEMD_DYNAMIC_USERS: v1::Range = v1::Range { low: 61_184, high: 65_519 };
 
 /// The namespace that a request means by `name`.
 pub fn namespace_or_default(name: &str) -> &str {

@@ -46,6 +46,11 @@ pub(crate) const DOCUMENT_ITEMS: usize = 256;
 /// Of a module's name, and of an id in it.
 pub(crate) const MODULE_NAME_BYTES: usize = 63;
 pub(crate) const PATH_BYTES: usize = 1024;
+/// Of one manifest.
+pub(crate) const SERVICES_PER_MODULE: usize = 64;
+/// Of the interval and the timeout of a check.
+pub const CHECK_PERIOD: std::ops::RangeInclusive<Duration> =
+    Duration::from_millis(100)..=Duration::from_secs(3600);
 pub const MODULES: usize = 4096;
 /// Of one module, beside the older ones that are assigned.
 pub const REVISIONS_KEPT: u64 = 32;

@@ -93,6 +93,28 @@ impl v1::FolderState {
     }
 }
 
+impl v1::ModuleState {
+    /// As the HTTP API spells it.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Unknown => "unknown",
+            Self::HeldUp => "held-up",
+            Self::Starting => "starting",
+            Self::Running => "running",
+            Self::Unhealthy => "unhealthy",
+            Self::CrashLooping => "crash-looping",
+            Self::Stopped => "stopped",
+        }
+    }
+}
+
+impl v1::ModuleStatus {
+    /// `revision` is the one that the host has last started, or 0.
+    pub fn new(state: v1::ModuleState, reason: impl Into<String>, revision: u64) -> Self {
+        Self { state: state.into(), reason: reason.into(), revision }
+    }
+}
+
 impl v1::HostReport {
     /// `failed`, `pending` while an agent without `--apply` has changes to make, or `applied`.
     pub fn state(&self) -> &'static str {

@@ -101,6 +101,7 @@ fn table(Stock { token, role }: &Stock) -> Vec<Row<'_>> {
         "ImportIdentities" "PUT /v1/identities/import", json!("a:x:1:1:::"), "operator", |c| c.import_identities(Import::from_passwd([("f", "a:x:1:1:::")]).unwrap());
         "PutPool" "PUT /v1/pool/{p}", json!({"Ranges": [{"Low": 2000, "High": 2001}]}), "operator", |c| c.put_pool(PoolSpec::new("p").range(2000..=2001));
         "ResumePool" "PUT /v1/pool/{absent}/resume", json!({"Next": 2000}), "operator", |c| c.resume_pool("absent", 2000);
+        "DeletePool" "DELETE /v1/pool/{absent}", none, "operator", |c| c.delete_pool("absent");
         "ListPools" "GET /v1/pools", none, "auditor operator node", |c| c.read(query::Pools::all());
 
         "PutModule" "PUT /v1/module/{app-a}", json!({}), "author deployer", |c| c.put_module(ModuleSpec::new("app-a", "{}"));
@@ -109,6 +110,8 @@ fn table(Stock { token, role }: &Stock) -> Vec<Row<'_>> {
         "ListModules" "GET /v1/modules", none, "author deployer controller", |c| c.read(query::Modules::all());
         "AssignModule" "PUT /v1/node/{n1}/module/{app-a}", none, "deployer", |c| c.assign_module(AssignmentSpec::new("n1", "app-a"));
         "UnassignModule" "DELETE /v1/node/{n1}/module/{app-a}", none, "deployer", |c| c.unassign_module("n1", "app-a");
+        "RestartModule" "PUT /v1/node/{n1}/module/{app-a}/restart", none, "deployer", |c| c.restart_module("n1", "app-a");
+        "ReportModules" "PUT /v1/node/{n1}/modules/status", json!({"Reports": []}), "node !admin", |c| c.report_modules("n1", []);
         "ListAssignments" "GET /v1/assignments", none, "hosts deployer web", |c| c.read(query::Assignments::all());
         "GetDeclaration" "GET /v1/node/{n1}/declaration", none, "hosts deployer web node", |c| c.read(query::Declaration::of_node("n1"));
         "GetDeclaration" "GET /v1/node/{n2}/declaration", none, "hosts deployer web", |c| c.read(query::Declaration::of_node("n2"));

@@ -13,8 +13,9 @@ mod rights;
 mod turns;
 mod writes;
 
-use muster_proto::message;
 use muster_proto::v1::{self, Held, Instance, ObjectKind};
+use muster_proto::versions::VERSION_0_2;
+use muster_proto::{DEFAULT_NAMESPACE, message};
 
 pub(crate) use holds::{Holds, Key};
 pub(crate) use initializers::Initializers;
@@ -90,14 +91,19 @@ impl State {
         context: &Context,
         step: &mut Step,
     ) {
-        let hold = self.holds.get(&Key::module(name)).cloned().or_else(|| {
-            let by_rules = || {
-                self.initializers.matching(
-                    ObjectKind::Module,
-                    muster_proto::DEFAULT_NAMESPACE,
-                    name,
-                )
-            };
+        let by_rules = || self.initializers.matching(ObjectKind::Module, DEFAULT_NAMESPACE, name);
+        let mut hold = self.holds.get(&Key::module(name)).cloned();
+        let has_failed = |hold: &&mut HoldRecord| !hold.list().failure.is_empty();
+        // The verdict was on an earlier revision, and so were those of the initializers before it.
+        if let Some(hold) = hold.as_mut().filter(has_failed).filter(|_| self.version >= VERSION_0_2)
+        {
+            let mut pending = by_rules();
+            pending.retain(|name| !hold.list().pending.contains(name));
+            pending.extend(hold.list().pending.clone());
+            *hold.list_mut() = v1::Initializers::of(pending);
+            hold.turn_since_ms = self.clock_ms;
+        }
+        let hold = hold.or_else(|| {
             let pending = is_created.then(|| own_list.map_or_else(by_rules, |own| own.pending))?;
             (!pending.is_empty())
                 .then(|| self.new_hold(Key::module(name), name.into(), pending, context))

@@ -9,6 +9,7 @@ use muster_proto::{Error, FIRST_VERSION};
 
 use super::{Generated, Generator};
 use crate::log::{AwaitNumbers, Outcome, RestoreStep, Write, outcome, write};
+use crate::module::requirement_of_document;
 use crate::operation::{Context, Operation, Owner, Properties, Rejection, Renews};
 use crate::step::Step;
 use crate::{Rights, State};
@@ -119,6 +120,7 @@ requests! {
     RetireIdentity(RetireIdentityRequest) -> Written(WriteResponse),
     PutPool(PutPoolRequest) -> Pool(PutPoolResponse),
     ResumePool(ResumePoolRequest) -> Pool(PutPoolResponse),
+    DeletePool(DeletePoolRequest) -> Written(WriteResponse),
     ImportIdentities(ImportIdentitiesRequest) -> Imported(ImportIdentitiesResponse),
     AwaitNumbers(AwaitNumbers) -> Written(WriteResponse),
     Restore(RestoreStep) -> Restored(RestoreBackupResponse),
@@ -133,6 +135,8 @@ requests! {
     DeleteModule(DeleteModuleRequest) -> Written(WriteResponse),
     AssignModule(AssignModuleRequest) -> Revision(RevisionResponse),
     UnassignModule(UnassignModuleRequest) -> Written(WriteResponse),
+    RestartModule(RestartModuleRequest) -> Written(WriteResponse),
+    ReportModules(ReportModulesRequest) -> Written(WriteResponse),
     AnswerFolder(AnswerFolderRequest) -> Written(WriteResponse),
     PutInitializer(PutInitializerRequest) -> Written(WriteResponse),
     DeleteInitializer(DeleteInitializerRequest) -> Written(WriteResponse),
@@ -150,10 +154,12 @@ impl Write {
         matches!(renews, Some(Renews::Heartbeat(_)))
     }
 
-    /// The write itself as a feature, or `None` if the first release has it.
-    pub(crate) fn new_operation(&self) -> Option<&'static Feature> {
-        let feature = self.request.as_ref()?.feature();
-        (feature.version > FIRST_VERSION).then_some(feature)
+    /// What it needs that no mark shows: the write itself, or a key of the document in it. This is
+    /// `None` if the first release has both.
+    pub(crate) fn unmarked_requirement(&self) -> Option<&'static Feature> {
+        let request = self.request.as_ref()?;
+        let operation = Some(request.feature()).filter(|own| own.version > FIRST_VERSION);
+        operation.max(requirement_of_document(request))
     }
 
     /// Gives the verdict that `apply` would give first, so that a leader can keep denials out of the log.

@@ -8,10 +8,14 @@ use super::{Identities, pool};
 
 impl Identities {
     /// These and the backup's together, all changed at `index`; or every conflict between them.
+    ///
+    /// A cluster that `deletes_pools` may have given the range of an unused pool to another since its
+    /// backup. That pool stays deleted.
     pub(crate) fn merged_with(
         &self,
         backup: &Self,
         is_foreign: bool,
+        deletes_pools: bool,
         index: u64,
     ) -> Result<Self, Error> {
         let mut merged = self.clone();
@@ -21,7 +25,10 @@ impl Identities {
                 Some(ours) => merge_pools(ours, theirs, &mut problems),
                 None => theirs.clone(),
             };
-            merged.pools.insert(pool.name.clone(), pool);
+            let may_be_deleted = deletes_pools && !is_foreign && pool::is_unused(theirs);
+            if !may_be_deleted || self.check_fits(&pool).is_ok() {
+                merged.pools.insert(pool.name.clone(), pool);
+            }
         }
         for pool in merged.pools.values() {
             if let Err(error) = merged.check_fits(pool) {

@@ -88,6 +88,11 @@ impl Identities {
         Ok(EnsureIdentityResponse { identity: Some(identity), created })
     }
 
+    /// Fails where [`Self::ensure`] would fail for a claim that has only a name.
+    pub(crate) fn check_can_ensure(&self, claim: EnsureIdentityRequest) -> Result<(), Error> {
+        if self.get(&claim.name).is_some() { Ok(()) } else { self.draft(claim).map(drop) }
+    }
+
     pub(crate) fn retire(&mut self, name: &str, step: &mut Step) -> Result<(), Error> {
         let identity =
             self.get(name).ok_or_else(|| Reason::NotFound.because("identity not found"))?;

@@ -1,4 +1,4 @@
-//! Pools of numbers. They grow, and never shrink or overlap.
+//! Pools of numbers. They grow, and never shrink or overlap. Only an unused pool can be deleted.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -31,6 +31,11 @@ pub(super) fn default_pool() -> Pool {
 
 pub(super) fn holds(pool: &Pool, uid: u32) -> bool {
     pool.ranges.iter().any(|range| range.contains(uid))
+}
+
+/// Whether it has issued no number, neither here nor in a cluster that was lost.
+pub(super) fn is_unused(pool: &Pool) -> bool {
+    pool.issued == 0 && !pool.fenced && pool.floor == 0 && pool.awaited_uids.is_empty()
 }
 
 /// The number that the pool's next new name gets.
@@ -131,6 +136,27 @@ impl Identities {
         pool.fenced = false;
         pool.floor = *next;
         Ok(self.store_pool(pool, step))
+    }
+
+    pub(crate) fn delete_pool(&mut self, name: &str, step: &mut Step) -> Result<(), Error> {
+        let pool =
+            self.pools.get(name).ok_or_else(|| Reason::NotFound.because("pool not found"))?;
+        let has_identity = |range: &Range| {
+            self.by_uid.range(range.low..).next().is_some_and(|(&uid, _)| range.contains(uid))
+        };
+        let cause = if name == DEFAULT_POOL {
+            "gives modules their numbers"
+        } else if pool.issued > 0 || pool.ranges.iter().any(has_identity) {
+            "has issued numbers, which files may still have"
+        } else if !is_unused(pool) {
+            "may have issued numbers after the backup that was restored"
+        } else {
+            step.share(SharedKind::Pool, name);
+            self.index = step.change(Topic::Identities);
+            self.pools.remove(name);
+            return Ok(());
+        };
+        Err(Reason::Conflict.because(format!("pool {name:?} {cause}, so it stays")))
     }
 
     /// Stops each pool from choosing numbers until it has those of `uids` that it holds.

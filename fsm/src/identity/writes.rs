@@ -66,6 +66,7 @@ impl Operation for RetireIdentityRequest {
     }
 
     fn apply(self, state: &mut State, _: Context, step: &mut Step) -> Applied<Self> {
+        state.check_identity_is_unused(&self.name)?;
         state.identities.retire(&self.name, step)?;
         Ok(step.written())
     }
@@ -154,6 +155,36 @@ impl Operation for ResumePoolRequest {
 
     fn apply(self, state: &mut State, _: Context, step: &mut Step) -> Applied<Self> {
         Ok(state.identities.resume_pool(&self, step)?)
+    }
+}
+
+impl Operation for DeletePoolRequest {
+    const SINCE: Version = VERSION_0_2;
+
+    fn properties(&self) -> Properties<'_> {
+        Properties {
+            owner: Owner::Primary,
+            audit: Audit::Subject(&self.name),
+            cost: Cost::ByRequest,
+            renews: Renews::Nothing,
+        }
+    }
+
+    fn authorize(&self, _: &State, rights: &Rights) -> Result<(), Error> {
+        rights.require(rights.may(Verb::Write, Subject::Operator))
+    }
+
+    fn check(&self, _: &State, problems: &mut Problems) {
+        problems.required("Name", &self.name);
+    }
+
+    fn generate(&mut self, _: &Generator) -> Generated {
+        Generated::NOTHING
+    }
+
+    fn apply(self, state: &mut State, _: Context, step: &mut Step) -> Applied<Self> {
+        state.identities.delete_pool(&self.name, step)?;
+        Ok(step.written())
     }
 }
 

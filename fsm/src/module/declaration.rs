@@ -2,11 +2,13 @@
 
 use std::collections::BTreeSet;
 
-use muster_proto::module::path::is_within;
+use muster_proto::module::path::{clean, is_within};
 use muster_proto::module::*;
 use muster_proto::v1::{self, Identity, Node};
+use muster_proto::versions::VERSION_0_2;
 use muster_proto::{Error, message};
 
+use super::assignment::StoredAssignment;
 use super::hosts::Host;
 use crate::{Query, Rights, State, Topic};
 
@@ -47,13 +49,19 @@ impl Query for GetDeclaration {
         let unchanged = Host::default();
         let host = state.hosts.by_node.get(&node.id).unwrap_or(&unchanged);
         let identities = (node.contract >= IDENTITY_CONTRACT).then(Vec::new);
-        let declaration = Declaration { identities, resources: Vec::new() };
-        let mut composer = Composer { node, host, declaration, tool_accounts: BTreeSet::new() };
-        for (manifest, settings) in state.manifests_of(host) {
+        let is_at_0_2 = state.version >= VERSION_0_2;
+        // Only a node with modules is woken by a new cluster version, so no other may notice it.
+        let lists_modules =
+            is_at_0_2 && node.contract >= COMPOSE_CONTRACT && !host.modules.is_empty();
+        let modules = lists_modules.then(Vec::new);
+        let declaration = Declaration { identities, modules, resources: Vec::new() };
+        let tool_accounts = BTreeSet::new();
+        let mut composer = Composer { node, host, is_at_0_2, declaration, tool_accounts };
+        for (revision, manifest, assignment) in state.manifests_of(node, host) {
             if rights.may_read_module_of(&manifest.module, &node.id) {
                 let identity =
                     state.identities.get(&manifest.module).filter(|_| manifest.declares_identity());
-                composer.add(manifest, Layout::new(manifest, settings), identity);
+                composer.add(revision, manifest, assignment, identity);
             }
         }
         let declined_folders = host
@@ -76,30 +84,43 @@ impl Query for GetDeclaration {
 }
 
 impl State {
-    /// In order of name, each at the revision that the node has, and without those that are held.
+    /// In order of name, each at the revision that the node has. Those that are held are left out, and
+    /// so are those that the node cannot run.
     pub(super) fn manifests_of<'a>(
         &'a self,
+        node: &'a Node,
         host: &'a Host,
-    ) -> impl Iterator<Item = (&'a Manifest, &'a Settings)> {
-        host.modules.iter().filter(|(name, _)| self.holds.list_of(name).is_none()).filter_map(
-            |(name, assignment)| {
-                let (_, manifest) = self.modules.by_name.get(name)?.at(assignment.revision)?;
-                Some((manifest, &*assignment.settings))
-            },
-        )
+    ) -> impl Iterator<Item = (u64, &'a Manifest, &'a StoredAssignment)> {
+        let released = host.modules.iter().filter(|(name, _)| self.holds.list_of(name).is_none());
+        released.filter_map(|(name, assignment)| {
+            let (revision, manifest) = self.runnable_on(node, name, assignment)?;
+            Some((revision, manifest, assignment))
+        })
     }
 }
 
 struct Composer<'a> {
     node: &'a Node,
     host: &'a Host,
+    is_at_0_2: bool,
     declaration: Declaration,
     tool_accounts: BTreeSet<String>,
 }
 
 impl Composer<'_> {
-    fn add(&mut self, manifest: &Manifest, mut layout: Layout, identity: Option<&Identity>) {
-        let identity = identity.filter(|_| self.node.contract >= IDENTITY_CONTRACT);
+    fn add(
+        &mut self,
+        revision: u64,
+        manifest: &Manifest,
+        assignment: &StoredAssignment,
+        identity: Option<&Identity>,
+    ) {
+        let mut layout = Layout::new(manifest, &assignment.settings);
+        let run_as = assignment.settings.run_as.as_ref().and_then(|text| text.parse().ok());
+        let run_as: Option<Account> = run_as.filter(|_| manifest.declares_identity());
+        let identity =
+            identity.filter(|_| self.node.contract >= IDENTITY_CONTRACT && run_as.is_none());
+        let account = run_as.or(identity.map(|own| Account { uid: own.uid, gid: own.uid }));
         if let Some(identities) = &mut self.declaration.identities {
             identities.extend(identity.map(|&Identity { ref account, uid, .. }| ModuleAccount {
                 module: manifest.module.clone(),
@@ -107,29 +128,72 @@ impl Composer<'_> {
                 uid,
                 gid: uid,
             }));
-            self.share_out(manifest, &mut layout, identity);
+            self.share_out(&mut layout, identity, account);
+        }
+        if let Some(modules) = &mut self.declaration.modules {
+            let placed = |(name, secret): (&String, &Secret)| {
+                (name.clone(), Secret { file: clean(&layout.resolve(&secret.file)) })
+            };
+            modules.push(DeclaredModule {
+                module: manifest.module.clone(),
+                revision,
+                assignment_index: assignment.index,
+                restart_index: assignment.restart_index,
+                stopped: assignment.settings.stopped,
+                run_as,
+                secrets: manifest.secrets.iter().map(placed).collect(),
+                networks: manifest.networks.clone(),
+            });
         }
         let mut directories = layout.directories.iter().cloned().map(Item::Directory);
         let resources = manifest.resources.iter().filter_map(|resource| match resource {
             Resource::Directory { .. } => directories.next(),
             Resource::Container(container) => {
-                Some(Item::Container(resolved(container, &layout, identity)))
+                Some(Item::Container(self.container(container, &layout, account).into()))
             }
         });
         let items = layout.accesses.iter().cloned().map(Item::Access).chain(resources);
-        self.declaration
-            .resources
-            .extend(items.map(|item| Declared { module: manifest.module.clone(), item }));
+        let declared: Vec<_> =
+            items.map(|item| Declared { module: manifest.module.clone(), item }).collect();
+        self.declaration.resources.extend(declared);
     }
 
-    /// Gives the directories their owner, and the accesses their users.
-    fn share_out(&mut self, manifest: &Manifest, layout: &mut Layout, identity: Option<&Identity>) {
+    fn container<'a>(
+        &self,
+        container: &'a Container<Telling>,
+        layout: &Layout<'a>,
+        account: Option<Account>,
+    ) -> Container<RunsAs> {
+        let runs_as = |(telling, Account { uid, gid }): (&Telling, _)| match telling.variables() {
+            Some((user, group)) => {
+                RunsAs::Env { user_env: user.into(), group_env: group.into(), uid, gid }
+            }
+            None => RunsAs::Run { uid, gid },
+        };
+        // Every server of a cluster must give the same declaration, and release 0.1.0 quotes no path.
+        let command = container.command.as_ref().map(|command| match self.is_at_0_2 {
+            true => layout.resolve_command(command),
+            false => command.map(|text| layout.resolve(text)),
+        });
+        let identity = container.identity.as_ref().zip(account).map(runs_as);
+        Container { command, ..layout.place(container, identity) }
+    }
+
+    /// Gives the directories their owner, and the accesses their users. An account that stands in for
+    /// the identity is no user, since it has its rights already.
+    fn share_out(
+        &mut self,
+        layout: &mut Layout,
+        identity: Option<&Identity>,
+        owner: Option<Account>,
+    ) {
+        let manifest = layout.manifest;
         let with_identity = manifest.containers().filter(|container| container.identity.is_some());
         let mounted: Vec<String> = with_identity
             .flat_map(|container| layout.mounts(container))
             .map(|(_, path)| path)
             .collect();
-        if let Some(Identity { uid, .. }) = identity {
+        if let Some(owner) = owner {
             let owned: Vec<String> = mounted
                 .iter()
                 .filter_map(|path| Some(layout.directory_of(path)?.path.clone()))
@@ -137,7 +201,7 @@ impl Composer<'_> {
             for directory in
                 layout.directories.iter_mut().filter(|directory| owned.contains(&directory.path))
             {
-                directory.owner = Some(format!("{uid}:{uid}"));
+                directory.owner = Some(owner.to_string());
             }
         }
         let runner = manifest
@@ -163,32 +227,5 @@ impl Composer<'_> {
             access.users = Some(users.into_iter().flatten().collect());
             access.taken = Some(self.host.answers.get(&access.path) == Some(&true));
         }
-    }
-}
-
-fn resolved(
-    container: &Container<Telling>,
-    layout: &Layout,
-    identity: Option<&Identity>,
-) -> Container<RunsAs> {
-    let runs_as =
-        |(telling, &Identity { uid, .. }): (&Telling, &Identity)| match telling.variables() {
-            Some((user, group)) => {
-                RunsAs::Env { user_env: user.into(), group_env: group.into(), uid, gid: uid }
-            }
-            None => RunsAs::Run { uid, gid: uid },
-        };
-    Container {
-        id: container.id.clone(),
-        image: container.image.clone(),
-        command: container.command.as_ref().map(|command| command.map(|text| layout.resolve(text))),
-        env: container
-            .env
-            .iter()
-            .map(|(name, value)| (name.clone(), layout.resolve(value)))
-            .collect(),
-        ports: container.ports.clone(),
-        volumes: container.volumes.iter().map(|volume| layout.resolve_volume(volume)).collect(),
-        identity: container.identity.as_ref().zip(identity).map(runs_as),
     }
 }

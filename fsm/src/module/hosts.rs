@@ -4,28 +4,19 @@ use std::io;
 use std::sync::Arc;
 
 use imbl::{OrdMap, OrdSet};
-use muster_proto::check::Problems;
-use muster_proto::limits::{FOLDERS_PER_NODE, MODULES_PER_NODE};
-use muster_proto::module::{Layout, Settings, path, to_text};
+use muster_proto::limits::FOLDERS_PER_NODE;
+use muster_proto::module::{path, to_text};
 use muster_proto::v1::{
-    AnswerFolderRequest, AssignModuleRequest, Assignment, Folder, FolderState, HostReport, Reason,
-    RevisionResponse, UnassignModuleRequest,
+    AnswerFolderRequest, Assignment, Folder, FolderState, HostReport, Reason, UnassignModuleRequest,
 };
 use muster_proto::{Error, message};
 
-use super::{parse_logged, validate};
-use crate::log::IndexRecord;
+use super::assignment::StoredAssignment;
 use crate::log::record::Content;
+use crate::log::{AssignmentRecord, IndexRecord};
 use crate::state::FIRST_INDEX;
 use crate::step::Step;
 use crate::{State, Topic};
-
-#[derive(Clone, PartialEq)]
-pub(crate) struct StoredAssignment {
-    /// 0 follows the newest.
-    pub(super) revision: u64,
-    pub(super) settings: Arc<Settings>,
-}
 
 #[derive(Clone, Default)]
 pub(super) struct Host {
@@ -58,19 +49,39 @@ pub(crate) fn asked_folders_of(
     report.iter().flat_map(|report| &report.asked_folders)
 }
 
-impl Host {
-    pub(super) fn assignments(&self, node_id: &str) -> impl Iterator<Item = Assignment> {
-        self.modules.iter().map(move |(module, assignment)| {
-            let settings = to_text(&*assignment.settings);
-            message!(Assignment {
-                node_id: node_id.into(),
-                module: module.clone(),
-                revision: assignment.revision,
-                settings
-            })
+pub(super) fn not_assigned() -> Error {
+    Reason::NotFound.because("the module is not assigned to that node")
+}
+
+impl StoredAssignment {
+    /// Without its status.
+    pub(super) fn shown(&self, node_id: &str, module: &str) -> Assignment {
+        message!(Assignment {
+            node_id: node_id.into(),
+            module: module.into(),
+            revision: self.revision,
+            settings: to_text(&*self.settings),
         })
     }
 
+    /// One that has only what release 0.1.0 knows keeps that release's record.
+    fn record(&self, node_id: &str, module: &str) -> Content {
+        let Self { index, restart_index, stays_at_revision, .. } = *self;
+        let assignment = self.shown(node_id, module);
+        if index == 0 && stays_at_revision == 0 && self.report.is_none() {
+            return Content::Assignment(assignment);
+        }
+        Content::FullAssignment(AssignmentRecord {
+            assignment: Some(assignment),
+            index,
+            restart_index,
+            stays_at_revision,
+            report: self.report.as_deref().cloned(),
+        })
+    }
+}
+
+impl Host {
     pub(super) fn answered(&self, node_id: &str) -> impl Iterator<Item = Folder> {
         self.answers.iter().map(move |(path, &is_taken)| {
             let state = if is_taken { FolderState::Taken } else { FolderState::Declined };
@@ -91,6 +102,10 @@ impl Hosts {
             .filter_map(|(module, id)| Some((id, self.by_node.get(id)?.modules.get(module)?)))
     }
 
+    pub(super) fn assignment(&self, node_id: &str, module: &str) -> Option<&StoredAssignment> {
+        self.by_node.get(node_id)?.modules.get(module)
+    }
+
     pub(crate) fn has_modules(&self, node_id: &str) -> bool {
         self.by_node.get(node_id).is_some_and(|host| !host.modules.is_empty())
     }
@@ -105,9 +120,16 @@ impl Hosts {
         self.edit(node_id).index = self.index;
     }
 
-    /// A node's report asks about other folders. That changes their list, and no declaration.
-    pub(crate) fn note_questions(&mut self, step: &mut Step) {
+    /// The folders that a node asks about have changed, or a module's status has. No declaration has.
+    pub(crate) fn note_news(&mut self, step: &mut Step) {
         self.index = step.change(Topic::Assignments);
+    }
+
+    /// A new cluster version gives declarations more to say.
+    pub(crate) fn note_change_of_all(&mut self, step: &mut Step) {
+        for (id, _) in self.by_node.clone().iter().filter(|(_, host)| !host.modules.is_empty()) {
+            self.note_change(id, step);
+        }
     }
 
     /// Gives a new node the assignments and the answers of the node whose name it takes over.
@@ -135,7 +157,7 @@ impl Hosts {
         self.by_node.entry(node_id.into()).or_default()
     }
 
-    fn place(&mut self, node_id: String, module: String, assignment: StoredAssignment) {
+    pub(super) fn place(&mut self, node_id: String, module: String, assignment: StoredAssignment) {
         self.edit(&node_id).modules.insert(module.clone(), assignment);
         self.assigned.insert((module, node_id));
     }
@@ -146,9 +168,7 @@ impl Hosts {
         step: &mut Step,
     ) -> Result<(), Error> {
         let UnassignModuleRequest { node_id, module } = request;
-        let removed = self.assigned.remove(&(module.clone(), node_id.clone()));
-        removed
-            .ok_or_else(|| Reason::NotFound.because("the module is not assigned to that node"))?;
+        self.assigned.remove(&(module.clone(), node_id.clone())).ok_or_else(not_assigned)?;
         self.edit(&node_id).modules.remove(&module);
         self.note_change(&node_id, step);
         Ok(())
@@ -165,7 +185,7 @@ impl Hosts {
     pub(crate) fn records(&self) -> impl Iterator<Item = Content> {
         self.by_node.iter().flat_map(|(id, host)| {
             let header = Content::Host(IndexRecord { name: id.clone(), index: host.index });
-            let assignments = host.assignments(id).map(Content::Assignment);
+            let assignments = host.modules.iter().map(move |(module, own)| own.record(id, module));
             std::iter::once(header).chain(assignments).chain(host.answered(id).map(Content::Folder))
         })
     }
@@ -174,13 +194,21 @@ impl Hosts {
         self.edit(&record.name).index = record.index;
     }
 
-    pub(crate) fn load_assignment(&mut self, record: Assignment) -> io::Result<()> {
-        let settings = Arc::new(serde_json::from_str(&record.settings)?);
-        self.place(
-            record.node_id,
-            record.module,
-            StoredAssignment { revision: record.revision, settings },
-        );
+    pub(crate) fn load_assignment(&mut self, record: AssignmentRecord) -> io::Result<()> {
+        let AssignmentRecord { assignment, index, restart_index, stays_at_revision, report } =
+            record;
+        let Assignment { node_id, module, revision, settings, .. } = assignment.unwrap_or_default();
+        let settings = Arc::new(serde_json::from_str(&settings)?);
+        let report = report.map(Arc::new);
+        let assignment = StoredAssignment {
+            revision,
+            settings,
+            index,
+            restart_index,
+            stays_at_revision,
+            report,
+        };
+        self.place(node_id, module, assignment);
         Ok(())
     }
 
@@ -191,44 +219,6 @@ impl Hosts {
 }
 
 impl State {
-    pub(crate) fn assign_module(
-        &mut self,
-        request: AssignModuleRequest,
-        step: &mut Step,
-    ) -> Result<RevisionResponse, Error> {
-        let AssignModuleRequest { node_id, module, revision: asked, settings } = request;
-        self.nodes.find(&node_id)?;
-        let (revision, manifest) = self.modules.find(&module)?.at(asked).ok_or_else(|| {
-            Reason::NotFound.because(format!(
-                "module {module:?} has no revision {asked}; `muster module show` lists them"
-            ))
-        })?;
-        let host = self.hosts.by_node.get(&node_id).cloned().unwrap_or_default();
-        let old = host.modules.get(&module);
-        if old.is_none() && host.modules.len() >= MODULES_PER_NODE {
-            return Err(Reason::Conflict
-                .because(format!("a node takes at most {MODULES_PER_NODE} modules")));
-        }
-        let settings = match settings {
-            Some(settings) => Arc::new(parse_logged(&settings)?),
-            None => old.map(|old| old.settings.clone()).unwrap_or_default(),
-        };
-        let layout = Layout::new(manifest, &settings);
-        let mut problems = Problems::default();
-        for (field, noun) in layout.unused_settings() {
-            problems.invalid(field, format_args!("revision {revision} has no such {noun}"));
-        }
-        let warnings = validate(&layout, &mut problems);
-        problems.into_result()?;
-        let assignment = StoredAssignment { revision: asked, settings };
-        let initializers = self.holds.list_of(&module).cloned();
-        if old != Some(&assignment) {
-            self.hosts.note_change(&node_id, step);
-            self.hosts.place(node_id, module, assignment);
-        }
-        Ok(message!(RevisionResponse { revision, warnings, index: step.index(), initializers }))
-    }
-
     /// It may come before the question, so that a host can be prepared.
     pub(crate) fn answer_folder(
         &mut self,

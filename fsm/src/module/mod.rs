@@ -4,9 +4,12 @@
 //! each assignment's settings suit the revision that it stands at. A declaration can therefore be
 //! composed on demand, and cannot fail.
 
+mod assignment;
+mod collisions;
 mod declaration;
 mod hosts;
 mod queries;
+mod status;
 mod writes;
 
 use std::collections::BTreeSet;
@@ -18,12 +21,15 @@ use muster_proto::check::Problems;
 use muster_proto::limits::{MODULES, REVISIONS_KEPT};
 use muster_proto::module::{Layout, Manifest, Settings, to_text};
 use muster_proto::v1::{EnsureIdentityRequest, PutModuleRequest, Reason, RevisionResponse};
+use muster_proto::versions::VERSION_0_2;
 use muster_proto::{Error, Quoted, message};
 
 pub use declaration::GetDeclaration;
 pub(crate) use hosts::{Hosts, asked_folders_of};
 pub use queries::{GetModule, ListAssignments, ListFolders, ListModules};
+pub(crate) use writes::requirement_of_document;
 
+use self::assignment::{can_run, old_agent};
 use crate::admission::Key;
 use crate::log::RevisionRecord;
 use crate::operation::{Context, Rejection};
@@ -125,8 +131,12 @@ impl State {
     ) -> Result<RevisionResponse, Rejection> {
         let name = request.name;
         let manifest = parse_logged::<Manifest>(&request.manifest)?;
-        let mut warnings =
-            Layout::new(&manifest, &Settings::default()).validate(&mut Problems::default());
+        let settings = Settings::default();
+        let layout = Layout::new(&manifest, &settings);
+        let mut warnings = layout.validate(&mut Problems::default());
+        if self.version >= VERSION_0_2 {
+            warnings.extend(layout.unexpanded_variables());
+        }
         let old = self.modules.by_name.get(&name);
         if old.is_none() && self.modules.count() >= MODULES {
             let message = format!("there are {MODULES} modules; delete one first");
@@ -146,8 +156,17 @@ impl State {
         if is_new {
             warnings.extend(self.check_followers(&manifest)?);
         }
-        if manifest.declares_identity() {
-            let claim = EnsureIdentityRequest { name: name.clone(), ..Default::default() };
+        let claim = EnsureIdentityRequest { name: name.clone(), ..Default::default() };
+        let claim = manifest.declares_identity().then_some(claim);
+        if request.dry_run {
+            // Only the primary can tell whether a secondary's module would get a number.
+            if let Some(claim) = claim.filter(|_| self.secondary.is_none()) {
+                self.identities.check_can_ensure(claim)?;
+            }
+            let revision = revision.saturating_add(is_new.into());
+            return Ok(message!(RevisionResponse { revision, warnings, index: step.index() }));
+        }
+        if let Some(claim) = claim {
             self.check_has_number(&claim)?;
             self.identities.ensure(claim, step)?;
         }
@@ -158,8 +177,10 @@ impl State {
             if is_created {
                 stored.create_index = self.modules.index;
             }
+            self.leave_old_agents_behind(&manifest);
+            let assignments = self.hosts.running(&name);
             let assigned: BTreeSet<u64> =
-                self.hosts.running(&name).map(|(_, assignment)| assignment.revision).collect();
+                assignments.flat_map(|(_, own)| [own.revision, own.stays_at_revision]).collect();
             let is_kept =
                 |(old, _): &(u64, _)| revision - old < REVISIONS_KEPT || assigned.contains(old);
             stored.revisions = stored
@@ -203,6 +224,16 @@ impl State {
             let layout = Layout::new(manifest, &assignment.settings);
             let mut problems = Problems::default();
             validate(&layout, &mut problems);
+            let room = muster_proto::limits::REPORT_LINES.saturating_sub(warnings.len());
+            if let Some(node) = self.nodes.get(node_id).filter(|_| self.version >= VERSION_0_2) {
+                if !assignment.settings.containers.is_empty() {
+                    layout.check_own_ports(&mut problems);
+                }
+                self.check_collisions(node, &layout, &mut problems);
+                if room > 0 && !can_run(node, manifest, &assignment.settings) {
+                    warnings.insert(format!("a node stays as it is: {}", old_agent(node)));
+                }
+            }
             for (field, cause) in problems.into_listed() {
                 let way_out = "or hold the node at its revision by assigning that";
                 conflicts.add(
@@ -214,7 +245,6 @@ impl State {
                     format_args!("{cause}, {way_out}"),
                 );
             }
-            let room = muster_proto::limits::REPORT_LINES.saturating_sub(warnings.len());
             let unused = layout.unused_settings().take(room);
             warnings.extend(unused.map(|(field, noun)| {
                 format!("{field}: is in a node's settings, and the module has no such {noun}")

@@ -129,10 +129,20 @@ impl Query for ListAssignments {
     }
 
     fn answer(&self, state: &State, rights: &Rights) -> Vec<Assignment> {
-        let all = state.hosts_like(&self.node_id).flat_map(|(id, host)| host.assignments(id));
-        all.filter(|found| self.module.is_empty() || found.module == self.module)
-            .filter(|found| rights.may_read_module_of(&found.module, &found.node_id))
-            .collect()
+        let mut found = Vec::new();
+        for (id, host) in state.hosts_like(&self.node_id) {
+            let is_wanted = |module: &str| {
+                (self.module.is_empty() || module == self.module)
+                    && rights.may_read_module_of(module, id)
+            };
+            for (module, stored) in host.modules.iter().filter(|(name, _)| is_wanted(name)) {
+                let mut assignment = stored.shown(id, module);
+                assignment.status =
+                    state.nodes.get(id).map(|node| state.status_of(node, module, stored));
+                found.push(assignment);
+            }
+        }
+        found
     }
 
     fn cost(&self, state: &State) -> usize {
@@ -172,8 +182,9 @@ impl Query for ListFolders {
             let mut by_path: BTreeMap<_, _> =
                 host.answered(id).map(|folder| (folder.path.clone(), folder)).collect();
             let node = state.nodes.get(id).filter(|node| node.contract >= IDENTITY_CONTRACT);
-            for (manifest, settings) in state.manifests_of(host).filter(|_| node.is_some()) {
-                let accesses = Layout::new(manifest, settings).accesses;
+            let manifests = node.into_iter().flat_map(|node| state.manifests_of(node, host));
+            for (_, manifest, assignment) in manifests {
+                let accesses = Layout::new(manifest, &assignment.settings).accesses;
                 let directories = node
                     .into_iter()
                     .flat_map(|node| asked_folders_of(&node.report))

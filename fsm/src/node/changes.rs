@@ -73,7 +73,7 @@ impl State {
         }
         (node.contract, node.tool_runner, node.accounts) = declared_by;
         if asked_folders_of(&node.report).ne(asked_folders_of(&request.report)) {
-            self.hosts.note_questions(step);
+            self.hosts.note_news(step);
         }
         node.report = request.report;
         if !request.datacenter.is_empty() {
@@ -106,6 +106,13 @@ impl State {
         let index = self.nodes.note_change(&id, step);
         let old = self.nodes.remove(&id);
         let serves = stored.serves();
+        // The modules of a node that is down have no status.
+        if old.as_ref().is_some_and(|old| old.is_down() != stored.is_down())
+            && self.version >= VERSION_0_2
+            && self.hosts.has_modules(&id)
+        {
+            self.hosts.note_news(step);
+        }
         stored.edit().modify_index = index;
         stored.edit().create_index = old.as_ref().map_or(index, |old| old.node.create_index);
         step.announce(Change::node(kind, stored.node.clone()));

@@ -5,6 +5,7 @@ use std::ops::Bound::{Excluded, Unbounded};
 
 use imbl::OrdMap;
 use muster_proto::v1::{Identity, Namespace};
+use muster_proto::versions::VERSION_0_2;
 use muster_proto::{FIRST_VERSION, Version};
 
 use crate::log::SharedKind;
@@ -112,6 +113,9 @@ impl State {
                 self.identities.index = step.change(Topic::Identities);
             }
             (_, Some(Content::Identity(identity))) => self.mirror_identity(&identity, step)?,
+            (SharedKind::Pool, _) if self.version >= VERSION_0_2 => {
+                self.identities.delete_pool(key, step).map_err(|_| MISSING)?
+            }
             (SharedKind::Pool, _) => return Err(MISSING.into()),
             (SharedKind::Identity, _) => {
                 return Err(format!(

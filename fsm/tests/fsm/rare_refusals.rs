@@ -62,7 +62,7 @@ fn claim(name: &str, pool: &str) -> EnsureIdentityRequest {
 }
 
 fn module(at: usize) -> PutModuleRequest {
-    PutModuleRequest { name: format!("m{at}"), manifest: "{}".into(), initializers: None }
+    PutModuleRequest { name: format!("m{at}"), manifest: "{}".into(), ..Default::default() }
 }
 
 fn role(name: &str) -> PutRoleRequest {

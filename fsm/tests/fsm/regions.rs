@@ -210,3 +210,25 @@ fn a_record_with_a_newer_version_or_an_unknown_field_is_not_taken() {
         );
     }
 }
+
+#[test]
+fn a_secondary_drops_a_deleted_pool_once_it_is_at_version_0_2() {
+    let raise = Command::raise_version(&crate::NEWEST_VERSION, Default::default()).encode_to_vec();
+    for is_upgraded in [false, true] {
+        let mut primary = primary();
+        let mut secondary = founded("east");
+        apply(&mut primary, &raise).0.unwrap();
+        if is_upgraded {
+            apply(&mut secondary, &raise).0.unwrap();
+        }
+        let ranges = vec![Range::new(1000, 1099)];
+        let pool = PutPoolRequest { name: "slip".into(), ranges, ..Default::default() };
+        write(&mut primary, pool, "").unwrap();
+        catch_up(&primary, &mut secondary);
+        write(&mut primary, DeletePoolRequest { name: "slip".into() }, "").unwrap();
+        catch_up(&primary, &mut secondary);
+        let pools = ListPools.answer(&secondary, &Rights::UNCHECKED).len();
+        let differences = secondary.secondary().unwrap().difference_count();
+        assert_eq!((pools, differences), if is_upgraded { (1, 0) } else { (2, 1) });
+    }
+}

@@ -1,8 +1,28 @@
-use super::Problems;
+use super::{Check, Problems};
 use crate::Quoted;
-use crate::limits::{ASKED_FOLDERS, FAILURE_BYTES, HOST_ACCOUNTS, REPORT_LINES};
+use crate::limits::{ASKED_FOLDERS, FAILURE_BYTES, HOST_ACCOUNTS, MODULES_PER_NODE, REPORT_LINES};
 use crate::module::{is_host_account, is_module_name, path};
 use crate::v1::*;
+
+impl Check for ReportModulesRequest {
+    fn check(&self, problems: &mut Problems) {
+        problems.required("NodeID", &self.node_id);
+        if self.reports.len() > MODULES_PER_NODE {
+            return problems.invalid("Reports", format_args!("are more than {MODULES_PER_NODE}"));
+        }
+        for (at, report) in self.reports.iter().enumerate() {
+            if !is_module_name(&report.module) {
+                let cause = format_args!("{} is no module's name", Quoted(&report.module));
+                problems.invalid(format_args!("Reports[{at}].Module"), cause);
+            }
+            let field = format_args!("Reports[{at}].Status");
+            match &report.status {
+                Some(status) => problems.plain_text(field, &status.reason, FAILURE_BYTES),
+                None => problems.invalid(field, "is required"),
+            }
+        }
+    }
+}
 
 /// What a node says for the sake of its modules.
 pub(super) fn check_host_facts(node: &RegisterNodeRequest, problems: &mut Problems) {

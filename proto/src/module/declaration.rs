@@ -1,15 +1,39 @@
 //! What one node is to have.
 
-use serde::{Deserialize, Serialize};
+use std::collections::BTreeMap;
 
-use super::{Container, Mode};
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value};
+
+use super::{Account, Container, Mode, Secret};
 
 /// Each `Option` but a directory's owner is `None` for a node of an older contract.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct Declaration {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub identities: Option<Vec<ModuleAccount>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub modules: Option<Vec<DeclaredModule>>,
     pub resources: Vec<Declared>,
+}
+
+/// What holds for a module as a whole.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct DeclaredModule {
+    pub module: String,
+    pub revision: u64,
+    /// The index at which its assignment last changed, a restart included.
+    pub assignment_index: u64,
+    /// The index of its last restart, or 0.
+    pub restart_index: u64,
+    pub stopped: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub run_as: Option<Account>,
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub secrets: BTreeMap<String, Secret>,
+    #[serde(skip_serializing_if = "Map::is_empty")]
+    pub networks: Map<String, Value>,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -32,7 +56,7 @@ pub struct Declared {
 pub enum Item {
     Access(SharedFolder),
     Directory(OwnDirectory),
-    Container(Container<RunsAs>),
+    Container(Box<Container<RunsAs>>),
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]

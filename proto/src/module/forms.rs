@@ -1,6 +1,6 @@
 //! What each kind of word in a manifest may look like.
 
-use super::layout::placeholders;
+use super::placeholders::placeholders;
 use super::{Volume, path};
 use crate::limits::MODULE_NAME_BYTES;
 use crate::{Quoted, spelling_hint};
@@ -47,18 +47,27 @@ pub(super) fn one_of<'a>(words: &'a [&str]) -> impl Fn(&str) -> Verdict {
     }
 }
 
+/// `None` if it starts with neither a placeholder nor a slash.
+fn check_place(place: &str) -> Option<Verdict> {
+    match placeholders(place).next().filter(|(span, ..)| span.start == 0) {
+        Some((span, ..)) if span.end == place.len() => Some(Ok(())),
+        Some((span, ..)) if place[span.end..].starts_with('/') => {
+            Some(path::check(&place[span.end..]))
+        }
+        _ => place.starts_with('/').then(|| path::check(place)),
+    }
+}
+
+pub(super) fn check_host_path(text: &str) -> Verdict {
+    let be = "an absolute path, or start with ${dir:ID} or ${access:ID}";
+    check_place(text).unwrap_or_else(|| must(|_| false, be)(text))
+}
+
 pub(super) fn check_volume(text: &str) -> Verdict {
-    let Volume { source, target, option } = Volume::parse(text).ok_or_else(|| {
+    let volume = Volume::parse(text).ok_or_else(|| {
         format!("{} must be SOURCE:TARGET, such as ${{dir:config}}:/config", Quoted(text))
     })?;
-    let check_place =
-        |place: &str| match placeholders(place).next().filter(|(span, ..)| span.start == 0) {
-            Some((span, ..)) if span.end == place.len() => Some(Ok(())),
-            Some((span, ..)) if place[span.end..].starts_with('/') => {
-                Some(path::check(&place[span.end..]))
-            }
-            _ => place.starts_with('/').then(|| path::check(place)),
-        };
+    let Volume { source, target, .. } = volume;
     let sources = "${dir:ID}, ${access:ID}, an absolute path or the name of a volume";
     check_place(source)
         .unwrap_or_else(|| must(is_id, sources)(source))
@@ -66,21 +75,9 @@ pub(super) fn check_volume(text: &str) -> Verdict {
     check_place(target)
         .unwrap_or_else(|| path::check(target))
         .map_err(|cause| format!("its target {cause}"))?;
-    option.map_or(Ok(()), one_of(&["ro", "rw"])).map_err(|cause| format!("its option {cause}"))
-}
-
-pub(super) fn is_port(text: &str) -> bool {
-    let numbers = ["/tcp", "/udp", "/sctp"]
-        .iter()
-        .find_map(|protocol| text.strip_suffix(protocol))
-        .unwrap_or(text);
-    let is_range = |range: &str| range.splitn(2, '-').all(|port| port.parse::<u16>().is_ok());
-    match numbers.rsplitn(3, ':').collect::<Vec<_>>()[..] {
-        [inner, outer, address] => {
-            is_range(inner)
-                && (outer.is_empty() || is_range(outer))
-                && address.trim_matches(['[', ']']).parse::<std::net::IpAddr>().is_ok()
-        }
-        ref ports => ports.iter().all(|range| is_range(range)),
-    }
+    let known: &[&str] = match is_id(source) {
+        true => &["ro", "rw", "z", "Z", "nocopy"],
+        false => &["ro", "rw", "z", "Z", "rslave", "slave"],
+    };
+    volume.options().try_for_each(one_of(known)).map_err(|cause| format!("its option {cause}"))
 }

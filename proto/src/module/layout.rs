@@ -1,64 +1,22 @@
 //! Where a module's folders lie under one node's settings, and the rules that depend on that.
 
-use std::ops::Range;
-
 use super::path::{clean, is_within};
+use super::placeholders::{Quoting, first_variable, placeholders};
 use super::{
-    Container, DIRECTORY_ROOT, Manifest, Mode, OwnDirectory, Resource, Settings, SharedFolder,
+    Command, Container, DIRECTORY_ROOT, Manifest, Mode, OwnDirectory, Resource, Settings,
+    SharedFolder, Volume,
 };
 use crate::Quoted;
 use crate::check::Problems;
+use crate::limits::REPORT_LINES;
 
 /// Holds the accesses that have no path, so that they can be compared. No real path starts so.
 const NOWHERE: &str = "/\0";
 
-/// `SOURCE:TARGET[:OPTION]`
-#[derive(Debug, PartialEq)]
-pub struct Volume<'a> {
-    pub source: &'a str,
-    pub target: &'a str,
-    pub option: Option<&'a str>,
-}
-
-impl<'a> Volume<'a> {
-    /// The source ends at the first colon outside `${…}`. `None` if there is no such colon.
-    pub fn parse(text: &'a str) -> Option<Self> {
-        let (source, rest) = split_at_colon(text)?;
-        Some(match split_at_colon(rest) {
-            Some((target, option)) => Self { source, target, option: Some(option) },
-            None => Self { source, target: rest, option: None },
-        })
-    }
-
-    /// `None` for a named volume.
-    pub fn host_path(&self) -> Option<&'a str> {
-        Some(self.source).filter(|source| source.starts_with('/'))
-    }
-}
-
-fn split_at_colon(text: &str) -> Option<(&str, &str)> {
-    let mut is_inside = false;
-    let (at, _) = text.char_indices().find(|&(at, mark)| {
-        is_inside = text[at..].starts_with("${") || is_inside && mark != '}';
-        mark == ':' && !is_inside
-    })?;
-    Some((&text[..at], &text[at + 1..]))
-}
-
-/// Each `${dir:ID}` and `${access:ID}`: where it stands, its kind and its id. Any other `${` is text.
-pub(super) fn placeholders(text: &str) -> impl Iterator<Item = (Range<usize>, &str, &str)> {
-    text.match_indices("${").filter_map(|(start, _)| {
-        let rest = &text[start + 2..];
-        let inner = &rest[..rest.find(['}', '$']).filter(|&end| rest[end..].starts_with('}'))?];
-        let (kind, id) = inner.split_once(':')?;
-        matches!(kind, "dir" | "access").then(|| (start..start + inner.len() + 3, kind, id))
-    })
-}
-
 /// Its paths are clean. Its folders have no users yet.
 pub struct Layout<'a> {
-    manifest: &'a Manifest,
-    settings: &'a Settings,
+    pub manifest: &'a Manifest,
+    pub settings: &'a Settings,
     pub directories: Vec<OwnDirectory>,
     pub accesses: Vec<SharedFolder>,
 }
@@ -107,11 +65,27 @@ impl<'a> Layout<'a> {
 
     /// `text` with a path for each placeholder.
     pub fn resolve(&self, text: &str) -> String {
+        self.resolve_with(text, |_, path| path.to_owned())
+    }
+
+    /// As [`Self::resolve`]. In a line, a path with a space stays one word.
+    pub fn resolve_command(&self, command: &Command) -> Command {
+        let Command::Line(line) = command else { return command.map(|word| self.resolve(word)) };
+        let mut quoting = Quoting::default();
+        Command::Line(self.resolve_with(line, |before, path| {
+            quoting = quoting.after(before);
+            quoting.escape(path)
+        }))
+    }
+
+    /// `spell` is given the text since the last placeholder, and the path.
+    fn resolve_with(&self, text: &str, mut spell: impl FnMut(&str, &str) -> String) -> String {
         let mut resolved = String::new();
         let mut copied = 0;
         for (span, kind, id) in placeholders(text) {
             if let Some(path) = self.path_of(kind, id) {
-                resolved.extend([&text[copied..span.start], path]);
+                let before = &text[copied..span.start];
+                resolved.extend([before, &spell(before, path)]);
                 copied = span.end;
             }
         }
@@ -201,6 +175,32 @@ impl<'a> Layout<'a> {
         overridden.collect()
     }
 
+    /// A warning for each variable that Compose would expand, and that reaches a container as text.
+    pub fn unexpanded_variables(&self) -> Vec<String> {
+        let mut warnings = Vec::new();
+        for container in self.manifest.containers() {
+            let overrides = self.settings.containers.get(&container.id);
+            let mut env = container.env.clone();
+            env.extend(overrides.into_iter().flat_map(|own| own.env.clone()));
+            let values = env.iter().map(|(name, text)| (format!("env.{name}"), text));
+            let commands = container.commands().map(|(key, text)| (key.to_owned(), text));
+            for (key, text) in values.chain(commands) {
+                let Some(name) = first_variable(text) else { continue };
+                // A shell in the container can expand the container's own variables.
+                let may_be_set = env.contains_key(name) || !container.extras.env_file.is_empty();
+                if key.starts_with("env.") || !may_be_set {
+                    warnings.push(format!(
+                        "resource {}, {key}: ${{{name}}} is not expanded; write its value, or \
+                         keep that on the host with env_file",
+                        Quoted(&container.id)
+                    ));
+                }
+            }
+        }
+        warnings.truncate(REPORT_LINES);
+        warnings
+    }
+
     /// The ids of the accesses that neither the manifest nor the settings give a path.
     pub fn unplaced(&self) -> impl Iterator<Item = &str> {
         self.accesses
@@ -215,9 +215,14 @@ impl<'a> Layout<'a> {
             ("places", "dir", "directory", &self.settings.places),
             ("accesses", "access", "access", &self.settings.accesses),
         ];
-        kinds.into_iter().flat_map(move |(key, kind, noun, placed)| {
+        let places = kinds.into_iter().flat_map(move |(key, kind, noun, placed)| {
             let unknown = placed.keys().filter(move |id| self.path_of(kind, id).is_none());
             unknown.map(move |id| (format!("{key} {}", Quoted(id)), noun))
-        })
+        });
+        let is_unknown = |id: &&String| self.manifest.container(id).is_none();
+        let containers = self.settings.containers.keys().filter(is_unknown);
+        let containers = containers.map(|id| (format!("containers {}", Quoted(id)), "container"));
+        let lacks_identity = self.settings.run_as.is_some() && !self.manifest.declares_identity();
+        places.chain(containers).chain(lacks_identity.then(|| ("run_as".into(), "identity")))
     }
 }

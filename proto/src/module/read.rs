@@ -4,15 +4,14 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use serde_json::Value;
-
-use super::forms::{Verdict, any_text, check_volume, is_port, is_word, must, one_of};
-use super::layout::placeholders;
+use super::forms::{Verdict, must, one_of};
+use super::placeholders::placeholders;
+use super::shape::Shape;
 use super::values::{Field, Fields};
 use super::*;
 use crate::Quoted;
 use crate::check::Problems;
-use crate::limits::{DESCRIPTION_BYTES, DOCUMENT_ITEMS, ID_BYTES, MODULE_NAME_BYTES};
+use crate::limits::{DESCRIPTION_BYTES, DOCUMENT_ITEMS, MODULE_NAME_BYTES};
 
 impl Manifest {
     /// `name` is the module's, unless it is empty. The result is whole only if no problem was noted.
@@ -34,7 +33,7 @@ impl Manifest {
             let be = format!("1 to {MODULE_NAME_BYTES} lower-case letters, digits and dashes");
             problems.invalid("module", format_args!("{} must be {be}", Quoted(&module)));
         }
-        let mut reader = Reader { problems, ids: BTreeSet::new() };
+        let mut reader = Reader::new(problems);
         let brief = format!("at most {DESCRIPTION_BYTES} bytes");
         let manifest = Self {
             module,
@@ -45,63 +44,13 @@ impl Manifest {
             ),
             tools: fields.take("tools").and_then(|field| reader.tools(field)),
             accesses: reader.each(&mut fields, "accesses", Reader::access),
+            secrets: reader.shaped(&mut fields, "secrets", &keys::SECRETS).unwrap_or_default(),
+            networks: reader.shaped(&mut fields, "networks", &keys::NETWORKS).unwrap_or_default(),
             resources: reader.each(&mut fields, "resources", Reader::resource),
         };
         fields.finish(problems);
         manifest.check_references(problems);
         manifest
-    }
-
-    fn check_references(&self, problems: &mut Problems) {
-        let settings = Settings::default();
-        let layout = Layout::new(self, &settings);
-        let mut count = 0;
-        for container in self.containers() {
-            let id = Quoted(&container.id);
-            let volumes = container
-                .volumes
-                .iter()
-                .enumerate()
-                .map(|(at, text)| (format!("volumes[{at}]"), text));
-            let env =
-                container.env.iter().map(|(key, text)| (format!("env.{}", Quoted(key)), text));
-            let command = container
-                .command
-                .iter()
-                .flat_map(Command::words)
-                .map(|text| ("command".into(), text));
-            let mut targets = BTreeSet::new();
-            for (at, volume) in container.volumes.iter().enumerate() {
-                if Volume::parse(volume)
-                    .is_some_and(|volume| !targets.insert(path::clean(volume.target)))
-                {
-                    problems.invalid(
-                        format_args!("resource {id}, volumes[{at}]"),
-                        "has the target of an earlier volume",
-                    );
-                }
-            }
-            count += container.volumes.len();
-            for (key, text) in volumes.chain(env).chain(command) {
-                for (span, kind, name) in placeholders(text) {
-                    count += usize::from(span.start > 0 || !key.starts_with("volumes"));
-                    if layout.path_of(kind, name).is_none() {
-                        let noun = if kind == "dir" { "directory" } else { kind };
-                        problems.invalid(
-                            format_args!("resource {id}, {key}"),
-                            format_args!("the module has no {noun} {}", Quoted(name)),
-                        );
-                    }
-                }
-            }
-        }
-        if count > DOCUMENT_ITEMS {
-            problems.invalid(
-                "resources",
-                format_args!("have more than {DOCUMENT_ITEMS} volumes and placeholders"),
-            );
-        }
-        layout.validate(problems);
     }
 }
 
@@ -114,23 +63,35 @@ impl Settings {
         else {
             return Self::default();
         };
-        let mut reader = Reader { problems, ids: BTreeSet::new() };
+        let mut reader = Reader::new(problems);
         let settings = Self {
             places: reader.placed(&mut fields, "places"),
             accesses: reader.placed(&mut fields, "accesses"),
+            containers: reader.overrides(&mut fields),
+            stopped: reader.shaped(&mut fields, "stopped", &Shape::Flag).unwrap_or(false),
+            run_as: reader.text(&mut fields, "run_as", |text| text.parse::<Account>().map(drop)),
         };
         fields.finish(problems);
+        let values = settings.containers.values().flat_map(|own| own.env.values());
+        if values.flat_map(|text| placeholders(text)).count() > DOCUMENT_ITEMS {
+            let cause = format_args!("have more than {DOCUMENT_ITEMS} placeholders");
+            problems.invalid("containers", cause);
+        }
         settings
     }
 }
 
-struct Reader<'a> {
-    problems: &'a mut Problems,
+pub(super) struct Reader<'a> {
+    pub(super) problems: &'a mut Problems,
     ids: BTreeSet<String>,
 }
 
-impl Reader<'_> {
-    fn text(
+impl<'a> Reader<'a> {
+    pub(super) fn new(problems: &'a mut Problems) -> Self {
+        Self { problems, ids: BTreeSet::new() }
+    }
+
+    pub(super) fn text(
         &mut self,
         fields: &mut Fields,
         key: &'static str,
@@ -139,7 +100,7 @@ impl Reader<'_> {
         fields.take(key)?.text(self.problems, check)
     }
 
-    fn each<T>(
+    pub(super) fn each<T>(
         &mut self,
         fields: &mut Fields,
         key: &'static str,
@@ -147,18 +108,6 @@ impl Reader<'_> {
     ) -> Vec<T> {
         let items = fields.take(key).map(|field| field.list(self.problems)).unwrap_or_default();
         items.into_iter().filter_map(|item| read(self, item)).collect()
-    }
-
-    /// One that is wrong is left empty, so that the others keep their positions.
-    fn texts(
-        &mut self,
-        fields: &mut Fields,
-        key: &'static str,
-        check: impl Fn(&str) -> Verdict,
-    ) -> Vec<String> {
-        self.each(fields, key, |reader, item| {
-            Some(item.text(reader.problems, &check).unwrap_or_default())
-        })
     }
 
     fn tools(&mut self, field: Field) -> Option<Tools> {
@@ -222,7 +171,7 @@ impl Reader<'_> {
         let kind =
             kind.and_then(|kind| kind.text(self.problems, one_of(&["directory", "container"])));
         let resource = match &*kind? {
-            "container" => Resource::Container(self.container(id, &mut fields)),
+            "container" => Resource::Container(self.container(id, &mut fields).into()),
             _ => Resource::Directory { id, place: self.place(&mut fields, true) },
         };
         self.refuse_identity(&mut fields);
@@ -257,78 +206,17 @@ impl Reader<'_> {
         all.into_iter().flat_map(Fields::entries).filter_map(read).collect()
     }
 
-    fn container(&mut self, id: String, fields: &mut Fields) -> Container<Telling> {
-        let is_image =
-            must(|image| is_word(image, "-_./:@", ID_BYTES), "an image's name, such as films:1");
-        let image = fields
-            .require("image", self.problems)
-            .and_then(|image| image.text(self.problems, is_image));
-        Container {
-            id,
-            image: image.unwrap_or_default(),
-            command: fields.take("command").and_then(|field| self.command(field)),
-            env: fields.take("env").and_then(|field| self.env(field)).unwrap_or_default(),
-            ports: self.texts(fields, "ports", must(is_port, "[[ADDRESS:]HOST_PORT:]PORT[/udp]")),
-            volumes: self.texts(fields, "volumes", check_volume),
-            identity: fields.has("identity").then(|| self.telling(fields)),
-        }
-    }
-
-    fn command(&mut self, field: Field) -> Option<Command> {
-        if !field.value.is_array() {
-            return field.text(self.problems, any_text).map(Command::Line);
-        }
-        let words = field.list(self.problems).into_iter();
-        Some(Command::Words(words.filter_map(|word| word.text(self.problems, any_text)).collect()))
-    }
-
-    fn env(&mut self, field: Field) -> Option<BTreeMap<String, String>> {
-        let all = field.object(self.problems)?;
-        let entry = |(key, field): (String, Field)| {
-            if !is_word(&key, "-_.", ID_BYTES) {
-                self.problems
-                    .invalid(&field.name, "must be named with letters, digits and any of -_.");
-            }
-            Some((key, field.text(self.problems, any_text)?))
+    fn overrides(&mut self, fields: &mut Fields) -> BTreeMap<String, Overrides> {
+        let all = fields.take("containers").and_then(|field| field.object(self.problems));
+        let read = |(id, field): (String, Field)| {
+            let mut fields = field.object(self.problems)?;
+            fields.prefix = format!("containers {}, ", Quoted(&id));
+            let env = self.env(&mut fields);
+            let has_ports = fields.has("ports");
+            let ports = Some(self.ports(&mut fields)).filter(|_| has_ports);
+            fields.finish(self.problems);
+            Some((id, Overrides { env, ports }))
         };
-        Some(all.entries().filter_map(entry).collect())
-    }
-
-    /// One that is wrong still counts as declared.
-    fn telling(&mut self, container: &mut Fields) -> Telling {
-        let name = format!("{}identity", container.prefix);
-        let field = container.take("identity").unwrap_or(Field { name, value: Value::Null });
-        let Some(mut fields) = field.object(self.problems) else {
-            return Telling { user: String::new(), group: None };
-        };
-        let is_variable = |form: &str| {
-            form.strip_prefix("env:").is_some_and(|name| {
-                is_word(name, "_", ID_BYTES)
-                    && !name.starts_with(|first: char| first.is_ascii_digit())
-                    && !name.contains(|c: char| c.is_ascii_lowercase())
-            })
-        };
-        let form = "env:NAME, with a NAME of capitals, digits and _ that starts with no digit";
-        let either = format!("run, or {form}");
-        let user = fields.require("user", self.problems);
-        let user = user.and_then(|user| {
-            user.text(self.problems, must(|user| user == "run" || is_variable(user), &either))
-        });
-        let has_group = fields.has("group");
-        if user.as_deref() == Some("run") && has_group {
-            fields.refuse("group", "cannot go with the user run, which sets both", self.problems);
-        }
-        let group = self.text(&mut fields, "group", must(is_variable, form));
-        match (&user, &group) {
-            (Some(user), None) if user != "run" => {
-                fields.refuse("group", "is required, as env:NAME", self.problems)
-            }
-            (Some(user), Some(group)) if user == group => {
-                fields.refuse("group", "must name another variable than user does", self.problems)
-            }
-            _ => {}
-        }
-        fields.finish(self.problems);
-        Telling { user: user.unwrap_or_default(), group }
+        all.into_iter().flat_map(Fields::entries).filter_map(read).collect()
     }
 }

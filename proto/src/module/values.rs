@@ -71,9 +71,10 @@ impl Fields {
         problems.invalid(format_args!("{}{key}", self.prefix), cause);
     }
 
-    /// Refuses each key that was not asked for.
+    /// Refuses each key that was not asked for. As in Compose, one that starts with `x-` is the user's
+    /// own, and mostly holds what YAML's aliases repeat.
     pub(super) fn finish(self, problems: &mut Problems) {
-        for key in self.left.keys() {
+        for key in self.left.keys().filter(|key| !key.starts_with("x-")) {
             let hint = spelling_hint(key, self.known.iter().copied());
             self.refuse(
                 &Quoted(key).to_string(),

@@ -47,6 +47,7 @@ service!(identities_server::Identities {
     export_identities: read(ExportIdentitiesRequest) -> ExportIdentitiesResponse,
     put_pool: write(PutPoolRequest) -> PutPoolResponse,
     resume_pool: write(ResumePoolRequest) -> PutPoolResponse,
+    delete_pool: write(DeletePoolRequest) -> WriteResponse,
     import_identities: write(ImportIdentitiesRequest) -> ImportIdentitiesResponse,
     list_pools: read(ListPoolsRequest) -> ListPoolsResponse,
 });
@@ -59,6 +60,8 @@ service!(modules_server::Modules {
     assign_module: write(AssignModuleRequest) -> RevisionResponse,
     unassign_module: write(UnassignModuleRequest) -> WriteResponse,
     list_assignments: read(ListAssignmentsRequest) -> ListAssignmentsResponse,
+    restart_module: write(RestartModuleRequest) -> WriteResponse,
+    report_modules: write(ReportModulesRequest) -> WriteResponse,
     get_declaration: read(GetDeclarationRequest) -> GetDeclarationResponse,
     answer_folder: write(AnswerFolderRequest) -> WriteResponse,
     list_folders: read(ListFoldersRequest) -> ListFoldersResponse,

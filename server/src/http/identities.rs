@@ -4,7 +4,9 @@ use axum::routing::get;
 use muster_fsm::{ExportIdentities, GetIdentity, ListIdentities, ListPools};
 use muster_proto::Quoted;
 use muster_proto::passwd::Gathered;
-use muster_proto::v1::{AccountFormat, ImportIdentitiesRequest, Reason, RetireIdentityRequest};
+use muster_proto::v1::{
+    AccountFormat, DeletePoolRequest, ImportIdentitiesRequest, Reason, RetireIdentityRequest,
+};
 
 use super::api::{Routes, write};
 use super::context::{PathParams, Payload, RequestContext};
@@ -20,7 +22,7 @@ pub(super) fn routes() -> Routes {
             write(ensure_identity).get(get_identity).delete(retire_identity),
         )
         .route("/v1/pools", get(list_pools))
-        .route("/v1/pool/{name}", write(put_pool))
+        .route("/v1/pool/{name}", write(put_pool).delete(delete_pool))
         .route("/v1/pool/{name}/resume", write(resume_pool))
 }
 
@@ -68,6 +70,11 @@ async fn put_pool(
 ) -> Reply {
     context.allow_only(&[])?;
     context.write(json::decode::<PoolBody>(&body)?.named(name)).await
+}
+
+async fn delete_pool(context: RequestContext, PathParams(name): PathParams<String>) -> Reply {
+    context.allow_only(&[])?;
+    context.write(DeletePoolRequest { name }).await
 }
 
 async fn list_pools(context: RequestContext) -> Reply {

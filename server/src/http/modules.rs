@@ -8,13 +8,15 @@ use serde::Deserialize;
 use super::api::{Routes, write};
 use super::context::{PathParams, Payload, RequestContext};
 use super::reply::Reply;
-use crate::json::{self, AssignmentBody};
+use crate::json::{self, AssignmentBody, ReportsBody};
 
 pub(super) fn routes() -> Routes {
     Routes::new()
         .route("/v1/modules", get(list_modules))
         .route("/v1/module/{name}", write(put_module).get(get_module).delete(delete_module))
         .route("/v1/node/{id}/module/{name}", write(assign).delete(unassign))
+        .route("/v1/node/{id}/module/{name}/restart", write(restart))
+        .route("/v1/node/{id}/modules/status", write(report))
         .route("/v1/assignments", get(list_assignments))
         .route("/v1/node/{id}/declaration", get(get_declaration))
         .route("/v1/folders", get(list_folders))
@@ -26,13 +28,13 @@ async fn put_module(
     PathParams(name): PathParams<String>,
     Payload(body): Payload,
 ) -> Reply {
-    context.allow_only(&["initializers"])?;
+    context.allow_only(&["initializers", "dry_run"])?;
     let initializers = context
         .param("initializers")
         .map(|names| Initializers::of(names.split(',').filter(|name| !name.is_empty())));
-    context
-        .write(PutModuleRequest { name, manifest: json::text(&body)?.into(), initializers })
-        .await
+    let manifest = json::text(&body)?.into();
+    let dry_run = context.flag("dry_run")?;
+    context.write(PutModuleRequest { name, manifest, initializers, dry_run }).await
 }
 
 async fn delete_module(context: RequestContext, PathParams(name): PathParams<String>) -> Reply {
@@ -70,6 +72,23 @@ async fn unassign(
 ) -> Reply {
     context.allow_only(&[])?;
     context.write(UnassignModuleRequest { node_id, module }).await
+}
+
+async fn restart(
+    context: RequestContext,
+    PathParams((node_id, module)): PathParams<(String, String)>,
+) -> Reply {
+    context.allow_only(&[])?;
+    context.write(RestartModuleRequest { node_id, module }).await
+}
+
+async fn report(
+    context: RequestContext,
+    PathParams(node_id): PathParams<String>,
+    Payload(body): Payload,
+) -> Reply {
+    context.allow_only(&[])?;
+    context.write(json::decode::<ReportsBody>(&body)?.of(node_id)?).await
 }
 
 async fn list_assignments(context: RequestContext) -> Reply {

@@ -3,9 +3,10 @@
 use std::collections::BTreeMap;
 
 use muster_proto::v1::*;
+use muster_proto::{Error, Quoted, message};
 use serde::{Deserialize, Serialize};
-use serde_json::Value;
 use serde_json::value::RawValue;
+use serde_json::{Value, json};
 
 use super::answers::{ToJson, object};
 
@@ -26,6 +27,47 @@ impl AssignmentBody {
     pub(crate) fn of(self, node_id: String, module: String) -> AssignModuleRequest {
         let settings = Some(self.settings.map(|raw| raw.get().to_owned()).unwrap_or_default());
         AssignModuleRequest { node_id, module, revision: self.revision.unwrap_or(0), settings }
+    }
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "PascalCase", deny_unknown_fields)]
+pub(crate) struct ReportsBody {
+    reports: Vec<ReportBody>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "PascalCase", deny_unknown_fields)]
+struct ReportBody {
+    module: String,
+    revision: u64,
+    assignment_index: u64,
+    status: StatusBody,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "PascalCase", deny_unknown_fields)]
+struct StatusBody {
+    state: String,
+    #[serde(default)]
+    reason: String,
+    #[serde(default)]
+    revision: u64,
+}
+
+impl ReportsBody {
+    pub(crate) fn of(self, node_id: String) -> Result<ReportModulesRequest, Error> {
+        let report = |ReportBody { module, revision, assignment_index, status }| {
+            let mut states = (0..).map_while(|number| ModuleState::try_from(number).ok());
+            let state = states.find(|state| state.name() == status.state).ok_or_else(|| {
+                let name = Quoted(&status.state);
+                Reason::Invalid.because(format!("State: {name} is no state of a module"))
+            })?;
+            let status = Some(ModuleStatus::new(state, status.reason, status.revision));
+            Ok(message!(ModuleReport { module, revision, assignment_index, status }))
+        };
+        let reports = self.reports.into_iter().map(report).collect::<Result<_, Error>>()?;
+        Ok(ReportModulesRequest { node_id, reports })
     }
 }
 
@@ -54,6 +96,10 @@ object!(Assignment, |assignment| {
     Module: &'a str = &assignment.module,
     Revision: u64 = assignment.revision,
     Settings: Value = document(&assignment.settings),
+    #[serde(skip_serializing_if = "Option::is_none")]
+    Status: Option<Value> = assignment.status.as_ref().map(|status| {
+        json!({"State": status.state().name(), "Reason": status.reason, "Revision": status.revision})
+    }),
 });
 
 object!(Folder, |folder| {

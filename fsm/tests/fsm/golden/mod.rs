@@ -23,6 +23,7 @@ macro_rules! scripts {
 
 scripts!(services, nodes, liveness, events, identities, pools, retries, restores, imports);
 scripts!(manifests, revisions, declarations, folders);
+scripts!(compose_keys, overrides, collisions, old_agents, statuses, corrections);
 scripts!(initializers, holds, timeouts, initialize_capability);
 
 #[derive(Default)]
@@ -139,6 +140,7 @@ impl Args {
             "retire" => RetireIdentityRequest { name: self.word(0) }.into(),
             "put_pool" => self.pool(false).into(),
             "extend_pool" => self.pool(true).into(),
+            "delete_pool" => DeletePoolRequest { name: self.word(0) }.into(),
             "resume" => {
                 ResumePoolRequest { name: self.word(0), next: self.word(1).parse().unwrap() }.into()
             }
@@ -386,6 +388,11 @@ impl goldenscript::Runner for Runner {
                 );
                 crate::apply(&mut self.state, &prost::Message::encode_to_vec(&raise)).0?;
                 "formed".into()
+            }
+            "upgrade" => {
+                let raise = Command::raise_version(&crate::NEWEST_VERSION, Default::default());
+                let applied = crate::apply(&mut self.state, &prost::Message::encode_to_vec(&raise));
+                self.show(applied)
             }
             "get" => {
                 let request = GetServiceRequest {

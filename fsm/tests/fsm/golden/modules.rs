@@ -18,6 +18,7 @@ impl Args {
                 name: self.word(0),
                 manifest: self.word(1),
                 initializers: self.own_list(),
+                dry_run: self.named.contains_key("dry"),
             }
             .into(),
             "delete_module" => DeleteModuleRequest { name: self.word(0) }.into(),
@@ -28,6 +29,20 @@ impl Args {
             }
             "unassign" => {
                 UnassignModuleRequest { module: self.word(0), node_id: self.word(1) }.into()
+            }
+            "restart" => {
+                RestartModuleRequest { module: self.word(0), node_id: self.word(1) }.into()
+            }
+            "report" => {
+                let state = format!("MODULE_STATE_{}", self.word(2).to_uppercase());
+                let state = ModuleState::from_str_name(&state)?;
+                let report = muster_proto::message!(ModuleReport {
+                    module: self.word(0),
+                    revision: self.revision(),
+                    assignment_index: self.number("assigned").unwrap_or(0).into(),
+                    status: Some(ModuleStatus::new(state, "", self.revision())),
+                });
+                ReportModulesRequest { node_id: self.word(1), reports: vec![report] }.into()
             }
             "take" | "decline" => AnswerFolderRequest {
                 node_id: self.word(0),
@@ -57,14 +72,12 @@ fn show_declaration(declaration: Declaration, only: &str) -> Vec<String> {
         .unwrap()
         .iter()
         .filter(|own| only.is_empty() || own["type"] == only);
-    let identities = document
-        .get("identities")
-        .filter(|_| only.is_empty())
-        .map(|all| format!("identities {all}"));
+    let lists = ["identities", "modules"].into_iter().filter(|_| only.is_empty());
+    let lists = lists.filter_map(|key| Some(format!("{key} {}", document.get(key)?)));
     let tools = Some(declaration.tool_accounts)
         .filter(|all| !all.is_empty())
         .map(|all| format!("tool accounts {all:?}"));
-    identities.into_iter().chain(resources.map(Value::to_string)).chain(tools).collect()
+    lists.chain(resources.map(Value::to_string)).chain(tools).collect()
 }
 
 impl Runner {
@@ -94,6 +107,16 @@ impl Runner {
                         .collect()
                 },
             ),
+            "statuses" => {
+                let line = |own: &Assignment| {
+                    let status = own.status.as_ref().unwrap();
+                    let ModuleStatus { revision, reason, .. } = status;
+                    let state = status.state().name();
+                    format!("{} on {}: {state} at {revision} {reason:?}", own.module, own.node_id)
+                };
+                let query = ListAssignments { node_id: String::new(), module: String::new() };
+                self.read(query, |all| all.iter().map(line).collect())
+            }
             "declaration" => self.read(GetDeclaration { node_id: args.word(0) }, |found| {
                 found.map_or(vec!["no such node".into()], |found| {
                     show_declaration(found, &args.text("only"))
@@ -108,10 +131,11 @@ impl Runner {
             }),
             "revise" => {
                 for number in 0..args.number("times")? {
+                    let newer = args.named.get("new").map_or("", |_| r#", "networks": ["n"]"#);
                     let request = PutModuleRequest {
                         name: args.word(0),
-                        manifest: format!(r#"{{"description": "{number}"}}"#),
-                        initializers: None,
+                        manifest: format!(r#"{{"description": "{number}"{newer}}}"#),
+                        ..Default::default()
                     };
                     crate::submit(&mut self.state, request.into(), &Origin::default()).0.unwrap();
                 }
