@@ -3,13 +3,18 @@
 use std::convert::Infallible;
 use std::time::Duration;
 
-use muster_proto::limits::FAILURE_BYTES;
+use muster_proto::limits::{CHECK_PERIOD, FAILURE_BYTES};
 use muster_proto::{one_line, root_cause};
 use reqwest::Url;
 use tokio::net::TcpStream;
 use tokio::time::{Instant, sleep_until, timeout};
 
 use crate::http_client::{HttpClient, public};
+
+const DEFAULT_INTERVAL: Duration = Duration::from_secs(5);
+const DEFAULT_TIMEOUT: Duration = Duration::from_secs(2);
+/// One lost packet takes no instance out.
+const DEFAULT_FAILURES: u8 = 2;
 
 /// Equal checks run once, and keep their verdict through a reload.
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
@@ -38,6 +43,21 @@ pub(crate) enum Verdict {
     Failing(String),
 }
 
+impl Verdict {
+    /// The first failure, or else whether all have passed. `None` is a check that has not begun.
+    pub(crate) fn of_all<'a>(verdicts: impl Iterator<Item = Option<&'a Self>>) -> Self {
+        let mut all = Self::Passing;
+        for verdict in verdicts {
+            match verdict {
+                Some(Self::Passing) => {}
+                Some(failing @ Self::Failing(_)) => return failing.clone(),
+                Some(Self::Unknown) | None => all = Self::Unknown,
+            }
+        }
+        all
+    }
+}
+
 impl Probe {
     fn target(&self) -> String {
         match self {
@@ -63,6 +83,24 @@ impl Probe {
 }
 
 impl Check {
+    /// What is not given has its default.
+    pub(crate) fn new(
+        probe: Probe,
+        interval: Option<Duration>,
+        timeout: Option<Duration>,
+        failures: Option<u8>,
+        successes: Option<u8>,
+    ) -> Self {
+        let bounded = |period: Duration| period.clamp(*CHECK_PERIOD.start(), *CHECK_PERIOD.end());
+        Self {
+            probe,
+            interval: interval.map_or(DEFAULT_INTERVAL, bounded),
+            timeout: timeout.map_or(DEFAULT_TIMEOUT, bounded),
+            failures: failures.unwrap_or(DEFAULT_FAILURES),
+            successes: successes.unwrap_or(1),
+        }
+    }
+
     /// Calls `report` with each change of verdict.
     pub(crate) async fn keep_running(&self, report: impl Fn(&Verdict)) -> Infallible {
         let mut streak = Streak::default();

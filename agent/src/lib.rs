@@ -5,7 +5,8 @@
 //! difference, so a lost write, a deleted row and a changed file are all repaired in one way.
 //! Heartbeats run beside it, and tell it when the cluster's side has changed.
 //!
-//! The reconciler works the other way, from the node's declaration to the host.
+//! The reconciler works the other way, from the node's declaration to the host. The observer of
+//! [`modules`] follows what that has started, and adds their services to what is wanted.
 //!
 //! The agent remembers only its identity, and what it has done to the host. After a restart, the
 //! cluster's rows stand until its checks say otherwise.
@@ -16,11 +17,13 @@ mod config;
 mod connection;
 mod consul;
 mod data_dir;
+mod docker;
 mod error;
 mod heartbeat;
 mod host;
 mod http_client;
 mod machine;
+mod modules;
 mod monitors;
 mod options;
 mod reconciler;
@@ -43,6 +46,7 @@ use connection::Connection;
 use data_dir::DataDir;
 use machine::ThisMachine;
 use monitors::Monitors;
+use reconciler::Host;
 use reporter::Reporter;
 use wanted::Wanted;
 
@@ -78,7 +82,7 @@ pub async fn run(
     monitors.apply(config);
     let connection = Connection::new(&client, &dir, &ThisMachine)?;
     let host_config = monitors.host.subscribe();
-    let keep_host = reconciler::keep_host(&options, &connection, host_config, &wanted);
+    let keep_host = reconciler::keep_host(&options, Host::Real, &connection, host_config, &wanted);
     let follow_files =
         sources.follow(options.config.clone(), reload, |config| monitors.apply(config));
     tokio::select! {
@@ -99,8 +103,8 @@ pub fn check_config(path: &std::path::Path) -> Result<ConfigSummary, Error> {
     Sources::summarize(path)
 }
 
-/// Runs only the registration loop, for the services in `config`, on a machine that may be simulated.
-/// This is no part of the stable API.
+/// Runs only the registration loop, for the services in `config` and those of the node's modules, on a
+/// machine that may be simulated. This is no part of the stable API.
 #[doc(hidden)]
 pub async fn keep_registered(
     options: Options,
@@ -114,7 +118,10 @@ pub async fn keep_registered(
     let mut monitors = Monitors::new(wanted.clone());
     monitors.apply(Config::of_text(config)?);
     let connection = Connection::new(&client, &dir, machine)?;
-    serve(&options, &connection, &wanted, std::future::pending()).await
+    let host_config = monitors.host.subscribe();
+    let keep_host =
+        reconciler::keep_host(&options, Host::Untouched, &connection, host_config, &wanted);
+    serve(&options, &connection, &wanted, keep_host).await
 }
 
 /// Keeps the node registered. `keep_host` begins once the cluster has been told of the node.

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use muster_client::{Client, Error, Instance, Node, NodeSpec, NodeStatus, Reason, query};
 use muster_proto::Quoted;
-use muster_proto::module::IDENTITY_CONTRACT;
+use muster_proto::module::COMPOSE_CONTRACT;
 use tokio::sync::{Notify, watch};
 use tokio::time::{Instant, sleep};
 
@@ -210,7 +210,7 @@ impl<'a> Reporter<'a> {
         if let Some(node) = &stored
             && (&node.name, &node.session) == (name, &own.session)
             && (&node.attributes, &node.links) == (&facts.attributes, &facts.links)
-            && (node.contract, &HostFacts::stored_in(node)) == (IDENTITY_CONTRACT, &host)
+            && (node.contract, &HostFacts::stored_in(node)) == (COMPOSE_CONTRACT, &host)
             && datacenter.is_none_or(|datacenter| *datacenter == node.datacenter)
         {
             return Ok(node.clone());
@@ -220,7 +220,7 @@ impl<'a> Reporter<'a> {
             .secret(&own.secret)
             .session(&own.session)
             .datacenter(datacenter.cloned().unwrap_or_default())
-            .contract(IDENTITY_CONTRACT)
+            .contract(COMPOSE_CONTRACT)
             .tool_runner(host.tool_runner);
         for (key, value) in facts.attributes {
             spec = spec.attribute(key, value);

@@ -1,12 +1,12 @@
 //! What the cluster should say about this host.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use muster_client::{HostReport, Instance, Node, NodeStatus};
 use tokio::sync::watch;
 
 use crate::checks::{Check, Verdict};
-use crate::config::Service;
+use crate::config::{Service, on_node};
 use crate::consul::Facts;
 
 const UNCHECKED: &str = "its checks have not passed yet";
@@ -18,10 +18,19 @@ pub(crate) struct Wanted {
     pub(crate) address: String,
     pub(crate) services: Vec<Service>,
     pub(crate) verdicts: HashMap<Check, Verdict>,
+    /// `None` until the modules have first been looked at. Till then, what the cluster has stands.
+    pub(crate) module_instances: Option<Vec<ModuleInstance>>,
     /// By name; `None` until the first probe has ended.
     pub(crate) consuls: BTreeMap<String, Option<Facts>>,
     /// `None` until the first pass over the host has ended. Till then, what the cluster has stands.
     pub(crate) host: Option<HostFacts>,
+}
+
+#[derive(PartialEq)]
+pub(crate) struct ModuleInstance {
+    /// It lacks the fields that come from the node.
+    pub(crate) row: Instance,
+    pub(crate) verdict: Verdict,
 }
 
 /// What the node says about the host, beside its attributes.
@@ -78,12 +87,20 @@ impl Wanted {
         let key = |row: &Instance| (row.namespace.clone(), row.id.clone());
         let mut stored: BTreeMap<_, _> = stored.into_iter().map(|row| (key(&row), row)).collect();
         let mut to_store = Vec::new();
-        for service in &self.services {
-            let mut row = service.row(&node.id, &self.address);
+        let mut seen = BTreeSet::new();
+        for (mut row, verdict) in self.rows(node, &stored) {
+            // A service that is moving from the configuration into a module may be in both.
+            if !seen.insert(key(&row)) {
+                continue;
+            }
             let old = stored.remove(&key(&row));
             // What a node said before it went down is no evidence any more.
-            row.failure =
-                self.failure(service, old.as_ref().filter(|_| node.status() == NodeStatus::Ready));
+            let trusted = old.as_ref().filter(|_| node.status() == NodeStatus::Ready);
+            row.failure = match verdict {
+                Verdict::Passing => String::new(),
+                Verdict::Failing(cause) => cause,
+                Verdict::Unknown => trusted.map_or(UNCHECKED, |old| &old.failure).to_owned(),
+            };
             row.datacenter.clone_from(&node.datacenter);
             if let Some(old) = &old {
                 row.status = old.status;
@@ -101,17 +118,20 @@ impl Wanted {
         Difference { to_store, to_delete: stored.into_values().collect() }
     }
 
-    /// While its checks are undecided, an instance keeps the health of `trusted`.
-    fn failure(&self, service: &Service, trusted: Option<&Instance>) -> String {
-        let mut failure = String::new();
-        for check in &service.checks {
-            match self.verdicts.get(check) {
-                Some(Verdict::Passing) => {}
-                Some(Verdict::Failing(cause)) => return cause.clone(),
-                _ => failure = trusted.map_or(UNCHECKED, |old| &old.failure).to_owned(),
-            }
-        }
-        failure
+    /// Each instance that the node is to have. Those of modules have their module as their job.
+    fn rows<K>(&self, node: &Node, stored: &BTreeMap<K, Instance>) -> Vec<(Instance, Verdict)> {
+        let configured = self.services.iter().map(|service| {
+            let verdicts = service.checks.iter().map(|check| self.verdicts.get(check));
+            (service.row(&node.id, &self.address), Verdict::of_all(verdicts))
+        });
+        let Some(of_modules) = &self.module_instances else {
+            let earlier = stored.values().filter(|row| !row.job_id.is_empty());
+            return configured.chain(earlier.map(|row| (row.clone(), Verdict::Unknown))).collect();
+        };
+        let placed = |own: &ModuleInstance| {
+            (on_node(&own.row, &node.id, &self.address), own.verdict.clone())
+        };
+        configured.chain(of_modules.iter().map(placed)).collect()
     }
 }
 

@@ -1,7 +1,6 @@
 //! The tables that name something to call: checks and Consul agents.
 
 use std::path::{Path, PathBuf};
-use std::time::Duration;
 
 use muster_proto::{Quoted, check_host_port};
 use reqwest::Url;
@@ -15,10 +14,6 @@ use crate::checks::{Check, Probe};
 use crate::consul::{Consul, DEFAULT_CLUSTER};
 use crate::http_client::{HttpClient, Trust};
 
-const DEFAULT_INTERVAL: Duration = Duration::from_secs(5);
-const DEFAULT_TIMEOUT: Duration = Duration::from_secs(2);
-/// One lost packet takes no instance out.
-const DEFAULT_FAILURES: u8 = 2;
 const CONSUL_NAME_BYTES: usize = 64;
 
 impl Reader<'_> {
@@ -78,13 +73,13 @@ impl Reader<'_> {
                 return None;
             }
         };
-        Some(Check {
+        Some(Check::new(
             probe,
-            interval: table.interval.map_or(DEFAULT_INTERVAL, |period| period.0),
-            timeout: table.timeout.map_or(DEFAULT_TIMEOUT, |period| period.0),
-            failures: table.failures.map_or(DEFAULT_FAILURES, |threshold| threshold.0),
-            successes: table.successes.map_or(1, |threshold| threshold.0),
-        })
+            table.interval.map(|period| period.0),
+            table.timeout.map(|period| period.0),
+            table.failures.map(|threshold| threshold.0),
+            table.successes.map(|threshold| threshold.0),
+        ))
     }
 
     pub(super) fn consul(&mut self, table: Spanned<ConsulTable>) -> Option<Consul> {

@@ -1,11 +1,23 @@
 //! What the agent may do to its host.
 
-use muster_proto::Quoted;
-use muster_proto::module::{DIRECTORY_ROOT, is_host_account, path};
+use muster_proto::module::{Account, DIRECTORY_ROOT, is_host_account, path};
+use muster_proto::{Quoted, spelling_hint};
 use toml::Spanned;
 
 use super::reader::{Reader, Unique};
-use super::schema::ModulesTable;
+use super::schema::{DockerTable, ModulesTable};
+
+/// The keys of a manifest that can reach into the host.
+pub(crate) const ALLOWABLE: [&str; 8] = [
+    "devices",
+    "cap_add",
+    "group_add",
+    "sysctls",
+    "network_mode",
+    "networks",
+    "security_opt",
+    "runtime",
+];
 
 #[derive(Debug, PartialEq)]
 pub(crate) struct HostConfig {
@@ -15,6 +27,11 @@ pub(crate) struct HostConfig {
     pub(crate) roots: Vec<String>,
     /// Clean paths outside the roots that a container may mount read-only, with all below them.
     pub(crate) read_only_paths: Vec<String>,
+    /// Some of [`ALLOWABLE`].
+    pub(crate) allow: Vec<String>,
+    /// The host's accounts that may stand in for a module's identity.
+    pub(crate) run_as: Vec<Account>,
+    pub(crate) docker_socket: Option<String>,
     pub(crate) tool_runner: String,
     pub(crate) on_change: Option<String>,
     pub(crate) on_remove: Option<String>,
@@ -26,6 +43,9 @@ impl Default for HostConfig {
             pools: Vec::new(),
             roots: vec![DIRECTORY_ROOT.into()],
             read_only_paths: Vec::new(),
+            allow: Vec::new(),
+            run_as: Vec::new(),
+            docker_socket: None,
             tool_runner: String::new(),
             on_change: None,
             on_remove: None,
@@ -44,6 +64,18 @@ impl Reader<'_> {
             host.roots = self.clean_paths("roots", roots);
         }
         host.read_only_paths = self.clean_paths("read_only_paths", &table.read_only_paths);
+        let allowable = |key: &String| match ALLOWABLE.contains(&&**key) {
+            true => Ok(key.clone()),
+            false => Err(format!(
+                "cannot hold {}{}",
+                Quoted(key),
+                spelling_hint(key, ALLOWABLE.into_iter())
+            )),
+        };
+        host.allow =
+            table.allow.iter().filter_map(|key| self.validate("allow", key, allowable)).collect();
+        let numbers = |text| self.validate("run_as", text, |text: &String| text.parse());
+        host.run_as = table.run_as.iter().filter_map(numbers).collect();
         let account = |name: &String| {
             if is_host_account(name) {
                 Ok(name.clone())
@@ -57,6 +89,19 @@ impl Reader<'_> {
             .unwrap_or_default();
         [host.on_change, host.on_remove] = [table.on_change, table.on_remove]
             .map(|line| line.filter(|line| !line.trim().is_empty()));
+    }
+
+    pub(super) fn docker(&mut self, table: Spanned<DockerTable>, host: &mut HostConfig) {
+        let start = table.span().start;
+        if let Some(first) = self.define(Unique::Docker, start) {
+            self.refuse(start, format_args!("[docker] also stands at {first}; keep one"));
+        }
+        let socket = |text: &String| {
+            let path = text.trim_start_matches("unix://");
+            path::check(path).map(|()| path.to_owned())
+        };
+        host.docker_socket =
+            table.into_inner().socket.and_then(|text| self.validate("socket", &text, socket));
     }
 
     fn clean_paths(&mut self, key: &str, paths: &[Spanned<String>]) -> Vec<String> {

@@ -11,9 +11,11 @@ mod sources;
 mod tests;
 mod toml_file;
 
+#[cfg(test)]
+pub(crate) use host::ALLOWABLE;
 pub(crate) use host::HostConfig;
 pub(crate) use parse::Config;
-pub(crate) use service::Service;
+pub(crate) use service::{Service, on_node};
 pub use sources::ConfigSummary;
 pub(crate) use sources::Sources;
 pub use toml_file::TomlFile;

@@ -60,6 +60,9 @@ impl Config {
             if let Some(table) = document.modules {
                 reader.modules(table, &mut config.host);
             }
+            if let Some(table) = document.docker {
+                reader.docker(table, &mut config.host);
+            }
             config.host.pools.extend(document.accounts);
             let checks = config.services.iter().map(|service| service.checks.len()).sum();
             let counts = [

@@ -22,6 +22,7 @@ pub(super) enum Unique {
     Instance { namespace: String, id: String },
     Consul(String),
     Modules,
+    Docker,
 }
 
 impl Reader<'_> {

@@ -5,6 +5,7 @@ use std::num::NonZeroU8;
 use std::path::PathBuf;
 use std::time::Duration;
 
+use muster_proto::limits::CHECK_PERIOD;
 use muster_proto::parse_duration;
 use serde::Deserialize;
 use toml::Spanned;
@@ -19,6 +20,13 @@ pub(super) struct Document {
     #[serde(default)]
     pub(super) accounts: Vec<String>,
     pub(super) modules: Option<Spanned<ModulesTable>>,
+    pub(super) docker: Option<Spanned<DockerTable>>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct DockerTable {
+    pub(super) socket: Option<Spanned<String>>,
 }
 
 #[derive(Deserialize)]
@@ -27,6 +35,10 @@ pub(super) struct ModulesTable {
     pub(super) roots: Option<Vec<Spanned<String>>>,
     #[serde(default)]
     pub(super) read_only_paths: Vec<Spanned<String>>,
+    #[serde(default)]
+    pub(super) allow: Vec<Spanned<String>>,
+    #[serde(default)]
+    pub(super) run_as: Vec<Spanned<String>>,
     pub(super) tool_runner: Option<Spanned<String>>,
     pub(super) on_change: Option<String>,
     pub(super) on_remove: Option<String>,
@@ -139,8 +151,8 @@ impl TryFrom<toml::Value> for Period {
     fn try_from(value: toml::Value) -> Result<Self, String> {
         let text =
             value.as_str().ok_or("expected a duration with its unit in quotes, such as \"5s\"")?;
-        let allowed = Duration::from_millis(100)..=Duration::from_secs(3600);
-        let period = Some(parse_duration(text.trim())?).filter(|period| allowed.contains(period));
+        let period =
+            Some(parse_duration(text.trim())?).filter(|period| CHECK_PERIOD.contains(period));
         period.map(Self).ok_or("expected a duration from 100ms to 1h".into())
     }
 }

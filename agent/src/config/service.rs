@@ -19,23 +19,28 @@ pub(crate) struct Service {
 impl Service {
     /// The instance as the node with this id and address registers it.
     pub(crate) fn row(&self, node_id: &str, node_address: &str) -> Instance {
-        let mut row = self.row.clone();
-        if row.id.is_empty() {
-            let Instance { service_name, address, port, .. } = &row;
-            // It stands in a URL's path, and stays the same when the node's address changes.
-            let address = if address.is_empty() {
-                String::new()
-            } else {
-                format!("-{}", address.replace(':', "."))
-            };
-            row.id = format!("{service_name}{address}-{port}-{node_id}");
-        }
-        if row.address.is_empty() {
-            row.address = node_address.into();
-        }
-        row.node_id = node_id.into();
-        row
+        on_node(&self.row, node_id, node_address)
     }
+}
+
+/// Gives an instance the fields that come from its node.
+pub(crate) fn on_node(row: &Instance, node_id: &str, node_address: &str) -> Instance {
+    let mut row = row.clone();
+    if row.id.is_empty() {
+        let Instance { service_name, address, port, .. } = &row;
+        // It stands in a URL's path, and stays the same when the node's address changes.
+        let address = if address.is_empty() {
+            String::new()
+        } else {
+            format!("-{}", address.replace(':', "."))
+        };
+        row.id = format!("{service_name}{address}-{port}-{node_id}");
+    }
+    if row.address.is_empty() {
+        row.address = node_address.into();
+    }
+    row.node_id = node_id.into();
+    row
 }
 
 impl Reader<'_> {

@@ -107,7 +107,7 @@ fn the_problems_of_all_files_come_together_and_are_bounded() {
         parse(&[WEB, WEB, "oops = 1"]).err().unwrap(),
         "b.toml:1: service \"web\" repeats the one at a.toml:1; give it another port or id\n\
          b.toml:10: the Consul named \"default\" is also listed at a.toml:10\n\
-         c.toml:1: unknown field `oops`, expected one of `service`, `consul`, `accounts`, `modules`"
+         c.toml:1: unknown field `oops`, expected one of `service`, `consul`, `accounts`, `modules`, `docker`"
     );
     let flood = parse(&[&"[[service]]\nname = 'a'\n".repeat(5000)]).err().unwrap();
     assert!(flood.starts_with("a.toml: an agent takes at most 1000 services"), "{flood}");

@@ -37,6 +37,13 @@ impl Answers {
         (!is_taken).then_some(folder)
     }
 
+    /// The taken folders that `path` is or lies in, from the innermost and as far as a declined one.
+    pub(super) fn taken_ancestors(&self, path: &str) -> impl Iterator<Item = &str> {
+        let folders = Path::new(path).ancestors();
+        let answers = folders.filter_map(|folder| self.0.get_key_value(folder.to_str()?));
+        answers.take_while(|(_, is_taken)| **is_taken).map(|(folder, _)| folder.as_str())
+    }
+
     /// The declined folders that lie below `path`.
     pub(super) fn declined_below<'a>(&'a self, path: &'a str) -> impl Iterator<Item = &'a str> {
         let declined = self.0.iter().filter(|(_, is_taken)| !**is_taken);

@@ -6,8 +6,13 @@ use muster_proto::Quoted;
 use muster_proto::module::path::{self, is_within};
 use muster_proto::module::{Declaration, Declared, Item, Volume, is_id, is_module_name};
 
+use super::allowances;
 use super::findings::Findings;
+use super::module::Module;
 use crate::config::HostConfig;
+
+/// Each check may hold a socket.
+const MAX_SERVICES: usize = 512;
 
 /// Returns the names of the modules that are refused.
 pub(super) fn refuse(
@@ -16,14 +21,49 @@ pub(super) fn refuse(
     findings: &mut Findings,
 ) -> BTreeSet<String> {
     let mut refused = BTreeSet::new();
-    for resource in &declaration.resources {
-        for cause in faults(resource, declaration, config) {
-            let module = Quoted(&resource.module);
-            findings.problem(format_args!("module {module} is refused: it {cause}"));
-            refused.insert(resource.module.clone());
+    let mut load = 0;
+    for module in Module::all(declaration) {
+        let name = module.name();
+        let of_resources = module.resources.iter().flat_map(|own| faults(own, declaration, config));
+        let mut causes: Vec<String> = of_resources.collect();
+        causes.extend(allowances::faults(&module, config));
+        causes.extend(unreadable_files(&module, config));
+        if !is_module_name(name) {
+            causes = vec!["has an impossible name".into()];
+        }
+        let services = module.containers().flat_map(|own| &own.extras.services);
+        let own_load: usize = services.map(|service| service.check.len().max(1)).sum();
+        if load + own_load > MAX_SERVICES {
+            causes.push(format!(
+                "would give the host's modules more than {MAX_SERVICES} services or checks"
+            ));
+        } else if causes.is_empty() {
+            load += own_load;
+        }
+        for cause in causes {
+            let problem = format!("module {} is refused: it {cause}", Quoted(name));
+            findings.about(name, |findings| findings.problem(problem));
+            refused.insert(name.to_owned());
         }
     }
     refused
+}
+
+/// A container sees what these files hold, so they are bound as a read-only mount is.
+fn unreadable_files(module: &Module, config: &HostConfig) -> Vec<String> {
+    let named = module.containers().flat_map(|own| own.extras.files()).map(|(_, path)| path);
+    let files = named.chain(module.declared.secrets.values().map(|secret| &secret.file));
+    let roots = &config.roots;
+    let barred =
+        files.filter(|path| !is_allowed(path, roots) && !is_allowed(path, &config.read_only_paths));
+    barred.map(|path| outside_roots("read", path, roots)).collect()
+}
+
+fn outside_roots(verb: &str, place: &str, roots: &[String]) -> String {
+    format!(
+        "would {verb} {}, which lies outside the agent's modules.roots, {roots:?}",
+        Quoted(place)
+    )
 }
 
 pub(super) fn is_allowed(place: &str, roots: &[String]) -> bool {
@@ -33,22 +73,14 @@ pub(super) fn is_allowed(place: &str, roots: &[String]) -> bool {
 }
 
 fn faults(
-    Declared { module, item }: &Declared,
+    Declared { item, .. }: &Declared,
     declaration: &Declaration,
     config: &HostConfig,
 ) -> Vec<String> {
     let roots = &config.roots;
     let outside = |verb: &str, place: &str| {
-        (!is_allowed(place, roots)).then(|| {
-            format!(
-                "would {verb} {}, which lies outside the agent's modules.roots, {roots:?}",
-                Quoted(place)
-            )
-        })
+        (!is_allowed(place, roots)).then(|| outside_roots(verb, place, roots))
     };
-    if !is_module_name(module) {
-        return vec!["has an impossible name".into()];
-    }
     match item {
         Item::Access(folder) => outside("change", &folder.path)
             .filter(|_| folder.taken == Some(true))
@@ -74,6 +106,8 @@ fn faults(
                 });
             fault.into_iter().collect()
         }
+        // The id stands in a command line.
+        Item::Container(container) if !is_id(&container.id) => vec!["has an impossible id".into()],
         Item::Container(container) => {
             let fault = |text: &String| {
                 let Some(volume) = Volume::parse(text) else { return outside("mount", text) };
@@ -82,7 +116,7 @@ fn faults(
                 }
                 let fault = outside("mount", volume.source)?;
                 let is_readable = is_allowed(volume.source, &config.read_only_paths);
-                match (is_readable, volume.option == Some("ro")) {
+                match (is_readable, volume.is_read_only()) {
                     (true, true) => None,
                     (true, false) => Some(format!(
                         "may only read {} on this host; end the volume with :ro",

@@ -12,7 +12,7 @@ use std::path::Path;
 
 use muster_proto::Quoted;
 use muster_proto::module::path::is_within;
-use muster_proto::module::{Declaration, Declared, Item, OwnDirectory, Volume, is_host_account};
+use muster_proto::module::{Declaration, Item, is_host_account};
 use rustix::fs::{Dir, Mode};
 
 use super::accounts::Database;
@@ -20,6 +20,7 @@ use super::acl::{attribute, set_attribute};
 use super::answers::Answers;
 use super::findings::Findings;
 use super::inputs::Inputs;
+use super::module::Module;
 use super::tree::{self, Found};
 
 const MARK: &str = "trusted.muster.made";
@@ -27,35 +28,20 @@ const MARK: &str = "trusted.muster.made";
 /// A uid and, unless the group is to stay, a gid.
 type Owner = (u32, Option<u32>);
 
-/// The host's paths that a module's containers mount.
-pub(super) fn mounted(module: &[Declared]) -> impl Iterator<Item = &str> {
-    let volumes = module.iter().flat_map(|resource| match &resource.item {
-        Item::Container(container) => &container.volumes[..],
-        _ => &[],
-    });
-    volumes.filter_map(|volume| Volume::parse(volume)?.host_path())
-}
-
-pub(super) fn of(module: &[Declared]) -> impl Iterator<Item = &OwnDirectory> {
-    module.iter().filter_map(|resource| match &resource.item {
-        Item::Directory(directory) => Some(directory),
-        _ => None,
-    })
-}
-
 /// Returns whether all of the module's are as declared.
 pub(super) fn keep(
-    module: &[Declared],
+    module: &Module,
     all: &Declaration,
     inputs: &Inputs,
     findings: &mut Findings,
 ) -> bool {
     let mut directories: Vec<_> =
-        of(module).map(|directory| (&*directory.path, &directory.owner)).collect();
+        module.directories().map(|directory| (&*directory.path, &directory.owner)).collect();
     // Docker would make these for root.
     let is_missing = |path: &str| matches!(tree::find(path), Ok(Found::Nothing));
-    for path in mounted(module) {
-        let holder = of(module)
+    for path in module.mounted() {
+        let holder = module
+            .directories()
             .filter(|directory| is_within(path, &directory.path))
             .max_by_key(|directory| directory.path.len());
         let Some(holder) = holder else { continue };
@@ -70,7 +56,8 @@ pub(super) fn keep(
     directories.dedup();
     let mut is_ready = true;
     for (path, owner) in directories {
-        let wanted = Wanted { module: &module[0].module, path, owner: owner.as_deref() };
+        let keeps_owner = module.declared.run_as.is_some();
+        let wanted = Wanted { module: module.name(), path, owner: owner.as_deref(), keeps_owner };
         is_ready &= keep_one(wanted, all, &inputs.answers, findings) == Some(true);
     }
     is_ready
@@ -80,10 +67,12 @@ struct Wanted<'a> {
     module: &'a str,
     path: &'a str,
     owner: Option<&'a str>,
+    /// The owner is an account of the host, which gets only the directories that are made for it.
+    keeps_owner: bool,
 }
 
 fn keep_one(
-    Wanted { module, path, owner }: Wanted,
+    Wanted { module, path, owner, keeps_owner }: Wanted,
     all: &Declaration,
     answers: &Answers,
     findings: &mut Findings,
@@ -103,14 +92,14 @@ fn keep_one(
         owner
             .is_none_or(|(uid, gid)| facts.uid() == uid && gid.is_none_or(|gid| gid == facts.gid()))
     };
-    if found.as_ref().is_some_and(is_as_declared) {
+    if !keeps_owner && found.as_ref().is_some_and(is_as_declared) {
         return Some(true);
     }
     let is_taken = answers.is_taken(path);
     if let Some(folder) = answers.declined_around(path).or_else(|| untaken_around(path, all))
         && !is_taken
     {
-        findings.warn(format_args!("{named} waits until the folder {} is taken", Quoted(folder)));
+        findings.wait(format_args!("{named} waits until the folder {} is taken", Quoted(folder)));
         return None;
     }
     Some(match (owner, found) {
@@ -120,12 +109,13 @@ fn keep_one(
             owner.map_or(Ok(()), |(uid, gid)| fchown(&directory, Some(uid), gid))?;
             mark(&directory, module)
         }),
-        (Some(owner), Some((directory, facts))) => {
-            let is_own = is_marked(&directory, module, facts.uid())
+        (Some(owner), Some((directory, facts))) if !keeps_owner => {
+            // An empty directory of root's holds nobody's data. A crash right after making one leaves it so.
+            let is_own = made_for(&directory) == Some((module.into(), facts.uid()))
                 || (facts.uid() == 0 && is_empty(&directory));
             if !is_own && !is_taken {
                 findings.ask(path, module);
-                findings.warn(format_args!(
+                findings.wait(format_args!(
                     "module {module:?} waits for `muster folder take`: {named} belongs to {}:{}, \
                      and would change hands with all that it holds",
                     facts.uid(),
@@ -150,19 +140,21 @@ fn keep_one(
     })
 }
 
-fn mark(directory: &File, module: &str) -> io::Result<()> {
+pub(super) fn mark(directory: &File, module: &str) -> io::Result<()> {
     let text = format!("{module} {}", directory.metadata()?.uid());
     // On a file system that has no such attributes, the operator is asked instead.
     let _ = set_attribute(directory, MARK, Some(text.as_bytes()));
     Ok(())
 }
 
-fn is_marked(directory: &File, module: &str, uid: u32) -> bool {
-    attribute(directory, MARK).is_ok_and(|text| text == Some(format!("{module} {uid}").into()))
+/// The module and the uid in the directory's mark.
+pub(super) fn made_for(directory: &File) -> Option<(String, u32)> {
+    let text = String::from_utf8(attribute(directory, MARK).ok()??).ok()?;
+    let (module, uid) = text.split_once(' ')?;
+    Some((module.into(), uid.parse().ok()?))
 }
 
-/// An empty directory of root's holds nobody's data. A crash right after making one leaves it so.
-fn is_empty(directory: &File) -> bool {
+pub(super) fn is_empty(directory: &File) -> bool {
     let is_dot = |name: &CStr| name == c"." || name == c"..";
     Dir::read_from(directory).is_ok_and(|mut entries| {
         entries.all(|entry| entry.is_ok_and(|entry| is_dot(entry.file_name())))
@@ -181,7 +173,7 @@ fn untaken_around<'a>(path: &str, all: &'a Declaration) -> Option<&'a str> {
 
 /// The directory itself comes last, so that a change which broke off is taken up again. What is
 /// declared or declined inside it keeps its own owner.
-fn hand_over(
+pub(super) fn hand_over(
     directory: &File,
     path: &str,
     (uid, gid): Owner,

@@ -19,6 +19,10 @@ pub(super) struct Findings {
     changes: Vec<String>,
     /// By path, the module that waits for the operator to take it.
     asked_folders: BTreeMap<String, String>,
+    /// By module, the first thing that holds it up.
+    obstacles: BTreeMap<String, String>,
+    /// The module that is being worked on.
+    module: Option<String>,
 }
 
 /// A file's name and a tool's output may hold anything.
@@ -34,11 +38,46 @@ impl Findings {
             warnings: BTreeSet::new(),
             changes: Vec::new(),
             asked_folders: BTreeMap::new(),
+            obstacles: BTreeMap::new(),
+            module: None,
         }
     }
 
+    /// A problem, a wait or a change that is not made during `work` holds up `module`.
+    pub(super) fn about<T>(&mut self, module: &str, work: impl FnOnce(&mut Self) -> T) -> T {
+        self.module = Some(module.into());
+        let result = work(self);
+        self.module = None;
+        result
+    }
+
+    pub(super) fn hold_up(&mut self, module: &str, cause: impl Display) {
+        self.obstacles.entry(module.into()).or_insert_with(|| line(cause));
+    }
+
+    fn hold_up_present_module(&mut self, cause: impl Display) {
+        if let Some(module) = self.module.clone() {
+            self.hold_up(&module, cause);
+        }
+    }
+
+    pub(super) fn obstacle_of(&self, module: &str) -> Option<String> {
+        self.obstacles.get(module).cloned()
+    }
+
     pub(super) fn problem(&mut self, text: impl Display) {
+        self.hold_up_present_module(&text);
         self.problems.insert(line(text));
+    }
+
+    /// The module needs something of the operator. That is no failure of the host.
+    pub(super) fn wait(&mut self, text: impl Display) {
+        self.hold_up_present_module(&text);
+        self.warn(text);
+    }
+
+    pub(super) fn problem_with(&self, words: &str) -> Option<String> {
+        self.problems.iter().find(|problem| problem.contains(words)).cloned()
     }
 
     pub(super) fn warn(&mut self, text: impl Display) {
@@ -59,6 +98,7 @@ impl Findings {
         make: impl FnOnce() -> io::Result<()>,
     ) -> bool {
         if !self.applies {
+            self.hold_up_present_module("the agent runs without --apply");
             self.changes.push(line(what));
             return true;
         }

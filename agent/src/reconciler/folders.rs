@@ -1,6 +1,7 @@
 //! Shared folders that the operator has let muster keep.
 //!
-//! Folders that lie in one another are kept in one walk, from the outermost.
+//! Folders that lie in one another are kept in one walk, from the outermost that is taken. The walk
+//! then meets every name of a file that two of them share by a hard link.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs::File;
@@ -18,7 +19,7 @@ use super::grants::{Adjustment, Inherited, survey};
 use super::inputs::Inputs;
 use super::ledger::Ledger;
 use super::plan::Plan;
-use super::tree::{self, Entry};
+use super::tree::{self, Entry, Found};
 
 /// Default entries miss a file that is moved in, or made with a narrow mode.
 const WALK_INTERVAL: Duration = Duration::from_secs(3600);
@@ -33,6 +34,61 @@ struct Walked {
     plan: Plan,
     at: Instant,
     left_alone: usize,
+}
+
+/// The folders that one walk keeps.
+struct Tree {
+    top: String,
+    /// The outermost folders in it that have or are to have entries. `top` itself may have none.
+    kept: Vec<String>,
+    /// Declined folders that lie beside those.
+    avoided: Vec<String>,
+}
+
+impl Tree {
+    fn all(known: &BTreeSet<String>, inputs: &Inputs) -> Vec<Self> {
+        let is_inner =
+            |path: &&String| known.iter().any(|own| own != *path && is_within(path, own));
+        let outermost: Vec<&String> = known.iter().filter(|path| !is_inner(path)).collect();
+        // A walk must not settle a folder whose disk is not mounted, or the ledger would forget it.
+        let is_there = |path: &str| matches!(tree::find(path), Ok(Found::Directory(_)));
+        let absent: Vec<_> = outermost.iter().filter(|path| !is_there(path)).collect();
+        let can_start = |top: &&str| {
+            is_allowed(top, &inputs.config.roots) && !absent.iter().any(|own| is_within(own, top))
+        };
+        let tops: BTreeSet<&str> = outermost
+            .iter()
+            .map(|path| {
+                inputs.answers.taken_ancestors(path).filter(can_start).last().unwrap_or(path)
+            })
+            .collect();
+        let tree = |top: &&str| {
+            let kept = outermost.iter().filter(|path| is_within(path, top));
+            let kept: Vec<String> = kept.map(ToString::to_string).collect();
+            let is_beside =
+                |path: &&str| !kept.iter().any(|own| is_within(path, own) || is_within(own, path));
+            let avoided = inputs.answers.declined_below(top).filter(is_beside).map(Into::into);
+            Self { top: top.to_string(), avoided: avoided.collect(), kept }
+        };
+        let is_covered = |top: &&&str| tops.iter().any(|own| own != *top && is_within(top, own));
+        tops.iter().filter(|top| !is_covered(top)).map(tree).collect()
+    }
+
+    /// As [`tree::walk`], but `visit` is given only what has a name in a kept folder.
+    fn walk(
+        &self,
+        top: &File,
+        mut visit: impl FnMut(Entry, &Inherited) -> io::Result<Inherited>,
+    ) -> io::Result<usize> {
+        tree::walk(top, &self.top, &Inherited::new(), |entry, outer| {
+            if self.avoided.iter().any(|path| entry.path == Path::new(path)) {
+                return Ok(None);
+            }
+            let is_kept =
+                entry.paths().any(|path| self.kept.iter().any(|own| path.starts_with(own)));
+            if is_kept { visit(entry, outer).map(Some) } else { Ok(Some(Inherited::new())) }
+        })
+    }
 }
 
 impl Folders {
@@ -67,12 +123,10 @@ impl Folders {
             ));
         }
         let mut walked = std::mem::take(&mut self.walked);
-        for top in known
-            .iter()
-            .filter(|path| !known.iter().any(|outer| outer != *path && is_within(path, outer)))
-        {
+        for tree in Tree::all(&known, inputs) {
+            let top = &tree.top;
             if let Some(walked) =
-                self.keep_tree(top, plan.within(top), walked.remove(top), &mut ledger, findings)
+                self.keep_tree(&tree, plan.within(top), walked.remove(top), &mut ledger, findings)
             {
                 if let count @ 1.. = walked.left_alone {
                     findings.warn(format_args!(
@@ -87,21 +141,22 @@ impl Folders {
 
     fn keep_tree(
         &self,
-        top: &str,
+        tree: &Tree,
         plan: Plan,
         last: Option<Walked>,
         ledger: &mut Ledger,
         findings: &mut Findings,
     ) -> Option<Walked> {
+        let top = &*tree.top;
         let look = || {
             let Some(folder) = tree::find(top)?.directory()? else { return Ok(None) };
-            let entry = Entry {
-                file: &folder,
-                facts: &folder.metadata()?,
-                path: Path::new(top),
-                aliases: &[],
-            };
-            let is_off = adjustment(&entry, &plan, ledger, &Inherited::new())?.is_needed();
+            let mut is_off = false;
+            for path in &tree.kept {
+                let Some(file) = &tree::find(path)?.directory()? else { return Ok(None) };
+                let entry =
+                    Entry { file, facts: &file.metadata()?, path: Path::new(path), aliases: &[] };
+                is_off |= adjustment(&entry, &plan, ledger, &Inherited::new())?.is_needed();
+            }
             Ok(Some((folder, is_off)))
         };
         let Some((folder, is_off)) =
@@ -119,11 +174,11 @@ impl Folders {
         if let Some(last) = last.filter(is_fresh) {
             return Some(last);
         }
-        let what = plan.describe(top);
+        let what = plan.describe(&tree.kept);
         let is_change = is_off || settled(ledger, top, &plan) != *ledger;
         let mut left_alone = None;
         let mut walk =
-            || self.walk(&folder, top, &plan, ledger).map(|count| left_alone = Some(count));
+            || self.walk(&folder, tree, &plan, ledger).map(|count| left_alone = Some(count));
         if is_change {
             findings.change(what, walk);
         } else if findings.applies {
@@ -135,17 +190,18 @@ impl Folders {
     fn walk(
         &self,
         folder: &File,
-        top: &str,
+        tree: &Tree,
         plan: &Plan,
         ledger: &mut Ledger,
     ) -> io::Result<usize> {
+        let top = &*tree.top;
         let mut widened = ledger.clone();
         widened.declined.retain(|path| !is_within(path, top) || plan.declined.contains(path));
         for (path, grants) in plan.folders.iter() {
             widened.folders.entry(path.clone()).or_default().add(&grants.holders())
         }
         if widened != *ledger {
-            tree::walk(folder, top, &Inherited::new(), |entry, outer| {
+            tree.walk(folder, |entry, outer| {
                 let wanted = plan.at(&entry).holders();
                 let own = ledger.at(&entry);
                 survey(
@@ -154,13 +210,12 @@ impl Folders {
                     outer,
                     &mut widened.marked,
                 )
-                .map(Some)
             })?;
             ledger.replace(widened, &self.data_dir)?;
         }
-        let left_alone = tree::walk(folder, top, &Inherited::new(), |entry, outer| {
+        let left_alone = tree.walk(folder, |entry, outer| {
             let adjustment = adjustment(&entry, plan, ledger, outer)?;
-            adjustment.make(&entry).map(|()| Some(adjustment.inherited))
+            adjustment.make(&entry).map(|()| adjustment.inherited)
         })?;
         ledger.replace(settled(ledger, top, plan), &self.data_dir).map(|()| left_alone)
     }

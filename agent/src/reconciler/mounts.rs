@@ -4,47 +4,105 @@
 //! changing a folder that is not taken.
 
 use muster_proto::module::path::{clean, is_within};
-use muster_proto::module::{Container, Declared, Item, Mode, RunsAs, Volume};
-use serde::Serialize;
+use muster_proto::module::{Container, Item, Mode, RunsAs, Volume};
+use serde_json::{Value, json};
 
 use super::answers::Answers;
-use super::directories;
+use super::compose_command::Dialect;
+use super::module::Module;
 use super::tree::{self, Found};
 
-/// A volume in Compose's long form, with which Docker does not make a source that is missing.
-#[derive(Serialize)]
-pub(super) struct Mount {
-    r#type: &'static str,
+pub(super) struct Mount<'a> {
     source: String,
     target: String,
     read_only: bool,
+    /// The volume's other options.
+    options: Vec<&'a str>,
 }
 
-/// The container's volumes, and a read-only one over each declined folder inside those that it may
-/// write.
-pub(super) fn of(
-    container: &Container<RunsAs>,
-    module: &[Declared],
+impl Mount<'_> {
+    fn read_only(source: &str, target: String) -> Self {
+        Self { source: source.into(), target, read_only: true, options: Vec::new() }
+    }
+
+    fn is_bind(&self) -> bool {
+        self.source.starts_with('/')
+    }
+
+    /// In the long form wherever Compose has one, since with the short form Docker makes a source that
+    /// is missing. A disk that is not mounted would then be stood in for by the root file system.
+    pub(super) fn spelled(&self, dialect: Dialect) -> Value {
+        let Self { source, target, read_only, options } = self;
+        let option = |names: &[&str]| options.iter().find(|own| names.contains(own));
+        let label = option(&["z", "Z"]).filter(|_| self.is_bind());
+        if label.is_some() && dialect == Dialect::Version1 {
+            let mode = if *read_only { "ro" } else { "rw" };
+            return format!("{source}:{target}:{mode},{}", options.join(",")).into();
+        }
+        let kind = if self.is_bind() { "bind" } else { "volume" };
+        let mut long =
+            json!({"type": kind, "source": source, "target": target, "read_only": read_only});
+        let details = [
+            (
+                "create_host_path",
+                (self.is_bind() && dialect == Dialect::Current).then_some(json!(false)),
+            ),
+            ("selinux", label.map(|own| json!(own))),
+            ("propagation", option(&["rslave", "slave"]).map(|own| json!(own))),
+            ("nocopy", option(&["nocopy"]).map(|_| json!(true))),
+        ];
+        for (key, value) in details {
+            if let Some(value) = value {
+                long[kind][key] = value;
+            }
+        }
+        long
+    }
+}
+
+/// The container's volumes and secrets, and a read-only mount over each declined folder inside those
+/// that it may write.
+pub(super) fn of<'a>(
+    container: &'a Container<RunsAs>,
+    module: &Module,
     answers: &Answers,
-) -> Vec<Mount> {
-    let mount = |volume: Volume| Mount {
-        r#type: if volume.host_path().is_some() { "bind" } else { "volume" },
-        source: volume.source.into(),
-        target: volume.target.into(),
-        read_only: volume.option == Some("ro")
-            || widest_use(volume.source, module) == Some(Mode::Read)
-            || is_declined(volume.source, container, module, answers),
+) -> Vec<Mount<'a>> {
+    let mount = |volume: Volume<'a>| {
+        let is_declined = is_declined(volume.source, container, module, answers);
+        let may_relabel = !is_declined && may_change(volume.source, module, answers);
+        let is_kept = |option: &&str| match *option {
+            "ro" | "rw" => false,
+            "z" | "Z" => may_relabel,
+            _ => true,
+        };
+        Mount {
+            source: volume.source.into(),
+            target: volume.target.into(),
+            read_only: volume.is_read_only()
+                || widest_use(volume.source, module) == Some(Mode::Read)
+                || is_declined,
+            options: volume.options().filter(is_kept).collect(),
+        }
     };
     let volumes = container.volumes.iter().filter_map(|text| Volume::parse(text));
     let mut mounts: Vec<Mount> = volumes.map(mount).collect();
-    let writable = mounts.iter().filter(|mount| mount.r#type == "bind" && !mount.read_only);
+    mounts
+        .extend(module.secrets_of(container).map(|(path, target)| Mount::read_only(path, target)));
+    let writable = mounts.iter().filter(|mount| mount.is_bind() && !mount.read_only);
     let covers: Vec<Mount> = writable.flat_map(|mount| covers(mount, &mounts, answers)).collect();
     mounts.extend(covers);
     mounts
 }
 
-fn widest_use(path: &str, module: &[Declared]) -> Option<Mode> {
-    let places = module.iter().filter_map(|resource| match &resource.item {
+/// Whether the labels of SELinux may be changed on all that `path` holds.
+pub(super) fn may_change(path: &str, module: &Module, answers: &Answers) -> bool {
+    let is_own = module.directories().any(|own| is_within(path, &own.path));
+    (is_own || answers.taken_ancestors(path).next().is_some())
+        && answers.declined_below(path).next().is_none()
+}
+
+fn widest_use(path: &str, module: &Module) -> Option<Mode> {
+    let places = module.resources.iter().filter_map(|resource| match &resource.item {
         Item::Access(folder) if folder.taken == Some(true) => Some((&folder.path, folder.mode)),
         Item::Access(folder) => Some((&folder.path, Mode::Read)),
         Item::Directory(directory) => Some((&directory.path, Mode::ReadWrite)),
@@ -53,19 +111,21 @@ fn widest_use(path: &str, module: &[Declared]) -> Option<Mode> {
     places.filter(|(place, _)| is_within(path, place)).map(|(_, mode)| mode).max()
 }
 
-/// A directory that belongs to the module's identity is the module's, even in a declined folder.
+/// A directory that belongs to the module's identity is the module's, even in a declined folder. One that
+/// belongs to an account of the host is not.
 fn is_declined(
     path: &str,
     container: &Container<RunsAs>,
-    module: &[Declared],
+    module: &Module,
     answers: &Answers,
 ) -> bool {
     let Some(folder) = answers.declined_around(path) else { return false };
-    let Some(RunsAs::Run { uid, gid } | RunsAs::Env { uid, gid, .. }) = &container.identity else {
+    let identity = container.identity.as_ref().filter(|_| module.declared.run_as.is_none());
+    let Some(RunsAs::Run { uid, gid } | RunsAs::Env { uid, gid, .. }) = identity else {
         return true;
     };
     let identity = Some(format!("{uid}:{gid}"));
-    !directories::of(module).any(|directory| {
+    !module.directories().any(|directory| {
         directory.owner == identity
             && is_within(path, &directory.path)
             && is_within(&directory.path, folder)
@@ -73,13 +133,13 @@ fn is_declined(
 }
 
 /// A folder needs no cover where another of `all` hides it.
-fn covers(outer: &Mount, all: &[Mount], answers: &Answers) -> Vec<Mount> {
+fn covers(outer: &Mount, all: &[Mount], answers: &Answers) -> Vec<Mount<'static>> {
     let outer_target = clean(&outer.target);
-    let cover = |folder: &str| Mount {
-        r#type: "bind",
-        source: folder.into(),
-        target: clean(&format!("{outer_target}/{}", &folder[outer.source.len()..])),
-        read_only: true,
+    let cover = |folder: &str| {
+        Mount::read_only(
+            folder,
+            clean(&format!("{outer_target}/{}", &folder[outer.source.len()..])),
+        )
     };
     let is_hidden = |cover: &Mount| {
         let mut targets = all.iter().map(|other| clean(&other.target));
@@ -92,20 +152,21 @@ fn covers(outer: &Mount, all: &[Mount], answers: &Answers) -> Vec<Mount> {
 
 #[cfg(test)]
 mod tests {
-    use serde_json::json;
+    use muster_proto::module::Declaration;
 
     use super::*;
 
     /// Each mount's target, followed by `:ro` if it is read-only.
     fn targets(volumes: &[String], answers: &Answers) -> Vec<String> {
-        let module: Vec<Declared> = serde_json::from_value(json!([
+        let declaration: Declaration = serde_json::from_value(json!({"resources": [
             {"module": "m", "type": "container", "id": "c", "image": "i", "volumes": volumes,
              "identity": {"mode": "run", "uid": 7, "gid": 7}},
             {"module": "m", "type": "directory", "id": "own", "path": "/no/own", "owner": "7:7"},
             {"module": "m", "type": "directory", "id": "bare", "path": "/no/bare"},
-        ]))
+        ]}))
         .unwrap();
-        let Item::Container(container) = &module[0].item else { unreachable!() };
+        let module = Module::from(&declaration);
+        let container = module.containers().next().unwrap();
         let shown = |mount: Mount| mount.target + if mount.read_only { ":ro" } else { "" };
         of(container, &module, answers).into_iter().map(shown).collect()
     }

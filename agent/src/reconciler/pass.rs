@@ -5,22 +5,26 @@ use std::path::PathBuf;
 
 use muster_proto::Quoted;
 use muster_proto::limits::HOST_ACCOUNTS;
-use muster_proto::module::Declaration;
+use muster_proto::module::{Declaration, is_module_name};
 
 use super::accounts::{self, Account};
-use super::compose::Projects;
+use super::compose_command::DialectProbe;
 use super::findings::Findings;
 use super::folders::Folders;
 use super::inputs::Inputs;
 use super::ledger::Ledger;
+use super::module::Module;
+use super::projects::Projects;
 use super::{bounds, directories, people};
 use crate::data_dir::NODE_LOST;
+use crate::modules::{Kept, Outcome};
 use crate::options::Options;
 use crate::wanted::HostFacts;
 
 pub(super) struct Reconciler {
     data_dir: PathBuf,
     folders: Folders,
+    probe: DialectProbe,
     last: Findings,
     /// The uids of the accounts that run tools, as the host last told them.
     tool_accounts: BTreeMap<String, u32>,
@@ -32,17 +36,20 @@ impl Reconciler {
         Self {
             folders: Folders::new(data_dir.clone()),
             data_dir,
+            probe: DialectProbe::default(),
             last: Findings::new(options.apply),
             tool_accounts: BTreeMap::new(),
         }
     }
 
-    /// Has the next pass look at every file.
-    pub(super) fn forget_walks(&mut self) {
+    /// Has the next pass look at every file, and ask Compose for its version.
+    pub(super) fn forget_what_was_seen(&mut self) {
+        self.probe = DialectProbe::default();
         self.folders = Folders::new(self.data_dir.clone());
     }
 
-    pub(super) fn pass(&mut self, inputs: &Inputs) -> HostFacts {
+    /// There is no outcome if the declaration is unreadable.
+    pub(super) fn pass(&mut self, inputs: &Inputs) -> (HostFacts, Option<Outcome>) {
         let config = &inputs.config;
         let mut findings = Findings::new(self.last.applies);
         let parsed =
@@ -54,22 +61,25 @@ impl Reconciler {
             || declaration.as_ref().is_some_and(|found| !found.resources.is_empty());
         let accounts = wanted_accounts(inputs, declaration.as_ref(), &refused, &mut findings);
         let lacking = accounts::keep(&accounts, &mut findings);
-        if findings.applies || !config.pools.is_empty() {
-            people::warn_of_overlap(&inputs.pools, &mut findings);
+        if findings.applies || !config.pools.is_empty() || !accounts.is_empty() {
+            people::check_overlaps(&inputs.pools, &accounts, &config.pools, &mut findings);
         }
-        let declaration =
-            declaration.filter(|found| self.keeps_lost_nodes_work(found, inputs, &mut findings));
-        match (declaration, lacking) {
-            (Some(declaration), Some(lacking)) => {
-                self.keep_modules(declaration, &refused, &lacking, inputs, &mut findings);
+        match (&declaration, lacking) {
+            (Some(all), _) if !self.keeps_lost_nodes_work(all, inputs, &mut findings) => {
+                hold_up_all(all, "this host was another node", &mut findings);
+            }
+            (Some(all), Some(lacking)) => {
+                self.keep_modules(all.clone(), &refused, &lacking, inputs, &mut findings);
             }
             // A right that has ended must not outlast a failure.
-            (Some(declaration), None) => {
-                let all = declaration.resources.iter().map(|own| own.module.clone()).collect();
-                self.folders.keep(&declaration, inputs, &all, &mut findings);
+            (Some(all), None) => {
+                let names = all.resources.iter().map(|own| own.module.clone()).collect();
+                self.folders.keep(all, inputs, &names, &mut findings);
+                hold_up_all(all, "the host's accounts cannot be read", &mut findings);
             }
             (None, _) => {}
         }
+        let outcome = declaration.map(|all| self.outcome(&all, &refused, inputs, &findings));
         let runner = Some(&config.tool_runner).filter(|name| !name.is_empty());
         let runners: BTreeSet<_> =
             inputs.declaration.tool_accounts.iter().take(HOST_ACCOUNTS - 1).chain(runner).collect();
@@ -79,11 +89,12 @@ impl Reconciler {
         findings.log_news(&self.last);
         let report = (is_asked || !findings.is_empty()).then(|| findings.report(inputs.index));
         self.last = findings;
-        HostFacts {
+        let facts = HostFacts {
             tool_runner: config.tool_runner.clone(),
             accounts: self.tool_accounts.clone(),
             report,
-        }
+        };
+        (facts, outcome)
     }
 
     /// False while the agent has lost its node, and the new one lacks a module or a folder of it.
@@ -119,8 +130,8 @@ impl Reconciler {
         false
     }
 
-    /// A module that is `refused` stays as it is. One whose account is `lacking` gets no file, right or
-    /// container, since its number may be someone else's here.
+    /// A module that is `refused` stays as it is, unless it is to stop. One whose account is `lacking`
+    /// gets no file, right or container, since its number may be someone else's here.
     fn keep_modules(
         &mut self,
         mut declaration: Declaration,
@@ -131,23 +142,57 @@ impl Reconciler {
     ) {
         let projects = Projects::new(&self.data_dir, inputs);
         projects.remove_all_but(&declaration, findings);
-        let without_account = declaration
-            .identities
-            .iter()
-            .flatten()
-            .filter(|account| lacking.contains(&account.uid));
-        let held_up: BTreeSet<String> =
-            without_account.map(|account| account.module.clone()).collect();
-        declaration.resources.retain(|resource| !held_up.contains(&resource.module));
-        let modules = declaration.resources.chunk_by(|a, b| a.module == b.module);
-        let ready: Vec<_> = modules
-            .filter(|module| !refused.contains(&module[0].module))
-            .filter(|module| directories::keep(module, &declaration, inputs, findings))
-            .collect();
-        self.folders.keep(&declaration, inputs, refused, findings);
-        for module in ready {
-            projects.keep(module, findings);
+        let stopped = declaration.modules.iter().flatten().filter(|own| own.stopped);
+        for name in stopped.map(|own| &own.module).filter(|name| is_module_name(name)) {
+            findings.about(name, |findings| projects.stop(name, findings));
         }
+        let accounts = declaration.identities.iter().flatten();
+        for account in accounts.filter(|account| lacking.contains(&account.uid)) {
+            let cause = findings.problem_with(&format!("account {}", Quoted(&account.name)));
+            findings.hold_up(&account.module, cause.unwrap_or("its account is missing".into()));
+            declaration.resources.retain(|resource| resource.module != account.module);
+        }
+        let mut ready = Module::all(&declaration);
+        ready.retain(|module| {
+            let keep = |findings: &mut _| directories::keep(module, &declaration, inputs, findings);
+            !refused.contains(module.name()) && findings.about(module.name(), keep)
+        });
+        self.folders.keep(&declaration, inputs, refused, findings);
+        for module in ready.iter().filter(|module| !module.declared.stopped) {
+            findings
+                .about(module.name(), |findings| projects.keep(module, &mut self.probe, findings));
+        }
+    }
+
+    fn outcome(
+        &self,
+        declaration: &Declaration,
+        refused: &BTreeSet<String>,
+        inputs: &Inputs,
+        findings: &Findings,
+    ) -> Outcome {
+        let projects = Projects::new(&self.data_dir, inputs);
+        let kept = |module: Module| {
+            let name = module.name();
+            let obstacle = findings.obstacle_of(name);
+            let started = match module.containers().next() {
+                Some(_) => is_module_name(name).then(|| projects.started(name)).flatten(),
+                None => obstacle.is_none().then(|| module.deployment()),
+            };
+            let unstarted =
+                || if refused.contains(name) { Default::default() } else { module.deployment() };
+            let is_started = started.is_some();
+            let deployment = started.unwrap_or_else(unstarted);
+            Kept { declared: module.declared, obstacle, deployment, is_started }
+        };
+        let modules = Module::all(declaration).into_iter().map(kept).collect();
+        Outcome { index: inputs.index, takes_reports: declaration.modules.is_some(), modules }
+    }
+}
+
+fn hold_up_all(declaration: &Declaration, cause: &str, findings: &mut Findings) {
+    for module in Module::all(declaration) {
+        findings.hold_up(module.name(), format_args!("{cause}; see `muster node show`"));
     }
 }
 

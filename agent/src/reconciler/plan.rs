@@ -86,8 +86,8 @@ impl Plan {
         all
     }
 
-    /// As a change to the host.
-    pub(super) fn describe(&self, top: &str) -> String {
+    /// As a change to the host, in which `kept` are the outermost folders that have entries.
+    pub(super) fn describe(&self, kept: &[String]) -> String {
         let of_folder = |(path, grants): (&String, &Grants)| {
             let of_user = |(uid, mode): (&u32, &Mode)| {
                 format!("{uid} {}", if *mode == Mode::Read { "read" } else { "write" })
@@ -98,10 +98,9 @@ impl Plan {
                 Quoted(path)
             )
         };
-        let released = (!self.folders.contains_key(top))
-            .then(|| format!("remove muster's entries from {}", Quoted(top)));
+        let released = kept.iter().filter(|path| !self.folders.contains_key(*path));
         released
-            .into_iter()
+            .map(|path| format!("remove muster's entries from {}", Quoted(path)))
             .chain(self.folders.iter().map(of_folder))
             .collect::<Vec<_>>()
             .join(", ")
