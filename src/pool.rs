@@ -3,7 +3,8 @@
 use std::ops::RangeInclusive;
 
 use anyhow::Result;
-use muster_client::{Pool, PoolSpec, Reason, query};
+use muster_client::{Pool, PoolSpec, Range, Reason, query};
+use muster_proto::SYSTEMD_DYNAMIC_USERS;
 
 use crate::output::{remark, table};
 use crate::remote::{ReadFlags, Remote};
@@ -42,6 +43,12 @@ Example: muster pool resume default --next 50200")]
         #[arg(long)]
         force: bool,
     },
+    /// Delete a pool that has never issued a number
+    #[command(after_help = "Example: muster pool delete batch")]
+    Delete {
+        /// The pool's name
+        name: String,
+    },
     /// List the pools and how full each is
     #[command(after_help = "Example: muster pool list")]
     List(ReadFlags),
@@ -68,6 +75,10 @@ pub(crate) async fn run(Args { command }: Args, remote: Remote) -> Result<()> {
         Command::List(read) => {
             return remote.list(read, query::Pools::all(), |all| listing(all)).await;
         }
+        Command::Delete { name } => {
+            let index = remote.client.delete_pool(&name).await?;
+            return remote.written(index, &format!("deleted pool {name:?}"));
+        }
         Command::Resume { name, next, force } => {
             if !force {
                 check_nothing_above(&remote, &name, next).await?;
@@ -81,13 +92,30 @@ pub(crate) async fn run(Args { command }: Args, remote: Remote) -> Result<()> {
         }
         Command::Extend(numbers) => (PoolSpec::extending(numbers.name), numbers.ranges),
     };
-    let pool = remote.client.put_pool(ranges.into_iter().fold(spec, PoolSpec::range)).await?;
+    let pool = remote.client.put_pool(ranges.iter().cloned().fold(spec, PoolSpec::range)).await?;
+    warn_of_hosts_numbers(&ranges);
     if pool.fenced {
         remark(
             "This cluster replaced one that may have used these numbers; see `muster pool resume`.",
         );
     }
     remote.show(&pool, || listing([&pool]))
+}
+
+/// Only an agent knows what its host gives out, but these are the defaults.
+fn warn_of_hosts_numbers(ranges: &[RangeInclusive<u32>]) {
+    for (usual, holder) in [
+        (
+            Range::new(1000, 60_000),
+            "`useradd` gives to people, unless UID_MIN and UID_MAX say otherwise",
+        ),
+        (SYSTEMD_DYNAMIC_USERS, "systemd gives to its dynamic users"),
+        (Range::new(100_000, 600_100_000), "`useradd` lends to people through /etc/subuid"),
+    ] {
+        if ranges.iter().any(|own| usual.overlaps(&Range::new(*own.start(), *own.end()))) {
+            remark(&format!("warning: the pool reaches into {usual}, which {holder}"));
+        }
+    }
 }
 
 /// The API makes a pool or widens it alike, and widening cannot be undone.

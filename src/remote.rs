@@ -71,10 +71,10 @@ impl<A: clap::Args> Group<A> {
         if let Some(region) = region.filter(|region| !region.is_empty()) {
             client = client.with_region(&region);
         }
-        if let Some(id) = request_id {
-            client = client.with_request_id(&id);
+        if let Some(id) = &request_id {
+            client = client.with_request_id(id);
         }
-        command(self.args, Remote { client, json }).await
+        command(self.args, Remote { client, json, request_id }).await
     }
 }
 
@@ -91,9 +91,19 @@ pub(crate) struct ReadFlags {
 pub(crate) struct Remote {
     pub(crate) client: Client,
     json: bool,
+    request_id: Option<String>,
 }
 
 impl Remote {
+    /// For one of a command's several writes, which cannot share a request id.
+    pub(crate) fn client_for(&self, part: &str) -> Client {
+        let id = self.request_id.as_ref().filter(|id| !id.trim().is_empty());
+        id.map_or_else(
+            || self.client.clone(),
+            |id| self.client.with_request_id(&format!("{id}/{part}")),
+        )
+    }
+
     /// A value in the form that was asked for. JSON takes one line, so that a watch is JSON Lines.
     pub(crate) fn render(
         &self,

@@ -1,18 +1,20 @@
 //! `muster module`
 
-use std::path::{Path, PathBuf};
+mod apply;
+mod assign;
+mod files;
+mod import;
+mod status;
+
+use std::path::PathBuf;
 
 use anyhow::Result;
-use muster_client::{
-    Assignment, AssignmentSpec, Error, Module, ModuleSpec, RevisionResponse, query,
-};
-use muster_proto::check::{Problems, is_account_name};
-use muster_proto::module::{Layout, Manifest, Settings, to_text};
+use muster_client::{Assignment, Module, Reason, RevisionResponse, query};
 use muster_server::json::document;
 use serde_json::json;
 
-use crate::flags::{HeldFlag, OwnList};
-use crate::node::{Names, id_of};
+use crate::flags::HeldFlag;
+use crate::node::Names;
 use crate::output::{fields, remark, table};
 use crate::remote::{ReadFlags, Remote};
 
@@ -24,20 +26,19 @@ pub(crate) struct Args {
 
 #[derive(clap::Subcommand)]
 enum Command {
+    /// Print a manifest for a Compose file, with notes on what it lacks; needs no cluster
+    #[command(after_help = "Example: muster module import wiki/compose.yaml > wiki.yaml")]
+    Import(import::Args),
     /// Report every problem of a manifest; needs no cluster
     #[command(after_help = "Example: muster module check films.yaml")]
     Check {
-        /// A manifest in YAML or JSON, or - for standard input
-        file: PathBuf,
+        /// Manifests in YAML or JSON, directories of them, or - for standard input
+        #[arg(required = true, value_name = "FILE")]
+        files: Vec<PathBuf>,
     },
-    /// Store a manifest as its module's next revision
+    /// Store manifests as their modules' next revisions
     #[command(after_help = "Example: muster module apply films.yaml")]
-    Apply {
-        /// A manifest in YAML or JSON, or - for standard input
-        file: PathBuf,
-        #[command(flatten)]
-        list: OwnList,
-    },
+    Apply(apply::Args),
     /// List the modules
     #[command(after_help = "Example: muster module list")]
     List {
@@ -67,18 +68,7 @@ enum Command {
     },
     /// Put a module on a node, or change its revision or settings there
     #[command(after_help = "Example: muster module assign films host-7 --settings places.yaml")]
-    Assign {
-        /// The module's name
-        name: String,
-        /// The node's id or name
-        node: String,
-        /// Hold the node at this revision [default: follow the newest]
-        #[arg(long)]
-        revision: Option<u64>,
-        /// Where its directories and accesses are, in YAML or JSON [default: as they were]
-        #[arg(long, value_name = "FILE")]
-        settings: Option<PathBuf>,
-    },
+    Assign(assign::Args),
     /// Take a module off a node. Its data stays
     #[command(after_help = "Example: muster module unassign films host-7")]
     Unassign {
@@ -86,6 +76,17 @@ enum Command {
         name: String,
         /// The node's id or name
         node: String,
+    },
+    /// Show what has become of each module on each node
+    #[command(after_help = "Example: muster module status films --wait")]
+    Status(status::Args),
+    /// Make a module's containers anew, so that they read their secrets again
+    #[command(after_help = "Example: muster module restart films host-7")]
+    Restart {
+        /// The module's name
+        name: String,
+        /// The node's id or name [default: every node that has it, all at once]
+        node: Option<String>,
     },
     /// List which modules are on which nodes
     #[command(after_help = "Example: muster module assignments --node host-7")]
@@ -103,31 +104,16 @@ enum Command {
 pub(crate) async fn run(Args { command }: Args, remote: Remote) -> Result<()> {
     let client = &remote.client;
     match command {
-        Command::Check { file } => {
-            let manifest = checked(&file, |text, problems| Manifest::read(text, "", problems))?;
-            let mut warnings =
-                Layout::new(&manifest, &Settings::default()).validate(&mut Problems::default());
-            if manifest.declares_identity()
-                && !is_account_name(&format!("mesh-{}", manifest.module))
-            {
-                warnings.push(
-                    "module: is too long for an account with the prefix mesh-, \
-                 which has room for 26 letters"
-                        .into(),
-                );
-            }
+        Command::Import(args) => import::run(args, &remote),
+        Command::Check { files } => files::manifests(&files)?.iter().try_for_each(|manifest| {
+            let warnings = files::warnings(manifest);
             warn(&warnings);
             let name = &manifest.module;
             remote.show(&json!({"Name": name, "Warnings": warnings}), || {
                 format!("module {name:?} is sound\n")
             })
-        }
-        Command::Apply { file, list } => {
-            let manifest = checked(&file, |text, problems| Manifest::read(text, "", problems))?;
-            let spec = ModuleSpec::new(&manifest.module, to_text(&manifest));
-            let stored = client.put_module(list.add_to(spec, ModuleSpec::initializers)).await?;
-            revised(&remote, &stored, &format!("module {:?} is at", manifest.module))
-        }
+        }),
+        Command::Apply(args) => apply::run(args, &remote).await,
         Command::List { held, read } => {
             let row =
                 |module: &Module| [module.name.clone(), module.revision.to_string(), uid(module)];
@@ -140,28 +126,27 @@ pub(crate) async fn run(Args { command }: Args, remote: Remote) -> Result<()> {
             let kind = revision
                 .map_or("module".into(), |revision| format!("revision {revision} of module"));
             let query = query::Module::named(&name).revision(revision.unwrap_or(0));
-            let query = held.widen(query, query::Module::including_uninitialized);
-            remote.one(read, query, (&kind, &name), details).await
+            let widened = held.widen(query.clone(), query::Module::including_uninitialized);
+            let Err(error) = remote.one(read, widened, (&kind, &name), details).await else {
+                return Ok(());
+            };
+            if error.downcast_ref().map(muster_client::Error::reason) != Some(Reason::NotFound) {
+                return Err(error);
+            }
+            let hidden = client.read(query.including_uninitialized()).await?.value;
+            let Some(list) = hidden.and_then(|module| module.initializers) else {
+                return Err(error);
+            };
+            let message = format!("module {name:?} {list}; --include-uninitialized shows it");
+            Err(Reason::NotFound.because(message).into())
         }
         Command::Delete { name } => {
             remote.written(client.delete_module(&name).await?, &format!("deleted module {name:?}"))
         }
-        Command::Assign { name, node, revision, settings } => {
-            let how = if revision.is_some() { "is held with" } else { "follows" };
-            let settings = settings.map(|file| checked(&file, Settings::read)).transpose()?;
-            let spec = AssignmentSpec::new(id_of(client, &node).await?, &name)
-                .revision(revision.unwrap_or(0));
-            let spec = settings.iter().map(to_text).fold(spec, AssignmentSpec::settings);
-            revised(
-                &remote,
-                &client.assign_module(spec).await?,
-                &format!("node {node:?} {how} module {name:?}, at"),
-            )
-        }
-        Command::Unassign { name, node } => {
-            let index = client.unassign_module(&id_of(client, &node).await?, &name).await?;
-            remote.written(index, &format!("took module {name:?} off node {node:?}"))
-        }
+        Command::Assign(args) => assign::assign(args, &remote).await,
+        Command::Unassign { name, node } => assign::unassign(&name, &node, &remote).await,
+        Command::Status(args) => status::run(args, &remote).await,
+        Command::Restart { name, node } => assign::restart(&name, node, &remote).await,
         Command::Assignments { name, node, read } => {
             let names = Names::fetch(&remote.reader(&read)).await?;
             let query = query::Assignments::all()
@@ -176,18 +161,6 @@ pub(crate) async fn run(Args { command }: Args, remote: Remote) -> Result<()> {
             remote.list(read, query, |all| table(heading, all.iter().map(row))).await
         }
     }
-}
-
-/// Here too, since an error over gRPC has room for fewer problems.
-fn checked<T>(file: &Path, read: impl FnOnce(&str, &mut Problems) -> T) -> Result<T> {
-    let mut problems = Problems::default();
-    let value = read(&crate::document::read(file)?, &mut problems);
-    let in_file = |error: Error| {
-        let lines: Vec<_> =
-            error.message().lines().map(|line| format!("{}: {line}", file.display())).collect();
-        Error::new(error.reason(), lines.join("\n"))
-    };
-    Ok(problems.into_result().map(|()| value).map_err(in_file)?)
 }
 
 fn warn(warnings: &[String]) {
@@ -208,6 +181,7 @@ fn uid(module: &Module) -> String {
     module.uid.map(|uid| uid.to_string()).unwrap_or_default()
 }
 
+/// The heading is a comment, so that the whole can be applied again.
 fn details(module: &Module) -> String {
     let kept: Vec<_> = module.revisions.iter().map(u64::to_string).collect();
     let heading = fields(
@@ -220,5 +194,6 @@ fn details(module: &Module) -> String {
         .into_iter()
         .chain(module.initializers.as_ref().map(|list| ("Note", format!("it {list}")))),
     );
+    let heading: String = heading.lines().map(|line| format!("# {line}\n")).collect();
     format!("{heading}\n{:#}\n", document(&module.manifest))
 }

@@ -24,6 +24,8 @@ mod limits;
 mod lists;
 mod liveness;
 mod membership;
+mod module_files;
+mod module_services;
 mod modules;
 mod nodes;
 mod nomad;
