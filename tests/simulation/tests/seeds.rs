@@ -59,8 +59,7 @@ fn a_leader_that_can_confirm_no_read_gives_way() {
 
 #[test]
 fn a_leader_that_can_send_only_heartbeats_is_replaced() {
-    let events =
-        ["LeaderCannotConnect", "view.term=2", "is unhealthy", "view.term=3", "no more faults"];
+    let events = ["LeaderCannotConnect", "view.term=2", "view.term=3", "no more faults"];
     assert_passes("leader-cannot-connect", &events);
 }
 

@@ -14,6 +14,8 @@ use super::until;
 use crate::machine::{Exit, Host};
 
 pub(super) const SERVICES: usize = 2;
+/// Names the one module, and its service.
+pub(super) const MODULE: &str = "wiki";
 const CONFIG: &str = r#"
     service = [{ name = "web", port = 80 }, { name = "db", port = 5432 }]
 "#;

@@ -3,11 +3,11 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use muster_client::{Client, Error, NodeStatus, query};
+use muster_client::{Client, Error, Instance, ModuleState, NodeStatus, query};
 use muster_harness::history::{Ask, Outcome, checks};
 use tokio::time::{Instant, sleep};
 
-use super::agents::SERVICES;
+use super::agents::{MODULE, SERVICES};
 use super::fleet::Fleet;
 use super::roles::Role;
 use super::workload::perform;
@@ -102,13 +102,40 @@ async fn agents_are_registered(fleet: &Fleet, site: usize, client: &Client) -> R
         let id = agent.node_id.borrow().clone();
         let node = client.read(query::Node::with_id(&id)).await.map_err(failed)?.value;
         let passing = query::Instances::in_namespace("*").of_node(&id);
-        let passing = client.read(passing).await.map_err(failed)?.value.len();
+        let passing = client.read(passing).await.map_err(failed)?.value;
+        let (of_module, passing): (Vec<_>, Vec<_>) =
+            passing.into_iter().partition(|row| row.service_name == MODULE);
+        let passing = passing.len();
         let status = node.map(|node| node.status());
         if status != Some(NodeStatus::Ready) || passing != SERVICES {
             return Err(format!("{} is {status:?}, with {passing} instances", agent.host.name));
         }
+        let followed = module_is_followed(client, &id, &of_module).await;
+        followed.map_err(|cause| format!("on {}, {cause}", agent.host.name))?;
     }
     Ok(())
+}
+
+/// The node has the instance of the module's newest revision and has reported that, if it is assigned.
+async fn module_is_followed(
+    client: &Client,
+    node_id: &str,
+    rows: &[Instance],
+) -> Result<(), String> {
+    let assignment = client.read(query::Assignments::all().of_node(node_id)).await;
+    let Some(assignment) = assignment.map_err(failed)?.value.pop() else {
+        return rows.is_empty().then_some(()).ok_or("an instance outlasts its module".into());
+    };
+    let module = client.read(query::Module::named(MODULE)).await.map_err(failed)?.value;
+    let module = module.ok_or("the module is gone")?;
+    let status = assignment.status.unwrap_or_default();
+    if status.revision != module.revision || status.state() == ModuleState::Starting {
+        return Err(format!("revision {} of the module has {status:?}", module.revision));
+    }
+    match rows {
+        [row] if module.manifest.contains(&format!("\"port\":{}", row.port)) => Ok(()),
+        _ => Err(format!("the module has the instances {rows:?}")),
+    }
 }
 
 /// A write that was acknowledged and then lost shows only if something reads after it.

@@ -73,7 +73,9 @@ faults! {
         Handover = operator::hand_over,
         Restore = operator::restore,
         Upgrade = operator::upgrade,
-        DeleteNode = operator::delete_node;
+        DeleteNode = operator::delete_node,
+        Deployment = operator::deploy,
+        UnusedPool = operator::make_and_delete_pool;
 }
 
 /// One fault, with the choices that every kind needs.

@@ -4,7 +4,7 @@ use std::io::Write;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use muster_client::Reason;
+use muster_client::{AssignmentSpec, ModuleSpec, PoolSpec, Reason};
 use muster_harness::history::{Ask, Outcome};
 use muster_platform::Open;
 use rand::RngExt;
@@ -12,6 +12,7 @@ use rand::seq::{IndexedRandom, IteratorRandom};
 use tokio::time::sleep;
 
 use super::Strike;
+use crate::scenario::agents::MODULE;
 use crate::scenario::ending::download_backup;
 use crate::scenario::roles::{Role, can_bear};
 
@@ -107,4 +108,34 @@ pub(super) async fn delete_node(mut strike: Strike<'_>) {
     strike.begin(&agent.host.name);
     let client = strike.fleet.client_of_region(agent.host.site).with_timeout(Duration::ZERO);
     let _ = client.delete_node(&id).await;
+}
+
+/// Takes a module through some of its life on one node. Any step may fail, at version 0.1.0 most do.
+/// The end of the run checks that the agent has followed whatever came of it.
+pub(super) async fn deploy(mut strike: Strike<'_>) {
+    let agent = strike.fleet.agents.choose(&mut strike.random).unwrap();
+    let id = agent.node_id.borrow().clone();
+    strike.begin(&agent.host.name);
+    let client = strike.fleet.client_of_region(agent.host.site).with_timeout(Duration::ZERO);
+    let port = strike.random.random_range(8000..9000);
+    let manifest = format!(
+        r#"{{"resources": [{{"id": "app", "type": "container", "image": "i",
+            "services": [{{"name": "{MODULE}", "port": {port}}}]}}]}}"#
+    );
+    let _ = client.put_module(ModuleSpec::new(MODULE, manifest)).await;
+    let _ = client.assign_module(AssignmentSpec::new(&id, MODULE)).await;
+    sleep(strike.duration).await;
+    let _ = match strike.random.random() {
+        true => client.restart_module(&id, MODULE).await,
+        false => client.unassign_module(&id, MODULE).await,
+    };
+}
+
+/// Pools of two names take turns with one range, which a restore and a secondary must bear.
+pub(super) async fn make_and_delete_pool(mut strike: Strike<'_>) {
+    let name = *["spare-a", "spare-b"].choose(&mut strike.random).unwrap();
+    let client = strike.fleet.client_of_region(strike.site()).with_timeout(Duration::ZERO);
+    let _ = client.put_pool(PoolSpec::new(name).range(70_000..=70_099)).await;
+    strike.last(name).await;
+    let _ = client.delete_pool(name).await;
 }
