@@ -187,3 +187,38 @@ async fn a_no_holds_inside_a_taken_folder_for_its_owner_and_under_a_refused_decl
     assert!(machine.applied().await.warnings.iter().any(|line| line.ends_with("is taken")));
     assert_eq!(machine.shell("find . -uid 7"), "");
 }
+
+#[tokio::test]
+async fn two_folders_in_a_taken_one_share_a_file_by_a_hard_link() {
+    let cluster = Builder::new(MUSTER, 1).start().await;
+    let client = cluster.client();
+    let mut machine = Machine::new(&cluster, "a");
+    machine.add_line("passwd", &format!("tools:x:{TOOLS}:{TOOLS}::/:/bin/sh"));
+    machine.shell(
+        "mkdir -p all/in all/out all/private; umask 027; touch all/in/film all/other all/private/diary
+         ln all/in/film all/out/film; ln all/private/diary all/out/diary",
+    );
+    machine.start(&cluster, "", "tool_runner = 'tools'").await;
+    let id = machine.id().await;
+    client.decline_folder(&id, &machine.path("all/private")).await.unwrap();
+    for name in ["all", "all/in", "all/out"] {
+        client.take_folder(&id, &machine.path(name)).await.unwrap();
+    }
+    for name in ["in", "out"] {
+        let access = json!({"id": "a", "path": machine.path(&format!("all/{name}"))});
+        let manifest = json!({"tools": {}, "accesses": [access]});
+        client.put_module(ModuleSpec::new(name, manifest.to_string())).await.unwrap();
+        machine.assign(name, json!({})).await;
+    }
+    machine.applied().await;
+    let files = ["all/out/film", "all/out/diary", "all/other"];
+    assert_eq!(files.map(|path| rights(&machine, TOOLS, path)), ["r--", "---", "---"]);
+
+    for name in ["in", "out"] {
+        client.unassign_module(&id, name).await.unwrap();
+    }
+    eventually("no entries", async || {
+        require(machine.shell("getfacl --recursive --skip-base all"), String::is_empty)
+    })
+    .await;
+}

@@ -5,15 +5,22 @@ use std::process::Command;
 
 use crate::run;
 
-/// An image of only BusyBox, which can become the user in `PUID` as many images do.
+/// An image of BusyBox, which can become the user in `PUID` as many images do. Root owns its `/data`.
 pub(crate) struct Image(pub(crate) String);
 
 impl Image {
     pub(crate) fn build() -> Self {
+        Self::with_programs("")
+    }
+
+    /// It also has these programs of this machine, with their libraries.
+    pub(crate) fn with_programs(paths: &str) -> Self {
         let (name, context) =
             (format!("muster-test-{}", std::process::id()), tempfile::TempDir::new().unwrap());
-        fs::copy("/bin/busybox", context.path().join("busybox")).unwrap();
-        let recipe = "FROM scratch\nCOPY busybox /bin/busybox\nRUN [\"/bin/busybox\", \"--install\", \"-s\", \"/bin\"]\nSTOPSIGNAL SIGKILL\n";
+        let fill = r#"mkdir -p root/bin root/data; cp /bin/busybox $0 root/bin; touch root/data/seed
+            for path in $0; do cp --parents -L $(ldd $path | grep -o '/[^ ]*') root; done"#;
+        run(Command::new("sh").args(["-ec", fill, paths]).current_dir(&context));
+        let recipe = "FROM scratch\nCOPY root /\nRUN [\"/bin/busybox\", \"--install\", \"-s\", \"/bin\"]\nSTOPSIGNAL SIGKILL\n";
         fs::write(context.path().join("Dockerfile"), recipe).unwrap();
         run(Command::new("docker").args(["build", "--tag", &name]).arg(context.path()));
         Self(name)
@@ -34,11 +41,11 @@ impl Image {
 impl Drop for Image {
     fn drop(&mut self) {
         let _ = Command::new("docker").args(["rm", "--force"]).args(self.containers()).output();
-        for host in ["a", "b"] {
-            let _ = Command::new("docker")
-                .args(["network", "rm", &format!("{}-{host}_default", self.0)])
-                .output();
-        }
+        // Each project of a test has a name that starts with the image's.
+        let remove = r#"for kind in network volume; do
+            docker $kind ls --quiet --filter "name=$0-" | xargs -r docker $kind rm; done
+            docker network rm muster-modules"#;
+        let _ = Command::new("sh").args(["-c", remove, &self.0]).output();
         let _ = Command::new("docker").args(["rmi", &self.0]).output();
     }
 }

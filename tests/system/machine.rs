@@ -4,7 +4,7 @@ use std::fs;
 use std::path::PathBuf;
 use std::process::Command;
 
-use muster_client::{AssignmentSpec, Client, HostReport, query};
+use muster_client::{AssignmentSpec, Client, HostReport, ModuleState, ModuleStatus, query};
 use muster_harness::{Cluster, Host, Program, eventually, require};
 use serde_json::Value;
 
@@ -15,6 +15,8 @@ pub(crate) struct Machine {
     pub(crate) etc: PathBuf,
     /// The agent's one root.
     root: PathBuf,
+    /// These are added to the agent's.
+    pub(crate) flags: Vec<String>,
     client: Client,
     agent: Option<Program>,
 }
@@ -27,7 +29,7 @@ impl Machine {
         run(Command::new("cp").args(["-a", "/etc"]).arg(&etc));
         fs::create_dir(&root).unwrap();
         run(Command::new("chmod").arg("755").arg(cluster.dir()));
-        Self { host, etc, root, client: cluster.client(), agent: None }
+        Self { host, etc, root, flags: Vec::new(), client: cluster.client(), agent: None }
     }
 
     /// Starts its agent, or starts it again. `top` and `modules` are added to its configuration.
@@ -39,7 +41,7 @@ impl Machine {
         command
             .args(["--mount", "sh", "-c", r#"mount --bind "$0" /etc && exec "$@""#])
             .arg(&self.etc);
-        command.arg(agent.get_program()).args(agent.get_args());
+        command.arg(agent.get_program()).args(agent.get_args()).args(&self.flags);
         self.agent =
             Some(Program::start(&mut command, self.host.data_dir.with_file_name("agent.log")));
         self.agent().says(1, "starting").await;
@@ -102,6 +104,16 @@ impl Machine {
                 self.client.read(query::Node::with_id(&id)).await.unwrap().value.unwrap().report;
             let index = self.client.read(query::Declaration::of_node(&id)).await.unwrap().index;
             require(report.unwrap_or_default(), |report| report.declaration_index == index)
+        })
+        .await
+    }
+
+    /// Waits until the module has this state here.
+    pub(crate) async fn status_is(&self, module: &str, state: ModuleState) -> ModuleStatus {
+        let query = query::Assignments::all().of_node(self.id().await).of_module(module);
+        eventually(&format!("{module} {state:?}"), async || {
+            let status = self.client.read(query.clone()).await.unwrap().value.remove(0).status;
+            require(status.unwrap(), |status| status.state() == state)
         })
         .await
     }

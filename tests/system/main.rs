@@ -12,6 +12,8 @@ mod machine;
 mod modules;
 mod packaging;
 mod power_cuts;
+mod stack;
+mod status;
 mod upgrade;
 
 use std::path::PathBuf;
@@ -22,6 +24,12 @@ const MUSTER: &str = env!("CARGO_BIN_EXE_muster");
 /// The binary of that release, which `tests/system/run` builds.
 fn release_0_1_0() -> PathBuf {
     std::env::var_os("MUSTER_RELEASE_0_1_0").expect("run this with tests/system/run").into()
+}
+
+/// A program from conda-forge, which `tests/system/run` installs.
+fn from_conda(program: &str) -> String {
+    let bin = std::env::var("MUSTER_CONDA_BIN").expect("run this with tests/system/run");
+    format!("{bin}/{program}")
 }
 
 /// What a command that must succeed prints.

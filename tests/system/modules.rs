@@ -96,6 +96,21 @@ async fn containers_on_two_hosts_write_as_their_module_and_only_where_they_may()
 }
 
 #[tokio::test]
+async fn a_pool_whose_numbers_the_host_lends_out_is_a_problem_where_it_is_used() {
+    let cluster = Builder::new(MUSTER, 1).start().await;
+    let client = cluster.client();
+    let mut machine = Machine::new(&cluster, "a");
+    fs::write(machine.etc.join("subuid"), "ann:100000:65536\n").unwrap();
+    fs::write(machine.etc.join("subgid"), "").unwrap();
+    client.put_pool(PoolSpec::new("lent").range(100_000..=109_999)).await.unwrap();
+    client.put_pool(PoolSpec::new("dynamic").range(62_000..=62_999)).await.unwrap();
+    machine.start(&cluster, "accounts = ['lent']", "").await;
+    let report = machine.report().await;
+    assert!(report.problems.len() == 1 && report.problems[0].contains("subuid gives to \"ann\""));
+    assert!(report.warnings.iter().any(|line| line.contains("systemd")), "{report:?}");
+}
+
+#[tokio::test]
 async fn a_clash_is_reported_and_holds_up_only_its_own_module() {
     let cluster = Builder::new(MUSTER, 1).start().await;
     let (client, mut machine) = (cluster.client(), Machine::new(&cluster, "a"));
