@@ -10,8 +10,9 @@ async fn events_arrive_through_a_plain_proxy_pass() {
     let mut cluster = cluster(1).await;
     let address = cluster.ports.take();
     let upstream = &cluster[0].http;
+    // As root, nginx would look for the group `nobody`, which Debian lacks. Any other user stays as it is.
     let config = format!(
-        "daemon off; master_process off; pid {dir}/nginx.pid; events {{}}
+        "daemon off; master_process off; user root; pid {dir}/nginx.pid; events {{}}
         http {{
             access_log off;
             server {{ listen {address}; location / {{ proxy_pass http://{upstream}; }} }}
