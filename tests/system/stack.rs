@@ -152,8 +152,8 @@ impl Site {
     async fn is_found_by_another_module(&self, image: &Image, port: u16) {
         let home = &self.machines[0];
         let fetch = format!(
-            "until wget -T 2 -qO dns wiki.service.muster:{port} && wget -T 2 -qO near app.wiki:8080 \
-             && wget -T 2 -qO short wiki:8080; do sleep 0.2; done; cat dns near short > draft; mv draft all; sleep 99"
+            "until timeout 2 wget -qO dns wiki.service.muster:{port} && timeout 2 wget -qO near app.wiki:8080 \
+             && timeout 2 wget -qO short wiki:8080; do sleep 0.2; done; cat dns near short > draft; mv draft all; sleep 99"
         );
         let manifest = json!({"module": "reader", "resources": [
             {"id": "out", "type": "directory", "path": home.path("reader")},

@@ -25,7 +25,8 @@ async fn put(cluster: &Cluster, image: &Image, name: &str, mut container: Value,
     container["type"] = "container".into();
     container["image"] = image.0.clone().into();
     container["services"] = json!([{"name": name}]);
-    let manifest = json!({"resources": [others, &[container]].concat()});
+    let resources = [others, &[container]].concat();
+    let manifest = json!({"resources": resources});
     cluster.client().put_module(ModuleSpec::new(name, manifest.to_string())).await.unwrap();
 }
 

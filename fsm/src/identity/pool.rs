@@ -141,8 +141,11 @@ impl Identities {
     pub(crate) fn delete_pool(&mut self, name: &str, step: &mut Step) -> Result<(), Error> {
         let pool =
             self.pools.get(name).ok_or_else(|| Reason::NotFound.because("pool not found"))?;
+        // A secondary's count is the primary's, which may have lost an identity.
         let has_identity = |range: &Range| {
-            self.by_uid.range(range.low..).next().is_some_and(|(&uid, _)| range.contains(uid))
+            let within =
+                self.by_uid.range(range.low..).take_while(|(uid, _)| range.contains(**uid));
+            within.map(|(_, identity)| &identity.pool).any(|own| own == name)
         };
         let cause = if name == DEFAULT_POOL {
             "gives modules their numbers"

@@ -133,6 +133,10 @@ pub(super) async fn deploy(mut strike: Strike<'_>) {
 
 /// Pools of two names take turns with one range, which a restore and a secondary must bear.
 pub(super) async fn make_and_delete_pool(mut strike: Strike<'_>) {
+    // A secondary at version 0.1.0 keeps a deleted pool, and reports that as a difference.
+    if strike.fleet.plan.starts_at_0_1 && strike.fleet.regions.len() > 1 {
+        return;
+    }
     let name = *["spare-a", "spare-b"].choose(&mut strike.random).unwrap();
     let client = strike.fleet.client_of_region(strike.site()).with_timeout(Duration::ZERO);
     let _ = client.put_pool(PoolSpec::new(name).range(70_000..=70_099)).await;
