@@ -52,7 +52,7 @@ fn manifest(name: &str, image: &str) -> String {
 }
 
 /// The exit code, and all that the command says on standard error.
-async fn fails(cluster: &Cluster, args: &[&str]) -> (i32, String) {
+async fn verdict_of(cluster: &Cluster, args: &[&str]) -> (i32, String) {
     let output = cluster.cli(args).await;
     (output.status.code().unwrap(), String::from_utf8(output.stderr).unwrap())
 }
@@ -77,9 +77,9 @@ async fn an_import_carries_a_stack_over_names_what_it_leaves_and_prints_no_secre
 
     write(&cluster, "media.yaml", &text);
     cluster.cli_ok(&["module", "apply", "media.yaml"]).await;
-    let stored = cluster[0].get("/v1/module/my-media").send().await.json()["Manifest"].take();
+    let stored = cluster[0].get("/v1/module/mymedia").send().await.json()["Manifest"].take();
     let expected = json!({
-        "module": "my-media",
+        "module": "mymedia",
         "accesses": [{"id": "media", "path": "/tank/media", "mode": "read-write"}],
         "secrets": {"db": {"file": format!("{home}/db.txt")}},
         "resources": [
@@ -105,11 +105,16 @@ async fn an_import_carries_a_stack_over_names_what_it_leaves_and_prints_no_secre
         .cli_ok(&["module", "import", "My Media/compose.yml", "--service", "db", "--json"])
         .await;
     let only: Value = serde_json::from_str(&only).unwrap();
+    let renamed =
+        verdict_of(&cluster, &["module", "import", "My Media/compose.yml", "--name", "new"])
+            .await
+            .1;
+    assert!(renamed.contains("starts empty as new_data; its data is in mymedia_data"), "{renamed}");
     assert_eq!(
         json!([only["module"], only["resources"]]),
         json!(["db", [expected["resources"][2]]])
     );
-    assert_eq!(fails(&cluster, &["module", "import", "media.yaml"]).await.0, 2);
+    assert_eq!(verdict_of(&cluster, &["module", "import", "media.yaml"]).await.0, 2);
 
     for (file, flags) in
         [("shown.yaml", &[][..]), ("shown.json", &[]), ("object.json", &["--json"])]
@@ -117,7 +122,7 @@ async fn an_import_carries_a_stack_over_names_what_it_leaves_and_prints_no_secre
         write(
             &cluster,
             file,
-            &cluster.cli_ok(&[&["module", "show", "my-media"], flags].concat()).await,
+            &cluster.cli_ok(&[&["module", "show", "mymedia"], flags].concat()).await,
         );
         assert!(
             cluster.cli_ok(&["module", "apply", file]).await.ends_with("at revision 1\n"),
@@ -136,7 +141,7 @@ async fn a_directory_is_applied_only_if_all_of_it_is_sound_and_a_dry_run_shows_w
     write(&cluster, "twin.yaml", &manifest("a", "a:2"));
     write(&cluster, "twice.yaml", "module: a\nmodule: b");
     let (code, said) =
-        fails(&cluster, &["module", "apply", "all", "twin.yaml", "twice.yaml"]).await;
+        verdict_of(&cluster, &["module", "apply", "all", "twin.yaml", "twice.yaml"]).await;
     assert!(code == 2 && said.lines().count() == 2 && !said.contains("Policy"), "{said}");
     assert!(client.read(query::Modules::all()).await.unwrap().value.is_empty());
     assert_eq!(
@@ -172,10 +177,10 @@ async fn a_manifest_that_an_initializer_has_failed_is_a_failure_until_it_is_corr
     let verdict = json!({"Kind": "module", "ID": "m", "Failure": "unknown image"});
     cluster[0].put("/v1/initializer/audit/complete").json(verdict).send().await.json();
     for (command, code) in [(["module", "apply", "m.yaml"], 4), (["module", "show", "m"], 3)] {
-        let (exit, said) = fails(&cluster, &command).await;
+        let (exit, said) = verdict_of(&cluster, &command).await;
         assert!(exit == code && said.contains("unknown image"), "{exit} {said}");
     }
     write(&cluster, "m.yaml", &manifest("m", "right"));
-    let (exit, said) = fails(&cluster, &["module", "apply", "m.yaml"]).await;
+    let (exit, said) = verdict_of(&cluster, &["module", "apply", "m.yaml"]).await;
     assert!(exit == 0 && said.contains("waits for audit"), "{said}");
 }

@@ -14,7 +14,9 @@ use anyhow::Result;
 use muster_client::Reason;
 use muster_proto::check::Problems;
 use muster_proto::module::path::clean;
-use muster_proto::module::{DIRECTORY_ROOT, Manifest, check_networks, is_module_name};
+use muster_proto::module::{
+    DIRECTORY_ROOT, Manifest, Volume, check_networks, is_id, is_module_name,
+};
 use muster_proto::{Quoted, decode_text, spelling_hint};
 use serde_json::{Map, Value, json};
 
@@ -57,9 +59,10 @@ pub(super) fn run(Args { file, name, services }: Args, remote: &Remote) -> Resul
     let mut import = Import::beside(&file)?;
     let chosen =
         choose(compose.get_mut("services").map(Value::take), &services).map_err(invalid)?;
+    let project = import.project_name(&compose);
     let name = name.unwrap_or_else(|| match &services[..] {
         [only] => slug(only),
-        _ => import.project_name(&compose),
+        _ => slug(&project),
     });
     if !is_module_name(&name) {
         let cause = format!("{} cannot name a module; give one with --name", Quoted(&name));
@@ -70,6 +73,9 @@ pub(super) fn run(Args { file, name, services }: Args, remote: &Remote) -> Resul
     let mut problems = Problems::default();
     let manifest = Manifest::read(&draft.to_string(), "", &mut problems);
     let problems = problems.into_listed();
+    if name != project {
+        import.note_new_volumes(&manifest, &project);
+    }
     for note in &import.notes {
         remark(&format!("note: {}", cell(note)));
     }
@@ -137,7 +143,25 @@ impl Import {
         let of_directory = self.directory.rsplit('/').next().unwrap_or_default();
         let own = compose["name"].as_str().map(|name| self.variables.expand(name).text);
         let given = self.variables.expand("${COMPOSE_PROJECT_NAME:-}").text;
-        slug(&Some(given).filter(|name| !name.is_empty()).or(own).unwrap_or(of_directory.into()))
+        let names = [given, own.unwrap_or_default(), of_directory.into()];
+        let name = names.into_iter().find(|name| !name.is_empty()).unwrap_or_default();
+        // Compose drops every other character.
+        let is_kept = |mark: &char| mark.is_ascii_alphanumeric() || "-_".contains(*mark);
+        name.to_ascii_lowercase().chars().filter(is_kept).collect()
+    }
+
+    /// Compose starts the name of a volume with that of its project.
+    fn note_new_volumes(&mut self, manifest: &Manifest, project: &str) {
+        let volumes = manifest.containers().flat_map(|own| &own.volumes);
+        for volume in volumes.filter_map(|text| Volume::parse(text)).filter(|own| is_id(own.source))
+        {
+            let name = volume.source;
+            let cause = format!(
+                "starts empty as {}_{name}; its data is in {project}_{name}",
+                manifest.module
+            );
+            self.note(format_args!("volumes.{name}"), cause);
+        }
     }
 
     fn manifest(&mut self, name: &str, services: Map<String, Value>, compose: Value) -> Value {

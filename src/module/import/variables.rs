@@ -40,7 +40,9 @@ impl Variables {
     /// `directory` is the Compose file's, which is `PWD` when Compose runs there.
     pub(super) fn read(env_file: &str, directory: &str) -> Self {
         let mut variables = Self([("PWD".into(), directory.into())].into());
-        for line in env_file.lines().map(str::trim).filter(|line| !line.starts_with('#')) {
+        for line in
+            env_file.split(['\r', '\n']).map(str::trim).filter(|line| !line.starts_with('#'))
+        {
             let Some((name, value)) = line.trim_start_matches("export ").split_once('=') else {
                 continue;
             };
@@ -128,7 +130,7 @@ mod tests {
 
     #[test]
     fn variables_are_expanded_as_compose_does_it_but_no_secret_is() {
-        let file = "# A=0\r\nexport A = one two # remark\r\nB=\"$A\"\nC='$A'\nEMPTY=\nDB_PASS=x\n\
+        let file = "# A=0\r\nexport A = one two # remark\r\nB=\"$A\"\rC='$A'\nEMPTY=\nDB_PASS=x\n\
             DSN=user=a pass=${DB_PASS}\nURL=pg://a:x@db/";
         let variables = Variables::read(file, "/here");
         for (text, expected) in [
