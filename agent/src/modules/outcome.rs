@@ -19,6 +19,8 @@ pub(crate) struct Kept {
     pub(crate) declared: DeclaredModule,
     /// Why the host does not have what is declared.
     pub(crate) obstacle: Option<String>,
+    /// The change that a later pass is making to the module.
+    pub(crate) work: Option<String>,
     /// What was last started, since that runs on while a newer revision is held up. Before the first
     /// start it is what is declared.
     pub(crate) deployment: Deployment,

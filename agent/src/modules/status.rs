@@ -19,6 +19,7 @@ const SETTLING: Duration = Duration::from_secs(3);
 const YOUTH: Duration = Duration::from_secs(15);
 const RESTARTS_OF_A_LOOP: i64 = 2;
 const KEPT_STOPPED: &str = "the module's settings keep it stopped";
+const NOT_STARTED: &str = "its module has not been started";
 /// The state that comes first here stands for the module.
 const GRAVEST_FIRST: [ModuleState; 5] = [CrashLooping, Stopped, Unhealthy, Starting, Unknown];
 
@@ -79,8 +80,10 @@ pub(super) fn failure_of(
         },
         (Some(_), _) => "its container is not running",
         (None, Sight::Seen { .. }) if member.was_created => "its container is not running",
+        // Another program may hold the port, and pass the checks.
+        (_, Sight::Seen { .. } | Sight::Failed(_)) if !module.is_started => NOT_STARTED,
         _ if has_checks => return None,
-        _ if !module.is_started => "its module has not been started",
+        _ if !module.is_started => NOT_STARTED,
         (None, Sight::Failed(_)) if member.was_created => "Docker does not answer",
         _ => return None,
     };
@@ -93,6 +96,9 @@ pub(super) fn of(module: &Kept, sight: &Sight, services: &Services) -> ModuleSta
 }
 
 fn judge(module: &Kept, sight: &Sight, services: &Services) -> (ModuleState, String) {
+    if let Some(work) = &module.work {
+        return (Starting, format!("the agent has begun to {work}"));
+    }
     let members = &module.deployment.containers;
     let unreachable = match (&module.obstacle, sight) {
         (Some(obstacle), _) => return (HeldUp, obstacle.clone()),

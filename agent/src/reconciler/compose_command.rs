@@ -63,10 +63,8 @@ fn dialect_of(program: &str) -> Option<Dialect> {
     let mut command = Command::new("sh");
     command.args(["-c", &format!("{program} version --short")]);
     let version = tool::run(&mut command, &[0], PROBE_LIMIT).ok()?;
-    match version.trim().trim_start_matches('v').split_once('.')?.0.parse::<u32>().ok()? {
-        0 | 1 => Some(Dialect::Version1),
-        _ => Some(Dialect::Current),
-    }
+    // Some builds of a later version, such as conda-forge's, call themselves `dev`.
+    Some(if version.trim().starts_with("1.") { Dialect::Version1 } else { Dialect::Current })
 }
 
 #[cfg(test)]

@@ -142,8 +142,10 @@ mod tests {
         let declaration = json!({
             "modules": [{"module": "m", "secrets": {"s": {"file": "/s"}}}],
             "resources": [
-                {"module": "m", "type": "directory", "id": "d", "path": "/d"},
+                {"module": "m", "type": "directory", "id": "d", "path": "/d", "owner": "7:7"},
+                {"module": "m", "type": "directory", "id": "other", "path": "/other"},
                 {"module": "m", "type": "container", "id": "c", "image": "i",
+                 "identity": {"mode": "run", "uid": 7, "gid": 7},
                  "volumes": ["/d:/1:ro,z", "/other:/2:z"], "secrets": [{"source": "s"}]}],
         });
         let volumes =

@@ -95,6 +95,10 @@ fn keep_one(
     if !keeps_owner && found.as_ref().is_some_and(is_as_declared) {
         return Some(true);
     }
+    // What is declined is mounted read-only. Waiting would leave a container writing there.
+    if keeps_owner && found.is_some() && answers.declined_around(path).is_some() {
+        return Some(true);
+    }
     let is_taken = answers.is_taken(path);
     if let Some(folder) = answers.declined_around(path).or_else(|| untaken_around(path, all))
         && !is_taken

@@ -7,6 +7,9 @@ use std::io;
 use muster_client::HostReport;
 use muster_proto::limits::{ASKED_FOLDERS, REPORT_LINES};
 use muster_proto::{message, one_line};
+use tokio::sync::watch;
+
+use crate::modules::Outcome;
 
 /// Three full lists and the asked folders must fit in a node.
 const LINE_BYTES: usize = 400;
@@ -23,6 +26,8 @@ pub(super) struct Findings {
     obstacles: BTreeMap<String, String>,
     /// The module that is being worked on.
     module: Option<String>,
+    /// Holds the outcome of the last pass, in which each change that begins is noted.
+    progress: watch::Sender<Option<Outcome>>,
 }
 
 /// A file's name and a tool's output may hold anything.
@@ -40,7 +45,12 @@ impl Findings {
             asked_folders: BTreeMap::new(),
             obstacles: BTreeMap::new(),
             module: None,
+            progress: watch::Sender::default(),
         }
+    }
+
+    pub(super) fn with_progress(self, progress: watch::Sender<Option<Outcome>>) -> Self {
+        Self { progress, ..self }
     }
 
     /// A problem, a wait or a change that is not made during `work` holds up `module`.
@@ -101,6 +111,15 @@ impl Findings {
             self.hold_up_present_module("the agent runs without --apply");
             self.changes.push(line(what));
             return true;
+        }
+        // A change may take minutes, in which an obstacle that is gone must not be reported.
+        if let Some(name) = &self.module {
+            self.progress.send_modify(|outcome| {
+                let modules = outcome.iter_mut().flat_map(|own| &mut own.modules);
+                for module in modules.filter(|own| own.declared.module == *name) {
+                    module.work = Some(line(&what));
+                }
+            });
         }
         let made = self.check(&what, make());
         made.inspect(|()| tracing::info!("done: {}", line(&what))).is_some()

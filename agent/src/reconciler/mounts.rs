@@ -9,6 +9,7 @@ use serde_json::{Value, json};
 
 use super::answers::Answers;
 use super::compose_command::Dialect;
+use super::directories::made_for;
 use super::module::Module;
 use super::tree::{self, Found};
 
@@ -96,7 +97,16 @@ pub(super) fn of<'a>(
 
 /// Whether the labels of SELinux may be changed on all that `path` holds.
 pub(super) fn may_change(path: &str, module: &Module, answers: &Answers) -> bool {
-    let is_own = module.directories().any(|own| is_within(path, &own.path));
+    let has_identity =
+        module.declared.run_as.is_none() && module.containers().any(|own| own.identity.is_some());
+    let was_made = |path: &str| match tree::find(path) {
+        Ok(Found::Directory(found)) => {
+            made_for(&found).is_some_and(|(own, _)| own == module.name())
+        }
+        _ => false,
+    };
+    let mut holders = module.directories().filter(|own| is_within(path, &own.path));
+    let is_own = holders.any(|own| (has_identity && own.owner.is_some()) || was_made(&own.path));
     (is_own || answers.taken_ancestors(path).next().is_some())
         && answers.declined_below(path).next().is_none()
 }

@@ -6,6 +6,7 @@ use std::path::PathBuf;
 use muster_proto::Quoted;
 use muster_proto::limits::HOST_ACCOUNTS;
 use muster_proto::module::{Declaration, is_module_name};
+use tokio::sync::watch;
 
 use super::accounts::{self, Account};
 use super::compose_command::DialectProbe;
@@ -49,9 +50,13 @@ impl Reconciler {
     }
 
     /// There is no outcome if the declaration is unreadable.
-    pub(super) fn pass(&mut self, inputs: &Inputs) -> (HostFacts, Option<Outcome>) {
+    pub(super) fn pass(
+        &mut self,
+        inputs: &Inputs,
+        progress: watch::Sender<Option<Outcome>>,
+    ) -> (HostFacts, Option<Outcome>) {
         let config = &inputs.config;
-        let mut findings = Findings::new(self.last.applies);
+        let mut findings = Findings::new(self.last.applies).with_progress(progress);
         let parsed =
             serde_json::from_str::<Declaration>(&inputs.declaration.document).map_err(Into::into);
         let declaration = findings.check("read the declaration", parsed);
@@ -183,7 +188,7 @@ impl Reconciler {
                 || if refused.contains(name) { Default::default() } else { module.deployment() };
             let is_started = started.is_some();
             let deployment = started.unwrap_or_else(unstarted);
-            Kept { declared: module.declared, obstacle, deployment, is_started }
+            Kept { declared: module.declared, obstacle, work: None, deployment, is_started }
         };
         let modules = Module::all(declaration).into_iter().map(kept).collect();
         Outcome { index: inputs.index, takes_reports: declaration.modules.is_some(), modules }

@@ -71,7 +71,11 @@ impl<'a> Projects<'a> {
             .as_ref()
             .is_some_and(|all| created.iter().any(|id| all.iter().all(|own| own.id != **id)));
         let is_due = is_changed || lacks_one || dir.join(PENDING).exists();
-        if let Some(line) = self.config.on_change.as_ref().filter(|_| is_due) {
+        let Some(line) = &self.config.on_change else {
+            findings.hold_up(name, "the agent has no modules.on_change to start it with");
+            return None;
+        };
+        if is_due {
             self.start(module, line, findings)?;
             present = self.containers_of(name, findings);
             created.clear();
@@ -155,7 +159,8 @@ impl<'a> Projects<'a> {
         }
         let start = || {
             data_dir::write(&System, &dir, PENDING, "")?;
-            self.run(line, name).and_then(|()| fs::remove_file(dir.join(PENDING)))
+            self.run(line, name).map_err(|error| sources::without_secrets(error, module))?;
+            fs::remove_file(dir.join(PENDING))
         };
         let is_done = findings.change(format_args!("run on_change for module {name:?}"), start);
         hand_over(findings);

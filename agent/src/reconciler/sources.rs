@@ -18,7 +18,7 @@ use super::mounts;
 use super::tree::{self, Found};
 use crate::config::HostConfig;
 
-const AUTHORITIES_BYTES: u64 = 1 << 20;
+const FILE_BYTES: u64 = 1 << 20;
 
 /// Returns whether all are there, or `None` if one is unsafe to use.
 pub(super) fn check(
@@ -116,12 +116,29 @@ fn warn_of_labels(module: &Module, answers: &Answers, findings: &mut Findings) {
     }
 }
 
+/// Compose may quote an `env_file` that it cannot parse, and a problem goes to the cluster.
+pub(super) fn without_secrets(error: io::Error, module: &Module) -> io::Error {
+    let complaint = error.to_string();
+    let is_quoted = |path: &&String| {
+        let mut bytes = Vec::new();
+        let _ = open_regular(path).map(|file| file.take(FILE_BYTES).read_to_end(&mut bytes));
+        let text = String::from_utf8_lossy(&bytes);
+        let lines = text.lines().filter(|line| !line.starts_with('#'));
+        let mut words = lines.flat_map(|line| line.split([' ', '=', '"', '\'']));
+        complaint.contains(*path) || words.any(|word| word.len() >= 6 && complaint.contains(word))
+    };
+    let mut paths = module.containers().flat_map(|own| &own.extras.env_file).map(|own| &own.path);
+    let Some(path) = paths.find(is_quoted) else { return error };
+    let cause = format!("its message may quote {}; run it by hand on the host", Quoted(path));
+    io::Error::other(cause)
+}
+
 /// By path, the text of each `ca_file` that can be read.
 pub(super) fn authorities(module: &Module) -> BTreeMap<String, String> {
     let services = module.containers().flat_map(|own| &own.extras.services);
     let paths = services.flat_map(|own| &own.check).filter_map(|check| check.ca_file.as_ref());
     let read = |path: &String| {
-        let text = io::read_to_string(open_regular(path)?.take(AUTHORITIES_BYTES)).ok()?;
+        let text = io::read_to_string(open_regular(path)?.take(FILE_BYTES)).ok()?;
         Some((path.clone(), text))
     };
     paths.filter_map(read).collect()

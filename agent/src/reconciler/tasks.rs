@@ -93,6 +93,7 @@ impl Passes<'_> {
                 deployment: module.deployment(),
                 declared: module.declared,
                 obstacle: None,
+                work: None,
                 is_started: true,
             };
             let modules = Module::all(&declaration).into_iter().map(kept).collect();
@@ -133,8 +134,10 @@ impl Passes<'_> {
             }
             let inputs =
                 Inputs { index, declaration, answers, config, identities, pools: pools.clone() };
-            let passing =
-                tokio::task::spawn_blocking(move || (reconciler.pass(&inputs), reconciler));
+            let progress = self.passed.clone();
+            let passing = tokio::task::spawn_blocking(move || {
+                (reconciler.pass(&inputs, progress), reconciler)
+            });
             // It fails only as the process ends.
             let Ok(((facts, outcome), returned)) = passing.await else { return pending().await };
             reconciler = returned;

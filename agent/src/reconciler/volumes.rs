@@ -78,7 +78,7 @@ impl Handover<'_> {
         if !is_new && self.module.declared.run_as.is_some() {
             return Some(());
         }
-        let is_own = is_new || made_for(&directory).is_some_and(|(own, _)| own == module);
+        let is_own = is_new || made_for(&directory) == Some((module.into(), facts.uid()));
         if !is_own && !self.answers.is_taken(&path) {
             findings.ask(&path, module);
             findings.warn(format_args!(
@@ -94,7 +94,8 @@ impl Handover<'_> {
         let change = || {
             // A handover that breaks off is taken up again by the mark.
             mark(&directory, module)?;
-            hand_over(&directory, &path, owner, &Declaration::default(), self.answers).map(drop)
+            hand_over(&directory, &path, owner, &Declaration::default(), self.answers)?;
+            mark(&directory, module)
         };
         findings.change(format_args!("hand over {named}"), change).then_some(())
     }
