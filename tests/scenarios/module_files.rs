@@ -184,3 +184,23 @@ async fn a_manifest_that_an_initializer_has_failed_is_a_failure_until_it_is_corr
     let (exit, said) = verdict_of(&cluster, &["module", "apply", "m.yaml"]).await;
     assert!(exit == 0 && said.contains("waits for audit"), "{said}");
 }
+
+#[tokio::test]
+async fn a_stack_that_has_never_run_is_imported_from_what_compose_prints() {
+    let cluster = steady(1).await;
+    let media =
+        json!({"type": "volume", "source": "v", "target": "/v", "volume": {"subpath": "a"}});
+    let config = json!({"type": "bind", "source": "./config", "target": "/c", "bind": {"create_host_path": true}});
+    let app = json!({"image": "i", "networks": {"default": null}, "volumes": [media, config],
+        "devices": [{"source": "/dev/dri", "target": "/dev/dri", "permissions": "rwm"}]});
+    let compose = json!({"name": "p", "services": {"app": app},
+        "networks": {"default": {"name": "p_default"}}, "volumes": {"v": {"name": "p_v"}}});
+    write(&cluster, "compose.json", &compose.to_string());
+    let notes = verdict_of(&cluster, &["module", "import", "compose.json"]).await.1;
+    assert!(
+        notes.lines().count() == 2 && notes.contains("subpath") && notes.contains("starts empty"),
+        "{notes}"
+    );
+    let text = cluster.cli_ok(&["module", "import", "compose.json"]).await;
+    assert!(text.contains("/dev/dri:/dev/dri:rwm") && !text.contains("p_default"), "{text}");
+}

@@ -125,8 +125,14 @@ async fn an_account_of_the_host_runs_a_module_only_if_allowed_and_no_owner_chang
     assert_eq!(owners(), "1001 1001 1000 1000 1000");
     assert!(machine.accounts("passwd").is_empty());
 
+    let client = cluster.client();
+    client.decline_folder(&machine.id().await, &machine.path("old")).await.unwrap();
+    machine.applied().await;
+    let write = format!("docker exec {} touch /old/more || echo refused", image.containers()[0]);
+    assert_eq!(machine.shell(&write), "refused");
+
     machine.assign("m", json!({})).await;
-    assert!(machine.status_is("m", HeldUp).await.reason.contains("folder take"));
+    assert!(machine.status_is("m", HeldUp).await.reason.contains("is taken"));
     cluster.client().take_folder(&machine.id().await, &machine.path("old")).await.unwrap();
     machine.status_is("m", Running).await;
     assert_eq!(owners(), "50000 50000 50000 50000 50000");
@@ -151,6 +157,14 @@ async fn a_volume_that_was_there_before_changes_hands_only_once_it_is_taken() {
     cluster.client().take_folder(&machine.id().await, &asked).await.unwrap();
     machine.applied().await;
     assert_eq!(owner(), "50000");
+
+    // Nor is it taken back from another owner, once the operator has withdrawn the yes.
+    cluster.client().decline_folder(&machine.id().await, &asked).await.unwrap();
+    machine.applied().await;
+    machine.shell(&format!("chown -R 33 {path}"));
+    cluster.cli_ok(&["module", "restart", "m"]).await;
+    machine.applied().await;
+    assert_eq!(owner(), "33");
 }
 
 #[tokio::test]
@@ -189,4 +203,26 @@ async fn an_agent_of_release_0_1_0_keeps_what_it_understands_and_gets_nothing_mo
         cluster.cli_ok(&["module", "status"]).await.matches("upgrade that agent").count(),
         2
     );
+}
+
+#[tokio::test]
+async fn a_module_is_starting_while_its_command_runs_and_no_failure_quotes_its_secrets() {
+    let image = Image::build();
+    let cluster = Builder::new(MUSTER, 1).start().await;
+    let mut machine = Machine::new(&cluster, "a");
+    machine.shell("echo 'PASSWORD=\"hunter2' > words.env; mkdir d; touch d/file; chown 1000 d");
+    let wait =
+        format!("cd {}; timeout 60 sh -c 'until test -e go; do sleep 0.1; done'", machine.path(""));
+    machine.start(&cluster, "", &format!("on_change = \"{wait}; cat words.env >&2; false\"")).await;
+    let directory = json!({"id": "d", "type": "directory", "path": machine.path("d")});
+    let container = json!({"identity": {"user": "run"}, "volumes": ["${dir:d}:/d"], "env_file": machine.path("words.env")});
+    put(&cluster, &image, "m", container, &[directory]).await;
+    machine.assign("m", json!({})).await;
+    machine.status_is("m", HeldUp).await;
+    cluster.client().take_folder(&machine.id().await, &machine.path("d")).await.unwrap();
+    machine.status_is("m", Starting).await;
+    machine.shell("touch go");
+    let said = format!("{:?} {:?}", machine.status_is("m", HeldUp).await, machine.report().await);
+    assert!(said.contains("may quote") && !said.contains("hunter2"), "{said}");
+    passing_are(&cluster, &[]).await;
 }

@@ -68,7 +68,7 @@ pub(super) const CONTAINER: &[Key] = &[
     key("deploy", Object(&[key("resources", Object(RESOURCES))])),
     key("cap_drop", TEXTS),
     key("cap_add", TEXTS),
-    key("devices", List(&Text(device))),
+    key("devices", List(&Shortened(short_device, &Text(device)))),
     key("group_add", TEXTS),
     key("sysctls", Pairs(any_text)),
     key("security_opt", TEXTS),
@@ -200,6 +200,20 @@ fn with_condition(mut dependency: Value) -> Value {
         keys.entry("condition").or_insert(CONDITIONS[0].into());
     }
     dependency
+}
+
+fn short_device(device: Value) -> Value {
+    let Some(keys) = device.as_object() else { return device };
+    let part = |key: &str| keys.get(key).and_then(Value::as_str);
+    let is_whole =
+        ["source", "target", "permissions"].into_iter().filter_map(part).count() == keys.len();
+    let Some(source) = part("source").filter(|_| is_whole) else { return device };
+    format!(
+        "{source}:{}:{}",
+        part("target").unwrap_or(source),
+        part("permissions").unwrap_or("rwm")
+    )
+    .into()
 }
 
 fn soft_and_hard(limit: Value) -> Value {

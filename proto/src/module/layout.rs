@@ -1,7 +1,7 @@
 //! Where a module's folders lie under one node's settings, and the rules that depend on that.
 
 use super::path::{clean, is_within};
-use super::placeholders::{Quoting, first_variable, placeholders};
+use super::placeholders::{Quoting, placeholders, variables};
 use super::{
     Command, Container, DIRECTORY_ROOT, Manifest, Mode, OwnDirectory, Resource, Settings,
     SharedFolder, Volume,
@@ -182,13 +182,21 @@ impl<'a> Layout<'a> {
             let overrides = self.settings.containers.get(&container.id);
             let mut env = container.env.clone();
             env.extend(overrides.into_iter().flat_map(|own| own.env.clone()));
-            let values = env.iter().map(|(name, text)| (format!("env.{name}"), text));
-            let commands = container.commands().map(|(key, text)| (key.to_owned(), text));
-            for (key, text) in values.chain(commands) {
-                let Some(name) = first_variable(text) else { continue };
-                // A shell in the container can expand the container's own variables.
-                let may_be_set = env.contains_key(name) || !container.extras.env_file.is_empty();
-                if key.starts_with("env.") || !may_be_set {
+            let values =
+                env.iter().map(|(name, text)| (format!("env.{name}"), text.clone(), false));
+            let words: Vec<&str> = container.commands().map(|(_, text)| &**text).collect();
+            let has_shell = words.join(" ").contains("sh -");
+            let commands =
+                container.commands().map(|(key, text)| (key.into(), text.clone(), has_shell));
+            let others = container.extras.passed_on.iter().map(|(key, value)| {
+                (key.clone(), value.to_string(), key == "healthcheck" && value["test"][0] != "CMD")
+            });
+            for (key, text, has_shell) in values.chain(commands).chain(others) {
+                // A shell in the container expands the container's own variables.
+                let may_be_set =
+                    |name| env.contains_key(name) || !container.extras.env_file.is_empty();
+                if let Some(name) = variables(&text).find(|name| !(has_shell && may_be_set(*name)))
+                {
                     warnings.push(format!(
                         "resource {}, {key}: ${{{name}}} is not expanded; write its value, or \
                          keep that on the host with env_file",

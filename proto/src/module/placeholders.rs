@@ -12,9 +12,9 @@ pub(super) fn placeholders(text: &str) -> impl Iterator<Item = (Range<usize>, &s
     })
 }
 
-/// The `NAME` of the first `${NAME}` or `${NAME:-DEFAULT}`, which Compose would have expanded.
-pub(super) fn first_variable(text: &str) -> Option<&str> {
-    text.split("${").skip(1).find_map(|rest| {
+/// The `NAME` of each `${NAME}` or `${NAME:-DEFAULT}`, which Compose would have expanded.
+pub(super) fn variables(text: &str) -> impl Iterator<Item = &str> {
+    text.split("${").skip(1).filter_map(|rest| {
         let end = rest.find(|c: char| !c.is_ascii_alphanumeric() && c != '_')?;
         let is_placeholder = rest.starts_with("dir:") || rest.starts_with("access:");
         (end > 0 && !is_placeholder && rest.contains('}')).then(|| &rest[..end])

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
 use muster_proto::module::path::is_within;
-use muster_proto::module::{Volume, is_id};
+use muster_proto::module::{DIRECTORY_ROOT, Volume, is_id};
 use serde_json::{Value, json};
 
 use super::Import;
@@ -63,9 +63,18 @@ impl Import {
                 let id = self.new_id(path, &found.container);
                 // A directory that Compose has not made yet can go where muster keeps them.
                 let is_new = is_within(path, &self.directory) && !place.exists();
-                directories.push(
-                    json!({"id": id, "type": "directory", "path": (!is_new).then_some(path)}),
-                );
+                let mut directory = json!({"id": id, "type": "directory"});
+                if is_new {
+                    self.note(
+                        path,
+                        format_args!(
+                            "does not exist, so directory {id:?} starts empty in {DIRECTORY_ROOT}"
+                        ),
+                    );
+                } else {
+                    directory["path"] = path.clone().into();
+                }
+                directories.push(directory);
                 placeholders.insert(path, format!("${{dir:{id}}}"));
             } else {
                 let id = self.new_id(path, &found.container);

@@ -48,6 +48,8 @@ struct Import {
     variables: Variables,
     /// Those of the resources and accesses so far.
     ids: BTreeSet<String>,
+    /// The variables whose values from `.env` are now in the manifest.
+    inlined: BTreeSet<String>,
     notes: Vec<String>,
 }
 
@@ -75,6 +77,10 @@ pub(super) fn run(Args { file, name, services }: Args, remote: &Remote) -> Resul
     let problems = problems.into_listed();
     if name != project {
         import.note_new_volumes(&manifest, &project);
+    }
+    if !import.inlined.is_empty() {
+        let names = Vec::from_iter(import.inlined.clone()).join(", ");
+        import.note(".env", format_args!("the manifest has the values of {names} in clear"));
     }
     for note in &import.notes {
         remark(&format!("note: {}", cell(note)));
@@ -126,7 +132,13 @@ impl Import {
         })?;
         let directory = parent.display().to_string();
         let variables = Variables::read(&text, &directory);
-        let mut import = Self { directory, variables, ids: BTreeSet::new(), notes: Vec::new() };
+        let mut import = Self {
+            directory,
+            variables,
+            ids: BTreeSet::new(),
+            inlined: BTreeSet::new(),
+            notes: Vec::new(),
+        };
         for end in ["yml", "yaml"] {
             let extension = file.with_extension(format!("override.{end}"));
             if extension.is_file() {
@@ -233,6 +245,7 @@ impl Import {
 
     /// The secrets and the networks that `containers` use.
     fn top_level(&mut self, mut compose: Value, containers: &[Container]) -> Value {
+        let project = self.project_name(&compose);
         let is_used = |key: &str, name: &str| {
             containers.iter().filter_map(|own| own.keys.get(key)).any(|uses| match uses {
                 Value::Object(by_name) => by_name.contains_key(name),
@@ -255,12 +268,17 @@ impl Import {
             };
             for (name, mut entry) in entries {
                 let at = format!("{key}.{name}");
+                // `docker compose config` spells out the names that Compose gives anyway.
+                if entry["name"] == format!("{project}_{name}") && entry["external"].is_null() {
+                    entry.as_object_mut().map(|keys| keys.remove("name"));
+                }
                 match &**key {
                     "volumes" if entry.is_null() || entry == json!({}) => {}
                     "volumes" => {
                         self.note(at, "loses its options, and is a plain volume of the module")
                     }
                     _ if !is_used(key, &name) && name != "default" => {}
+                    "networks" if entry.is_null() || entry == json!({}) => {}
                     "secrets" if entry["file"].is_string() => {
                         self.make_absolute(&mut entry["file"]);
                         kept[key][name] = json!({"file": entry["file"]});
@@ -312,6 +330,7 @@ impl Import {
     }
 
     fn note_unexpanded(&mut self, at: &str, expanded: &Expanded) {
+        self.inlined.extend(expanded.inlined.iter().filter(|name| *name != "PWD").cloned());
         for name in &expanded.secret {
             self.note(at, format_args!("${{{name}}} looks secret, so it stays as text"));
         }

@@ -17,6 +17,18 @@ const IDENTITY_VARIABLES: [(&str, &str); 5] = [
     ("USER_UID", "USER_GID"),
     ("USERMAP_UID", "USERMAP_GID"),
 ];
+const LONG_VOLUME_KEYS: [&str; 10] = [
+    "type",
+    "source",
+    "target",
+    "read_only",
+    "bind",
+    "volume",
+    "selinux",
+    "propagation",
+    "nocopy",
+    "create_host_path",
+];
 /// Only Docker Desktop acts on these.
 const DESKTOP_OPTIONS: [&str; 3] = ["cached", "delegated", "consistent"];
 
@@ -198,10 +210,23 @@ impl Import {
         Some(identity)
     }
 
+    /// muster never makes the source of a mount, whatever `create_host_path` says.
+    fn note_ignored_keys(&mut self, at: &str, long_volume: &Value) {
+        let inner = ["bind", "volume"].iter().filter_map(|key| long_volume[key].as_object());
+        let keys = inner.chain(long_volume.as_object()).flat_map(Map::keys);
+        for key in keys.filter(|key| !LONG_VOLUME_KEYS.contains(&&***key)) {
+            let target = &long_volume["target"];
+            self.note_left_out(at, &format!("volumes: {} of the volume at {target}", Quoted(key)));
+        }
+    }
+
     fn volume(&mut self, at: &str, id: &str, given: Value) -> Option<String> {
         let text = match given.as_str() {
             Some(text) => text.to_owned(),
-            None => muster_proto::module::short_volume(&given),
+            None => {
+                self.note_ignored_keys(at, &given);
+                muster_proto::module::short_volume(&given)
+            }
         };
         let text = if text.contains(':') {
             text

@@ -5,7 +5,21 @@ use std::collections::BTreeMap;
 /// A default may hold a variable with a default of its own, this many times over.
 const MAX_DEPTH: usize = 8;
 const VALUE_BYTES: usize = 4096;
-const SECRET_WORDS: [&str; 7] = ["PASS", "PWD", "SECRET", "TOKEN", "KEY", "CREDENTIAL", "SALT"];
+const SECRET_WORDS: [&str; 13] = [
+    "PASS",
+    "PWD",
+    "_PW",
+    "SECRET",
+    "TOKEN",
+    "KEY",
+    "CREDENTIAL",
+    "SALT",
+    "AUTH",
+    "CLAIM",
+    "WEBHOOK",
+    "DSN",
+    "PRIVATE",
+];
 
 #[derive(Default)]
 pub(super) struct Variables(BTreeMap<String, String>);
@@ -15,6 +29,7 @@ pub(super) struct Variables(BTreeMap<String, String>);
 pub(super) struct Expanded {
     pub(super) text: String,
     pub(super) has_variable: bool,
+    pub(super) inlined: Vec<String>,
     pub(super) secret: Vec<String>,
     pub(super) unset: Vec<String>,
 }
@@ -25,11 +40,16 @@ pub(super) fn looks_secret(name: &str) -> bool {
     !names_a_place && name != "PWD" && SECRET_WORDS.iter().any(|word| name.contains(word))
 }
 
-/// A URL such as `postgres://app:hunter2@db` holds a secret under any name.
+/// An address such as `postgres://app:hunter2@db` holds a secret under any name.
 pub(super) fn holds_password(text: &str) -> bool {
-    let user =
-        text.split_once("://").and_then(|(_, rest)| rest.split('/').next()?.rsplit_once('@'));
-    user.is_some_and(|(user, _)| user.contains(':'))
+    let (scheme, rest) = text.split_once("://").unwrap_or(("", text));
+    let user = rest.split('/').next().and_then(|authority| authority.rsplit_once('@'));
+    // An image with a digest has the same form.
+    let has_user = user.is_some_and(|(user, host)| {
+        !host.starts_with("sha256:") && (!scheme.is_empty() || user.contains(':'))
+    });
+    has_user
+        || ["password=", "pwd=", "token="].iter().any(|key| text.to_ascii_lowercase().contains(key))
 }
 
 fn is_name_mark(mark: char) -> bool {
@@ -105,7 +125,10 @@ impl Variables {
         match (value, rule.strip_prefix('-'), rule.strip_prefix('+')) {
             (Some(_), _, Some(replacement)) => self.expand_into(replacement, into, depth + 1),
             (None, _, Some(_)) => {}
-            (Some(value), ..) if !is_secret => into.text.push_str(value),
+            (Some(value), ..) if !is_secret => {
+                into.text.push_str(value);
+                into.inlined.push(name.into());
+            }
             (None, Some(default), _) if !is_secret => self.expand_into(default, into, depth + 1),
             _ => {
                 into.text.push_str(&format!("${{{name}}}"));
@@ -131,14 +154,14 @@ mod tests {
     #[test]
     fn variables_are_expanded_as_compose_does_it_but_no_secret_is() {
         let file = "# A=0\r\nexport A = one two # remark\r\nB=\"$A\"\rC='$A'\nEMPTY=\nDB_PASS=x\n\
-            DSN=user=a pass=${DB_PASS}\nURL=pg://a:x@db/";
+            CONN=user=a pass=${DB_PASS}\nURL=pg://a:x@db/\nGO=a:x@tcp(db)/";
         let variables = Variables::read(file, "/here");
         for (text, expected) in [
             ("$A/${B}/$C", "one two/one two/$A"),
             ("$$A $ 5$ ${", "$A $ 5$ ${"),
             ("${EMPTY-d}|${EMPTY:-d}|${NONE:-${A}}|${A:+y}${NONE:+n}", "|d|one two|y"),
             ("${PWD}/x ${NONE:?say it}", "/here/x ${NONE}"),
-            ("$DB_PASS ${API_KEY:-k} $DSN $URL", "${DB_PASS} ${API_KEY} ${DSN} ${URL}"),
+            ("$DB_PASS ${API_KEY:-k} $CONN $URL $GO", "${DB_PASS} ${API_KEY} ${CONN} ${URL} ${GO}"),
         ] {
             assert_eq!(variables.expand(text).text, expected, "{text}");
         }
