@@ -4,6 +4,7 @@
 
 use std::pin::pin;
 use std::sync::Arc;
+use std::time::Duration;
 
 use bytes::Bytes;
 use muster_platform::Workers;
@@ -20,6 +21,7 @@ const MAX_REQUESTS: usize = 131_072;
 const INCOMING_BYTES: usize = 64 << 20;
 const OUTGOING_BYTES: usize = 256 << 20;
 const HEAVY_REQUESTS_AT_ONCE: usize = 2;
+const FORWARDED_WAIT: Duration = Duration::from_secs(1);
 const MAX_STREAMS: usize = 100_000;
 
 pub(crate) struct Capacity {
@@ -79,7 +81,29 @@ impl Capacity {
         if bytes <= SMALL_BYTES {
             return work.await;
         }
-        let mut permit = self.heavy_requests.acquire().await.ok();
+        self.run_heavy(self.heavy_requests.acquire().await.ok(), work).await
+    }
+
+    /// As [`Self::run_by_size`], for a request that another server waits for. That server would give up
+    /// on a long wait, and could then not tell its caller whether the write was applied.
+    pub(crate) async fn run_promptly<T>(
+        &self,
+        bytes: usize,
+        work: impl Future<Output = T>,
+    ) -> Result<T, Error> {
+        if bytes <= SMALL_BYTES {
+            return Ok(work.await);
+        }
+        let turn = tokio::time::timeout(FORWARDED_WAIT, self.heavy_requests.acquire()).await;
+        let permit = turn.map_err(|_| too_many("large requests"))?.ok();
+        Ok(self.run_heavy(permit, work).await)
+    }
+
+    async fn run_heavy<T>(
+        &self,
+        mut permit: Option<SemaphorePermit<'_>>,
+        work: impl Future<Output = T>,
+    ) -> T {
         let mut work = pin!(work);
         std::future::poll_fn(|context| {
             let polled = self.workers.run_in_place(|| work.as_mut().poll(context));
@@ -103,5 +127,21 @@ struct CountedBytes {
 impl AsRef<[u8]> for CountedBytes {
     fn as_ref(&self) -> &[u8] {
         &self.bytes
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use muster_platform::Platform;
+
+    use super::*;
+
+    #[tokio::test(start_paused = true)]
+    async fn a_large_forwarded_request_that_gets_no_turn_is_refused_unread() {
+        let capacity = Capacity::new(Platform::system().workers);
+        let _all = capacity.heavy_requests.try_acquire_many(HEAVY_REQUESTS_AT_ONCE as u32).unwrap();
+        assert_eq!(capacity.run_promptly(SMALL_BYTES, async { 1 }).await, Ok(1));
+        let refusal = capacity.run_promptly(SMALL_BYTES + 1, async { 1 }).await.unwrap_err();
+        assert_eq!(refusal.reason(), Reason::OverLimit);
     }
 }

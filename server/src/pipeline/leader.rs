@@ -34,8 +34,9 @@ impl Application for Leader {
     /// This never forwards again, so a request makes one hop at most.
     async fn forwarded(&self, request: Bytes) -> Bytes {
         let _in_progress = self.writes_in_progress.token();
-        let outcome =
-            self.capacity.run_by_size(request.len(), self.decode_and_perform(request)).await;
+        let performing =
+            self.capacity.run_promptly(request.len(), self.decode_and_perform(request));
+        let outcome = performing.await.unwrap_or_else(|refusal| Ok(Err(refusal).into()));
         Reply { outcome: outcome.ok() }.encode_to_vec().into()
     }
 

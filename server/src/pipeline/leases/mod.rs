@@ -46,7 +46,7 @@ use crate::wire::forward::Notice;
 use brake::{Brake, Change};
 use timers::{TICK, Timers};
 
-/// A command takes no further lease once it changes this many rows.
+/// A command takes no further lease once it changes this many rows, unless the backlog is large.
 pub(super) const ROWS_AT_ONCE: usize = 256;
 /// A commit that took longer was held up by something other than its size.
 const LONGEST_REST: Duration = Duration::from_millis(100);
@@ -185,7 +185,8 @@ impl Leases {
             timers.scan(state.leases(self.heartbeat_ttl));
         }
         let is_holding = self.update_brake(&mut timers);
-        let lapsed = timers.take_lapsed(ROWS_AT_ONCE, |lease| match lease {
+        let room = timers.rows_per_command();
+        let lapsed = timers.take_lapsed(room, |lease| match lease {
             Lease::Node(_) if is_holding => None,
             _ => state.terms_of(lease, self.heartbeat_ttl),
         });

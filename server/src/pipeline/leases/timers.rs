@@ -7,13 +7,14 @@
 //! before the next scan. No scan begins while that queue is worked off, so the cost of a mass expiry
 //! is linear in its size.
 
-use std::collections::{HashMap, VecDeque};
+use std::collections::{HashMap, HashSet, VecDeque};
 use std::time::Duration;
 
 use muster_fsm::{Lease, LeaseTerms};
 use muster_proto::limits::TTL;
 use tokio::time::Instant;
 
+use super::ROWS_AT_ONCE;
 use super::brake::{Silence, UPDATE_INTERVAL};
 
 pub(super) const TICK: Duration = Duration::from_millis(100);
@@ -24,6 +25,9 @@ const ABSENCE: Duration = Duration::from_secs(1);
 
 /// No lease that is made or renewed after one scan lapses before the next.
 const SCAN_INTERVAL: Duration = *TTL.start();
+
+const COMMANDS_PER_BACKLOG: usize = 64;
+const MOST_ROWS_AT_ONCE: usize = 4096;
 
 /// Numbers the batches of expiries.
 type Round = u64;
@@ -56,12 +60,16 @@ impl PendingExpiries {
 
 pub(super) struct Timers {
     timers: HashMap<Lease, Timer>,
+    /// The keys of `timers` that are nodes, so that the brake need not walk the instances.
+    nodes: HashSet<Lease>,
     term: u64,
     ticked: Instant,
     /// The clock at `ticked`.
     clock: Duration,
     /// In order of deadline.
     queue: VecDeque<Queued>,
+    /// How many leases the last scan has queued.
+    backlog: usize,
     next_scan: Duration,
     scans: u64,
     round: Round,
@@ -71,10 +79,12 @@ impl Timers {
     pub(super) fn new(now: Instant) -> Self {
         Self {
             timers: HashMap::new(),
+            nodes: HashSet::new(),
             term: 0,
             ticked: now,
             clock: Duration::ZERO,
             queue: VecDeque::new(),
+            backlog: 0,
             next_scan: Duration::ZERO,
             scans: 0,
             round: 0,
@@ -109,6 +119,7 @@ impl Timers {
             timer.heard = self.clock;
             timer.expiring_in.is_some()
         });
+        self.nodes.retain(|node| self.timers.contains_key(node));
         self.queue.clear();
         self.next_scan = self.clock;
     }
@@ -123,6 +134,7 @@ impl Timers {
         let heard = self.clock_at(now);
         let mut pending = Vec::new();
         for lease in leases {
+            self.nodes.extend(matches!(lease, Lease::Node(_)).then(|| lease.clone()));
             let timer = self.timers.entry(lease.clone()).or_default();
             timer.heard = timer.heard.max(heard);
             pending.extend(timer.expiring_in.map(|round| (lease, round)));
@@ -149,7 +161,9 @@ impl Timers {
         self.scans += 1;
         self.next_scan = self.clock + SCAN_INTERVAL;
         let mut queue = Vec::new();
+        self.nodes.clear();
         for (lease, ttl) in leases {
+            self.nodes.extend(matches!(lease, Lease::Node(_)).then(|| lease.clone()));
             let first = Timer { heard: self.clock, ..Timer::default() };
             let timer = self.timers.entry(lease.clone()).or_insert(first);
             timer.seen_in = self.scans;
@@ -160,14 +174,22 @@ impl Timers {
         }
         self.timers.retain(|_, timer| timer.seen_in == self.scans);
         queue.sort_by_key(|queued| queued.deadline);
+        self.backlog = queue.len();
         self.queue = queue.into();
+    }
+
+    /// How many rows one command is to expire. A command copies each tree node that it touches, and the
+    /// same number of rows shares fewer nodes in a larger table. Steps that grow with the backlog keep
+    /// the cost of a row the same.
+    pub(super) fn rows_per_command(&self) -> usize {
+        (self.backlog / COMMANDS_PER_BACKLOG).clamp(ROWS_AT_ONCE, MOST_ROWS_AT_ONCE)
     }
 
     /// Counts the nodes, and those of them that have missed most of `ttl`. A node that sends a
     /// heartbeat every third of the TTL has missed that much when the first of its outage lapses.
     pub(super) fn silence(&self, ttl: Duration) -> Silence {
         let mut silence = Silence::default();
-        for (_, timer) in self.timers.iter().filter(|(lease, _)| matches!(lease, Lease::Node(_))) {
+        for timer in self.nodes.iter().filter_map(|node| self.timers.get(node)) {
             silence.nodes += 1;
             silence.overdue += usize::from(timer.heard + ttl * 5 / 8 <= self.clock);
             silence.has_lapsed |= timer.heard + ttl <= self.clock + UPDATE_INTERVAL;
@@ -249,6 +271,17 @@ mod tests {
         fn renew(&mut self) -> PendingExpiries {
             self.timers.renew(vec![node()], self.now)
         }
+    }
+
+    #[test]
+    fn a_larger_backlog_is_worked_off_in_larger_steps_up_to_a_limit() {
+        let steps = [100, 64_000, 300_000].map(|count| {
+            let mut timers = Timers::new(Instant::now());
+            let lease = |at: usize| Lease::Instance("default".into(), at.to_string().into());
+            timers.scan((0..count).map(|at| (lease(at), Duration::ZERO)));
+            timers.rows_per_command()
+        });
+        assert_eq!(steps, [256, 1000, 4096]);
     }
 
     #[test]
