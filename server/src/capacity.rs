@@ -21,7 +21,9 @@ const MAX_REQUESTS: usize = 131_072;
 const INCOMING_BYTES: usize = 64 << 20;
 const OUTGOING_BYTES: usize = 256 << 20;
 const HEAVY_REQUESTS_AT_ONCE: usize = 2;
-const FORWARDED_WAIT: Duration = Duration::from_secs(1);
+const FORWARDED_BYTES: usize = 2 << 20;
+const WAIT_ON_FOLLOWER: Duration = Duration::from_secs(2);
+const WAIT_ON_LEADER: Duration = Duration::from_secs(1);
 const MAX_STREAMS: usize = 100_000;
 
 pub(crate) struct Capacity {
@@ -29,6 +31,7 @@ pub(crate) struct Capacity {
     requests: Semaphore,
     incoming_bytes: Semaphore,
     outgoing_bytes: Arc<Semaphore>,
+    forwarded_bytes: Semaphore,
     heavy_requests: Semaphore,
     streams: Arc<Semaphore>,
     pub(crate) lanes: Lanes,
@@ -42,6 +45,7 @@ impl Capacity {
             requests: Semaphore::new(MAX_REQUESTS),
             incoming_bytes: Semaphore::new(INCOMING_BYTES),
             outgoing_bytes: Arc::new(Semaphore::new(OUTGOING_BYTES)),
+            forwarded_bytes: Semaphore::new(FORWARDED_BYTES),
             heavy_requests: Semaphore::new(HEAVY_REQUESTS_AT_ONCE),
             streams: Arc::new(Semaphore::new(MAX_STREAMS)),
         }
@@ -61,6 +65,20 @@ impl Capacity {
     pub(crate) fn grow_body(&self) -> Result<SemaphorePermit<'_>, Error> {
         let permit = self.incoming_bytes.try_acquire_many(SMALL_BYTES as u32);
         permit.map_err(|_| too_many("large requests"))
+    }
+
+    /// Counts a large write that goes to the leader, until the permit is dropped. It waits here, where it
+    /// can still be refused, and not in the connection, where its outcome would be unknown.
+    pub(crate) async fn begin_forward(
+        &self,
+        bytes: usize,
+    ) -> Result<Option<SemaphorePermit<'_>>, Error> {
+        if bytes <= SMALL_BYTES {
+            return Ok(None);
+        }
+        let room = self.forwarded_bytes.acquire_many(bytes.min(FORWARDED_BYTES) as u32);
+        let permit = tokio::time::timeout(WAIT_ON_FOLLOWER, room).await;
+        permit.map(Result::ok).map_err(|_| too_many("large writes for the leader"))
     }
 
     /// Counts a large answer against this server's memory until its last reader has taken it.
@@ -94,7 +112,7 @@ impl Capacity {
         if bytes <= SMALL_BYTES {
             return Ok(work.await);
         }
-        let turn = tokio::time::timeout(FORWARDED_WAIT, self.heavy_requests.acquire()).await;
+        let turn = tokio::time::timeout(WAIT_ON_LEADER, self.heavy_requests.acquire()).await;
         let permit = turn.map_err(|_| too_many("large requests"))?.ok();
         Ok(self.run_heavy(permit, work).await)
     }
@@ -143,5 +161,16 @@ mod tests {
         assert_eq!(capacity.run_promptly(SMALL_BYTES, async { 1 }).await, Ok(1));
         let refusal = capacity.run_promptly(SMALL_BYTES + 1, async { 1 }).await.unwrap_err();
         assert_eq!(refusal.reason(), Reason::OverLimit);
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_follower_has_only_so_many_large_writes_on_their_way() {
+        let capacity = Capacity::new(Platform::system().workers);
+        let largest = capacity.begin_forward(2 * FORWARDED_BYTES).await.unwrap();
+        assert!(capacity.begin_forward(SMALL_BYTES).await.is_ok());
+        let refusal = capacity.begin_forward(SMALL_BYTES + 1).await.unwrap_err();
+        assert_eq!(refusal.reason(), Reason::OverLimit);
+        drop(largest);
+        assert!(capacity.begin_forward(SMALL_BYTES + 1).await.is_ok());
     }
 }

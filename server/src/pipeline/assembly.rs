@@ -144,6 +144,7 @@ pub(crate) fn assemble(config: &Config, foundation: Foundation) -> Assembled {
         writes_in_progress: writes_in_progress.clone(),
     });
     let dispatcher = Arc::new(Dispatcher {
+        capacity: capacity.clone(),
         cluster: cluster.clone(),
         authorizer: authorizer.clone(),
         leader: leader.clone(),

@@ -15,6 +15,7 @@ use super::authorizer::Authorizer;
 use super::command_log::outcome_of_failure;
 use super::leader::Leader;
 use crate::call::Call;
+use crate::capacity::Capacity;
 use crate::cluster::{Cluster, stopping};
 use crate::wire::forward::forwarded_request::Task;
 use crate::wire::forward::{ForwardedRequest, Reply};
@@ -27,6 +28,7 @@ const MAX_WRITES: usize = 8192;
 pub(super) struct Dispatcher {
     pub(super) cluster: Arc<Cluster>,
     pub(super) authorizer: Arc<Authorizer>,
+    pub(super) capacity: Arc<Capacity>,
     /// This serves the request while this server leads.
     pub(super) leader: Arc<Leader>,
     /// This carries the request while another server leads.
@@ -88,6 +90,10 @@ impl Dispatcher {
         leader: &Member,
         request: &ForwardedRequest,
     ) -> Result<Outcome, NoLeader> {
+        let _permit = match self.capacity.begin_forward(request.encoded_len()).await {
+            Ok(permit) => permit,
+            Err(refusal) => return Ok(Err(refusal).into()),
+        };
         tracing::debug!(
             request_id = request.trace_id,
             leader = leader.profile.name,
