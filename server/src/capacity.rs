@@ -17,6 +17,9 @@ use crate::lanes::Lanes;
 /// A body up to this size is neither counted nor heavy, so large ones cannot starve ordinary work.
 pub(crate) const SMALL_BYTES: usize = 32 << 10;
 
+/// A forwarded write arrives on Raft's runtime, and [`SMALL_BYTES`] of protobuf can hold 2,000 rows.
+const SMALL_FORWARD_BYTES: usize = 4 << 10;
+
 const MAX_REQUESTS: usize = 131_072;
 const INCOMING_BYTES: usize = 64 << 20;
 const OUTGOING_BYTES: usize = 256 << 20;
@@ -73,7 +76,7 @@ impl Capacity {
         &self,
         bytes: usize,
     ) -> Result<Option<SemaphorePermit<'_>>, Error> {
-        if bytes <= SMALL_BYTES {
+        if bytes <= SMALL_FORWARD_BYTES {
             return Ok(None);
         }
         let room = self.forwarded_bytes.acquire_many(bytes.min(FORWARDED_BYTES) as u32);
@@ -109,7 +112,7 @@ impl Capacity {
         bytes: usize,
         work: impl Future<Output = T>,
     ) -> Result<T, Error> {
-        if bytes <= SMALL_BYTES {
+        if bytes <= SMALL_FORWARD_BYTES {
             return Ok(work.await);
         }
         let turn = tokio::time::timeout(WAIT_ON_LEADER, self.heavy_requests.acquire()).await;
@@ -158,8 +161,9 @@ mod tests {
     async fn a_large_forwarded_request_that_gets_no_turn_is_refused_unread() {
         let capacity = Capacity::new(Platform::system().workers);
         let _all = capacity.heavy_requests.try_acquire_many(HEAVY_REQUESTS_AT_ONCE as u32).unwrap();
-        assert_eq!(capacity.run_promptly(SMALL_BYTES, async { 1 }).await, Ok(1));
-        let refusal = capacity.run_promptly(SMALL_BYTES + 1, async { 1 }).await.unwrap_err();
+        assert_eq!(capacity.run_promptly(SMALL_FORWARD_BYTES, async { 1 }).await, Ok(1));
+        let refusal =
+            capacity.run_promptly(SMALL_FORWARD_BYTES + 1, async { 1 }).await.unwrap_err();
         assert_eq!(refusal.reason(), Reason::OverLimit);
     }
 
@@ -167,10 +171,10 @@ mod tests {
     async fn a_follower_has_only_so_many_large_writes_on_their_way() {
         let capacity = Capacity::new(Platform::system().workers);
         let largest = capacity.begin_forward(2 * FORWARDED_BYTES).await.unwrap();
-        assert!(capacity.begin_forward(SMALL_BYTES).await.is_ok());
-        let refusal = capacity.begin_forward(SMALL_BYTES + 1).await.unwrap_err();
+        assert!(capacity.begin_forward(SMALL_FORWARD_BYTES).await.is_ok());
+        let refusal = capacity.begin_forward(SMALL_FORWARD_BYTES + 1).await.unwrap_err();
         assert_eq!(refusal.reason(), Reason::OverLimit);
         drop(largest);
-        assert!(capacity.begin_forward(SMALL_BYTES + 1).await.is_ok());
+        assert!(capacity.begin_forward(SMALL_FORWARD_BYTES + 1).await.is_ok());
     }
 }
