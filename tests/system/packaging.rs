@@ -8,7 +8,7 @@ const CHECKOUT: &str = env!("CARGO_MANIFEST_DIR");
 const AWAIT_CLUSTER: &str = "muster status --check --timeout 60s\n";
 
 /// The script has a loopback of its own, and two minutes. Its processes end with it.
-fn isolated(script: &str) -> Command {
+pub(crate) fn isolated(script: &str) -> Command {
     let mut command = Command::new("timeout");
     command.args([
         "--signal=KILL",
@@ -39,13 +39,20 @@ fn the_package_installs_and_runs_the_main_job_and_its_units_verify() {
             mount -t overlay none -o lowerdir=/$top,upperdir=$PWD/layers/$top,workdir=$PWD/layers/$top.work /$top
         done
         mount -t tmpfs none /run
+        groupadd --system muster
+        rm -f /usr/bin/kill
         dpkg --install {package}
         systemd-analyze verify --man=no muster-server.service muster-agent.service 2>&1 | sed 's/^/complaint: /'
         systemd-analyze verify --man=no muster-server.service muster-agent.service
         install -d -o muster /var/lib/muster-server
         setpriv --reuid muster --regid muster --clear-groups \\
-            muster server --name a --data-dir /var/lib/muster-server --bootstrap-expect 1 &
+            muster server --name a --data-dir /var/lib/muster-server --bootstrap-expect 1 2> log &
         {AWAIT_CLUSTER}
+        for unit in server agent; do
+            reloads=$(grep -c reloaded log || true)
+            MAINPID=$! sh -c \"$(sed -n s/^ExecReload=//p /lib/systemd/system/muster-$unit.service)\"
+            until [ $(grep -c reloaded log) -gt $reloads ]; do sleep 0.1; done
+        done
         muster identity ensure web --format env"
     );
     let printed = run(isolated(&script).current_dir(dir.path()));
