@@ -6,7 +6,7 @@ use std::time::Duration;
 use anyhow::{Result, anyhow};
 use muster_client::{Reason, Tls};
 use muster_tls::Files;
-use muster_tls::issue::Order;
+use muster_tls::issue::{Issued, Order};
 
 use crate::output::print;
 use crate::values::{name, within};
@@ -60,11 +60,11 @@ Example: muster tls init --dir certs --host a.lan --host b.lan --host c.lan")]
         /// Where to write; made if it is missing
         #[arg(long)]
         dir: PathBuf,
-        /// The servers' --region
-        #[arg(long, default_value = "global", value_parser = name)]
-        region: String,
+        /// The servers' --region [default: that of the old certificate, or global]
+        #[arg(long, value_parser = name)]
+        region: Option<String>,
         /// A name or address at which curl, Traefik and the like dial a server; repeat for each.
-        /// Loopback is always among them, and muster itself needs none
+        /// Loopback and those of the old certificate are always among them, and muster itself needs none
         #[arg(long = "host", value_name = "NAME_OR_IP", value_delimiter = ',')]
         hosts: Vec<String>,
         /// How long the two certificates last
@@ -78,8 +78,15 @@ Example: muster tls init --dir certs --host a.lan --host b.lan --host c.lan")]
 }
 
 pub(crate) fn run(Command::Init { dir, region, hosts, valid_for, renew }: Command) -> Result<()> {
-    let hosts: Vec<_> =
-        hosts.iter().map(|host| host.trim().trim_matches(['[', ']']).to_owned()).collect();
+    let old = Issued::in_dir(&dir);
+    let region = region.or(old.region).unwrap_or_else(|| "global".into());
+    let given = hosts.iter().map(|host| host.trim().trim_matches(['[', ']']).to_owned());
+    let mut hosts = old.hosts;
+    for host in given {
+        if !hosts.contains(&host) {
+            hosts.push(host);
+        }
+    }
     let order = Order { dir: &dir, region: &region, hosts: &hosts, valid_for };
     let shown = dir.display();
     order.check().map_err(|cause| Reason::Invalid.because(cause))?;

@@ -4,7 +4,8 @@ use muster_tls::Files;
 
 use crate::{Error, Reason};
 
-/// The certificates for [`Client::secure`](crate::Client::secure). Clones share them.
+/// The certificates for [`Client::secure`](crate::Client::secure). Clones share them. The files are
+/// read again when a client reconnects, so a long watch outlasts a change of the authority.
 #[derive(Debug, Clone)]
 pub struct Tls(pub(crate) muster_tls::Tls);
 
@@ -25,6 +26,12 @@ impl Tls {
 
     fn load(files: Files) -> Result<Self, Error> {
         muster_tls::Tls::for_client(files).map(Self).map_err(|cause| Reason::Invalid.because(cause))
+    }
+
+    /// Logs a certificate that is about to expire. This is no part of the stable API.
+    #[doc(hidden)]
+    pub async fn keep_warning_of_expiry(&self) -> std::convert::Infallible {
+        self.0.keep_warning_of_expiry().await
     }
 
     /// Reads the files again, for new connections. After an error the old ones stay in use.

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use muster_client::{Client, NodeSpec, Reason, Tls, query};
-use muster_harness::{Cluster, Server, Signal, eventually, require};
+use muster_harness::{Cluster, Program, Server, Signal, eventually, require};
 use muster_tls::Files;
 use tonic::Code;
 
@@ -241,6 +241,23 @@ async fn https_is_served_with_the_certificates_of_the_last_good_reload() {
     eventually("the new certificate", async || require(trusts(&new).await, |&trusts| trusts)).await;
     assert!(!trusts(&old).await);
     client(server, &certs, Some("client")).check_health().await.unwrap();
+}
+
+#[tokio::test]
+async fn a_watch_on_the_command_line_outlasts_a_change_of_the_authority() {
+    let (mut cluster, certs) = secured(cluster(1).plan()).await;
+    client(&cluster[0], &certs, None).register(rows("web", 1)).await.unwrap();
+    let mut show =
+        cluster.command(&["service", "show", "web", "--watch", "--tls-ca", "certs/ca.pem"]);
+    let watching = Program::start(&mut show, cluster.dir().join("watch.log"));
+    watching.says(1, "web-0").await;
+
+    cluster[0].kill();
+    std::fs::remove_dir_all(&certs).unwrap();
+    init(&cluster, "certs", None, &[]).await;
+    cluster[0].start();
+    client(&cluster[0], &certs, None).register(rows("web", 2)).await.unwrap();
+    watching.says(1, "web-1").await;
 }
 
 #[tokio::test]

@@ -21,6 +21,11 @@ impl Role {
         }
     }
 
+    /// The reverse of [`Self::name_in`].
+    pub(crate) fn region_in(self, name: &str) -> Option<&str> {
+        name.strip_prefix(self.word())?.strip_prefix('.')?.strip_suffix(ZONE)
+    }
+
     pub(crate) fn name_in(self, region: &str) -> String {
         format!("{}.{region}{ZONE}", self.word()).to_ascii_lowercase()
     }
@@ -49,8 +54,6 @@ impl Bearer {
 
     /// Its name as a server of any region.
     pub fn server_name(&self) -> Option<&str> {
-        let is_servers =
-            |name: &&str| name.strip_prefix("server.").is_some_and(|rest| rest.ends_with(ZONE));
-        self.0.iter().map(String::as_str).find(is_servers)
+        self.0.iter().map(String::as_str).find(|name| Role::Server.region_in(name).is_some())
     }
 }

@@ -17,6 +17,7 @@ use crate::{Bearer, Role, Tls};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(1);
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(5);
+const REREAD_INTERVAL: Duration = Duration::from_secs(1);
 const COMPLAINT_INTERVAL: Duration = Duration::from_secs(10);
 
 pub struct Accepted {
@@ -61,12 +62,23 @@ impl Tls {
         // The outer timeout also covers resolving the name.
         let stream =
             timeout(CONNECT_TIMEOUT, network.connect(uri.clone(), CONNECT_TIMEOUT)).await??;
+        self.follow_files();
         let name = ServerName::try_from(name.unwrap_or(host.into())).map_err(io::Error::other)?;
         let handshake =
             TlsConnector::from(self.0.loaded.load().dialling.clone()).connect(name, stream);
         timeout(HANDSHAKE_TIMEOUT, handshake)
             .await?
             .map_err(|error| self.complain(&format!("{host}:{port}"), error))
+    }
+
+    /// A client may run for months without anyone to tell it of a new authority, so it reads its files
+    /// again as it connects. A file that is being replaced leaves the old certificates in use.
+    fn follow_files(&self) {
+        let mut read_at = self.0.read_at.lock();
+        if self.0.region.is_none() && read_at.elapsed() >= REREAD_INTERVAL {
+            *read_at = Instant::now();
+            let _ = self.read_again();
+        }
     }
 
     pub async fn accept(

@@ -3,6 +3,7 @@
 use std::error::Error;
 use std::fs::{self, File, Permissions};
 use std::io::Write;
+use std::net::IpAddr;
 use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 use std::time::{Duration, SystemTime};
@@ -11,9 +12,10 @@ use muster_platform::System;
 use rcgen::ExtendedKeyUsagePurpose::{ClientAuth, ServerAuth};
 use rcgen::{BasicConstraints, CertificateParams, DnType, IsCa, Issuer, KeyPair, KeyUsagePurpose};
 use rustls::pki_types::ServerName;
+use x509_parser::extensions::GeneralName;
 
-use crate::load::read_text;
-use crate::{Files, Role, Tls};
+use crate::load::{certificates, private_key, read_text};
+use crate::{Bearer, Files, Role, Tls};
 
 const AUTHORITY_LIFE: Duration = Duration::from_secs(20 * 365 * 86_400);
 /// So that a host whose clock is behind accepts a new certificate.
@@ -55,28 +57,19 @@ impl Order<'_> {
         let ca_path = self.dir.join("ca.pem");
         let key_path = self.dir.join("ca-key.pem");
         let is_new = !ca_path.exists() && !key_path.exists();
-        let (mut files, ca, key) = if is_new {
+        let mut files = Vec::new();
+        let (ca, issuer) = if is_new {
             let key = KeyPair::generate()?;
             let mut params = params(Vec::new(), "muster CA", AUTHORITY_LIFE)?;
             params.is_ca = IsCa::Ca(BasicConstraints::Constrained(0));
             params.key_usages = vec![KeyUsagePurpose::KeyCertSign, KeyUsagePurpose::CrlSign];
             let ca = params.self_signed(&key)?.pem();
-            (
-                vec![
-                    ("ca-key.pem".to_owned(), key.serialize_pem()),
-                    ("ca.pem".to_owned(), ca.clone()),
-                ],
-                ca,
-                key,
-            )
+            files.push(("ca-key.pem".to_owned(), key.serialize_pem()));
+            files.push(("ca.pem".to_owned(), ca.clone()));
+            (ca, Issuer::new(params, key))
         } else {
-            (
-                Vec::new(),
-                read_text(&System, &ca_path)?,
-                KeyPair::from_pem(&read_text(&System, &key_path)?)?,
-            )
+            (read_text(&System, &ca_path)?, existing_issuer(&ca_path, &key_path)?)
         };
-        let issuer = Issuer::from_ca_cert_pem(&ca, key)?;
         for role in [Role::Server, Role::Client] {
             let name = role.name_in(self.region);
             let hosts = LOOPBACK
@@ -117,9 +110,63 @@ impl Order<'_> {
         }
         let identity = Some((draft("server.pem"), draft("server-key.pem")));
         Tls::for_server(Files { ca: draft("ca.pem"), identity }, self.region)
-            .map_err(|_| "ca.pem has expired, is no CA, or does not belong to ca-key.pem")?;
+            .map_err(|_| "the certificate in ca.pem has expired, or is no CA")?;
         files.iter().try_for_each(|(name, _)| fs::rename(draft(name), self.dir.join(name)))?;
         Ok(File::open(self.dir)?.sync_all()?)
+    }
+}
+
+/// While a CA is being replaced, `ca.pem` holds two. The one that fits the key signs.
+fn existing_issuer(ca_path: &Path, key_path: &Path) -> Result<Issuer<'static, KeyPair>, Failure> {
+    let key = KeyPair::try_from(&private_key(key_path)?)
+        .map_err(|_| "ca-key.pem holds a kind of key that muster cannot sign with")?;
+    let authorities = certificates(ca_path)?;
+    let fitting = authorities.iter().filter_map(|der| {
+        let (_, parsed) = x509_parser::parse_x509_certificate(der).ok()?;
+        let fits = *parsed.public_key().subject_public_key.data == *key.public_key_raw();
+        fits.then(|| (parsed.validity().not_after.timestamp(), der))
+    });
+    let (_, der) = fitting
+        .max_by_key(|(end, _)| *end)
+        .ok_or("no certificate in ca.pem belongs to ca-key.pem")?;
+    Ok(Issuer::from_ca_cert_der(der, key)?)
+}
+
+/// What the certificate of the servers in a directory was made for.
+#[derive(Default)]
+pub struct Issued {
+    pub region: Option<String>,
+    /// Without loopback.
+    pub hosts: Vec<String>,
+}
+
+impl Issued {
+    /// A certificate that is missing or damaged was made for nothing.
+    pub fn in_dir(dir: &Path) -> Self {
+        let chain = certificates(&dir.join("server.pem")).unwrap_or_default();
+        let Some(der) = chain.first() else { return Self::default() };
+        let bearer = Bearer::of(der);
+        let own_name = bearer.server_name();
+        let parsed = x509_parser::parse_x509_certificate(der).ok();
+        let extension = parsed.as_ref().and_then(|(_, own)| own.subject_alternative_name().ok()?);
+        let names = extension.iter().flat_map(|extension| &extension.value.general_names);
+        let is_given = |host: &String| !LOOPBACK.contains(&&**host) && Some(&**host) != own_name;
+        Self {
+            region: own_name.and_then(|name| Role::Server.region_in(name)).map(Into::into),
+            hosts: names.filter_map(host_in).filter(is_given).collect(),
+        }
+    }
+}
+
+fn host_in(name: &GeneralName) -> Option<String> {
+    match *name {
+        GeneralName::DNSName(name) => Some(name.to_owned()),
+        GeneralName::IPAddress(bytes) => {
+            let four = <[u8; 4]>::try_from(bytes).map(IpAddr::from);
+            let sixteen = <[u8; 16]>::try_from(bytes).map(IpAddr::from);
+            Some(four.or(sixteen).ok()?.to_string())
+        }
+        _ => None,
     }
 }
 

@@ -6,24 +6,32 @@
 //!
 //! There is no revocation, and a connection outlives the certificate that opened it.
 
+mod application;
 mod bearer;
 mod connect;
+mod expiry;
 #[cfg(feature = "issue")]
 pub mod issue;
 mod load;
 
+use std::convert::Infallible;
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::time::Duration;
 
 use arc_swap::ArcSwap;
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
+pub use application::{ApplicationTls, Trust};
 pub use bearer::{Bearer, Role};
 pub use connect::Accepted;
-pub use load::{Expiry, read_secret, read_secret_on};
+pub use expiry::Expiry;
+pub use load::{read_secret, read_secret_on};
 
 use load::Loaded;
+
+const WARNING_INTERVAL: Duration = Duration::from_secs(24 * 3600);
 
 /// PEM files.
 #[derive(Debug, Clone)]
@@ -43,6 +51,8 @@ struct Shared {
     region: Option<String>,
     loaded: ArcSwap<Loaded>,
     complained: Mutex<Option<Instant>>,
+    /// When a client has last read its files.
+    read_at: Mutex<Instant>,
 }
 
 impl Tls {
@@ -60,15 +70,31 @@ impl Tls {
             tracing::warn!("{too_early}");
         }
         let loaded = ArcSwap::from_pointee(loaded);
-        Ok(Self(Arc::new(Shared { files, region, loaded, complained: Mutex::default() })))
+        let complained = Mutex::default();
+        let read_at = Mutex::new(Instant::now());
+        Ok(Self(Arc::new(Shared { files, region, loaded, complained, read_at })))
     }
 
     pub fn expiry(&self) -> Expiry {
         self.0.loaded.load().expiry
     }
 
+    /// Logs a certificate that is about to expire, now and once a day.
+    pub async fn keep_warning_of_expiry(&self) -> Infallible {
+        loop {
+            self.expiry().warn_if_near(&self.0.files);
+            tokio::time::sleep(WARNING_INTERVAL).await;
+        }
+    }
+
     /// For new connections. After an error the old certificates stay in use.
     pub fn reload(&self) -> Result<(), String> {
+        self.read_again()?;
+        self.expiry().warn_if_near(&self.0.files);
+        Ok(())
+    }
+
+    fn read_again(&self) -> Result<(), String> {
         let loaded = Loaded::read(&self.0.files, self.0.region.as_deref())?;
         if let Some(too_early) = loaded.too_early {
             return Err(too_early);

@@ -16,7 +16,7 @@ use rustls::{
     SignatureScheme,
 };
 
-use crate::{Bearer, Files, Role};
+use crate::{Bearer, Expiry, Files, Role};
 
 const FILE_BYTES: u64 = 1 << 20;
 const H2: &[u8] = b"h2";
@@ -28,19 +28,6 @@ pub(crate) struct Loaded {
     pub(crate) expiry: Expiry,
     /// Set if this host's clock has yet to reach the start of its certificate. The text names the file.
     pub(crate) too_early: Option<String>,
-}
-
-/// In seconds since the Unix epoch, and 0 if there is no such certificate.
-#[derive(Debug, Clone, Copy, Default)]
-pub struct Expiry {
-    /// Of the last of the authorities, since an old one may stay while it is replaced.
-    pub ca: i64,
-    pub own: i64,
-}
-
-fn end_of(certificate: &CertificateDer) -> i64 {
-    x509_parser::parse_x509_certificate(certificate)
-        .map_or(0, |(_, parsed)| parsed.validity().not_after.timestamp())
 }
 
 fn start_of(certificate: &CertificateDer) -> UnixTime {
@@ -71,12 +58,17 @@ pub fn read_secret_on(disk: &(dyn Disk + 'static), path: &Path) -> Result<String
     secret.map(Into::into).ok_or_else(|| at(path)("must hold a secret and nothing else"))
 }
 
-fn certificates(path: &Path) -> Result<Vec<CertificateDer<'static>>, String> {
+pub(crate) fn certificates(path: &Path) -> Result<Vec<CertificateDer<'static>>, String> {
     let all: Option<Vec<_>> = CertificateDer::pem_slice_iter(read_text(&System, path)?.as_bytes())
         .map(Result::ok)
         .collect();
     all.filter(|all| !all.is_empty())
         .ok_or_else(|| at(path)("holds no certificate in PEM, or a damaged one"))
+}
+
+pub(crate) fn private_key(path: &Path) -> Result<PrivateKeyDer<'static>, String> {
+    let key = PrivateKeyDer::from_pem_slice(read_text(&System, path)?.as_bytes());
+    key.map_err(|_| at(path)("holds no private key in PEM, or an encrypted one"))
 }
 
 /// rustls's words for these are the names of its types.
@@ -103,8 +95,7 @@ impl Loaded {
     pub(crate) fn read(files: &Files, region: Option<&str>) -> Result<Self, String> {
         let mut roots = RootCertStore::empty();
         let authorities = certificates(&files.ca)?;
-        let mut expiry = Expiry { ca: authorities.iter().map(end_of).max().unwrap_or(0), own: 0 };
-        authorities.into_iter().try_for_each(|ca| roots.add(ca)).map_err(at(&files.ca))?;
+        authorities.iter().cloned().try_for_each(|ca| roots.add(ca)).map_err(at(&files.ca))?;
         let roots = Arc::new(roots);
         let provider = Arc::new(rustls::crypto::aws_lc_rs::default_provider());
         let of_clients =
@@ -126,7 +117,7 @@ impl Loaded {
             return Ok(Self {
                 dialling: for_dialling(dialling.with_no_client_auth()),
                 accepting: None,
-                expiry,
+                expiry: Expiry::of(&[], &authorities),
                 too_early: None,
             });
         };
@@ -136,9 +127,7 @@ impl Loaded {
         let clock = UnixTime::now();
         let now = chain.iter().map(start_of).fold(clock, UnixTime::max);
         let too_early = (now > clock).then(|| unsound(CertificateError::NotValidYet.into()));
-        let key = PrivateKeyDer::from_pem_slice(read_text(&System, key_path)?.as_bytes());
-        let key =
-            key.map_err(|_| at(key_path)("holds no private key in PEM, or an encrypted one"))?;
+        let key = private_key(key_path)?;
         if let Some(region) =
             region.filter(|region| !Bearer::of(&chain[0]).is(Role::Server, region))
         {
@@ -147,7 +136,7 @@ impl Loaded {
                 "is not a server's certificate for region {region:?}, which would have the name {name}"
             )));
         }
-        expiry.own = end_of(&chain[0]);
+        let expiry = Expiry::of(&chain, &authorities);
         of_clients.verify_client_cert(&chain[0], &chain[1..], now).map_err(unsound)?;
         let dialling = dialling.with_client_auth_cert(chain.clone(), key.clone_key());
         let dialling = for_dialling(dialling.map_err(|error| at(key_path)(plainly(&error)))?);
