@@ -36,6 +36,8 @@ const EXPOSED: &[&str] = &[
     "AccountFormat",
     "ClusterStatus",
     "Health",
+    "HealthCheck",
+    "CheckStatus",
     "Identity",
     "Instance",
     "Namespace",

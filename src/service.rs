@@ -12,7 +12,8 @@ use muster_server::json::{ByNamespace, registration_from_file};
 
 use crate::flags::{HealthFlag, HeldFlag, OwnList};
 use crate::input::read_bytes;
-use crate::output::{fields, remark, table};
+use crate::instance_tables::{checks, listing};
+use crate::output::{remark, table};
 use crate::remote::{ReadFlags, Remote};
 use crate::values::key_value;
 
@@ -81,6 +82,26 @@ enum Command {
         #[command(flatten)]
         read: ReadFlags,
     },
+    /// Show each check of a service's instances, with its last output
+    #[command(after_help = "Example: muster service checks web")]
+    Checks {
+        /// The service's name
+        name: String,
+        #[command(flatten)]
+        read: ReadFlags,
+    },
+    /// Take one instance out of the answers, whatever its agent says
+    #[command(after_help = "Example: muster service drain web-1 --reason 'bad deploy'")]
+    Drain {
+        /// The instance's id
+        id: String,
+        /// Why
+        #[arg(long, conflicts_with = "disable")]
+        reason: Option<String>,
+        /// Return it to service
+        #[arg(long)]
+        disable: bool,
+    },
     /// Delete an instance
     #[command(after_help = "Example: muster service delete web-1")]
     Delete {
@@ -141,6 +162,9 @@ struct Described {
     /// Make it critical, for this reason
     #[arg(long, value_name = "REASON")]
     failure: Option<String>,
+    /// Say what is amiss, though it still serves
+    #[arg(long, value_name = "REASON")]
+    warning: Option<String>,
 }
 
 impl Described {
@@ -154,6 +178,7 @@ impl Described {
                 .node(self.node.unwrap_or_default())
                 .ttl(self.ttl.unwrap_or_default())
                 .failure(self.failure.unwrap_or_default())
+                .warning(self.warning.unwrap_or_default())
                 .datacenter(self.datacenter.unwrap_or_default());
         let tagged = self.tags.into_iter().fold(registration, Registration::tag);
         self.meta
@@ -172,6 +197,9 @@ struct Selection {
     /// Only instances with this tag; repeat for more
     #[arg(long = "tag", value_name = "TAG")]
     tags: Vec<String>,
+    /// Only this datacenter's instances or, if none of those passes, all
+    #[arg(long, value_name = "DATACENTER")]
+    near: Option<String>,
     /// At most this many
     #[arg(long, value_name = "N")]
     per_page: Option<u32>,
@@ -197,6 +225,7 @@ impl Selection {
         let mut query = Service::named(self.name)
             .namespace(namespace)
             .filter(self.filter.unwrap_or_default())
+            .near(self.near.unwrap_or_default())
             .per_page(self.per_page.unwrap_or(0))
             .starting_at(self.next_token.unwrap_or_default());
         query = self.tags.into_iter().fold(query, Service::tagged);
@@ -251,6 +280,21 @@ pub(crate) async fn run(Args { namespace, command }: Args, remote: Remote) -> Re
             };
             remote.written(index, &format!("deleted instance {id:?}"))
         }
+        Command::Drain { id, disable: true, .. } => {
+            let index = remote.client.end_instance_drain(&namespace, &id).await?;
+            remote.written(index, &format!("ended the drain of instance {id:?}"))
+        }
+        Command::Drain { id, reason, .. } => {
+            let reason = reason.unwrap_or_default();
+            let index = remote.client.drain_instance(&namespace, &id, &reason).await?;
+            remote.written(index, &format!("drained instance {id:?}"))
+        }
+        Command::Checks { name, read } => {
+            let query = Service::named(name).namespace(namespace).including_critical();
+            let render =
+                |page: query::Page| remote.render(&page.instances, || checks(&page.instances));
+            remote.read(read, query.including_uninitialized(), render).await
+        }
         Command::List { prefix, breadth, read } => {
             let query = Services::in_namespace(namespace).prefix(prefix.unwrap_or_default());
             let render = |services| {
@@ -303,28 +347,4 @@ pub(crate) async fn run(Args { namespace, command }: Args, remote: Remote) -> Re
             remote.read(read, query, render).await
         }
     }
-}
-
-/// A table, and below it why those that fail or are held are so.
-fn listing(instances: &[Instance]) -> String {
-    let heading = ["ID", "NAMESPACE", "ADDRESS", "PORT", "STATUS", "NODE", "TAGS"];
-    let failures = fields(instances.iter().flat_map(|instance| {
-        let failure = Some(instance.failure.clone()).filter(|failure| !failure.is_empty());
-        failure
-            .into_iter()
-            .chain(instance.initializers.as_ref().map(ToString::to_string))
-            .map(|why| (&*instance.id, why))
-    }));
-    let gap = if failures.is_empty() { "" } else { "\n" };
-    format!("{}{gap}{failures}", table(heading, instances.iter().map(row)))
-}
-
-fn row(instance: &Instance) -> [String; 7] {
-    let status = format!(
-        "{}{}",
-        instance.status().name(),
-        if instance.initializers.is_some() { ",held" } else { "" }
-    );
-    let Instance { id, namespace, address, port, node_id, tags, .. } = instance.clone();
-    [id, namespace, address, port.to_string(), status, node_id, tags.join(",")]
 }

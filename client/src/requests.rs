@@ -79,6 +79,8 @@ impl Registration {
         allocation: text alloc_id,
         /// Why it must not be used; it is critical until it is stored again without one.
         failure: text failure,
+        /// What is amiss, though it still serves. It needs cluster version 0.2.0.
+        warning: text warning,
         /// Adds one entry of metadata.
         meta: entry meta,
     }
@@ -109,6 +111,13 @@ impl Registration {
     #[must_use]
     pub fn initializers(mut self, names: impl IntoIterator<Item = impl Into<String>>) -> Self {
         self.0.initializers = Some(Initializers::of(names));
+        self
+    }
+
+    /// Adds the state of one check. It needs cluster version 0.2.0.
+    #[must_use]
+    pub fn check(mut self, check: HealthCheck) -> Self {
+        self.0.checks.push(check);
         self
     }
 

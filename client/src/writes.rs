@@ -99,6 +99,38 @@ impl Client {
         Ok(send!(self, CatalogClient::delete_instance, request)?.index)
     }
 
+    /// Makes one instance critical until [`Client::end_instance_drain`], whatever its owner sends. It
+    /// needs cluster version 0.2.0.
+    pub async fn drain_instance(
+        &self,
+        namespace: &str,
+        id: &str,
+        reason: &str,
+    ) -> Result<u64, Error> {
+        self.set_instance_drain(namespace, id, Some(reason)).await
+    }
+
+    /// Returns a drained instance to service.
+    pub async fn end_instance_drain(&self, namespace: &str, id: &str) -> Result<u64, Error> {
+        self.set_instance_drain(namespace, id, None).await
+    }
+
+    async fn set_instance_drain(
+        &self,
+        namespace: &str,
+        id: &str,
+        reason: Option<&str>,
+    ) -> Result<u64, Error> {
+        let request = DrainInstanceRequest {
+            namespace: namespace.into(),
+            id: id.into(),
+            service_name: String::new(),
+            enable: reason.is_some(),
+            reason: reason.unwrap_or_default().into(),
+        };
+        Ok(send!(self, CatalogClient::drain_instance, request)?.index)
+    }
+
     /// Makes a namespace, or replaces its description and metadata.
     pub async fn put_namespace(&self, namespace: NamespaceSpec) -> Result<u64, Error> {
         Ok(send!(self, CatalogClient::put_namespace, namespace.0)?.index)

@@ -25,6 +25,11 @@ impl State {
         ]
     }
 
+    /// The index of the last change that may have altered what some caller may do.
+    pub fn rights_index(&self) -> u64 {
+        self.access.rights_index
+    }
+
     /// Those that nobody has drained.
     pub fn nodes_down(&self) -> usize {
         self.nodes.by_id.values().filter(|stored| stored.is_down() && !stored.node.drained).count()

@@ -30,6 +30,7 @@ mod region;
 mod restore;
 mod service;
 mod snapshot;
+mod spellings;
 mod state;
 mod step;
 mod unreadable;
@@ -49,10 +50,12 @@ pub use module::{GetDeclaration, GetModule, ListAssignments, ListFolders, ListMo
 pub use namespace::{GetNamespace, ListNamespaces};
 pub use node::{GetNode, ListNodes};
 pub use operation::Owner;
-pub use query::{MayGoOn, Query, Topic};
+pub use query::{Fingerprint, MayGoOn, Query, Topic};
 pub use region::{Changes, Secondary};
 pub use restore::Backup;
-pub use service::{GetService, Inventory, ListInstances, ListServices, Lookup, Page, Search};
+pub use service::{
+    GetService, Inventory, ListInstances, ListServices, Page, Resolution, ResolveName, Search,
+};
 pub use snapshot::next_record;
 pub use state::State;
 pub use step::Effects;

@@ -120,6 +120,7 @@ impl From<Error> for Rejection {
 pub(crate) mod prelude {
     pub(crate) use muster_proto::check::Problems;
     pub(crate) use muster_proto::v1::*;
+    pub(crate) use muster_proto::versions::VERSION_0_2;
     pub(crate) use muster_proto::{Error, FIRST_VERSION, Version};
 
     pub(crate) use super::{Applied, Audit, Context, Cost, Operation, Owner, Properties, Renews};

@@ -8,12 +8,14 @@ use crate::{Rights, State};
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Topic {
     Services,
-    /// The services of this name, in any namespace.
+    /// The services of this name, in any case and any namespace. See [`Topic::service`].
     Service(Arc<str>),
     Namespaces,
     Nodes,
     /// The node, its instances and its declaration.
     Node(Arc<str>),
+    /// The nodes that have this lower-case name in any case, or have just lost it.
+    NodeName(Arc<str>),
     /// Identities and pools.
     Identities,
     Identity(Arc<str>),
@@ -32,6 +34,30 @@ pub enum Topic {
     Events,
     /// A restore, which wakes every waiter.
     Everything,
+}
+
+impl Topic {
+    pub(crate) fn service(name: &Arc<str>) -> Self {
+        let has_capitals = name.bytes().any(|byte| byte.is_ascii_uppercase());
+        Self::Service(if has_capitals { name.to_ascii_lowercase().into() } else { name.clone() })
+    }
+}
+
+/// Sums up the indexes of the records that an answer is made of. Every change to that set of records
+/// raises the newest index, or else lowers their number.
+#[derive(Debug, Clone, Copy, Default, PartialEq)]
+pub struct Fingerprint {
+    newest: u64,
+    records: usize,
+}
+
+impl FromIterator<u64> for Fingerprint {
+    fn from_iter<T: IntoIterator<Item = u64>>(indexes: T) -> Self {
+        indexes.into_iter().fold(Self::default(), |sum, index| Self {
+            newest: sum.newest.max(index),
+            records: sum.records + 1,
+        })
+    }
 }
 
 /// Asked now and then during long work. Once it has returned false, it always does.
@@ -70,6 +96,12 @@ pub trait Query: Send + Sync + 'static {
         } else {
             self.index(state)
         }
+    }
+
+    /// For a query whose index also rises with changes to other records. While the caller's rights
+    /// and this stay the same, so does the answer, and a stream need not send it again.
+    fn fingerprint(&self, _state: &State, _rights: &Rights) -> Option<Fingerprint> {
+        None
     }
 
     fn answer(&self, state: &State, rights: &Rights) -> Self::Answer;

@@ -7,7 +7,6 @@
 use std::sync::Arc;
 
 use muster_proto::message;
-use muster_proto::versions::VERSION_0_2;
 
 use crate::log::{RestoreEnd, RestoreStep, StagingRecord};
 use crate::operation::prelude::*;

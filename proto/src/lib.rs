@@ -20,7 +20,7 @@ pub use duration::{format_duration, parse_duration};
 pub use error::{Error, root_cause};
 pub use semver::Version;
 pub use spelling::{spelling_hint, with_nearest_name};
-pub use text::{Quoted, decode_text, one_line};
+pub use text::{Quoted, decode_text, few_lines, one_line};
 pub use versions::FIRST_VERSION;
 
 pub mod v1 {
@@ -43,6 +43,8 @@ pub mod header {
 
 pub const DEFAULT_NAMESPACE: &str = "default";
 pub const DEFAULT_POOL: &str = "default";
+/// The attribute that holds a node's address.
+pub const NODE_ADDRESS: &str = "unique.network.ip-address";
 /// The uids and gids that systemd gives to services with `DynamicUser=`.
 pub const SYSTEMD_DYNAMIC_USERS: v1::Range = v1::Range { low: 61_184, high: 65_519 };
 

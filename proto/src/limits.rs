@@ -7,6 +7,8 @@ pub const INSTANCES_PER_REQUEST: usize = 10_000;
 /// Of one instance, node or namespace, encoded.
 pub(crate) const ROW_BYTES: usize = 64 << 10;
 pub(crate) const ID_BYTES: usize = 512;
+/// Of a check's id, which may be made from its instance's.
+pub const CHECK_ID_BYTES: usize = ID_BYTES + 64;
 pub const NAME_BYTES: usize = 128;
 pub const DESCRIPTION_BYTES: usize = 256;
 pub const IDEMPOTENCY_KEY_BYTES: usize = 256;
@@ -24,6 +26,10 @@ pub const FILTER_PATTERNS: usize = 16;
 pub const PROBLEMS_LISTED: usize = 1000;
 
 pub const FAILURE_BYTES: usize = 1024;
+/// Of one instance.
+pub const CHECKS: usize = 32;
+/// Of a check's output, and of its notes.
+pub const OUTPUT_BYTES: usize = 1024;
 pub const TOPICS_PER_STREAM: usize = 64;
 /// Of an instance, and of a node's heartbeats.
 pub const TTL: std::ops::RangeInclusive<Duration> =
@@ -51,6 +57,8 @@ pub(crate) const SERVICES_PER_MODULE: usize = 64;
 /// Of the interval and the timeout of a check.
 pub const CHECK_PERIOD: std::ops::RangeInclusive<Duration> =
     Duration::from_millis(100)..=Duration::from_secs(3600);
+pub const CHECK_TTL: std::ops::RangeInclusive<Duration> =
+    Duration::from_millis(100)..=Duration::from_secs(365 * 24 * 3600);
 pub const MODULES: usize = 4096;
 /// Of one module, beside the older ones that are assigned.
 pub const REVISIONS_KEPT: u64 = 32;

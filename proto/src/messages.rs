@@ -72,6 +72,44 @@ impl v1::Health {
     }
 }
 
+impl v1::CheckStatus {
+    /// As the HTTP API spells it.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Critical => "critical",
+            Self::Warning => "warning",
+            Self::Passing => "passing",
+        }
+    }
+}
+
+impl v1::Instance {
+    /// Its status in three grades. An instance with a warning has [`v1::Health::Passing`] too.
+    pub fn grade(&self) -> v1::CheckStatus {
+        let has_warning =
+            !self.warning.is_empty() || self.has_check_that_is(v1::CheckStatus::Warning);
+        match self.status() {
+            v1::Health::Critical => v1::CheckStatus::Critical,
+            v1::Health::Passing if has_warning => v1::CheckStatus::Warning,
+            v1::Health::Passing => v1::CheckStatus::Passing,
+        }
+    }
+
+    /// Whether one of its checks has this status.
+    pub fn has_check_that_is(&self, status: v1::CheckStatus) -> bool {
+        self.checks.iter().any(|check| check.status() == status)
+    }
+}
+
+impl v1::HealthCheck {
+    /// A check that is named after its id.
+    pub fn new(id: impl Into<String>, status: v1::CheckStatus, output: impl Into<String>) -> Self {
+        let id = id.into();
+        let name = id.clone();
+        Self { id, name, status: status.into(), output: output.into(), ..Self::default() }
+    }
+}
+
 impl v1::NodeStatus {
     /// As the HTTP API spells it.
     pub fn name(self) -> &'static str {

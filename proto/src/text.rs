@@ -17,6 +17,16 @@ pub fn one_line(text: impl fmt::Display, max_bytes: usize) -> String {
     text[..text.floor_char_boundary(max_bytes)].trim().to_owned()
 }
 
+pub(crate) fn is_unprintable(character: char) -> bool {
+    character.is_control() && !matches!(character, '\n' | '\t')
+}
+
+/// As [`one_line`], for a field that may hold several lines.
+pub fn few_lines(text: &str, max_bytes: usize) -> String {
+    let text = text.replace("\r\n", "\n").replace(is_unprintable, " ");
+    text[..text.floor_char_boundary(max_bytes)].trim().to_owned()
+}
+
 /// A user's text inside a message: quoted, on one line, and cut short if it is long.
 pub struct Quoted<'a>(pub &'a str);
 

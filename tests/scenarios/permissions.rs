@@ -68,6 +68,9 @@ fn table(Stock { token, role }: &Stock) -> Vec<Row<'_>> {
         "RegisterInstances" "PUT /v1/services", one_row("db", "d", 0), "writer", |c| c.register([Registration::new("db", "d")]);
         "DeleteInstance" "DELETE /v1/service/{web}/{d}", none, "writer", |c| c.deregister("", "d");
         "DeleteInstance" "DELETE /v1/service/{db}/{owned}", none, "writer hosts deployer node", |c| c.deregister("", "owned");
+        "DrainInstance" "PUT /v1/service/{db}/{d/drain}", json!({"Enable": false}), "writer", |c| c.end_instance_drain("", "d");
+        "DrainInstance" "PUT /v1/service/{db}/{owned/drain}", json!({"Enable": false}), "writer hosts deployer", |c| c.end_instance_drain("", "owned");
+        "ResolveName" "GET /v1/services?namespace=*", none, known, |c| c.read(query::Resolution::from(muster_proto::v1::ResolveNameRequest::default()));
         "ListServices" "GET /v1/services", none, services, |c| c.read(query::Services::in_namespace("default"));
         "ListServices" "GET /v1/services?namespace=*", none, known, |c| c.read(query::Services::in_namespace("*"));
         "GetService" "GET /v1/service/{db}", none, services, |c| c.read(query::Service::named("db"));
@@ -258,6 +261,8 @@ async fn every_method_and_route_has_a_row() {
     );
 
     let shape = |route: &str| {
+        // The router takes an instance's id and what follows it for one part.
+        let route = route.replace("/drain}", "}");
         let parts = route.split('?').next().unwrap().split('/');
         parts
             .map(|part| if part.starts_with('{') { "_" } else { part })
@@ -271,7 +276,8 @@ async fn every_method_and_route_has_a_row() {
     let is_route = |text: &&str| text.starts_with("/v1/") || *text == "/ui/rows";
     for path in sources.split('"').filter(is_route).map(shape) {
         for method in ["GET", "PUT", "DELETE"] {
-            if cluster[0].request(method, &path).head().await.status != 405 {
+            let tried = path.replace("/service/_/_", "/service/_/_/drain");
+            if cluster[0].request(method, &tried).head().await.status != 405 {
                 served.insert(format!("{method} {path}"));
             }
         }

@@ -42,6 +42,12 @@ impl Service {
         self
     }
 
+    /// Only this datacenter's instances or, if none of those passes, all. It needs servers of 0.2.0.
+    #[must_use]
+    pub fn near(self, datacenter: impl Into<String>) -> Self {
+        Self(v1::GetServiceRequest { near: datacenter.into(), ..self.0 })
+    }
+
     /// At most this many; 0 means all.
     #[must_use]
     pub fn per_page(self, instances: u32) -> Self {
@@ -64,6 +70,12 @@ impl Service {
     #[must_use]
     pub fn choose(self, count: usize, key: &str) -> Self {
         Self(v1::GetServiceRequest { choose: format!("{count}|{key}"), ..self.0 })
+    }
+}
+
+impl From<v1::ResolveNameRequest> for Resolution {
+    fn from(request: v1::ResolveNameRequest) -> Self {
+        Self(request)
     }
 }
 

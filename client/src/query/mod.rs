@@ -106,6 +106,10 @@ queries! {
     /// Instances of any service.
     Instances = CatalogClient::list_instances as ListInstances(ListInstancesRequest) -> ListInstancesResponse,
         |answer| -> Vec<v1::Instance> { answer.instances.settled() }
+    /// What DNS needs to answer for one name. This is no part of the stable API.
+    #[doc(hidden)]
+    Resolution = CatalogClient::resolve_name as ResolveName(ResolveNameRequest) -> ResolveNameResponse,
+        |answer| -> v1::ResolveNameResponse { answer }
     /// The namespaces.
     Namespaces = CatalogClient::list_namespaces as ListNamespaces(ListNamespacesRequest) -> ListNamespacesResponse,
         |answer| -> Vec<v1::Namespace> { answer.namespaces }

@@ -224,7 +224,7 @@ impl Rights {
         self.samples(Kind::Service).all(|name| self.may(verb, Subject::Service(namespace, &name)))
     }
 
-    pub(crate) fn may_read_in_some_namespace(&self) -> bool {
+    pub fn may_read_in_some_namespace(&self) -> bool {
         let is_reading = |rule: &Rule| {
             matches!(rule.kind(), Kind::Namespace | Kind::Service)
                 && rule.grants & Verb::Read as u32 != 0

@@ -166,7 +166,7 @@ impl State {
             return self.note_change_of_module(&hold.held().id, step);
         };
         for topic in
-            [Topic::Services, Topic::Service(instance.service_name.as_str().into()), Topic::Events]
+            [Topic::Services, Topic::service(&instance.service_name.as_str().into()), Topic::Events]
         {
             step.change(topic);
         }

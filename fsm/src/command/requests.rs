@@ -110,6 +110,7 @@ macro_rules! requests {
 requests! {
     RegisterInstances(RegisterInstancesRequest) -> Registered(RegisterInstancesResponse),
     DeleteInstance(DeleteInstanceRequest) -> Written(WriteResponse),
+    DrainInstance(DrainInstanceRequest) -> Written(WriteResponse),
     PutNamespace(PutNamespaceRequest) -> Written(WriteResponse),
     DeleteNamespace(DeleteNamespaceRequest) -> Written(WriteResponse),
     RegisterNode(RegisterNodeRequest) -> Node(RegisterNodeResponse),

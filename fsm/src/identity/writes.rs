@@ -2,7 +2,6 @@
 
 use muster_proto::check::Check;
 use muster_proto::limits::AWAITED_NUMBERS;
-use muster_proto::versions::VERSION_0_2;
 
 use crate::log::AwaitNumbers;
 use crate::operation::prelude::*;

@@ -105,6 +105,9 @@ impl State {
         }
         let index = self.nodes.note_change(&id, step);
         let old = self.nodes.remove(&id);
+        for named in old.iter().chain([&stored]) {
+            step.wake(named.topic_of_name());
+        }
         let serves = stored.serves();
         // The modules of a node that is down have no status.
         if old.as_ref().is_some_and(|old| old.is_down() != stored.is_down())
@@ -126,6 +129,7 @@ impl State {
     pub(crate) fn remove_node(&mut self, id: &str, step: &mut Step) {
         let Some(stored) = self.nodes.remove(id) else { return };
         self.nodes.note_change(id, step);
+        step.wake(stored.topic_of_name());
         step.announce(Change::node(EventKind::NodeDeregistration, stored.node));
         for key in self.holds.keys_of(id) {
             self.remove_hold(&key, step);

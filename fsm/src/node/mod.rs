@@ -7,7 +7,7 @@ mod writes;
 
 use std::sync::Arc;
 
-use imbl::OrdMap;
+use imbl::{OrdMap, OrdSet};
 use muster_proto::v1::{Node, NodeStatus, Reason};
 use muster_proto::{Error, Quoted};
 
@@ -15,6 +15,7 @@ pub use queries::{GetNode, ListNodes};
 
 use crate::Topic;
 use crate::log::NodeRecord;
+use crate::spellings::{capitalized, spellings};
 use crate::state::FIRST_INDEX;
 use crate::step::Step;
 
@@ -30,14 +31,16 @@ pub(crate) struct Stored {
 pub(crate) struct Nodes {
     pub(crate) by_id: OrdMap<Arc<str>, Stored>,
     id_by_name: OrdMap<Arc<str>, Arc<str>>,
+    /// The names that have a capital, each after its lower-case form.
+    capitalized: OrdSet<(Arc<str>, Arc<str>)>,
     id_by_secret: OrdMap<Arc<[u8]>, Arc<str>>,
     pub(crate) index: u64,
 }
 
 impl Default for Nodes {
     fn default() -> Self {
-        let (by_id, id_by_name, id_by_secret) = Default::default();
-        Self { by_id, id_by_name, id_by_secret, index: FIRST_INDEX }
+        let (by_id, id_by_name, capitalized, id_by_secret) = Default::default();
+        Self { by_id, id_by_name, capitalized, id_by_secret, index: FIRST_INDEX }
     }
 }
 
@@ -48,6 +51,10 @@ impl Stored {
 
     pub(crate) fn is_down(&self) -> bool {
         self.node.status() == NodeStatus::Down
+    }
+
+    fn topic_of_name(&self) -> Topic {
+        Topic::NodeName(self.node.name.to_ascii_lowercase().into())
     }
 
     /// Whether its instances may be used.
@@ -92,6 +99,12 @@ impl Nodes {
         self.by_id.get(id).map(|stored| &*stored.node)
     }
 
+    /// The nodes that are named `lower_case` in any mix of cases.
+    pub(crate) fn spelt_like<'a>(&'a self, lower_case: &'a str) -> impl Iterator<Item = &'a Node> {
+        let names = spellings(&self.capitalized, lower_case);
+        names.filter_map(|name| self.get(self.id_by_name.get(name)?))
+    }
+
     pub(crate) fn find(&self, id: &str) -> Result<Stored, Error> {
         self.by_id.get(id).cloned().ok_or_else(|| Reason::NotFound.because("node not found"))
     }
@@ -116,6 +129,7 @@ impl Nodes {
     }
 
     fn insert(&mut self, stored: Stored) {
+        self.capitalized.extend(capitalized(&stored.node.name));
         let id: Arc<str> = stored.node.id.as_str().into();
         self.id_by_name.insert(stored.node.name.as_str().into(), id.clone());
         self.id_by_secret.insert(stored.secret_hash.clone(), id.clone());
@@ -125,6 +139,7 @@ impl Nodes {
     fn remove(&mut self, id: &str) -> Option<Stored> {
         let stored = self.by_id.remove(id)?;
         self.id_by_name.remove(&*stored.node.name);
+        capitalized(&stored.node.name).and_then(|pair| self.capitalized.remove(&pair));
         self.id_by_secret.remove(&stored.secret_hash);
         Some(stored)
     }

@@ -3,10 +3,10 @@
 use std::collections::BTreeMap;
 
 use muster_proto::Error;
-use muster_proto::v1::Instance;
+use muster_proto::v1::{Instance, ServiceSummary};
 
-use super::queries::{shown, spaces};
-use super::space::{Service, Space, Text, decode, start_of};
+use super::queries::{shown, spaces, summary};
+use super::space::{Space, decode};
 use crate::{Query, Rights, State, Topic};
 
 #[derive(Default)]
@@ -109,72 +109,21 @@ impl Query for ListInstances {
     }
 }
 
-/// A service's instances, critical ones too, as DNS asks for them: both names are in lower case,
-/// and stand for any case.
-pub struct Lookup {
-    pub namespace: String,
-    pub name: String,
-}
-
 impl State {
-    /// Whether a namespace of this name, in any case, holds an instance and is not hidden.
-    pub fn has_instances_in(&self, namespace: &str, rights: &Rights) -> bool {
-        self.services
-            .spaces
-            .keys()
-            .any(|name| name.eq_ignore_ascii_case(namespace) && rights.may_list(name))
-    }
-}
-
-impl Lookup {
-    fn services<'a>(
+    /// How healthy each service is that the caller may read. The summaries have no tags.
+    pub fn service_health<'a>(
         &'a self,
-        state: &'a State,
-    ) -> impl Iterator<Item = (&'a Text, &'a Space, &'a Text, &'a Service)> {
-        let spaces = state
-            .services
-            .spaces
-            .iter()
-            .filter(|(name, _)| name.eq_ignore_ascii_case(&self.namespace));
-        spaces.flat_map(|(namespace, space)| {
-            space
-                .spelt_like(&self.name)
-                .map(move |(name, service)| (namespace, space, name, service))
+        rights: &'a Rights,
+    ) -> impl Iterator<Item = ServiceSummary> {
+        self.services.spaces.iter().flat_map(|(namespace, space)| {
+            let readable =
+                space.services.iter().filter(|(name, _)| rights.may_read_service(namespace, name));
+            readable.map(|(name, service)| summary(namespace, name, service, Vec::new()))
         })
     }
-}
 
-impl Query for Lookup {
-    type Answer = Vec<Instance>;
-
-    fn authorize(&self, _: &State, rights: &Rights) -> Result<(), Error> {
-        rights.require(true)
-    }
-
-    fn is_filtered(&self) -> bool {
-        true
-    }
-
-    fn topic(&self) -> Topic {
-        Topic::Services
-    }
-
-    fn index(&self, state: &State) -> u64 {
-        state.services.index
-    }
-
-    fn answer(&self, state: &State, rights: &Rights) -> Vec<Instance> {
-        let readable = self
-            .services(state)
-            .filter(|(namespace, _, name, _)| rights.may_read_service(namespace, name));
-        let rows = readable.flat_map(|(namespace, space, name, service)| {
-            let rows = space.rows.range(start_of(name)..).take(service.instances.all());
-            rows.map(|(key, row)| decode(namespace, key, row))
-        });
-        rows.filter_map(|row| shown(row, state, true)).collect()
-    }
-
-    fn cost(&self, state: &State) -> usize {
-        self.services(state).map(|(.., service)| service.instances.all()).sum()
+    /// About how many rows' work [`Self::service_health`] is.
+    pub fn service_count(&self) -> usize {
+        self.services.counts().0
     }
 }

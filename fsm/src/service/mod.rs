@@ -3,6 +3,7 @@
 mod across;
 mod choose;
 mod queries;
+mod resolve;
 mod search;
 mod space;
 mod table;
@@ -11,13 +12,14 @@ mod writes;
 use muster_proto::check::Problems;
 use muster_proto::limits::HELD_LISTED;
 use muster_proto::v1::{
-    DeleteInstanceRequest, Health, Instance, Reason, RegisterInstancesRequest,
-    RegisterInstancesResponse,
+    CheckStatus, DeleteInstanceRequest, DrainInstanceRequest, Health, Instance, Reason,
+    RegisterInstancesRequest, RegisterInstancesResponse,
 };
 use muster_proto::{Error, Quoted, namespace_or_default};
 
-pub use across::{Inventory, ListInstances, Lookup};
+pub use across::{Inventory, ListInstances};
 pub use queries::{GetService, ListServices, Page};
+pub use resolve::{Resolution, ResolveName};
 pub use search::Search;
 pub(crate) use space::Encoded;
 pub(crate) use table::{Loaded, Services, has_same_content};
@@ -44,13 +46,13 @@ impl State {
 
     fn register_instances(
         &mut self,
-        request: RegisterInstancesRequest,
+        mut request: RegisterInstancesRequest,
         context: &Context,
         step: &mut Step,
     ) -> Result<RegisterInstancesResponse, Error> {
         let mut problems = Problems::default();
         self.check_namespaces(&request, &mut problems);
-        for (row, instance) in request.instances.iter().enumerate() {
+        for (row, instance) in request.instances.iter_mut().enumerate() {
             let stored = self.instance(namespace_or_default(&instance.namespace), &instance.id);
             self.check_owner(row, instance, stored.as_ref(), &context.caller, &mut problems);
             let list = instance.initializers.as_ref().filter(|_| is_new(instance, stored.as_ref()));
@@ -59,6 +61,10 @@ impl State {
                 list,
                 &mut problems,
             );
+            // Only an operator ends a drain, so it outlasts whatever the instance's owner sends.
+            let drained = stored.filter(|stored| stored.drained);
+            instance.drained = drained.is_some();
+            instance.drain_reason = drained.map(|stored| stored.drain_reason).unwrap_or_default();
         }
         problems.into_result()?;
         if let (Some(expected), [instance]) = (request.if_index, &request.instances[..]) {
@@ -143,12 +149,38 @@ impl State {
     /// A row stores the health that reads show, so that they need not look up its node.
     fn with_health(&self, mut instance: Instance) -> Instance {
         let node_serves = self.nodes.by_id.get(&*instance.node_id).is_none_or(|node| node.serves());
-        instance.set_status(if node_serves && instance.failure.is_empty() {
-            Health::Passing
-        } else {
-            Health::Critical
-        });
+        let fails =
+            !instance.failure.is_empty() || instance.has_check_that_is(CheckStatus::Critical);
+        let serves = node_serves && !fails && !instance.drained;
+        instance.set_status(if serves { Health::Passing } else { Health::Critical });
         instance
+    }
+
+    fn drain_instance(
+        &mut self,
+        request: DrainInstanceRequest,
+        caller: &Caller,
+        step: &mut Step,
+    ) -> Result<(), Error> {
+        if *caller != Caller::NotANode {
+            let message = "only an operator may drain an instance, or end its drain";
+            return Err(Reason::Denied.because(message));
+        }
+        let namespace = namespace_or_default(&request.namespace);
+        let is_meant = |stored: &Instance| {
+            request.service_name.is_empty() || request.service_name == stored.service_name
+        };
+        let mut instance =
+            self.instance(namespace, &request.id).filter(is_meant).ok_or_else(not_found)?;
+        instance.drained = request.enable;
+        instance.drain_reason = if request.enable { request.reason } else { String::new() };
+        let instance = self.with_health(instance);
+        if self.holds.instance(namespace, &request.id).is_some() {
+            self.update_held(instance, step);
+        } else {
+            self.services.upsert(instance, step);
+        }
+        Ok(())
     }
 
     pub(crate) fn update_health_of_instances(&mut self, node_id: &str, step: &mut Step) {
@@ -167,8 +199,7 @@ impl State {
         step: &mut Step,
     ) -> Result<(), Error> {
         let stored = self.instance(namespace_or_default(&request.namespace), &request.id);
-        let stored =
-            stored.ok_or_else(|| Reason::NotFound.because("service registration not found"))?;
+        let stored = stored.ok_or_else(not_found)?;
         caller.check_may_delete(&stored.node_id)?;
         if let Some(expected) = request.if_index {
             self.check_if_index(expected, &stored.id, Some(&stored))?;
@@ -176,4 +207,8 @@ impl State {
         self.remove_instance(&stored, step);
         Ok(())
     }
+}
+
+fn not_found() -> Error {
+    Reason::NotFound.because("service registration not found")
 }

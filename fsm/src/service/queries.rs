@@ -4,7 +4,7 @@ use muster_proto::v1::{GetServiceRequest, Health, Instance, Reason, ServiceSumma
 use muster_proto::{Error, message, namespace_or_default};
 
 use super::choose::Choice;
-use super::space::{Space, Text, decode, start_of};
+use super::space::{Service, Space, Text, decode, start_of};
 use crate::filter::Filter;
 use crate::{MayGoOn, Query, Rights, State, Topic};
 
@@ -23,6 +23,23 @@ pub(super) fn spaces<'a>(state: &'a State, pattern: &str) -> Vec<(&'a Text, &'a 
 pub(super) fn shown(mut row: Instance, state: &State, include_critical: bool) -> Option<Instance> {
     row.modify_index = row.modify_index.max(state.restored_index);
     (include_critical || row.status() == Health::Passing).then_some(row)
+}
+
+pub(super) fn summary(
+    namespace: &str,
+    name: &str,
+    service: &Service,
+    tags: Vec<String>,
+) -> ServiceSummary {
+    let (passing, critical) = service.instances.by_health();
+    message!(ServiceSummary {
+        namespace: namespace.to_owned(),
+        name: name.to_owned(),
+        tags,
+        passing,
+        critical,
+        warning: service.instances.warning(),
+    })
 }
 
 /// Its index moves with any instance of the namespace, as Nomad's clients expect.
@@ -71,16 +88,7 @@ impl Query for ListServices {
                 if service.instances.any(self.include_critical)
                     && rights.may_read_service(namespace, name)
                 {
-                    let namespace = String::from(&**namespace);
-                    let name = String::from(&**name);
-                    let (passing, critical) = service.instances.by_health();
-                    summaries.push(message!(ServiceSummary {
-                        namespace,
-                        name,
-                        tags,
-                        passing,
-                        critical
-                    }));
+                    summaries.push(summary(namespace, name, service, tags));
                 }
             }
         }
@@ -99,6 +107,8 @@ pub struct GetService {
     name: Text,
     filter: Option<Filter<Instance>>,
     tags: Vec<String>,
+    /// The datacenter that is preferred, or empty.
+    near: String,
     /// The namespace and id at which the page starts.
     start: Option<(String, Text)>,
     reverse: bool,
@@ -129,6 +139,7 @@ impl TryFrom<GetServiceRequest> for GetService {
             name: request.name.into(),
             filter: Filter::parse_if_given(&request.filter)?,
             tags: checked_tags(request.tags)?,
+            near: request.near,
             start: Some(request.next_token).filter(given).map(split_token),
             reverse: request.reverse,
             include_critical: request.include_critical,
@@ -192,7 +203,7 @@ impl Query for GetService {
     }
 
     fn topic(&self) -> Topic {
-        Topic::Service(self.name.clone())
+        Topic::service(&self.name)
     }
 
     fn index(&self, state: &State) -> u64 {
@@ -233,13 +244,22 @@ impl Query for GetService {
         if self.reverse {
             spaces.reverse();
         }
+        let matches = |row: &Instance| {
+            self.tags.iter().all(|tag| row.tags.contains(tag))
+                && self.filter.as_ref().is_none_or(|filter| filter.matches(row, may_go_on))
+        };
+        // The whole service decides this, so that all of its pages agree.
+        let stays_near = !self.near.is_empty()
+            && spaces
+                .iter()
+                .flat_map(|(namespace, space)| space.instances_of(namespace, &self.name))
+                .filter_map(|row| shown(row, state, false))
+                .any(|row| row.datacenter == self.near && matches(&row));
         let all =
             spaces.into_iter().flat_map(|(namespace, space)| self.instances_in(namespace, space));
         let all = all.filter_map(|row| shown(row, state, self.include_critical));
-        let mut matching = all.filter(|row| {
-            self.tags.iter().all(|tag| row.tags.contains(tag))
-                && self.filter.as_ref().is_none_or(|filter| filter.matches(row, may_go_on))
-        });
+        let mut matching =
+            all.filter(|row| (!stays_near || row.datacenter == self.near) && matches(row));
         let mut instances: Vec<Instance> = matching.by_ref().take(self.page_size).collect();
         let next = matching.next().map(|next| format!("{}.{}", next.namespace, next.id));
         if let Some(choice) = &self.choice {

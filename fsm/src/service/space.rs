@@ -8,8 +8,10 @@ use std::sync::Arc;
 
 use equivalent::{Comparable, Equivalent};
 use imbl::{OrdMap, OrdSet};
-use muster_proto::v1::{Health, Instance};
+use muster_proto::v1::{CheckStatus, Health, Instance};
 use prost::Message;
+
+use crate::spellings::{capitalized, spellings};
 
 pub(super) type Text = Arc<str>;
 
@@ -43,6 +45,8 @@ pub(super) struct Service {
 pub(super) struct Count {
     all: u32,
     passing: u32,
+    /// These are among the passing ones.
+    warning: u32,
 }
 
 impl Count {
@@ -55,6 +59,10 @@ impl Count {
         (self.passing, self.all.saturating_sub(self.passing))
     }
 
+    pub(super) fn warning(self) -> u32 {
+        self.warning
+    }
+
     pub(super) fn any(self, include_critical: bool) -> bool {
         include_critical || self.passing > 0
     }
@@ -63,6 +71,9 @@ impl Count {
         self.all = self.all.saturating_add_signed(sign);
         if instance.status() == Health::Passing {
             self.passing = self.passing.saturating_add_signed(sign);
+        }
+        if instance.grade() == CheckStatus::Warning {
+            self.warning = self.warning.saturating_add_signed(sign);
         }
     }
 }
@@ -121,20 +132,6 @@ pub(super) fn decode(namespace: &str, (name, id): &(Text, Text), row: &Row) -> I
     instance
 }
 
-/// The second parts of the pairs that start with `first`.
-fn paired_with<'a>(
-    pairs: &'a OrdSet<(Text, Text)>,
-    first: &'a str,
-) -> impl Iterator<Item = &'a Text> {
-    pairs.range(start_of(first)..).take_while(move |pair| *pair.0 == *first).map(|pair| &pair.1)
-}
-
-fn capitalized(name: &Text) -> Option<(Text, Text)> {
-    name.bytes()
-        .any(|byte| byte.is_ascii_uppercase())
-        .then(|| (name.to_ascii_lowercase().into(), name.clone()))
-}
-
 impl Space {
     pub(super) fn get(&self, namespace: &str, id: &str) -> Option<Instance> {
         let (Hashed(_, id), name) = self.name_by_id.get_key_value(&Hashed::from(id))?;
@@ -142,8 +139,19 @@ impl Space {
         Some(decode(namespace, &key, self.rows.get(&key)?))
     }
 
+    /// The instances of the service `name`, in order of id.
+    pub(super) fn instances_of<'a>(
+        &'a self,
+        namespace: &'a str,
+        name: &'a str,
+    ) -> impl Iterator<Item = Instance> {
+        let rows = self.rows.range(start_of(name)..).take_while(move |((of, _), _)| **of == *name);
+        rows.map(|(key, row)| decode(namespace, key, row))
+    }
+
     pub(super) fn ids_of<'a>(&'a self, node_id: &'a str) -> impl Iterator<Item = &'a Text> {
-        paired_with(&self.owned, node_id)
+        let from_there = self.owned.range(start_of(node_id)..);
+        from_there.take_while(move |pair| *pair.0 == *node_id).map(|pair| &pair.1)
     }
 
     /// The services that are named `lower_case` in any mix of cases.
@@ -151,8 +159,8 @@ impl Space {
         &'a self,
         lower_case: &'a str,
     ) -> impl Iterator<Item = (&'a Text, &'a Service)> {
-        let others = paired_with(&self.capitalized, lower_case).map(|name| &**name);
-        others.chain([lower_case]).filter_map(|name| self.services.get_key_value(name))
+        spellings(&self.capitalized, lower_case)
+            .filter_map(|name| self.services.get_key_value(name))
     }
 
     /// Lets a row of the service `name` be found by its id. Returns false if another had that id.
@@ -173,9 +181,8 @@ impl Space {
         let (name, mut instances) = match self.services.get_key_value(name) {
             Some((name, service)) => (name.clone(), service.instances),
             None => {
-                let name = name.into();
-                self.capitalized.extend(capitalized(&name));
-                (name, Count::default())
+                self.capitalized.extend(capitalized(name));
+                (name.into(), Count::default())
             }
         };
         instances.add(instance, 1);

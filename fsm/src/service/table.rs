@@ -101,7 +101,7 @@ impl Services {
             old.status() == Health::Passing && old.service_name == instance.service_name
         });
         let row = self.insert(instance);
-        step.change(Topic::Service(row.key.0.clone()));
+        step.change(Topic::service(&row.key.0));
         step.announce(Change::stored(row, was_passing));
     }
 
@@ -121,7 +121,7 @@ impl Services {
     /// `instance` is as [`Self::get`] returned it.
     pub(crate) fn remove(&mut self, instance: &Instance, step: &mut Step) {
         let Some(row) = self.take_out(instance, step) else { return };
-        self.departure_index = step.change(Topic::Service(row.key.0.clone()));
+        self.departure_index = step.change(Topic::service(&row.key.0));
         step.announce(Change::removed(row));
     }
 

@@ -1,7 +1,7 @@
 //! The writes that change instances.
 
 use muster_proto::check::Check;
-use muster_proto::limits::{INSTANCES_PER_REQUEST, NAME_BYTES};
+use muster_proto::limits::{DESCRIPTION_BYTES, INSTANCES_PER_REQUEST, NAME_BYTES};
 use muster_proto::namespace_or_default;
 
 use crate::admission::Key;
@@ -52,7 +52,7 @@ impl Operation for DeleteInstanceRequest {
     }
 
     fn authorize(&self, state: &State, rights: &Rights) -> Result<(), Error> {
-        rights.require(rights.manages() || state.may_delete(self, rights))
+        rights.require(rights.manages() || state.may_delete(&self.namespace, &self.id, rights))
     }
 
     fn check(&self, _: &State, problems: &mut Problems) {
@@ -66,6 +66,40 @@ impl Operation for DeleteInstanceRequest {
 
     fn apply(self, state: &mut State, context: Context, step: &mut Step) -> Applied<Self> {
         state.delete_instance(&self, &context.caller, step)?;
+        Ok(step.written())
+    }
+}
+
+impl Operation for DrainInstanceRequest {
+    const SINCE: Version = VERSION_0_2;
+
+    fn properties(&self) -> Properties<'_> {
+        Properties {
+            owner: Owner::Local,
+            audit: Audit::Subject(&self.id),
+            cost: Cost::ByRequest,
+            renews: Renews::Nothing,
+        }
+    }
+
+    fn authorize(&self, state: &State, rights: &Rights) -> Result<(), Error> {
+        let may_take_out =
+            || rights.node().is_none() && state.may_delete(&self.namespace, &self.id, rights);
+        rights.require(rights.manages() || may_take_out())
+    }
+
+    fn check(&self, _: &State, problems: &mut Problems) {
+        problems.required("ID", &self.id);
+        problems.label("namespace", namespace_or_default(&self.namespace), NAME_BYTES);
+        problems.plain_text("Reason", &self.reason, DESCRIPTION_BYTES);
+    }
+
+    fn generate(&mut self, _: &Generator) -> Generated {
+        Generated::NOTHING
+    }
+
+    fn apply(self, state: &mut State, context: Context, step: &mut Step) -> Applied<Self> {
+        state.drain_instance(self, &context.caller, step)?;
         Ok(step.written())
     }
 }
@@ -87,10 +121,10 @@ impl State {
             && self.may_admit_instance(row, stored.as_ref(), rights)
     }
 
-    fn may_delete(&self, request: &DeleteInstanceRequest, rights: &Rights) -> bool {
-        let namespace = namespace_or_default(&request.namespace);
+    fn may_delete(&self, namespace: &str, id: &str, rights: &Rights) -> bool {
+        let namespace = namespace_or_default(namespace);
         let deletes_by_node = rights.may(Verb::Write, Subject::Nodes);
-        match self.instance(namespace, &request.id) {
+        match self.instance(namespace, id) {
             Some(row) => {
                 let is_by_node = !row.node_id.is_empty()
                     && (deletes_by_node || rights.node() == Some(&row.node_id));

@@ -293,6 +293,9 @@ impl Change<'_> {
         assert!(1 <= old && old <= new && new <= self.after.index(), "{old} to {new}");
         let is_same = format!("{:?}", query.answer(self.before, &Rights::UNCHECKED))
             == format!("{:?}", query.answer(self.after, &Rights::UNCHECKED));
+        let [old_print, new_print] =
+            [self.before, self.after].map(|state| query.fingerprint(state, &Rights::UNCHECKED));
+        assert!(is_same || old_print.is_none() || old_print != new_print, "{:?}", query.topic());
         assert!(
             is_same || (new > old && self.woken.contains(&query.topic())),
             "{:?} slept",
@@ -350,6 +353,12 @@ impl Change<'_> {
                     "a watcher of {namespace}/{name} returned for nothing"
                 );
             }
+        }
+        let services = SERVICES.map(|name| resolve_name_request::Subject::Service(name.into()));
+        let nodes = NODES.map(|name| resolve_name_request::Subject::Node(name.to_uppercase()));
+        for subject in services.into_iter().chain(nodes).map(Some).chain([None]) {
+            let request = ResolveNameRequest { options: None, namespace: "PROD".into(), subject };
+            self.check(ResolveName::from(request));
         }
         NODES.iter().for_each(|&id| _ = self.check(GetNode { id: id.into() }));
         ["", "n1", "n2"].iter().for_each(|id| _ = self.check(of_node(id, include_critical)));

@@ -5,7 +5,10 @@ use std::time::Duration;
 
 use super::{Check, Problems};
 use crate::address::is_host_name;
-use crate::limits::{FAILURE_BYTES, ID_BYTES, INSTANCES_PER_REQUEST, NAME_BYTES, TTL};
+use crate::limits::{
+    CHECK_ID_BYTES, CHECKS, FAILURE_BYTES, ID_BYTES, INSTANCES_PER_REQUEST, NAME_BYTES,
+    OUTPUT_BYTES, TTL,
+};
 use crate::v1::*;
 use crate::{Quoted, namespace_or_default};
 
@@ -72,6 +75,8 @@ fn check_instance(row: usize, instance: &Instance, problems: &mut Problems) {
         }
     }
     problems.plain_text(field("Failure"), &instance.failure, FAILURE_BYTES);
+    problems.plain_text(field("Warning"), &instance.warning, FAILURE_BYTES);
+    check_health_checks(field("Checks"), &instance.checks, problems);
     super::admission::check_initializer_list(
         field("Initializers"),
         instance.initializers.as_ref(),
@@ -86,6 +91,30 @@ fn check_instance(row: usize, instance: &Instance, problems: &mut Problems) {
         problems.invalid(field("TTL"), "must be from 1s to 24h");
     }
     problems.row_size(format_args!("Services[{row}]"), instance);
+}
+
+fn check_health_checks(list: impl Display, checks: &[HealthCheck], problems: &mut Problems) {
+    if checks.len() > CHECKS {
+        let count = checks.len();
+        return problems.invalid(list, format_args!("has {count}, and the limit is {CHECKS}"));
+    }
+    for (at, check) in checks.iter().enumerate() {
+        let list = &list;
+        let field = |name: &'static str| fmt::from_fn(move |f| write!(f, "{list}[{at}].{name}"));
+        problems.required(field("ID"), &check.id);
+        problems.plain_text(field("ID"), &check.id, CHECK_ID_BYTES);
+        if checks[..at].iter().any(|earlier| earlier.id == check.id) {
+            problems.invalid(field("ID"), format_args!("{} occurs twice", Quoted(&check.id)));
+        }
+        problems.plain_text(field("Name"), &check.name, CHECK_ID_BYTES);
+        problems.plain_text(field("Type"), &check.kind, NAME_BYTES);
+        if CheckStatus::try_from(check.status).is_err() {
+            problems.invalid(field("Status"), format_args!("{} is unknown", check.status));
+        }
+        for (name, text) in [("Output", &check.output), ("Notes", &check.notes)] {
+            problems.lines(field(name), text, OUTPUT_BYTES);
+        }
+    }
 }
 
 pub fn check_address(field: impl Display, address: &str, problems: &mut Problems) {

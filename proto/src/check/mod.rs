@@ -84,6 +84,15 @@ impl Problems {
         }
     }
 
+    /// Text that may hold line breaks and tabs, and no other control character.
+    pub fn lines(&mut self, field: impl Display, text: &str, max_bytes: usize) {
+        if text.len() > max_bytes {
+            self.plain_text(field, text, max_bytes);
+        } else if text.chars().any(crate::text::is_unprintable) {
+            self.invalid(field, format_args!("{} holds a control character", Quoted(text)));
+        }
+    }
+
     pub fn description(&mut self, text: &str) {
         if text.len() > limits::DESCRIPTION_BYTES {
             self.invalid(

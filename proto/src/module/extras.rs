@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
-use super::Command;
+use super::{Command, ServiceCheck};
 
 /// muster acts on the keys that have a field. The others go to Compose as they are.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -65,26 +65,6 @@ pub struct Service {
     pub meta: BTreeMap<String, String>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub check: Vec<ServiceCheck>,
-}
-
-#[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub struct ServiceCheck {
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub tcp: Option<String>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub http: Option<String>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub interval: Option<String>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub timeout: Option<String>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub failures: Option<u8>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub successes: Option<u8>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub ca_file: Option<String>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub tls_skip_verify: Option<bool>,
 }
 
 impl Extras {

@@ -11,8 +11,9 @@ use super::forms::{Verdict, any_text, check_host_path, is_id, is_word, must, one
 use super::port::PROTOCOLS;
 use super::shape::Shape::{self, *};
 use super::shape::{Key, is_variable_name, key, required};
-use super::{OWN_LABELS, path};
-use crate::limits::{CHECK_PERIOD, ID_BYTES};
+use super::{OWN_LABELS, SERVICE_LABELS, check_label, grpc_target, path};
+use crate::address::is_host_name;
+use crate::limits::{CHECK_PERIOD, CHECK_TTL, ID_BYTES, NAME_BYTES};
 use crate::{Quoted, check_host_port, parse_duration};
 
 const TEXT: Shape = Text(any_text);
@@ -132,8 +133,21 @@ const SERVICE: &[Key] = &[
 ];
 
 const CHECK: &[Key] = &[
+    key("id", Text(check_label)),
+    key("name", Text(check_label)),
     key("tcp", Text(check_host_port)),
     key("http", Text(web_address)),
+    key("grpc", Text(|text| grpc_target(text).map(drop))),
+    key("ttl", Text(check_ttl)),
+    key("command", List(&Text(no_command))),
+    key("method", Text(http_token)),
+    key("headers", Pairs(http_token)),
+    key("body", TEXT),
+    key("passing_statuses", List(&Whole(100..=999))),
+    key("warning_statuses", List(&Whole(100..=999))),
+    key("follow_redirects", Flag),
+    key("tls", Flag),
+    key("tls_server_name", Text(server_name)),
     key("interval", Text(check_period)),
     key("timeout", Text(check_period)),
     key("failures", Whole(1..=255)),
@@ -255,6 +269,24 @@ fn check_period(text: &str) -> Verdict {
     must(|text| parse_duration(text).is_ok_and(is_allowed), "a duration from 100ms to 1h")(text)
 }
 
+fn check_ttl(text: &str) -> Verdict {
+    let is_allowed = |ttl: Duration| CHECK_TTL.contains(&ttl);
+    must(|text| parse_duration(text).is_ok_and(is_allowed), "a duration from 100ms to 8760h")(text)
+}
+
+fn no_command(_: &str) -> Verdict {
+    Err("may stand only in the agent's own files; give the container a healthcheck instead".into())
+}
+
+fn http_token(text: &str) -> Verdict {
+    must(|text| is_word(text, "-_", NAME_BYTES), "letters, digits and any of -_")(text)
+}
+
+fn server_name(text: &str) -> Verdict {
+    let is_name = |text: &str| is_host_name(text) || text.parse::<std::net::IpAddr>().is_ok();
+    must(is_name, "a host's name")(text)
+}
+
 /// Its error does not repeat the text, which may hold a password.
 fn web_address(text: &str) -> Verdict {
     let is_web = |uri: tonic::transport::Uri| matches!(uri.scheme_str(), Some("http" | "https"));
@@ -293,6 +325,9 @@ fn secret_target(text: &str) -> Verdict {
 
 /// The agent knows its containers by these labels.
 fn label(name: &str) -> Verdict {
+    if SERVICE_LABELS.iter().any(|prefix| name.starts_with(prefix)) {
+        return Err("has no effect in a module; name the service under `services`".into());
+    }
     match ["com.docker.compose.", OWN_LABELS].iter().find(|own| name.starts_with(*own)) {
         Some(prefix) => {
             Err(format!("is reserved, as is every label that starts with {}", Quoted(prefix)))

@@ -16,6 +16,7 @@ mod placeholders;
 mod port;
 mod read;
 mod references;
+mod service_check;
 mod shape;
 #[cfg(test)]
 mod tests;
@@ -29,6 +30,7 @@ pub use forms::{is_host_account, is_id, is_module_name};
 pub use layout::Layout;
 pub use manifest::*;
 pub use port::Port;
+pub use service_check::{HTTP_STATUSES, ServiceCheck, check_label, grpc_target};
 pub use volume::Volume;
 
 /// From this contract on, a node is told of identities and of who uses its folders.
@@ -38,6 +40,9 @@ pub const COMPOSE_CONTRACT: u32 = 6;
 
 /// Starts the names of the labels that the agent gives to containers.
 pub const OWN_LABELS: &str = "muster.module.";
+
+/// These start the labels that register a container which belongs to no module.
+pub const SERVICE_LABELS: [&str; 2] = ["muster.service.", "muster.check."];
 
 /// Holds each directory that is not placed, as `MODULE/ID`.
 pub const DIRECTORY_ROOT: &str = "/var/lib/muster/modules";

@@ -86,6 +86,10 @@ impl Moves {
             if let Some(address) = &mut check.tcp {
                 *address = self.follow_in(address, None);
             }
+            if let Some(target) = &mut check.grpc {
+                let (address, service) = target.split_at(target.find('/').unwrap_or(target.len()));
+                *target = format!("{}{service}", self.follow_in(address, None));
+            }
             if let Some(url) = &mut check.http
                 && let Some((scheme, rest)) = url.split_once("://")
             {

@@ -152,16 +152,8 @@ fn check_service(service: &Service, field: &str, problems: &mut Problems) {
         problems.invalid(format_args!("{field}{}", key.to_lowercase()), cause);
     }
     for (at, check) in service.check.iter().enumerate() {
-        let skips_verifying = check.tls_skip_verify == Some(true);
-        let is_secure = check.http.as_ref().is_some_and(|url| url.starts_with("https:"));
-        let cause = match check.ca_file.is_some() {
-            _ if check.tcp.is_some() == check.http.is_some() => "needs either tcp or http",
-            true if skips_verifying => "cannot have both ca_file and tls_skip_verify",
-            has_authority if (has_authority || skips_verifying) && !is_secure => {
-                "has TLS settings, which need an address that starts with https://"
-            }
-            _ => continue,
-        };
-        problems.invalid(format_args!("{field}.check[{at}]"), cause);
+        if let Some(cause) = check.mismatch() {
+            problems.invalid(format_args!("{field}.check[{at}]"), cause);
+        }
     }
 }

@@ -55,6 +55,8 @@ reads! {
             include_held: r.include_uninitialized,
         },
         |Inventory { instances, node_names }| ListInstancesResponse { instances, node_names };
+    ResolveName: |r: ResolveNameRequest| r.into(),
+        |Resolution { exists, targets }| ResolveNameResponse { exists, targets };
     ListNamespaces: |r: ListNamespacesRequest| ListNamespaces { prefix: r.prefix },
         |namespaces| ListNamespacesResponse { namespaces };
     GetNamespace: |r: GetNamespaceRequest| GetNamespace { name: r.name },

@@ -24,9 +24,11 @@ macro_rules! service {
 service!(catalog_server::Catalog {
     register_instances: write(RegisterInstancesRequest) -> RegisterInstancesResponse,
     delete_instance: write(DeleteInstanceRequest) -> WriteResponse,
+    drain_instance: write(DrainInstanceRequest) -> WriteResponse,
     list_services: read(ListServicesRequest) -> ListServicesResponse,
     get_service: read(GetServiceRequest) -> GetServiceResponse,
     list_instances: read(ListInstancesRequest) -> ListInstancesResponse,
+    resolve_name: read(ResolveNameRequest) -> ResolveNameResponse,
     put_namespace: write(PutNamespaceRequest) -> WriteResponse,
     delete_namespace: write(DeleteNamespaceRequest) -> WriteResponse,
     list_namespaces: read(ListNamespacesRequest) -> ListNamespacesResponse,

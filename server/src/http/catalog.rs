@@ -1,19 +1,22 @@
 //! Services and namespaces.
 
-use axum::routing::{delete, get};
+use axum::http::header::ALLOW;
+use axum::http::{Method, Uri};
+use axum::response::IntoResponse;
+use axum::routing::get;
 use muster_fsm::{GetNamespace, GetService, ListInstances, ListNamespaces, ListServices};
 use muster_proto::v1::*;
 
-use super::api::{Routes, write};
+use super::api::{Routes, write, wrong_method};
 use super::context::{PathParams, Payload, RequestContext};
 use super::reply::Reply;
-use crate::json::{self, ByNamespace, NamespaceBody, Targets};
+use crate::json::{self, ByNamespace, DrainBody, NamespaceBody, Targets};
 
 pub(super) fn routes() -> Routes {
     Routes::new()
         .route("/v1/services", write(register_instances).get(list_services))
         .route("/v1/service/{name}", get(get_service))
-        .route("/v1/service/{name}/{*id}", delete(delete_instance))
+        .route("/v1/service/{name}/{*id}", write(drain_instance).delete(delete_instance))
         .route("/v1/namespaces", get(list_namespaces))
         .route("/v1/namespace", write(put_namespace))
         .route(
@@ -40,6 +43,22 @@ async fn delete_instance(
     context.write(DeleteInstanceRequest { namespace, id, if_index }).await
 }
 
+/// An id may hold slashes, so the router cannot tell where it ends.
+async fn drain_instance(
+    context: RequestContext,
+    (method, uri): (Method, Uri),
+    PathParams((service_name, rest)): PathParams<(String, String)>,
+    Payload(body): Payload,
+) -> Reply {
+    let Some(id) = rest.strip_suffix("/drain").map(str::to_owned) else {
+        return Ok(([(ALLOW, "DELETE")], wrong_method(method, uri).await).into_response());
+    };
+    context.allow_only(&[])?;
+    let namespace = context.text("namespace");
+    let DrainBody { enable, reason } = json::decode(&body)?;
+    context.write(DrainInstanceRequest { namespace, id, service_name, enable, reason }).await
+}
+
 /// Ignores `filter`, `choose` and paging, since Nomad's CLI sends here what is meant for instances.
 async fn list_services(context: RequestContext) -> Reply {
     context.narrow_only_by(&["prefix", "filter", "choose", "per_page", "next_token", "reverse"])?;
@@ -54,13 +73,15 @@ async fn list_services(context: RequestContext) -> Reply {
 }
 
 async fn get_service(context: RequestContext, PathParams(name): PathParams<String>) -> Reply {
-    context.narrow_only_by(&["filter", "tag", "choose", "per_page", "next_token", "reverse"])?;
+    let takes = ["filter", "tag", "near", "choose", "per_page", "next_token", "reverse"];
+    context.narrow_only_by(&takes)?;
     let query = GetService::try_from(GetServiceRequest {
         options: None,
         namespace: context.text("namespace"),
         name,
         filter: context.text("filter"),
         tags: context.all("tag"),
+        near: context.text("near"),
         per_page: context.number("per_page")?,
         next_token: context.text("next_token"),
         reverse: context.flag("reverse")?,

@@ -23,10 +23,11 @@ use crate::pipeline::{Pipeline, Wait};
 /// Parameters that change when an answer comes, and not what it is.
 const TIMING_PARAMS: [&str; 3] = ["index", "wait", "stale"];
 /// Parameters that make some list of muster's or of Nomad's shorter, or change its order.
-const NARROWING_PARAMS: [&str; 12] = [
+const NARROWING_PARAMS: [&str; 13] = [
     "filter",
     "prefix",
     "tag",
+    "near",
     "choose",
     "per_page",
     "next_token",

@@ -19,12 +19,12 @@ mod reply;
 use std::sync::Arc;
 
 use axum::Router;
-use axum::http::{Method, Uri};
+use axum::http::Uri;
 use muster_proto::Quoted;
 use muster_proto::v1::Reason;
 
 use crate::pipeline::Pipeline;
-use api::Api;
+use api::{Api, wrong_method};
 pub(crate) use reply::Refusal;
 
 pub(crate) fn routes(pipeline: Arc<Pipeline>) -> Router {
@@ -43,10 +43,6 @@ pub(crate) fn routes(pipeline: Arc<Pipeline>) -> Router {
         .method_not_allowed_fallback(wrong_method)
         .fallback(no_such_route)
         .with_state(Arc::new(Api { pipeline, answers: cache::Answers::default() }))
-}
-
-async fn wrong_method(method: Method, uri: Uri) -> Refusal {
-    Reason::WrongMethod.because(format!("{} does not take {method}", Quoted(uri.path()))).into()
 }
 
 async fn no_such_route(uri: Uri) -> Refusal {

@@ -8,7 +8,7 @@ use serde::Deserialize;
 use super::api::{Routes, write};
 use super::context::{PathParams, Payload, RequestContext};
 use super::reply::Reply;
-use crate::json::{self, NodeBody};
+use crate::json::{self, DrainBody, NodeBody};
 
 pub(super) fn routes() -> Routes {
     Routes::new()
@@ -53,15 +53,6 @@ async fn heartbeat(
 ) -> Reply {
     let HeartbeatBody { session } = json::decode(&body)?;
     context.write(HeartbeatRequest { id, session }).await
-}
-
-/// `Enable` is required, or an empty body would end a drain.
-#[derive(Deserialize)]
-#[serde(rename_all = "PascalCase", deny_unknown_fields)]
-struct DrainBody {
-    enable: bool,
-    #[serde(default)]
-    reason: String,
 }
 
 async fn drain(

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use muster_proto::format_duration;
 use muster_proto::v1::*;
-use serde::Serialize;
+use serde::{Serialize, Serializer};
 use serde_json::{Value, json};
 
 /// A value's form in the HTTP API.
@@ -67,11 +67,32 @@ object!(Instance, |row| {
     TTL: String = duration(row.ttl_ms),
     Status: &'a str = row.status().name(),
     Failure: &'a str = &row.failure,
+    #[serde(skip_serializing_if = "str::is_empty")]
+    Warning: &'a str = &row.warning,
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    Drain: bool = row.drained,
+    #[serde(skip_serializing_if = "str::is_empty")]
+    DrainReason: &'a str = &row.drain_reason,
+    #[serde(skip_serializing_if = "<[HealthCheck]>::is_empty", serialize_with = "each")]
+    Checks: &'a [HealthCheck] = &row.checks,
     #[serde(skip_serializing_if = "Option::is_none")]
     Initializers: Option<Value> = row.initializers.as_ref().map(super::initializers::list),
     CreateIndex: u64 = row.create_index,
     ModifyIndex: u64 = row.modify_index,
 });
+
+object!(HealthCheck, |check| {
+    ID: &'a str = &check.id,
+    Name: &'a str = &check.name,
+    Type: &'a str = &check.kind,
+    Status: &'a str = check.status().name(),
+    Output: &'a str = &check.output,
+    Notes: &'a str = &check.notes,
+});
+
+fn each<S: Serializer>(items: &[impl ToJson], serializer: S) -> Result<S::Ok, S::Error> {
+    serializer.collect_seq(items.iter().map(ToJson::to_json))
+}
 
 object!(ServiceSummary, |service| {
     ServiceName: &'a str = &service.name,

@@ -24,5 +24,5 @@ pub use modules::document;
 pub(crate) use modules::{AssignmentBody, ReportsBody};
 pub(crate) use registration::registration;
 pub use registration::registration_from_file;
-pub(crate) use requests::{IdentityBody, NamespaceBody, NodeBody, PoolBody, ResumeBody};
+pub(crate) use requests::{DrainBody, IdentityBody, NamespaceBody, NodeBody, PoolBody, ResumeBody};
 pub(crate) use targets::Targets;

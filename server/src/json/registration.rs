@@ -62,18 +62,54 @@ struct InstanceBody {
     /// Counts only without `Failure`, so that a row which was read can be sent back.
     status: Option<Status>,
     failure: Option<String>,
+    warning: Option<String>,
+    #[serde(deserialize_with = "or_empty")]
+    checks: Vec<Object<CheckBody>>,
     initializers: Option<Object<ListBody>>,
     #[serde(rename = "CreateIndex")]
     _create_index: IgnoredAny,
     #[serde(rename = "ModifyIndex")]
     _modify_index: IgnoredAny,
+    #[serde(rename = "Drain")]
+    _drain: IgnoredAny,
+    #[serde(rename = "DrainReason")]
+    _drain_reason: IgnoredAny,
 }
 
 #[derive(Deserialize)]
+#[serde(rename_all = "PascalCase", deny_unknown_fields)]
+struct CheckBody {
+    #[serde(rename = "ID")]
+    id: String,
+    status: Status,
+    #[serde(default)]
+    name: String,
+    #[serde(default, rename = "Type")]
+    kind: String,
+    #[serde(default)]
+    output: String,
+    #[serde(default)]
+    notes: String,
+}
+
+#[derive(Clone, Copy, Deserialize)]
 #[serde(rename_all = "lowercase")]
 enum Status {
     Passing,
+    Warning,
     Critical,
+}
+
+impl From<Object<CheckBody>> for HealthCheck {
+    fn from(Object(body): Object<CheckBody>) -> Self {
+        let CheckBody { id, status, name, kind, output, notes } = body;
+        let status = match status {
+            Status::Passing => CheckStatus::Passing,
+            Status::Warning => CheckStatus::Warning,
+            Status::Critical => CheckStatus::Critical,
+        };
+        message!(HealthCheck { id, name, kind, status: status.into(), output, notes })
+    }
 }
 
 impl InstanceBody {
@@ -101,6 +137,11 @@ impl InstanceBody {
                 (None, Some(Status::Critical)) => "reported as critical".into(),
                 (failure, _) => failure.unwrap_or_default(),
             },
+            warning: match (self.warning, self.status) {
+                (None, Some(Status::Warning)) => "reported with a warning".into(),
+                (warning, _) => warning.unwrap_or_default(),
+            },
+            checks: self.checks.into_iter().map(Into::into).collect(),
         })
     }
 

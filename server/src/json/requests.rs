@@ -154,3 +154,12 @@ impl ResumeBody {
         ResumePoolRequest { name, next: self.next.0 }
     }
 }
+
+/// `Enable` is required, or an empty body would end a drain.
+#[derive(Deserialize)]
+#[serde(rename_all = "PascalCase", deny_unknown_fields)]
+pub(crate) struct DrainBody {
+    pub(crate) enable: bool,
+    #[serde(default)]
+    pub(crate) reason: String,
+}

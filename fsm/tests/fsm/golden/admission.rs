@@ -96,10 +96,16 @@ impl Runner {
                 };
                 self.read(query, |all| all.instances.iter().map(show_instance).collect())
             }
-            "lookup" => self
-                .read(Lookup { namespace: "default".into(), name: args.word(0) }, |all| {
-                    all.iter().map(show_instance).collect()
-                }),
+            "lookup" => {
+                let subject = Some(resolve_name_request::Subject::Service(args.word(0)));
+                let query = ResolveName::from(ResolveNameRequest { subject, ..Default::default() });
+                self.read(query, |found| {
+                    let line = |target: &NameTarget| {
+                        format!("port={} serves={}", target.port, target.serves)
+                    };
+                    found.targets.iter().map(line).collect()
+                })
+            }
             "tick" => {
                 let command = Command::timeouts(
                     args.number("room").unwrap_or(9),

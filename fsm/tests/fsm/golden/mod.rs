@@ -22,6 +22,7 @@ macro_rules! scripts {
 }
 
 scripts!(services, nodes, liveness, events, identities, pools, retries, restores, imports);
+scripts!(drains);
 scripts!(manifests, revisions, declarations, folders);
 scripts!(compose_keys, overrides, collisions, old_agents, statuses, corrections);
 scripts!(initializers, holds, timeouts, initialize_capability);
@@ -65,7 +66,15 @@ impl Args {
                 node_id: self.text("node"),
                 address: self.text("address"),
                 port: self.number("port").unwrap_or(0),
+                datacenter: self.text("dc"),
                 failure: self.text("failure"),
+                warning: self.text("warning"),
+                checks: self
+                    .named
+                    .get("check")
+                    .map(|status| check_that_is(status))
+                    .into_iter()
+                    .collect(),
                 initializers: self.own_list(),
                 ttl_ms: self.number("ttl").unwrap_or(0).into(),
                 tags: self.text("tags").split_whitespace().map(Into::into).collect(),
@@ -97,6 +106,14 @@ impl Args {
                 namespace: self.text("ns"),
                 id: self.word(0),
                 if_index: None,
+            }
+            .into(),
+            "drain_instance" | "end_instance_drain" => DrainInstanceRequest {
+                namespace: self.text("ns"),
+                id: self.word(0),
+                service_name: self.text("service"),
+                enable: verb == "drain_instance",
+                reason: self.text("reason"),
             }
             .into(),
             "put_namespace" => {
@@ -168,6 +185,11 @@ impl Args {
     }
 }
 
+fn check_that_is(status: &str) -> HealthCheck {
+    let name = format!("CHECK_STATUS_{}", status.to_uppercase());
+    HealthCheck::new("check", CheckStatus::from_str_name(&name).unwrap(), "")
+}
+
 fn show_identity(i: &Identity) -> String {
     format!("{} uid={} account={} pool={} retired={}", i.name, i.uid, i.account, i.pool, i.retired)
 }
@@ -188,7 +210,11 @@ fn show_instance(i: &Instance) -> String {
     let Instance {
         namespace, id, port, tags, node_id, datacenter, create_index, modify_index, ..
     } = i;
-    let health = if i.status() == Health::Passing { "" } else { " critical" };
+    let health = match i.grade() {
+        CheckStatus::Passing => String::new(),
+        _ if i.drained => format!(" {} drained={:?}", i.grade().name(), i.drain_reason),
+        grade => format!(" {}", grade.name()),
+    };
     let hold = i.initializers.as_ref().map(|list| format!(" {list}")).unwrap_or_default();
     format!(
         "{namespace}/{id} port={port} tags={tags:?} node={node_id:?} dc={datacenter:?} @{create_index},{modify_index}{health}{hold}"
@@ -312,7 +338,7 @@ impl Runner {
             };
             return shown + &changes.iter().filter_map(line).collect::<String>();
         }
-        woken.retain(|topic| ![Topic::Events, Topic::Shared].contains(topic));
+        woken.retain(|topic| !matches!(topic, Topic::Events | Topic::Shared | Topic::NodeName(_)));
         if woken.is_empty() { shown } else { format!("{shown}\n  woke {woken:?}") }
     }
 
@@ -400,6 +426,8 @@ impl goldenscript::Runner for Runner {
                     namespace: args.text("ns"),
                     per_page: args.number("page").unwrap_or(0) as i32,
                     next_token: args.text("from"),
+                    near: args.text("near"),
+                    tags: vec![args.text("tag")],
                     reverse: args.named.contains_key("reverse"),
                     include_uninitialized: args.includes_held(),
                     include_critical,
@@ -422,6 +450,13 @@ impl goldenscript::Runner for Runner {
                     all.iter().map(|s| format!("{}/{} {:?}", s.namespace, s.name, s.tags)).collect()
                 },
             ),
+            "health" => {
+                let line = |own: ServiceSummary| {
+                    let ServiceSummary { name, passing, warning, critical, .. } = own;
+                    format!("{name} passing={passing} warning={warning} critical={critical}\n")
+                };
+                self.state.service_health(&Rights::UNCHECKED).map(line).collect()
+            }
             "identities" => {
                 self.read(ListIdentities, |all| all.iter().map(show_identity).collect())
             }

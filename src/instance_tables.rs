@@ -1,0 +1,64 @@
+//! Instances and their checks, as tables for people.
+
+use muster_client::{CheckStatus, Instance};
+
+use crate::output::{fields, table};
+
+/// A table, and below it what is amiss with each instance.
+pub(crate) fn listing(instances: &[Instance]) -> String {
+    let heading = ["ID", "NAMESPACE", "ADDRESS", "PORT", "STATUS", "NODE", "TAGS"];
+    let causes = fields(
+        instances.iter().flat_map(|instance| causes(instance).map(|why| (&*instance.id, why))),
+    );
+    let gap = if causes.is_empty() { "" } else { "\n" };
+    format!("{}{gap}{causes}", table(heading, instances.iter().map(row)))
+}
+
+fn row(instance: &Instance) -> [String; 7] {
+    let drained = if instance.drained { ",drained" } else { "" };
+    let held = if instance.initializers.is_some() { ",held" } else { "" };
+    let status = format!("{}{drained}{held}", instance.grade().name());
+    let Instance { id, namespace, address, port, node_id, tags, .. } = instance.clone();
+    [id, namespace, address, port.to_string(), status, node_id, tags.join(",")]
+}
+
+fn causes(instance: &Instance) -> impl Iterator<Item = String> {
+    let drain = instance.drained.then(|| match &*instance.drain_reason {
+        "" => "is drained".to_owned(),
+        reason => format!("is drained: {reason}"),
+    });
+    let own_words =
+        [(&instance.failure, CheckStatus::Critical), (&instance.warning, CheckStatus::Warning)];
+    let troubles = own_words.into_iter().filter_map(|(text, status)| {
+        if !text.is_empty() {
+            return Some(text.clone());
+        }
+        let check = instance.checks.iter().find(|check| check.status() == status)?;
+        Some(format!("check {:?} is {}", check.id, status.name()))
+    });
+    let hold = instance.initializers.as_ref().map(ToString::to_string);
+    drain.into_iter().chain(troubles).chain(hold)
+}
+
+/// A row for each check, and one more for each further line of its output.
+pub(crate) fn checks(instances: &[Instance]) -> String {
+    let mut rows = Vec::new();
+    for instance in instances {
+        for check in &instance.checks {
+            let mut lines = check.output.lines().map(|line| line.replace('\t', " "));
+            rows.push([
+                instance.id.clone(),
+                if check.name.is_empty() { check.id.clone() } else { check.name.clone() },
+                check.kind.clone(),
+                check.status().name().to_owned(),
+                lines.next().unwrap_or_default(),
+            ]);
+            rows.extend(lines.map(|line| {
+                let mut row = [" "; 5].map(String::from);
+                row[4] = line;
+                row
+            }));
+        }
+    }
+    table(["INSTANCE", "CHECK", "TYPE", "STATUS", "OUTPUT"], rows)
+}
