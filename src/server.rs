@@ -13,6 +13,7 @@ use muster_server::{Config, Environment};
 use tokio::signal::unix::{SignalKind, signal};
 
 use crate::daemon::{Daemon, exit_on_panic};
+use crate::dns::DnsFlags;
 use crate::tls::TlsFlags;
 use crate::values::address;
 use crate::values::{name, within};
@@ -44,9 +45,8 @@ pub(crate) struct Args {
     #[arg(long, env = "MUSTER_RPC_ADDR", value_name = "HOST:PORT", value_parser = address)]
     #[arg(default_value = "127.0.0.1:7647")]
     rpc_addr: String,
-    /// Where to serve DNS, over UDP and TCP [default: nowhere]
-    #[arg(long, env = "MUSTER_DNS_ADDR", value_name = "HOST:PORT", value_parser = address)]
-    dns_addr: Option<String>,
+    #[command(flatten)]
+    dns: DnsFlags,
     /// The rpc address that others dial [default: --rpc-addr]
     #[arg(long, env = "MUSTER_ADVERTISE_ADDR", value_name = "HOST:PORT", value_parser = address)]
     advertise_addr: Option<String>,
@@ -173,7 +173,8 @@ pub(crate) async fn run(args: Args) -> Result<()> {
         data_dir: args.data_dir,
         http_addr: args.http_addr,
         rpc_addr: args.rpc_addr,
-        dns_addr: args.dns_addr,
+        dns: args.dns.settings()?,
+        dns_addr: args.dns.dns_addr,
         advertise_addr: args.advertise_addr,
         bootstrap_expect: args.bootstrap_expect,
         join: args.join,

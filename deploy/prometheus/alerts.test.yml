@@ -183,3 +183,16 @@ tests:
         exp_alerts:
           - exp_labels: {region: sick, severity: critical}
             exp_annotations: {summary: "Many nodes fell silent at once, and are kept ready for now. Check the network around the servers."}
+  - interval: 1m
+    input_series:
+      - {series: 'muster_service_instances{instance="a",service="db",status="passing"}', values: 0x20}
+      - {series: 'muster_service_instances{instance="a",service="db",status="warning"}', values: 0x20}
+      - {series: 'muster_service_instances{instance="a",service="db",status="critical"}', values: 2x20}
+      - {series: 'muster_service_instances{instance="a",service="web",status="passing"}', values: 0x20}
+      - {series: 'muster_service_instances{instance="a",service="web",status="warning"}', values: 1x20}
+    alert_rule_test:
+      - alertname: MusterServiceDown
+        eval_time: 20m
+        exp_alerts:
+          - exp_labels: {service: db, severity: critical}
+            exp_annotations: {summary: Every instance of a service is critical. See muster service checks.}

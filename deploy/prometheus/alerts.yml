@@ -85,3 +85,8 @@ groups:
         for: 5m
         labels: {severity: warning}
         annotations: {summary: A secondary region differs from its primary. See muster status.}
+      - alert: MusterServiceDown
+        expr: sum without (status) (max without (instance) (muster_service_instances{status!="critical"})) == 0
+        for: 5m
+        labels: {severity: critical}
+        annotations: {summary: Every instance of a service is critical. See muster service checks.}

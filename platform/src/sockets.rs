@@ -1,5 +1,6 @@
 use std::io;
 use std::net::{IpAddr, SocketAddr};
+use std::time::Duration;
 
 use futures::future::BoxFuture;
 use tokio::io::{AsyncRead, AsyncWrite};
@@ -17,6 +18,19 @@ pub trait Listener: Send + Sync {
 
     /// Returns the next connection, and the address of its other end.
     fn accept(&self) -> BoxFuture<'_, io::Result<(Connection, SocketAddr)>>;
+}
+
+impl dyn Listener {
+    /// As [`Listener::accept`], but it waits out a failure, such as a lack of files.
+    pub async fn next_connection(&self) -> (Connection, SocketAddr) {
+        loop {
+            match self.accept().await {
+                Ok(accepted) => return accepted,
+                Err(error) => tracing::warn!(%error, "cannot accept a connection"),
+            }
+            tokio::time::sleep(Duration::from_millis(100)).await;
+        }
+    }
 }
 
 /// Who sent a datagram, and to which of this host's addresses.

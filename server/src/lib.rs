@@ -13,7 +13,6 @@ mod call;
 mod capacity;
 mod cluster;
 mod config;
-mod dns;
 mod events;
 mod grpc;
 mod http;

@@ -1,6 +1,7 @@
 //! Metrics in Prometheus's form. `docs/monitoring.md` lists them for users.
 //!
 //! No label comes from a request: each is an operation, a reason, a table or one of 256 pools.
+//! The series of each service are made anew at each scrape, in `pipeline/service_health.rs`.
 
 use std::convert::Infallible;
 use std::time::Duration;

@@ -4,6 +4,7 @@ use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
+use muster_dns as dns;
 use muster_platform::{Listener, Network, Platform};
 use muster_raft::{Environment, hand_over};
 use muster_tls::Tls;
@@ -14,12 +15,12 @@ use tokio_util::sync::CancellationToken;
 
 use crate::cluster::Cluster;
 use crate::listener::{self, ConnectionLimits, Service};
-use crate::pipeline::{self, Foundation};
+use crate::pipeline::{self, DnsDirectory, Foundation};
 use crate::protocol::Protocol;
 use crate::regions::Links;
 use crate::routes::{self, Targets};
 use crate::store::Store;
-use crate::{Config, dns, metrics};
+use crate::{Config, metrics};
 
 /// How long requests in progress may take to finish at shutdown.
 const DRAIN_TIMEOUT: Duration = Duration::from_secs(2);
@@ -142,9 +143,8 @@ pub async fn run(
         tls: tls.clone(),
     };
     let parts = pipeline::assemble(&config, foundation);
-    let reads = parts.pipeline.reads.clone();
-    let responder = Arc::new(dns::Responder::new(reads, cluster.clone(), platform.random.clone()));
-    responder.set_token(dns_token);
+    let directory = Arc::new(DnsDirectory::new(parts.pipeline.reads.clone()));
+    directory.set_token(dns_token);
     let targets = Targets {
         pipeline: parts.pipeline,
         replica: replica.clone(),
@@ -174,7 +174,13 @@ pub async fn run(
     listeners.spawn(serve(sockets.rpc, Protocol::Grpc, routes.rpc, limits.grpc));
     listeners.spawn_on(serve(sockets.http, Protocol::Http, routes.http, limits.http), &callers);
     if let Some(sockets) = sockets.dns {
-        background.spawn_on(dns::serve(sockets, responder.clone(), limits.dns), &callers);
+        let responder =
+            dns::Responder::new(config.dns.clone(), directory.clone(), platform.random.clone());
+        background.spawn_on(dns::serve(sockets, responder, limits.dns), &callers);
+        background.spawn_on(directory.clone().keep_checking_token(), &callers);
+    }
+    if let Some(tls) = tls.clone() {
+        background.spawn_on(async move { tls.keep_warning_of_expiry().await }, &callers);
     }
     for task in parts.tasks {
         background.spawn_on(task, &callers);
@@ -184,7 +190,7 @@ pub async fn run(
         loop {
             reload().await;
             let certificates = tls.as_ref().map_or(Ok(()), Tls::reload);
-            let token = read_dns_token(&config, &platform).map(|token| responder.set_token(token));
+            let token = read_dns_token(&config, &platform).map(|token| directory.set_token(token));
             match certificates.and(token) {
                 Ok(()) => tracing::info!("reloaded"),
                 Err(cause) => {

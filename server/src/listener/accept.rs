@@ -1,11 +1,9 @@
 //! The loop that accepts connections.
 
-use std::net::SocketAddr;
 use std::sync::Arc;
-use std::time::Duration;
 
 use hyper_util::server::graceful::GracefulShutdown;
-use muster_platform::{Connection, Listener};
+use muster_platform::Listener;
 use tokio::sync::Semaphore;
 use tokio_util::sync::CancellationToken;
 
@@ -21,17 +19,6 @@ const TOO_MANY: &[u8] = b"HTTP/1.1 429 Too Many Requests\r\nConnection: close\r\
     X-Muster-Error: over_limit\r\nContent-Type: text/plain\r\nContent-Length: 36\r\n\r\n\
     this server has too many connections";
 
-/// Returns the next connection, and the address of its other end.
-pub(crate) async fn accept(listener: &dyn Listener) -> (Connection, SocketAddr) {
-    loop {
-        match listener.accept().await {
-            Ok(accepted) => return accepted,
-            Err(error) => tracing::warn!(%error, "cannot accept a connection"),
-        }
-        tokio::time::sleep(Duration::from_millis(100)).await;
-    }
-}
-
 /// Returns once `stopping` has fired and every connection has finished its requests.
 pub(crate) async fn serve(
     listener: Box<dyn Listener>,
@@ -44,7 +31,9 @@ pub(crate) async fn serve(
     let refusals = Arc::new(Semaphore::new(REFUSALS_AT_ONCE));
     let can_refuse_in_words = service.protocol == Protocol::Http && service.tls.is_none();
     let connections = GracefulShutdown::new();
-    while let Some((stream, caller)) = stopping.run_until_cancelled(accept(&*listener)).await {
+    while let Some((stream, caller)) =
+        stopping.run_until_cancelled(listener.next_connection()).await
+    {
         if let Some(slot) = slots.take().await {
             // An HTTP caller has a timeout of its own, and is told when there is no room.
             if service.protocol == Protocol::Http {

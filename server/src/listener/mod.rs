@@ -7,7 +7,7 @@ mod limits;
 mod servers;
 mod slots;
 
-pub(crate) use accept::{accept, serve};
+pub(crate) use accept::serve;
 pub(crate) use connection::Service;
 pub(crate) use limits::ConnectionLimits;
 pub(crate) use servers::only_servers;

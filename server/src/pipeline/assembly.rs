@@ -213,6 +213,8 @@ pub(crate) fn assemble(config: &Config, foundation: Foundation) -> Assembled {
         },
         gauges: Gauges {
             cluster: cluster.clone(),
+            authorizer: authorizer.clone(),
+            capacity: capacity.clone(),
             status: status.clone(),
             lag,
             tls,

@@ -35,6 +35,7 @@ pub(crate) struct Authorizer {
 }
 
 /// A state, and what one caller may do in it.
+#[derive(Clone)]
 pub(super) struct CallerState {
     pub(super) state: Arc<State>,
     pub(super) rights: Rights,

@@ -10,13 +10,19 @@ use muster_proto::v1::ClusterStatus;
 use muster_raft::Metrics;
 use muster_tls::Tls;
 
+use super::authorizer::{Authorizer, CallerState};
+use super::pending_answer::INLINE_ROWS;
+use super::service_health;
 use super::status::{Status, may_see_status};
 use crate::call::Call;
+use crate::capacity::Capacity;
 use crate::cluster::Cluster;
 use crate::regions::LagMonitor;
 
 pub(crate) struct Gauges {
     pub(super) cluster: Arc<Cluster>,
+    pub(super) authorizer: Arc<Authorizer>,
+    pub(super) capacity: Arc<Capacity>,
     pub(super) status: Arc<Status>,
     /// Only a secondary region has this.
     pub(super) lag: Option<Arc<LagMonitor>>,
@@ -38,7 +44,14 @@ impl Gauges {
                 self.set(name, "When a certificate expires.", &labels, at as f64);
             }
         }
-        Ok(self.exporter.render())
+        let CallerState { state, rights } = self.authorizer.caller_state(call);
+        let rows = state.service_count().saturating_mul(rights.cost());
+        let measure = move || service_health::render(state.service_health(&rights));
+        let health = match rows {
+            ..=INLINE_ROWS => measure(),
+            _ => self.capacity.lanes.reads.run(rows, move |_| measure()).await?,
+        };
+        Ok(self.exporter.render() + &health)
     }
 
     fn measure_server(&self, status: &ClusterStatus) {

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use muster_fsm::Query;
+use muster_fsm::{Fingerprint, Query};
 use muster_proto::Error;
 use muster_proto::v1::ReadMeta;
 
@@ -10,7 +10,7 @@ use super::authorizer::CallerState;
 use crate::capacity::Capacity;
 
 /// An answer that visits more rows is built off the async workers, which small requests need.
-const INLINE_ROWS: usize = 256;
+pub(super) const INLINE_ROWS: usize = 256;
 /// A filter's cost allows for the worst patterns. A queue that did so too would refuse ordinary watchers.
 const WORST_TO_USUAL: usize = 128;
 
@@ -29,6 +29,10 @@ impl<Q: Query> PendingAnswer<Q> {
     pub(crate) fn audience(&self) -> Option<String> {
         let rights = &self.caller.rights;
         (rights.is_checked() && self.query.is_filtered()).then(|| rights.audience())
+    }
+
+    pub(super) fn fingerprint(&self) -> Option<Fingerprint> {
+        self.query.fingerprint(&self.caller.state, &self.caller.rights)
     }
 
     /// Builds the answer, and has `render` turn it into what the front end sends.

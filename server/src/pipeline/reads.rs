@@ -22,7 +22,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures::{Stream, StreamExt, stream};
-use muster_fsm::{Query, Rights, State, Subject, Topic, Verb};
+use muster_fsm::{Fingerprint, Query, Rights, State, Subject, Topic, Verb};
 use muster_platform::Random;
 use muster_proto::Error;
 use muster_proto::limits::LONGEST_WAIT;
@@ -31,13 +31,12 @@ use muster_raft::{Metrics, View};
 use tokio::sync::OwnedSemaphorePermit;
 use tokio::time::{Instant, sleep};
 
-use super::audit::Audit;
 use super::authorizer::{Authorizer, CallerState, Rule};
 use super::freshness::{Wait, prepare_read};
 use super::pending_answer::PendingAnswer;
 use crate::call::Call;
 use crate::capacity::Capacity;
-use crate::cluster::{BRIEF_CATCH_UP, Cluster, stopping};
+use crate::cluster::{Cluster, stopping};
 use crate::metrics::count_request;
 
 pub(crate) struct Reads {
@@ -61,8 +60,19 @@ impl Reads {
         wait: Wait,
         query: Arc<Q>,
     ) -> Result<PendingAnswer<Q>, Error> {
+        self.read_past(call, wait, query, None).await
+    }
+
+    /// As [`Self::read`], and it also blocks while the query has the fingerprint `seen`.
+    async fn read_past<Q: Query>(
+        &self,
+        call: &Call,
+        wait: Wait,
+        query: Arc<Q>,
+        seen: Option<Fingerprint>,
+    ) -> Result<PendingAnswer<Q>, Error> {
         let began = (wait.index == 0).then(Instant::now);
-        let result = self.read_uncounted(call, wait, query).await;
+        let result = self.read_uncounted(call, wait, query, seen).await;
         count_request(&self.metrics, operation::<Q>(), began, &result);
         result
     }
@@ -72,11 +82,18 @@ impl Reads {
         call: &Call,
         wait: Wait,
         query: Arc<Q>,
+        seen: Option<Fingerprint>,
     ) -> Result<PendingAnswer<Q>, Error> {
         let check = |state: &State, rights: &Rights| query.authorize(state, rights);
         let rule = Rule { operation: operation::<Q>(), check: &check };
-        let has_changed =
-            |caller: &CallerState| query.index_for(&caller.state, &caller.rights) > wait.index;
+        let has_changed = |CallerState { state, rights }: &CallerState| {
+            let is_as_seen = || {
+                seen.is_some()
+                    && state.rights_index() <= wait.index
+                    && query.fingerprint(state, rights) == seen
+            };
+            query.index_for(state, rights) > wait.index && !is_as_seen()
+        };
 
         self.authorizer.admit(call)?;
         let is_stale = prepare_read(&self.cluster, call, wait).await?;
@@ -91,7 +108,7 @@ impl Reads {
         Ok(self.answer(query, caller, is_stale))
     }
 
-    fn answer<Q: Query>(
+    pub(super) fn answer<Q: Query>(
         &self,
         query: Arc<Q>,
         caller: CallerState,
@@ -144,53 +161,18 @@ impl Reads {
         let first = self.answer(query.clone(), caller, is_stale);
 
         let seen = ReadMeta { index: wait.index.max(first.meta.index), ..first.meta };
-        let first = (first.meta.index > wait.index).then_some(Ok(first));
+        let is_news = first.meta.index > wait.index;
+        let fingerprint = first.fingerprint().filter(|_| is_news);
+        let first = is_news.then_some(Ok(first));
         let _permit = self.capacity.begin_stream()?;
+        let accepts_stale = wait.stale;
         let watcher =
-            Watcher { reads: self, call, query, accepts_stale: wait.stale, seen, _permit };
+            Watcher { reads: self, call, query, accepts_stale, seen, fingerprint, _permit };
         let rest = stream::try_unfold(watcher, |mut watcher| async move {
             let answer = watcher.next().await?;
             Ok(Some((answer, watcher)))
         });
         Ok(stream::iter(first).chain(rest))
-    }
-
-    /// Serves DNS, to which an old answer beats none. The answer is current if the leader confirms
-    /// that promptly, and otherwise comes from the local state, on which `make_query` may depend.
-    pub(crate) async fn read_for_dns<Q: Query>(
-        &self,
-        call: &Call,
-        make_query: impl FnOnce(&State, &Rights) -> Q,
-    ) -> Result<PendingAnswer<Q>, Error> {
-        let began = Instant::now();
-        let is_current = self.cluster.catches_up_within(BRIEF_CATCH_UP).await;
-        let result = self.answer_for_dns(call, is_current, make_query);
-        count_request(&self.metrics, "DNS", Some(began), &result);
-        result
-    }
-
-    fn answer_for_dns<Q: Query>(
-        &self,
-        call: &Call,
-        is_current: bool,
-        make_query: impl FnOnce(&State, &Rights) -> Q,
-    ) -> Result<PendingAnswer<Q>, Error> {
-        self.cluster.check_not_diverged()?;
-        if !is_current && !self.cluster.has_caught_up() {
-            return Err(self.cluster.no_leader());
-        }
-        let caller = self.authorizer.caller_state(call);
-        let query = Arc::new(make_query(&caller.state, &caller.rights));
-        match query.authorize(&caller.state, &caller.rights) {
-            Ok(()) => {
-                Ok(PendingAnswer { is_for_dns: true, ..self.answer(query, caller, !is_current) })
-            }
-            Err(_) if !is_current => Err(self.cluster.no_leader()),
-            Err(error) => {
-                Audit::of(&caller.rights, "DNS", "").refused(&error);
-                Err(error)
-            }
-        }
     }
 
     /// Reads the members, which Raft keeps outside the state. Their index is a position in the log.
@@ -231,6 +213,7 @@ struct Watcher<Q> {
     accepts_stale: bool,
     /// What the caller was last told.
     seen: ReadMeta,
+    fingerprint: Option<Fingerprint>,
     _permit: OwnedSemaphorePermit,
 }
 
@@ -239,12 +222,14 @@ impl<Q: Query> Watcher<Q> {
     async fn next(&mut self) -> Result<PendingAnswer<Q>, Error> {
         let wait = Wait { index: self.seen.index, limit: LONGEST_WAIT, stale: self.accepts_stale };
         while !self.reads.cluster.is_stopping() {
-            let answer = self.reads.read(&self.call, wait, self.query.clone()).await?;
+            let query = self.query.clone();
+            let answer = self.reads.read_past(&self.call, wait, query, self.fingerprint).await?;
             let meta = answer.meta;
             let has_lost_leader =
                 self.accepts_stale && self.seen.known_leader && !meta.known_leader;
             if meta.index > self.seen.index || (meta.index == self.seen.index && has_lost_leader) {
                 self.seen = meta;
+                self.fingerprint = answer.fingerprint();
                 return Ok(answer);
             }
         }

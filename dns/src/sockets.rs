@@ -11,45 +11,49 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::sync::Semaphore;
 use tokio::time::timeout;
 
-use super::reply::{LARGEST_UDP_BYTES, Transport};
-use super::responder::Responder;
-use crate::listener;
+use crate::directory::Directory;
+use crate::reply::{LARGEST_UDP_BYTES, Transport};
+use crate::responder::Responder;
 
 /// Past this, queries wait in the socket's buffer, and the kernel drops what that cannot hold.
 const UDP_QUERIES_AT_ONCE: usize = 1024;
 /// For a query to arrive whole and its answer to be taken.
 const TCP_TIMEOUT: Duration = Duration::from_secs(10);
 
-pub(crate) struct Sockets {
+pub struct Sockets {
     udp: Arc<dyn DatagramSocket>,
     tcp: Box<dyn Listener>,
 }
 
 impl Sockets {
-    pub(crate) async fn bind(network: &dyn Network, address: &str) -> io::Result<Self> {
+    pub async fn bind(network: &dyn Network, address: &str) -> io::Result<Self> {
         let tcp = network.listen(address).await?;
         let udp = network.bind_udp(tcp.address()).await?.into();
         Ok(Self { udp, tcp })
     }
 
-    pub(crate) fn address(&self) -> SocketAddr {
+    pub fn address(&self) -> SocketAddr {
         self.tcp.address()
     }
 }
 
 /// Runs until it is dropped.
-pub(crate) async fn serve(
+pub async fn serve(
     sockets: Sockets,
-    responder: Arc<Responder>,
+    responder: Responder<impl Directory>,
     max_connections: usize,
 ) -> Infallible {
+    let responder = Arc::new(responder);
     tokio::select! {
         never = serve_udp(sockets.udp, &responder) => never,
         never = serve_tcp(&*sockets.tcp, &responder, max_connections) => never,
     }
 }
 
-async fn serve_udp(socket: Arc<dyn DatagramSocket>, responder: &Arc<Responder>) -> Infallible {
+async fn serve_udp(
+    socket: Arc<dyn DatagramSocket>,
+    responder: &Arc<Responder<impl Directory>>,
+) -> Infallible {
     let slots = Arc::new(Semaphore::new(UDP_QUERIES_AT_ONCE));
     let mut buffer = vec![0; LARGEST_UDP_BYTES.into()];
     loop {
@@ -68,13 +72,13 @@ async fn serve_udp(socket: Arc<dyn DatagramSocket>, responder: &Arc<Responder>) 
 }
 
 async fn serve_tcp(
-    socket: &dyn Listener,
-    responder: &Arc<Responder>,
+    socket: &(dyn Listener + 'static),
+    responder: &Arc<Responder<impl Directory>>,
     max_connections: usize,
 ) -> Infallible {
     let slots = Arc::new(Semaphore::new(max_connections));
     loop {
-        let (mut stream, _) = listener::accept(socket).await;
+        let (mut stream, _) = socket.next_connection().await;
         let Ok(slot) = slots.clone().try_acquire_owned() else { continue };
         let responder = responder.clone();
         tokio::spawn(async move {
@@ -84,7 +88,10 @@ async fn serve_tcp(
     }
 }
 
-async fn exchange(stream: &mut Connection, responder: &Responder) -> io::Result<()> {
+async fn exchange(
+    stream: &mut Connection,
+    responder: &Responder<impl Directory>,
+) -> io::Result<()> {
     let mut request = vec![0; stream.read_u16().await?.into()];
     stream.read_exact(&mut request).await?;
     let reply =

@@ -6,28 +6,39 @@
 use std::collections::BTreeSet;
 
 use hickory_proto::op::{Edns, Header, HeaderCounts, Message, Metadata, Query, ResponseCode};
-use hickory_proto::rr::{DNSClass, RData, Record};
+use hickory_proto::rr::rdata::CNAME;
+use hickory_proto::rr::{DNSClass, Name, RData, Record};
 use hickory_proto::serialize::binary::{BinEncodable, BinEncoder, NameEncoding};
 
-use super::names;
-use super::records::{self, Found};
+use crate::names;
+use crate::records::Records;
+use crate::settings::Zone;
 
 const HEADER_BYTES: usize = 12;
 /// A compressed name that points at the question's.
 const THE_ASKED_NAME: [u8; 2] = [0xc0, HEADER_BYTES as u8];
 const PLAIN_UDP_BYTES: u16 = 512;
-pub(super) const LARGEST_UDP_BYTES: u16 = 4096;
-const TTL_SECONDS: u32 = 0;
+pub(crate) const LARGEST_UDP_BYTES: u16 = 4096;
 
 #[derive(Debug, Clone, Copy, PartialEq)]
-pub(super) enum Transport {
+pub(crate) enum Transport {
     Udp,
     Tcp,
 }
 
+pub(crate) struct Answer<'a> {
+    /// The names that lead from the asked one to that of `records`.
+    pub(crate) aliases: Vec<Name>,
+    pub(crate) records: Records,
+    /// The zone of the last name.
+    pub(crate) zone: &'a Zone,
+    /// It is sent if there are no records.
+    pub(crate) soa: Record,
+    pub(crate) ttl: u32,
+}
+
 /// What a reply takes from its request.
-#[derive(Clone)]
-pub(super) struct Envelope {
+pub(crate) struct Envelope {
     metadata: Metadata,
     question: Option<Query>,
     has_edns: bool,
@@ -36,7 +47,7 @@ pub(super) struct Envelope {
 }
 
 impl Envelope {
-    pub(super) fn new(request: &Metadata, message: Option<&Message>, transport: Transport) -> Self {
+    pub(crate) fn new(request: &Metadata, message: Option<&Message>, transport: Transport) -> Self {
         let edns = message.and_then(|message| message.edns.as_ref());
         let max_bytes = match transport {
             Transport::Tcp => u16::MAX,
@@ -53,29 +64,34 @@ impl Envelope {
         }
     }
 
-    pub(super) fn refuse(mut self, code: ResponseCode) -> Option<Vec<u8>> {
+    pub(crate) fn refuse(mut self, code: ResponseCode) -> Option<Vec<u8>> {
         self.metadata.response_code = code;
         self.begin()?.finish()
     }
 
-    pub(super) fn answer(mut self, found: Found, serial: u32) -> Option<Vec<u8>> {
+    pub(crate) fn answer(mut self, answer: Answer) -> Option<Vec<u8>> {
+        let Answer { aliases, records, zone, soa, ttl } = answer;
         self.metadata.authoritative = true;
-        if matches!(found, Found::NoSuchName) {
+        if matches!(records, Records::NoSuchName) {
             self.metadata.response_code = ResponseCode::NXDomain;
         }
         let mut draft = self.begin()?;
-        let Found::Records(records) = found else {
-            let soa = Record::from_rdata(names::in_zone(&[]), TTL_SECONDS, records::soa(serial));
-            draft.counts.authorities += u16::from(draft.add(&uncompressed(&soa)?));
-            return draft.finish();
-        };
-        for (data, _) in &records {
-            if !draft.add(&answer_record(data)?) {
+        let records = if let Records::Some(records) = records { records } else { Vec::new() };
+        let aliases: Vec<_> = aliases.into_iter().map(|name| RData::CNAME(CNAME(name))).collect();
+        let mut owner = THE_ASKED_NAME.to_vec();
+        for data in aliases.iter().chain(records.iter().map(|(data, _)| data)) {
+            if !draft.add(&answer_record(&owner, data, ttl)?) {
                 // Over TCP there is no larger way to ask again.
                 draft.metadata.truncation = self.transport == Transport::Udp;
                 return draft.finish();
             }
             draft.counts.answers += 1;
+            if let RData::CNAME(CNAME(target)) = data {
+                owner = uncompressed(target)?;
+            }
+        }
+        if records.is_empty() {
+            draft.counts.authorities += u16::from(draft.add(&uncompressed(&soa)?));
         }
         let mut sent = BTreeSet::new();
         for address in records
@@ -84,7 +100,7 @@ impl Envelope {
             .filter(|&address| sent.insert(address))
         {
             let record =
-                Record::from_rdata(names::of_address(address), TTL_SECONDS, RData::from(address));
+                Record::from_rdata(names::of_address(address, zone), ttl, RData::from(address));
             if !draft.add(&uncompressed(&record)?) {
                 break;
             }
@@ -139,17 +155,18 @@ impl Draft {
     }
 }
 
-fn answer_record(data: &RData) -> Option<Vec<u8>> {
+/// `owner` is an encoded name.
+fn answer_record(owner: &[u8], data: &RData, ttl: u32) -> Option<Vec<u8>> {
     let kind = u16::from(data.record_type());
     let class = u16::from(DNSClass::IN);
     let data = uncompressed(data)?;
     let length = u16::try_from(data.len()).ok()?;
     Some(
         [
-            &THE_ASKED_NAME[..],
+            owner,
             &kind.to_be_bytes(),
             &class.to_be_bytes(),
-            &TTL_SECONDS.to_be_bytes(),
+            &ttl.to_be_bytes(),
             &length.to_be_bytes(),
             &data,
         ]
