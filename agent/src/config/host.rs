@@ -32,6 +32,8 @@ pub(crate) struct HostConfig {
     /// The host's accounts that may stand in for a module's identity.
     pub(crate) run_as: Vec<Account>,
     pub(crate) docker_socket: Option<String>,
+    /// Whether the containers that have labels are registered.
+    pub(crate) follows_containers: bool,
     pub(crate) tool_runner: String,
     pub(crate) on_change: Option<String>,
     pub(crate) on_remove: Option<String>,
@@ -46,6 +48,7 @@ impl Default for HostConfig {
             allow: Vec::new(),
             run_as: Vec::new(),
             docker_socket: None,
+            follows_containers: false,
             tool_runner: String::new(),
             on_change: None,
             on_remove: None,
@@ -100,6 +103,7 @@ impl Reader<'_> {
             let path = text.trim_start_matches("unix://");
             path::check(path).map(|()| path.to_owned())
         };
+        host.follows_containers = true;
         host.docker_socket =
             table.into_inner().socket.and_then(|text| self.validate("socket", &text, socket));
     }

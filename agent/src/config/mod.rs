@@ -1,6 +1,7 @@
 //! The configuration: from TOML files to settings that are known to be sound.
 
-mod endpoints;
+mod check;
+mod consul;
 mod host;
 mod parse;
 mod reader;
@@ -15,7 +16,6 @@ mod toml_file;
 pub(crate) use host::ALLOWABLE;
 pub(crate) use host::HostConfig;
 pub(crate) use parse::Config;
-pub(crate) use service::{Service, on_node};
 pub use sources::ConfigSummary;
 pub(crate) use sources::Sources;
 pub use toml_file::TomlFile;

@@ -7,10 +7,9 @@ use muster_client::{Error, Reason};
 use super::host::HostConfig;
 use super::reader::Reader;
 use super::schema::Document;
-use super::service::Service;
 use super::toml_file::TomlFile;
 use crate::consul::Consul;
-use crate::http_client::HttpClients;
+use crate::service::Service;
 
 const MAX_SERVICES: usize = 1000;
 /// Each may hold a socket, and a process often has only 1,024.
@@ -36,7 +35,6 @@ impl Config {
         let mut config = Self::default();
         let mut problems = Vec::new();
         let mut defined = BTreeMap::new();
-        let mut http_clients = HttpClients::default();
         for file in files {
             let document: Document = match file.parse() {
                 Ok(document) => document,
@@ -45,12 +43,7 @@ impl Config {
                     continue;
                 }
             };
-            let mut reader = Reader {
-                file,
-                problems: &mut problems,
-                defined: &mut defined,
-                http_clients: &mut http_clients,
-            };
+            let mut reader = Reader { file, problems: &mut problems, defined: &mut defined };
             for table in document.service.0.into_iter().take(MAX_SERVICES + 1) {
                 config.services.push(reader.service(table));
             }

@@ -3,10 +3,7 @@
 use std::collections::BTreeMap;
 use std::num::NonZeroU8;
 use std::path::PathBuf;
-use std::time::Duration;
 
-use muster_proto::limits::CHECK_PERIOD;
-use muster_proto::parse_duration;
 use serde::Deserialize;
 use toml::Spanned;
 
@@ -67,13 +64,25 @@ pub(super) struct ServiceTable {
 pub(super) struct CheckTable {
     pub(super) tcp: Option<Spanned<String>>,
     pub(super) http: Option<Spanned<String>>,
-    pub(super) interval: Option<Period>,
-    pub(super) timeout: Option<Period>,
+    pub(super) grpc: Option<Spanned<String>>,
+    pub(super) command: Option<Spanned<Words>>,
+    pub(super) ttl: Option<Spanned<Period>>,
+    pub(super) id: Option<Spanned<String>>,
+    pub(super) name: Option<Spanned<String>>,
+    pub(super) interval: Option<Spanned<Period>>,
+    pub(super) timeout: Option<Spanned<Period>>,
     pub(super) failures: Option<Threshold>,
     pub(super) successes: Option<Threshold>,
+    pub(super) method: Option<Spanned<String>>,
+    pub(super) headers: Option<BTreeMap<String, String>>,
+    pub(super) body: Option<String>,
+    pub(super) passing_statuses: Option<Spanned<Vec<Number>>>,
+    pub(super) warning_statuses: Option<Spanned<Vec<Number>>>,
+    pub(super) follow_redirects: Option<bool>,
+    pub(super) tls: Option<bool>,
     pub(super) ca_file: Option<Spanned<PathBuf>>,
-    #[serde(default)]
-    pub(super) tls_skip_verify: bool,
+    pub(super) tls_skip_verify: Option<bool>,
+    pub(super) tls_server_name: Option<Spanned<String>>,
 }
 
 #[derive(Deserialize)]
@@ -141,18 +150,30 @@ impl TryFrom<toml::Value> for Threshold {
     }
 }
 
-#[derive(Deserialize, Clone, Copy)]
+/// The text of a duration.
+#[derive(Deserialize, Clone)]
 #[serde(try_from = "toml::Value")]
-pub(super) struct Period(pub(super) Duration);
+pub(super) struct Period(pub(super) String);
 
 impl TryFrom<toml::Value> for Period {
-    type Error = String;
+    type Error = &'static str;
 
-    fn try_from(value: toml::Value) -> Result<Self, String> {
-        let text =
-            value.as_str().ok_or("expected a duration with its unit in quotes, such as \"5s\"")?;
-        let period =
-            Some(parse_duration(text.trim())?).filter(|period| CHECK_PERIOD.contains(period));
-        period.map(Self).ok_or("expected a duration from 100ms to 1h".into())
+    fn try_from(value: toml::Value) -> Result<Self, Self::Error> {
+        let text = value.as_str().map(|text| Self(text.into()));
+        text.ok_or("expected a duration with its unit in quotes, such as \"5s\"")
+    }
+}
+
+#[derive(Deserialize, Clone)]
+#[serde(try_from = "toml::Value")]
+pub(super) struct Words(pub(super) Vec<String>);
+
+impl TryFrom<toml::Value> for Words {
+    type Error = &'static str;
+
+    fn try_from(value: toml::Value) -> Result<Self, Self::Error> {
+        value.try_into().map(Self).map_err(|_| {
+            "expected a list of words in quotes, such as [\"pg_isready\", \"-q\"], since no shell runs it"
+        })
     }
 }

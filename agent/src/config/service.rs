@@ -8,40 +8,7 @@ use toml::Spanned;
 
 use super::reader::{Reader, Unique};
 use super::schema::ServiceTable;
-use crate::checks::Check;
-
-pub(crate) struct Service {
-    /// The instance, without the fields that come from the node.
-    pub(super) row: Instance,
-    pub(crate) checks: Vec<Check>,
-}
-
-impl Service {
-    /// The instance as the node with this id and address registers it.
-    pub(crate) fn row(&self, node_id: &str, node_address: &str) -> Instance {
-        on_node(&self.row, node_id, node_address)
-    }
-}
-
-/// Gives an instance the fields that come from its node.
-pub(crate) fn on_node(row: &Instance, node_id: &str, node_address: &str) -> Instance {
-    let mut row = row.clone();
-    if row.id.is_empty() {
-        let Instance { service_name, address, port, .. } = &row;
-        // It stands in a URL's path, and stays the same when the node's address changes.
-        let address = if address.is_empty() {
-            String::new()
-        } else {
-            format!("-{}", address.replace(':', "."))
-        };
-        row.id = format!("{service_name}{address}-{port}-{node_id}");
-    }
-    if row.address.is_empty() {
-        row.address = node_address.into();
-    }
-    row.node_id = node_id.into();
-    row
-}
+use crate::service::Service;
 
 impl Reader<'_> {
     pub(super) fn service(&mut self, table: Spanned<ServiceTable>) -> Service {
@@ -63,7 +30,7 @@ impl Reader<'_> {
         let checks = table.check.0.into_iter().filter_map(|table| self.check(table)).collect();
         let service = Service { row, checks };
 
-        let sample = service.row(&uuid::Uuid::nil().to_string(), "");
+        let sample = service.clone().on_node(&uuid::Uuid::nil().to_string()).row;
         let namespace = sample.namespace.clone();
         let id = sample.id.clone();
         let mut problems = Problems::default();

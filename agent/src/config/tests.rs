@@ -7,7 +7,7 @@ use proptest::prelude::*;
 
 use super::parse::PROBLEMS_LISTED;
 use super::*;
-use crate::checks::{Check, Probe};
+use crate::checks::{Check, Probe, Probed};
 
 const WEB: &str = r#"[[service]]
 name = "web"
@@ -35,27 +35,27 @@ fn parse(texts: &[&str]) -> Result<Config, String> {
 fn what_is_left_out_gets_its_default() {
     let config = parse(&[WEB, "[[service]]\nname = 'web'\nport = 8080\naddress = '::1'"]).unwrap();
     let rows: Vec<_> =
-        config.services.iter().map(|service| service.row("n1", "10.0.0.1")).collect();
+        config.services.iter().map(|service| service.clone().on_node("n1").row).collect();
     let places: Vec<_> =
         rows.iter().map(|row| (&*row.id, &*row.address, &*row.namespace, row.weight)).collect();
     assert_eq!(
         places,
-        [
-            ("web-8080-n1", "10.0.0.1", "default", Some(1)),
-            ("web-..1-8080-n1", "::1", "default", Some(1))
-        ]
+        [("web-8080-n1", "", "default", Some(1)), ("web-..1-8080-n1", "::1", "default", Some(1))]
     );
     let (interval, timeout) = (Duration::from_secs(1), Duration::from_secs(2));
-    let check = Check {
+    let check = Check::Probed(Probed {
         probe: Probe::Tcp("127.0.0.1:8080".into()),
         interval,
         timeout,
         failures: 2,
         successes: 1,
-    };
-    assert_eq!(config.services[0].checks, [check]);
+        warms_up: false,
+    });
+    let checks = config.services[0].clone().on_node("n1").checks;
+    let named: Vec<_> = checks.iter().map(|own| (&*own.id, &*own.name, own.to_run())).collect();
+    assert_eq!(named, [("service:web-8080-n1", "tcp", Some(&check))]);
     assert_eq!(
-        (&*config.consuls[0].name, config.consuls[0].url.as_str()),
+        (&*config.consuls[0].name, config.consuls[0].request.url.as_str()),
         ("default", "http://127.0.0.1:8500/")
     );
 }
@@ -85,9 +85,29 @@ fn a_mistake_is_named_with_its_file_and_line() {
         ("port = 8080", "address = '0.0.0.0'", "a.toml:3: address: \"0.0.0.0\" is a wildcard"),
         ("\"127.0.0.1:8080\"", "':8080'", "a.toml:7: tcp: \":8080\" is not HOST:PORT"),
         ("tcp = \"127.0.0.1", "http = \"localhost", "a.toml:7: http: expected a URL"),
-        ("interval = \"1s\"", "http = 'http://a'", "a.toml:6: a check needs either tcp or http"),
+        ("interval = \"1s\"", "http = 'http://a'", "a.toml:6: a check needs exactly one of"),
+        ("interval = \"1s\"", "method = 'HEAD'", "a.toml:6: method goes only with http"),
+        ("tcp = \"127.0.0.1:8080\"", "ttl = '5s'", "a.toml:6: interval does not go with ttl"),
+        ("tcp = \"127.0.0.1:8080\"", "grpc = '9090'", "a.toml:7: grpc: \"9090\" is neither"),
+        ("tcp = \"127.0.0.1:8080\"", "command = 'ls -l'", "a.toml:7: expected a list of words"),
+        ("tcp = \"127.0.0.1:8080\"", "command = []", "a.toml:7: command: must begin with a"),
+        (
+            "tcp = \"127.0.0.1:8080\"",
+            "http = 'http://a'\npassing_statuses = [20]",
+            "a.toml:8: passing_statuses: 20 is no HTTP status",
+        ),
+        (
+            "tcp = \"127.0.0.1:8080\"",
+            "http = 'http://a'\nheaders = { 'a b' = 'c' }",
+            "a.toml:6: headers: \"a b\" is no name of a header",
+        ),
+        (
+            "tcp = \"127.0.0.1:8080\"",
+            "http = 'http://a'\ntls_server_name = 'a'",
+            "a.toml:6: tls_server_name needs an address that starts with https://",
+        ),
         ("\"1s\"", "1", "a.toml:8: expected a duration with its unit"),
-        ("\"1s\"", "'0s'", "a.toml:8: expected a duration from 100ms to 1h"),
+        ("\"1s\"", "'0s'", "a.toml:8: interval: expected a duration from 100ms to 1h"),
         ("interval = \"1s\"", "failures = 0", "a.toml:8: expected a whole number from 1 to 255"),
         (
             "8500\"",
@@ -141,7 +161,7 @@ proptest! {
         match parse(&[&format!("{}{insert}{}", &WEB[..at], &WEB[WEB.len().min(at + cut)..])]) {
             Ok(config) => for service in config.services {
                 let mut problems = Problems::default();
-                message!(RegisterInstancesRequest { instances: vec![service.row("n1", "::1")] }).check(&mut problems);
+                message!(RegisterInstancesRequest { instances: vec![service.on_node("n1").row] }).check(&mut problems);
                 prop_assert!(problems.is_empty());
             },
             Err(error) => {

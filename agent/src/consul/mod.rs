@@ -4,15 +4,13 @@ mod facts;
 
 use std::time::Duration;
 
-use muster_proto::root_cause;
-use reqwest::Url;
-use reqwest::header::HeaderValue;
 use serde_json::Value;
+use tokio::time::timeout;
 
 pub(crate) use facts::{DEFAULT_CLUSTER, Facts};
 
 use crate::address;
-use crate::http_client::{HttpClient, public};
+use crate::http_client::{Request, public};
 
 const PROBE_INTERVAL: Duration = Duration::from_secs(15);
 const PROBE_TIMEOUT: Duration = Duration::from_secs(5);
@@ -20,9 +18,8 @@ const ANSWER_BYTES: usize = 1 << 20;
 
 pub(crate) struct Consul {
     pub(crate) name: String,
-    pub(crate) url: Url,
-    pub(crate) token: Option<HeaderValue>,
-    pub(crate) web: HttpClient,
+    /// It has the address of the API, and any token.
+    pub(crate) request: Request,
 }
 
 impl Consul {
@@ -31,10 +28,11 @@ impl Consul {
         let name = &self.name;
         let mut is_reported = false;
         let answer = loop {
-            match self.ask().await {
+            let late = |_| Err(format!("no answer within {PROBE_TIMEOUT:?}"));
+            match timeout(PROBE_TIMEOUT, self.ask()).await.unwrap_or_else(late) {
                 Ok(answer) => break answer,
                 Err(cause) if !std::mem::replace(&mut is_reported, true) => {
-                    let address = public(&self.url);
+                    let address = public(&self.request.url);
                     tracing::warn!(
                         name,
                         address,
@@ -49,7 +47,7 @@ impl Consul {
         };
         let own_address = address::private_else_public(&address::of_interfaces());
         let (facts, warnings) =
-            Facts::read(name, &answer, self.url.scheme() == "https", own_address);
+            Facts::read(name, &answer, self.request.url.scheme() == "https", own_address);
         for warning in warnings.iter() {
             tracing::warn!(name, "in Consul's answer, {warning}");
         }
@@ -58,19 +56,15 @@ impl Consul {
     }
 
     async fn ask(&self) -> Result<Value, String> {
-        let mut url = self.url.clone();
-        url.set_path(&format!("{}/v1/agent/self", self.url.path().trim_end_matches('/')));
-        let mut request = self.web.client.get(url).timeout(PROBE_TIMEOUT);
-        if let Some(token) = &self.token {
-            request = request.header("x-consul-token", token);
-        }
-        let failed = |error: reqwest::Error| root_cause(&error.without_url());
-        let mut response = request.send().await.map_err(failed)?;
+        let mut request = self.request.clone();
+        let base = self.request.url.path().trim_end_matches('/');
+        request.url.set_path(&format!("{base}/v1/agent/self"));
+        let mut response = request.send().await?;
         let mut body = Vec::new();
-        if !response.status().is_success() {
-            return Err(format!("it answered {}", response.status()));
+        if !response.status.is_success() {
+            return Err(format!("it answered {}", response.status));
         }
-        while let Some(chunk) = response.chunk().await.map_err(failed)? {
+        while let Some(chunk) = response.chunk().await? {
             body.extend_from_slice(&chunk);
             if body.len() > ANSWER_BYTES {
                 return Err(format!("its answer is larger than {ANSWER_BYTES} bytes"));
