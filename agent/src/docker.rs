@@ -1,4 +1,4 @@
-//! The containers of this agent's modules, as Docker's API shows them.
+//! The way to Docker's API, and the containers of this agent's modules as it shows them.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::io;
@@ -7,12 +7,12 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use bollard::errors::Error;
 use bollard::models::{
-    ContainerInspectResponse, EndpointSettings, HealthStatusEnum, NetworkConnectRequest,
-    NetworkCreateRequest, NetworkDisconnectRequest,
+    ContainerInspectResponse, EndpointSettings, EventMessage, HealthStatusEnum,
+    NetworkConnectRequest, NetworkCreateRequest, NetworkDisconnectRequest,
 };
 use bollard::query_parameters::{EventsOptions, ListContainersOptions, ListVolumesOptions};
-use futures::StreamExt;
 use futures::stream::BoxStream;
+use futures::{StreamExt, TryStreamExt};
 use muster_proto::root_cause;
 
 const CALL_LIMIT: Duration = Duration::from_secs(10);
@@ -78,7 +78,7 @@ pub(crate) struct LocalVolume {
     pub(crate) target: String,
 }
 
-fn failed(error: Error) -> io::Error {
+pub(crate) fn failed(error: Error) -> io::Error {
     io::Error::other(format!("Docker: {}", root_cause(&error)))
 }
 
@@ -86,14 +86,43 @@ fn has_status(error: &Error, wanted: u16) -> bool {
     matches!(error, Error::DockerResponseServerError { status_code, .. } if *status_code == wanted)
 }
 
+/// Without `socket`, it meets the daemon that `docker` would meet by `DOCKER_HOST`.
+pub(crate) fn connect(socket: Option<&str>) -> io::Result<bollard::Docker> {
+    let api = match socket {
+        Some(path) => bollard::Docker::connect_with_unix(path, 0, bollard::API_DEFAULT_VERSION),
+        None => bollard::Docker::connect_with_defaults(),
+    };
+    Ok(api.map_err(failed)?.with_timeout(CALL_LIMIT))
+}
+
+/// These `actions` of the containers that have `label`, from the start of this second on.
+pub(crate) fn container_events(
+    api: &bollard::Docker,
+    label: &str,
+    actions: &[&str],
+) -> BoxStream<'static, io::Result<EventMessage>> {
+    let filters = [("type", &["container"][..]), ("label", &[label][..]), ("event", actions)];
+    let owned = |(key, values): (&str, &[&str])| {
+        (key.to_owned(), values.iter().map(ToString::to_string).collect())
+    };
+    // The call is made only when the stream is first polled.
+    let now = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default();
+    let since = Some(now.as_secs().to_string());
+    let filters = Some(filters.map(owned).into());
+    api.events(Some(EventsOptions { since, until: None, filters })).map_err(failed).boxed()
+}
+
+/// The module of a container that Compose has started from a directory in `projects`.
+pub(crate) fn module_of<'a>(
+    labels: &'a HashMap<String, String>,
+    projects: &Path,
+) -> Option<&'a str> {
+    Path::new(labels.get(DIRECTORY_LABEL)?).strip_prefix(projects).ok()?.to_str()
+}
+
 impl Docker {
-    /// Without `socket`, it meets the daemon that `docker` would meet by `DOCKER_HOST`.
     pub(crate) fn new(socket: Option<&str>, projects: &Path) -> io::Result<Self> {
-        let api = match socket {
-            Some(path) => bollard::Docker::connect_with_unix(path, 0, bollard::API_DEFAULT_VERSION),
-            None => bollard::Docker::connect_with_defaults(),
-        };
-        Ok(Self { api: api.map_err(failed)?.with_timeout(CALL_LIMIT), projects: projects.into() })
+        Ok(Self { api: connect(socket)?, projects: projects.into() })
     }
 
     /// Those of one module, or of all.
@@ -120,25 +149,12 @@ impl Docker {
     }
 
     fn owner_by(&self, labels: &HashMap<String, String>) -> Option<(String, String)> {
-        let module = Path::new(labels.get(DIRECTORY_LABEL)?).strip_prefix(&self.projects).ok()?;
-        Some((module.to_str()?.into(), labels.get(SERVICE_LABEL)?.clone()))
+        Some((module_of(labels, &self.projects)?.into(), labels.get(SERVICE_LABEL)?.clone()))
     }
 
     /// Yields after each change of a container from now on, and ends with the connection.
     pub(crate) fn changes(&self) -> BoxStream<'static, ()> {
-        let filters = [
-            ("type", &["container"][..]),
-            ("label", &[DIRECTORY_LABEL][..]),
-            ("event", &EVENTS[..]),
-        ];
-        let owned = |(key, values): (&str, &[&str])| {
-            (key.to_owned(), values.iter().map(ToString::to_string).collect())
-        };
-        // The call is made only when the stream is first polled.
-        let now = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default();
-        let since = Some(now.as_secs().to_string());
-        let filters = Some(filters.map(owned).into());
-        let events = self.api.events(Some(EventsOptions { since, until: None, filters }));
+        let events = container_events(&self.api, DIRECTORY_LABEL, &EVENTS);
         events.take_while(|event| std::future::ready(event.is_ok())).map(drop).boxed()
     }
 
