@@ -1,14 +1,18 @@
 //! `muster agent`
 
 use std::path::PathBuf;
+use std::time::Duration;
 
 use anyhow::Result;
-use muster_agent::Options;
+use muster_agent::{DnsOptions, Options};
 use tokio::signal::unix::{SignalKind, signal};
 
 use crate::daemon::{Daemon, exit_on_panic};
+use crate::dns::DnsFlags;
 use crate::tls::TlsFlags;
-use crate::values::address;
+use crate::values::{address, within};
+
+const SERVE_STALE_FOR: Duration = Duration::from_secs(24 * 3600);
 
 #[derive(clap::Args)]
 #[command(after_help = r#"Example:
@@ -52,6 +56,18 @@ pub(crate) struct Args {
     #[arg(long, env = "MUSTER_TOKEN_FILE", value_name = "FILE")]
     token_file: Option<PathBuf>,
     #[command(flatten)]
+    dns: DnsFlags,
+    /// While no server answers, DNS gives what it last knew for this long [default: 24h]
+    #[arg(long, env = "MUSTER_DNS_SERVE_STALE_FOR", value_name = "DURATION")]
+    #[arg(value_parser = within(Duration::ZERO..=Duration::from_secs(8760 * 3600)))]
+    dns_serve_stale_for: Option<Duration>,
+    /// Answer DNS queries as the token in this file [default: as the node, which reads every service]
+    #[arg(long, env = "MUSTER_DNS_TOKEN_FILE", value_name = "FILE")]
+    dns_token_file: Option<PathBuf>,
+    /// Listen beyond loopback without the protection that this would otherwise need
+    #[arg(long, env = "MUSTER_INSECURE", value_parser = clap::builder::BoolishValueParser::new())]
+    insecure: bool,
+    #[command(flatten)]
     tls: TlsFlags,
     #[command(flatten)]
     daemon: Daemon,
@@ -62,7 +78,17 @@ pub(crate) async fn run(args: Args) -> Result<()> {
     let mut hangup = signal(SignalKind::hangup())?;
     exit_on_panic();
     let filled = |text: Option<String>| text.filter(|text| !text.is_empty());
+    args.dns.require_address("--dns-serve-stale-for", args.dns_serve_stale_for.is_some())?;
+    let settings = args.dns.settings()?;
+    let dns = args.dns.dns_addr.map(|address| DnsOptions {
+        address,
+        settings,
+        serve_stale_for: args.dns_serve_stale_for.unwrap_or(SERVE_STALE_FOR),
+        token_file: args.dns_token_file,
+    });
     let options = Options {
+        dns,
+        insecure: args.insecure,
         name: args.name,
         data_dir: args.data_dir,
         servers: args.server,

@@ -8,6 +8,7 @@ use std::time::Duration;
 use muster_client::{Client, Error};
 use muster_platform::Random;
 use muster_proto::limits::TTL;
+use tokio::sync::watch;
 use tokio::time::{Instant, sleep};
 
 use crate::data_dir::{DataDir, NodeIdentity};
@@ -20,6 +21,15 @@ const REMINDER_INTERVAL: Duration = Duration::from_secs(60);
 /// Short, so that a stop during an outage is soon over.
 const CALL_TIMEOUT: Duration = Duration::from_secs(5);
 
+/// What the agent's listeners need of its connection.
+#[derive(Default)]
+pub(crate) struct Standing {
+    /// It presents the node's secret. It is `None` until the agent knows which cluster is its own.
+    pub(crate) client: Option<Client>,
+    /// The node's. Without `--datacenter`, it is empty until the cluster has told it.
+    pub(crate) datacenter: String,
+}
+
 pub(crate) struct Connection<'a> {
     pub(crate) machine: &'a dyn Machine,
     dir: &'a DataDir,
@@ -27,6 +37,7 @@ pub(crate) struct Connection<'a> {
     unpinned: Client,
     cluster_id: RefCell<Option<String>>,
     heartbeat_ttl: Cell<Duration>,
+    pub(crate) standing: watch::Sender<Standing>,
 }
 
 impl<'a> Connection<'a> {
@@ -42,7 +53,13 @@ impl<'a> Connection<'a> {
             unpinned.recall_voters(dir.voters_of(id));
         }
         let heartbeat_ttl = USUAL_TTL.into();
-        Ok(Self { machine, dir, unpinned, cluster_id: cluster_id.into(), heartbeat_ttl })
+        let client = cluster_id.as_ref().map(|id| unpinned.with_cluster(id));
+        let standing = watch::Sender::new(Standing { client, ..Standing::default() });
+        Ok(Self { machine, dir, unpinned, cluster_id: cluster_id.into(), heartbeat_ttl, standing })
+    }
+
+    pub(crate) fn note_datacenter(&self, datacenter: &str) {
+        self.standing.send_modify(|standing| standing.datacenter = datacenter.to_owned());
     }
 
     /// Keeps the voters on disk, so that the next start finds the cluster even if every server that
@@ -116,6 +133,7 @@ impl<'a> Connection<'a> {
             self.dir.pin_cluster(&status.cluster_id)?;
             self.unpinned.recall_voters(self.dir.voters_of(&status.cluster_id));
             self.cluster_id.replace(Some(status.cluster_id));
+            self.standing.send_modify(|standing| standing.client = Some(self.client()));
         }
         self.note_heartbeat_ttl(Duration::from_millis(status.heartbeat_ttl_ms));
         Ok(status.rpc_addresses)

@@ -1,6 +1,7 @@
 //! The flags that an agent runs with.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use muster_client::{Error, Reason, Tls};
 
@@ -17,12 +18,32 @@ pub struct Options {
     pub apply: bool,
     pub token_file: Option<PathBuf>,
     pub tls: Option<Tls>,
+    pub dns: Option<DnsOptions>,
+    pub insecure: bool,
+}
+
+#[derive(Debug, Clone)]
+pub struct DnsOptions {
+    pub address: String,
+    pub settings: muster_dns::Settings,
+    pub serve_stale_for: Duration,
+    /// Without one, queries are answered with the node's own rights.
+    pub token_file: Option<PathBuf>,
+}
+
+impl DnsOptions {
+    pub(crate) fn token(&self) -> Result<Option<String>, Error> {
+        read_token(self.token_file.as_deref())
+    }
 }
 
 impl Options {
     /// Reads the token each time, so that a new token takes effect. It is empty without a file.
     pub(crate) fn token(&self) -> Result<String, Error> {
-        let token = self.token_file.as_deref().map(muster_tls::read_secret).transpose();
-        token.map(Option::unwrap_or_default).map_err(|cause| Reason::Invalid.because(cause))
+        Ok(read_token(self.token_file.as_deref())?.unwrap_or_default())
     }
+}
+
+fn read_token(file: Option<&Path>) -> Result<Option<String>, Error> {
+    file.map(muster_tls::read_secret).transpose().map_err(|cause| Reason::Invalid.because(cause))
 }
