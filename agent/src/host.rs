@@ -5,8 +5,8 @@ use std::env::consts::{ARCH, OS};
 
 use muster_client::{Error, Reason};
 use muster_proto::check::{Check, Problems, check_address};
-use muster_proto::message;
 use muster_proto::v1::RegisterNodeRequest;
+use muster_proto::{NODE_ADDRESS, message};
 
 use crate::machine::SystemNames;
 use crate::options::Options;
@@ -20,7 +20,7 @@ pub(crate) fn attributes(names: SystemNames, address: &str) -> BTreeMap<String, 
     };
     let attributes = [
         ("unique.hostname", names.host),
-        ("unique.network.ip-address", address.into()),
+        (NODE_ADDRESS, address.into()),
         ("os.name", OS.into()),
         ("kernel.name", names.kernel.to_lowercase()),
         ("kernel.version", names.release),

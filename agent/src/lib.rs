@@ -1,8 +1,9 @@
 //! The node agent: keeps the cluster's picture of one host equal to that host's configuration.
 //!
-//! The configuration, the checks and the fingerprints each write their part of one value,
-//! [`Wanted`](wanted::Wanted). The reporter compares that with what the cluster has and sends the
-//! difference, so a lost write, a deleted row and a changed file are all repaired in one way.
+//! Services come from the agent's files, from its modules and from Docker's labels. Each source hands
+//! them to the [`registry`], which runs their checks. Those and the fingerprints each write their part
+//! of one value, [`Wanted`](wanted::Wanted). The reporter compares that with what the cluster has and
+//! sends the difference, so a lost write, a deleted row and a changed file are all repaired in one way.
 //! Heartbeats run beside it, and tell it when the cluster's side has changed.
 //!
 //! The reconciler works the other way, from the node's declaration to the host. The observer of
@@ -16,7 +17,10 @@ mod checks;
 mod config;
 mod connection;
 mod consul;
+mod containers;
 mod data_dir;
+mod difference;
+mod dns;
 mod docker;
 mod error;
 mod heartbeat;
@@ -27,8 +31,10 @@ mod modules;
 mod monitors;
 mod options;
 mod reconciler;
+mod registry;
 mod reporter;
 mod rows;
+mod service;
 mod wanted;
 
 use std::convert::Infallible;
@@ -39,7 +45,7 @@ use tokio::sync::watch;
 pub use config::{ConfigSummary, TomlFile};
 #[doc(hidden)]
 pub use machine::{Machine, SystemNames};
-pub use options::Options;
+pub use options::{DnsOptions, Options};
 
 use config::{Config, Sources};
 use connection::Connection;
@@ -47,6 +53,7 @@ use data_dir::DataDir;
 use machine::ThisMachine;
 use monitors::Monitors;
 use reconciler::Host;
+use registry::Registry;
 use reporter::Reporter;
 use wanted::Wanted;
 
@@ -77,19 +84,26 @@ pub async fn run(
     }
     tracing::info!(name = options.name, id = dir.node.id, "starting");
 
-    let wanted = watch::Sender::new(Wanted::default());
-    let mut monitors = Monitors::new(wanted.clone());
+    let registry = Registry::new(&dir.node.id);
+    let mut monitors = Monitors::new(registry.clone());
     monitors.apply(config);
     let connection = Connection::new(&client, &dir, &ThisMachine)?;
     let host_config = monitors.host.subscribe();
-    let keep_host = reconciler::keep_host(&options, Host::Real, &connection, host_config, &wanted);
+    let projects = reconciler::root_in(&options.data_dir);
+    let follow_containers = containers::keep_registering(&registry, &projects, host_config.clone());
+    let keep_host =
+        reconciler::keep_host(&options, Host::Real, &connection, host_config, &registry);
     let follow_files =
         sources.follow(options.config.clone(), reload, |config| monitors.apply(config));
-    tokio::select! {
+    let ended = tokio::select! {
         never = follow_files => match never {},
-        Err(failure) = serve(&options, &connection, &wanted, keep_host) => return Err(failure),
-        () = stop => {}
-    }
+        never = follow_containers => match never {},
+        never = keep_warning_of_expiry(options.tls.as_ref()) => match never {},
+        Err(failure) = serve(&options, &connection, &registry.wanted, keep_host) => Err(failure),
+        () = stop => Ok(()),
+    };
+    registry.stop().await;
+    ended?;
     if options.leave_on_stop {
         let failed =
             |error: Error| error.reason().because(format!("cannot leave the cluster: {error}"));
@@ -103,7 +117,7 @@ pub fn check_config(path: &std::path::Path) -> Result<ConfigSummary, Error> {
     Sources::summarize(path)
 }
 
-/// Runs only the registration loop, for the services in `config` and those of the node's modules, on a
+/// Runs only DNS and the registration loop, for the services in `config` and those of the node's modules, on a
 /// machine that may be simulated. This is no part of the stable API.
 #[doc(hidden)]
 pub async fn keep_registered(
@@ -114,14 +128,21 @@ pub async fn keep_registered(
     let client = Client::on_platform(machine.platform(), &options.servers, options.tls.as_ref())?;
     let dir = DataDir::open(&options.data_dir, machine)?;
     tracing::info!(name = options.name, id = dir.node.id, "starting");
-    let wanted = watch::Sender::new(Wanted::default());
-    let mut monitors = Monitors::new(wanted.clone());
+    let registry = Registry::new(&dir.node.id);
+    let mut monitors = Monitors::new(registry.clone());
     monitors.apply(Config::of_text(config)?);
     let connection = Connection::new(&client, &dir, machine)?;
     let host_config = monitors.host.subscribe();
     let keep_host =
-        reconciler::keep_host(&options, Host::Untouched, &connection, host_config, &wanted);
-    serve(&options, &connection, &wanted, keep_host).await
+        reconciler::keep_host(&options, Host::Untouched, &connection, host_config, &registry);
+    serve(&options, &connection, &registry.wanted, keep_host).await
+}
+
+async fn keep_warning_of_expiry(tls: Option<&Tls>) -> Infallible {
+    match tls {
+        Some(tls) => tls.keep_warning_of_expiry().await,
+        None => std::future::pending().await,
+    }
 }
 
 /// Keeps the node registered. `keep_host` begins once the cluster has been told of the node.
@@ -131,6 +152,14 @@ async fn serve(
     wanted: &watch::Sender<Wanted>,
     keep_host: impl Future<Output = Infallible>,
 ) -> Result<Infallible, Error> {
+    connection.note_datacenter(options.datacenter.as_deref().unwrap_or_default());
+    let _dns = match &options.dns {
+        Some(dns) => {
+            let platform = connection.machine.platform();
+            Some(dns::start(options, dns, platform, connection.standing.subscribe()).await?)
+        }
+        None => None,
+    };
     let advertised = connection.wait_for_cluster().await?;
     let mut address = address::OwnAddress::new(options, advertised, wanted.clone());
     address.refresh().await;

@@ -1,6 +1,6 @@
 //! Compares the cluster with what is wanted, and sends the difference.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::collections::BTreeSet;
 use std::time::Duration;
 
@@ -8,13 +8,14 @@ use muster_client::{Client, Error, Instance, Node, NodeSpec, NodeStatus, Reason,
 use muster_proto::Quoted;
 use muster_proto::module::COMPOSE_CONTRACT;
 use tokio::sync::{Notify, watch};
-use tokio::time::{Instant, sleep};
+use tokio::time::{Instant, sleep, sleep_until};
 
 use crate::connection::Connection;
+use crate::difference::{Detail, Difference};
 use crate::host;
 use crate::options::Options;
-use crate::rows::{delete, gone, instances, store};
-use crate::wanted::{Difference, HostFacts, Wanted};
+use crate::rows::{gone, instances, settle};
+use crate::wanted::{HostFacts, Wanted};
 
 /// Heartbeats report each change on the cluster's side. This finds a new host name.
 const ROUTINE_INTERVAL: Duration = Duration::from_secs(300);
@@ -22,6 +23,8 @@ const ROUTINE_INTERVAL: Duration = Duration::from_secs(300);
 const LONGEST_PAUSE: Duration = Duration::from_secs(30);
 /// Gathers the verdicts that come together, and bounds the rate of writes.
 const GATHERING: Duration = Duration::from_millis(50);
+/// A check's new output is sent at most this often, since each write wakes the service's watchers.
+const OUTPUT_INTERVAL: Duration = Duration::from_secs(60);
 const PROMPT_ANSWER: Duration = Duration::from_secs(1);
 
 pub(crate) struct Reporter<'a> {
@@ -32,6 +35,10 @@ pub(crate) struct Reporter<'a> {
     reported: watch::Sender<u64>,
     recheck: Notify,
     holds: RefCell<BTreeSet<String>>,
+    /// When the checks' outputs are next compared.
+    outputs_due: Cell<Instant>,
+    /// The last revision of the outputs that the cluster has.
+    outputs_sent: Cell<u64>,
 }
 
 enum Failure {
@@ -61,6 +68,8 @@ impl<'a> Reporter<'a> {
             reported: watch::Sender::new(0),
             recheck: Notify::new(),
             holds: RefCell::default(),
+            outputs_due: Cell::new(Instant::now() + OUTPUT_INTERVAL),
+            outputs_sent: Cell::new(0),
         }
     }
 
@@ -91,6 +100,7 @@ impl<'a> Reporter<'a> {
             if !matches!(result, Err(Failure::OtherAgent)) || began.elapsed() > PROMPT_ANSWER {
                 conflict_since = None;
             }
+            let is_in_order = result.is_ok();
             let soon = self.connection.heartbeat_ttl() / 5;
             let pause = match result {
                 Ok(()) => {
@@ -114,8 +124,16 @@ impl<'a> Reporter<'a> {
             tokio::select! {
                 _ = wanted.changed() => {}
                 () = self.recheck.notified() => {}
+                () = self.outputs_are_due(), if is_in_order => {}
                 () = sleep(pause) => {}
             }
+        }
+    }
+
+    async fn outputs_are_due(&self) {
+        sleep_until(self.outputs_due.get()).await;
+        while self.wanted.borrow().output_revision == self.outputs_sent.get() {
+            sleep(OUTPUT_INTERVAL / 12).await;
         }
     }
 
@@ -147,9 +165,21 @@ impl<'a> Reporter<'a> {
         let node = self.report_node(&client).await?;
         let mut stored = instances(&client, &node.id).await?;
         self.log_holds(&mut stored);
-        let Difference { to_store, to_delete } = self.wanted.borrow().difference(&node, stored);
-        let refusals = store(&client, to_store).await?;
-        delete(&client, to_delete).await?;
+        self.connection.note_datacenter(&node.datacenter);
+        let outputs = self.wanted.borrow().output_revision;
+        let sends_outputs = Instant::now() >= self.outputs_due.get();
+        let detail = if sends_outputs { Detail::Outputs } else { Detail::Statuses };
+        let difference =
+            |detail| Difference::new(&self.wanted.borrow(), &node, stored.clone(), detail);
+        let refusals = match settle(&client, difference(detail)).await {
+            Err(error) if error.reason() == Reason::VersionGate => {
+                settle(&client, difference(Detail::FailuresOnly)).await?
+            }
+            result => result?,
+        };
+        if sends_outputs && self.outputs_sent.replace(outputs) != outputs {
+            self.outputs_due.set(Instant::now() + OUTPUT_INTERVAL);
+        }
         if refusals.is_empty() {
             Ok(())
         } else {
@@ -269,8 +299,8 @@ fn has_other_session(node: &Node, session: &str) -> bool {
     !node.session.is_empty() && node.session != session
 }
 
-/// Deletes the node, unless another agent runs it. A node that is drained, is exempt or has modules
-/// is kept, and only its instances are deleted.
+/// Deletes the node, unless another agent runs it. A node that is drained, is exempt, or has modules
+/// or a drained instance is kept. Only its instances are then deleted, but for the drained ones.
 pub(crate) async fn leave(connection: &Connection<'_>) -> Result<(), Error> {
     let client = connection.client();
     let own = connection.node();
@@ -280,13 +310,22 @@ pub(crate) async fn leave(connection: &Connection<'_>) -> Result<(), Error> {
             .await
             .map(|answer| !answer.value.is_empty())
     };
-    match stored_node(&client, &own.id).await? {
-        None => {}
-        Some(node) if has_other_session(&node, &own.session) => return Ok(()),
-        Some(node) if node.drained || node.exempt || has_modules().await? => {
-            delete(&client, instances(&client, &own.id).await?).await?
+    if let Some(node) = stored_node(&client, &own.id).await? {
+        if has_other_session(&node, &own.session) {
+            return Ok(());
         }
-        _ => gone(client.delete_node(&own.id).await)?,
+        let rows = instances(&client, &own.id).await?;
+        if node.drained
+            || node.exempt
+            || rows.iter().any(|row| row.drained)
+            || has_modules().await?
+        {
+            let mut difference = Difference::default();
+            rows.into_iter().for_each(|row| difference.give_up(row));
+            settle(&client, difference).await?;
+        } else {
+            gone(client.delete_node(&own.id).await)?;
+        }
     }
     tracing::info!("left the cluster");
     Ok(())

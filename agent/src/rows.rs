@@ -4,6 +4,7 @@ use muster_client::{Client, Error, Instance, Reason, query};
 use muster_proto::Quoted;
 
 use crate::connection::is_outage;
+use crate::difference::Difference;
 
 pub(crate) async fn instances(client: &Client, node_id: &str) -> Result<Vec<Instance>, Error> {
     Ok(client
@@ -18,13 +19,21 @@ pub(crate) async fn instances(client: &Client, node_id: &str) -> Result<Vec<Inst
 }
 
 /// Returns a line for each instance that is refused. One of those holds up no other.
-pub(crate) async fn store(client: &Client, rows: Vec<Instance>) -> Result<Vec<String>, Error> {
+pub(crate) async fn settle(client: &Client, difference: Difference) -> Result<Vec<String>, Error> {
+    let refusals = store(client, difference.to_store).await?;
+    delete(client, difference.to_delete).await?;
+    Ok(refusals)
+}
+
+async fn store(client: &Client, rows: Vec<Instance>) -> Result<Vec<String>, Error> {
     let mut batches = vec![&rows[..]];
     let mut refusals = Vec::new();
     while let Some(batch) = batches.pop().filter(|batch| !batch.is_empty()) {
         match (client.register(batch.iter().cloned().map(Into::into)).await, batch) {
             (Ok(_), _) => tracing::info!(count = batch.len(), "registered instances"),
-            (Err(error), _) if is_outage(&error) => return Err(error),
+            (Err(error), _) if is_outage(&error) || error.reason() == Reason::VersionGate => {
+                return Err(error);
+            }
             (Err(error), [row]) => {
                 let cause = error.message().replace("Services[0].", "").replace('\n', "; ");
                 refusals.push(format!("service {}: {cause}", Quoted(&row.service_name)));
@@ -35,7 +44,7 @@ pub(crate) async fn store(client: &Client, rows: Vec<Instance>) -> Result<Vec<St
     Ok(refusals)
 }
 
-pub(crate) async fn delete(client: &Client, rows: Vec<Instance>) -> Result<(), Error> {
+async fn delete(client: &Client, rows: Vec<Instance>) -> Result<(), Error> {
     for row in rows {
         gone(client.deregister(&row.namespace, &row.id).await)?;
         tracing::info!(service = row.service_name, id = row.id, "deregistered an instance");

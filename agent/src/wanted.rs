@@ -1,36 +1,37 @@
 //! What the cluster should say about this host.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::{BTreeMap, HashMap};
 
-use muster_client::{HostReport, Instance, Node, NodeStatus};
+use muster_client::{HostReport, Node};
 use tokio::sync::watch;
+use tokio::time::Instant;
 
-use crate::checks::{Check, Verdict};
-use crate::config::{Service, on_node};
+use crate::checks::{Check, CheckState, Verdict};
 use crate::consul::Facts;
-
-const UNCHECKED: &str = "its checks have not passed yet";
+use crate::service::{Judge, NamedCheck, Service, Source};
 
 #[derive(Default)]
 pub(crate) struct Wanted {
-    /// Rises with each change.
+    /// Rises with each change, but for a check's new output.
     pub(crate) revision: u64,
+    /// Rises when a check has a new output and the same verdict. That wakes nobody.
+    pub(crate) output_revision: u64,
     pub(crate) address: String,
-    pub(crate) services: Vec<Service>,
-    pub(crate) verdicts: HashMap<Check, Verdict>,
-    /// `None` until the modules have first been looked at. Till then, what the cluster has stands.
-    pub(crate) module_instances: Option<Vec<ModuleInstance>>,
+    /// A source is missing until it has first been looked at. Till then, what the cluster has stands.
+    pub(crate) services: BTreeMap<Source, Vec<Service>>,
+    /// Each check that the agent runs for those services has an entry.
+    pub(crate) states: HashMap<Check, Tracked>,
     /// By name; `None` until the first probe has ended.
     pub(crate) consuls: BTreeMap<String, Option<Facts>>,
     /// `None` until the first pass over the host has ended. Till then, what the cluster has stands.
     pub(crate) host: Option<HostFacts>,
 }
 
-#[derive(PartialEq)]
-pub(crate) struct ModuleInstance {
-    /// It lacks the fields that come from the node.
-    pub(crate) row: Instance,
-    pub(crate) verdict: Verdict,
+#[derive(Default)]
+pub(crate) struct Tracked {
+    pub(crate) state: CheckState,
+    /// When a TTL check was last told its state.
+    pub(crate) renewed: Option<Instant>,
 }
 
 /// What the node says about the host, beside its attributes.
@@ -66,13 +67,6 @@ pub(crate) fn set<T: PartialEq>(
     });
 }
 
-/// What it takes to turn the cluster's rows into the wanted ones.
-#[derive(Default)]
-pub(crate) struct Difference {
-    pub(crate) to_store: Vec<Instance>,
-    pub(crate) to_delete: Vec<Instance>,
-}
-
 impl Wanted {
     /// Until every Consul has been tried, what the cluster has about them stands.
     pub(crate) fn consul_facts(&self, stored: Option<&Node>) -> Facts {
@@ -82,61 +76,37 @@ impl Wanted {
         }
     }
 
-    /// `stored` are all of the node's rows.
-    pub(crate) fn difference(&self, node: &Node, stored: Vec<Instance>) -> Difference {
-        let key = |row: &Instance| (row.namespace.clone(), row.id.clone());
-        let mut stored: BTreeMap<_, _> = stored.into_iter().map(|row| (key(&row), row)).collect();
-        let mut to_store = Vec::new();
-        let mut seen = BTreeSet::new();
-        for (mut row, verdict) in self.rows(node, &stored) {
-            // A service that is moving from the configuration into a module may be in both.
-            if !seen.insert(key(&row)) {
-                continue;
-            }
-            let old = stored.remove(&key(&row));
-            // What a node said before it went down is no evidence any more.
-            let trusted = old.as_ref().filter(|_| node.status() == NodeStatus::Ready);
-            row.failure = match verdict {
-                Verdict::Passing => String::new(),
-                Verdict::Failing(cause) => cause,
-                Verdict::Unknown => trusted.map_or(UNCHECKED, |old| &old.failure).to_owned(),
-            };
-            row.datacenter.clone_from(&node.datacenter);
-            if let Some(old) = &old {
-                row.status = old.status;
-                row.create_index = old.create_index;
-                row.modify_index = old.modify_index;
-            }
-            // The cluster takes another order for no change.
-            if let Some(old) = old.as_ref().filter(|old| sorted(&old.tags) == sorted(&row.tags)) {
-                row.tags.clone_from(&old.tags);
-            }
-            if old.as_ref() != Some(&row) {
-                to_store.push(row);
-            }
+    pub(crate) fn all_services(&self) -> impl Iterator<Item = &Service> {
+        self.services.values().flatten()
+    }
+
+    pub(crate) fn state_of<'a>(&'a self, check: &'a NamedCheck) -> &'a CheckState {
+        static UNKNOWN: CheckState =
+            CheckState { verdict: Verdict::Unknown, output: String::new() };
+        match &check.judge {
+            Judge::Agent(check) => self.states.get(check).map_or(&UNKNOWN, |own| &own.state),
+            Judge::Source { state, .. } => state,
         }
-        Difference { to_store, to_delete: stored.into_values().collect() }
     }
 
-    /// Each instance that the node is to have. Those of modules have their module as their job.
-    fn rows<K>(&self, node: &Node, stored: &BTreeMap<K, Instance>) -> Vec<(Instance, Verdict)> {
-        let configured = self.services.iter().map(|service| {
-            let verdicts = service.checks.iter().map(|check| self.verdicts.get(check));
-            (service.row(&node.id, &self.address), Verdict::of_all(verdicts))
-        });
-        let Some(of_modules) = &self.module_instances else {
-            let earlier = stored.values().filter(|row| !row.job_id.is_empty());
-            return configured.chain(earlier.map(|row| (row.clone(), Verdict::Unknown))).collect();
-        };
-        let placed = |own: &ModuleInstance| {
-            (on_node(&own.row, &node.id, &self.address), own.verdict.clone())
-        };
-        configured.chain(of_modules.iter().map(placed)).collect()
+    pub(crate) fn verdict_of<'a>(
+        &'a self,
+        checks: impl IntoIterator<Item = &'a NamedCheck>,
+    ) -> Verdict {
+        Verdict::of_all(checks.into_iter().map(|check| &self.state_of(check).verdict))
     }
-}
 
-fn sorted(tags: &[String]) -> Vec<&String> {
-    let mut tags: Vec<_> = tags.iter().collect();
-    tags.sort();
-    tags
+    /// Takes the new state of a check, unless that has been removed. Returns whether its status has changed.
+    pub(crate) fn note(&mut self, check: &Check, new: CheckState) -> bool {
+        let Some(Tracked { state, .. }) = self.states.get_mut(check) else { return false };
+        let has_changed = state.verdict.status() != new.verdict.status();
+        if has_changed {
+            *state = new;
+            self.revision += 1;
+        } else if state.output != new.output {
+            state.output = new.output;
+            self.output_revision += 1;
+        }
+        has_changed
+    }
 }

@@ -28,9 +28,10 @@ pub(crate) use outcome::{Deployment, Kept, Member, Outcome};
 use crate::config::HostConfig;
 use crate::connection::Connection;
 use crate::docker::Docker;
-use crate::wanted::{Wanted, set};
+use crate::registry::Registry;
+use crate::service::Source;
 use reports::Reports;
-use services::Services;
+use services::Verdicts;
 use status::Sight;
 
 /// Finds what an event that was lost would have shown.
@@ -49,7 +50,7 @@ pub(crate) struct Observer<'a> {
     pub(crate) outcome: watch::Receiver<Option<Outcome>>,
     /// It is notified when a container has been removed.
     pub(crate) repair: &'a Notify,
-    pub(crate) wanted: &'a watch::Sender<Wanted>,
+    pub(crate) registry: &'a Registry,
 }
 
 impl Observer<'_> {
@@ -62,20 +63,22 @@ impl Observer<'_> {
     }
 
     async fn observe(mut self, reports: watch::Sender<Reports>) -> Infallible {
-        let mut services = Services::default();
-        let mut verdicts = services.verdicts();
+        let mut wanted = self.registry.wanted.subscribe();
         let mut events = None;
         let mut missing = BTreeSet::new();
         loop {
             let outcome = self.outcome.borrow_and_update().clone();
             let sight = self.look(&mut events).await;
             let mut is_settled = !matches!(sight, Sight::Failed(_));
+            let mut has_modules = false;
             if let Some(outcome) = outcome {
-                services.follow(&outcome);
-                verdicts.mark_unchanged();
-                let instances = services.instances(&outcome, &sight);
-                set(self.wanted, |wanted| Some(&mut wanted.module_instances), Some(instances));
-                let news = Reports::new(&outcome, |module| status::of(module, &sight, &services));
+                self.registry.set(Source::Modules, services::all(&outcome, &sight));
+                let news = {
+                    let wanted = wanted.borrow_and_update();
+                    let verdicts = Verdicts { wanted: &wanted, node_id: &self.registry.node_id };
+                    Reports::new(&outcome, |module| status::of(module, &sight, &verdicts))
+                };
+                has_modules = !outcome.modules.is_empty();
                 reports.send_if_modified(|old| std::mem::replace(old, news.clone()) != news);
                 is_settled &= !sight.has_young_container();
                 let now_missing = status::removed_containers(&outcome, &sight);
@@ -88,7 +91,7 @@ impl Observer<'_> {
                 Ok(()) = self.outcome.changed() => {}
                 Ok(()) = self.aliases.changed() => {}
                 Ok(()) = self.config.changed() => events = None,
-                Ok(()) = verdicts.changed() => {}
+                Ok(()) = wanted.changed(), if has_modules => {}
                 () = next_change(&mut events) => {}
                 () = sleep(if is_settled { ROUTINE_INTERVAL } else { UNSETTLED_INTERVAL }) => {}
             }

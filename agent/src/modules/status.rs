@@ -8,7 +8,7 @@ use muster_client::ModuleStatus;
 use muster_proto::limits::FAILURE_BYTES;
 use muster_proto::one_line;
 
-use super::services::Services;
+use super::services::Verdicts;
 use super::{Kept, Member, Outcome};
 use crate::checks::Verdict;
 use crate::docker::{Container, Health, Phase};
@@ -90,12 +90,12 @@ pub(super) fn failure_of(
     Some(cause.into())
 }
 
-pub(super) fn of(module: &Kept, sight: &Sight, services: &Services) -> ModuleStatus {
-    let (state, reason) = judge(module, sight, services);
+pub(super) fn of(module: &Kept, sight: &Sight, verdicts: &Verdicts) -> ModuleStatus {
+    let (state, reason) = judge(module, sight, verdicts);
     ModuleStatus::new(state, one_line(reason, FAILURE_BYTES), module.started_revision())
 }
 
-fn judge(module: &Kept, sight: &Sight, services: &Services) -> (ModuleState, String) {
+fn judge(module: &Kept, sight: &Sight, verdicts: &Verdicts) -> (ModuleState, String) {
     if let Some(work) = &module.work {
         return (Starting, format!("the agent has begun to {work}"));
     }
@@ -114,7 +114,7 @@ fn judge(module: &Kept, sight: &Sight, services: &Services) -> (ModuleState, Str
         return (Stopped, "all of its containers have finished".into());
     }
     let troubles = members.iter().filter_map(|member| {
-        let verdicts = member.services.iter().map(|own| services.verdict(own, &module.deployment));
+        let verdicts = verdicts.of(module, member).into_iter();
         let (state, cause) = trouble_of(member, sight.container(module, member), verdicts)?;
         Some((state, format!("container {:?} {cause}", member.id)))
     });
@@ -138,7 +138,7 @@ fn trouble_of(
     };
     let logs = format!("see `docker logs {}`", container.name);
     let is_fresh = is_young(container) || container.phase == Phase::Restarting;
-    let failure = verdicts.filter(|own| *own != Verdict::Passing);
+    let failure = verdicts.filter(|own| matches!(own, Verdict::Unknown | Verdict::Failing(_)));
     let failure = failure.max_by_key(|own| *own != Verdict::Unknown);
     Some(match (container.phase, container.health, failure) {
         _ if is_fresh && container.restarts >= RESTARTS_OF_A_LOOP => {

@@ -54,4 +54,5 @@ mod tool;
 mod tree;
 mod volumes;
 
+pub(crate) use projects::root_in;
 pub(crate) use tasks::{Host, keep_host};

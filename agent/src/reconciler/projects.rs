@@ -31,7 +31,7 @@ const STARTED: &str = "started.json";
 const COMMAND_LIMIT: Duration = Duration::from_secs(15 * 60);
 
 /// Holds a directory for each module. Its path has no link, as in the labels that Compose writes.
-pub(super) fn root_in(data_dir: &Path) -> PathBuf {
+pub(crate) fn root_in(data_dir: &Path) -> PathBuf {
     data_dir.canonicalize().unwrap_or_else(|_| data_dir.into()).join("compose")
 }
 

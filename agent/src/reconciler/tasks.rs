@@ -20,6 +20,7 @@ use crate::config::HostConfig;
 use crate::connection::Connection;
 use crate::modules::{Aliases, Kept, Observer, Outcome};
 use crate::options::Options;
+use crate::registry::Registry;
 use crate::wanted::{Wanted, set};
 
 /// Repairs what was changed on the host, and tries again what failed.
@@ -42,15 +43,16 @@ pub(crate) async fn keep_host(
     host: Host,
     connection: &Connection<'_>,
     config: watch::Receiver<Arc<HostConfig>>,
-    wanted: &watch::Sender<Wanted>,
+    registry: &Registry,
 ) -> Infallible {
+    let wanted = &registry.wanted;
     let (declared, declaration) = watch::channel(None);
     let (named, aliases) = watch::channel(Aliases::default());
     let (passed, outcome) = watch::channel(None);
     let repair = Notify::new();
     let projects = options.apply.then(|| projects::root_in(&options.data_dir));
     let observer =
-        Observer { projects, config: config.clone(), aliases, outcome, repair: &repair, wanted };
+        Observer { projects, config: config.clone(), aliases, outcome, repair: &repair, registry };
     let passes =
         Passes { options, connection, declaration, config, repair: &repair, passed, wanted };
     tokio::select! {
