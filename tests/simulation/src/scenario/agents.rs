@@ -5,8 +5,9 @@ use std::io;
 use std::path::Path;
 use std::rc::Rc;
 use std::sync::Arc;
+use std::time::Duration;
 
-use muster_agent::{Machine, Options, SystemNames};
+use muster_agent::{DnsOptions, Machine, Options, SystemNames};
 use muster_platform::Platform;
 
 use super::fleet::Fleet;
@@ -14,6 +15,7 @@ use super::until;
 use crate::machine::{Exit, Host};
 
 pub(super) const SERVICES: usize = 2;
+pub(super) const DNS_PORT: u16 = 53;
 /// Names the one module, and its service.
 pub(super) const MODULE: &str = "wiki";
 const CONFIG: &str = r#"
@@ -113,6 +115,13 @@ impl Agent {
             apply: false,
             token_file: None,
             tls: None,
+            dns: Some(DnsOptions {
+                address: format!("0.0.0.0:{DNS_PORT}"),
+                settings: Default::default(),
+                serve_stale_for: Duration::from_secs(3600),
+                token_file: None,
+            }),
+            insecure: true,
         }
     }
 }

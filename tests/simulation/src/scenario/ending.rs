@@ -9,6 +9,7 @@ use tokio::time::{Instant, sleep};
 
 use super::agents::{MODULE, SERVICES};
 use super::fleet::Fleet;
+use super::resolvers;
 use super::roles::Role;
 use super::workload::perform;
 
@@ -23,7 +24,13 @@ pub(super) async fn settle(fleet: &Fleet) -> Result<(), String> {
     for site in 0..fleet.regions.len() {
         let client = fleet.client_of_region(site);
         eventually(async || every_member_is_healthy(fleet, site).await).await?;
-        eventually(async || agents_are_registered(fleet, site, &client).await).await?;
+        eventually(async || resolvers::are_current(fleet, site, &client).await).await?;
+        eventually(async || {
+            end_drains(&client).await.map_err(failed)?;
+            agents_are_registered(fleet, site, &client).await
+        })
+        .await?;
+        eventually(async || resolvers::are_current(fleet, site, &client).await).await?;
         read_every_register(fleet, site, &client).await?;
         eventually(async || digests_are_equal(fleet, site).await).await?;
     }
@@ -93,6 +100,14 @@ fn clients_are_done(fleet: &Fleet) -> Result<(), String> {
     }
     if fleet.busy_clients.get() > 0 {
         return Err("a client's call has not returned".into());
+    }
+    Ok(())
+}
+
+async fn end_drains(client: &Client) -> Result<(), Error> {
+    let all = client.read(query::Instances::in_namespace("*").including_critical()).await?.value;
+    for row in all.into_iter().filter(|row| row.drained) {
+        client.end_instance_drain(&row.namespace, &row.id).await?;
     }
     Ok(())
 }

@@ -8,6 +8,7 @@ mod fleet;
 mod liveness;
 mod log_reader;
 mod plan;
+mod resolvers;
 mod roles;
 mod scripts;
 mod server;
@@ -85,6 +86,7 @@ async fn direct(
     }
     for agent in &fleet.agents {
         spawn_local(agent.clone().supervise(fleet.clone()));
+        spawn_local(resolvers::keep_asking(fleet.clone(), agent.clone()));
     }
     spawn_local(liveness::monitor(fleet.clone()));
     if let Some(script) = script {

@@ -9,7 +9,7 @@ use std::task::{Context, Poll};
 use std::time::Duration;
 
 use futures::future::BoxFuture;
-use muster_platform::{Connection, DatagramSocket, Listener};
+use muster_platform::{Connection, DatagramSocket, Listener, Route};
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tonic::transport::Uri;
 
@@ -67,11 +67,24 @@ impl muster_platform::Network for HostNetwork {
     }
 
     fn bind_udp(&self, _: SocketAddr) -> BoxFuture<'_, io::Result<Box<dyn DatagramSocket>>> {
-        Box::pin(ready(Err(io::Error::new(ErrorKind::Unsupported, "UDP is not simulated"))))
+        Box::pin(ready(Ok(Box::new(SilentSocket) as Box<dyn DatagramSocket>)))
     }
 
     fn raise_socket_limit(&self) -> u64 {
         65_536
+    }
+}
+
+/// UDP is not simulated, so no datagram ever arrives. DNS is asked over TCP.
+struct SilentSocket;
+
+impl DatagramSocket for SilentSocket {
+    fn receive<'a>(&'a self, _: &'a mut [u8]) -> BoxFuture<'a, io::Result<(usize, Route)>> {
+        Box::pin(pending())
+    }
+
+    fn reply<'a>(&'a self, _: &'a [u8], _: Route) -> BoxFuture<'a, io::Result<()>> {
+        Box::pin(ready(Err(ErrorKind::Unsupported.into())))
     }
 }
 

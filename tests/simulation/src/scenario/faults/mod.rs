@@ -74,6 +74,7 @@ faults! {
         Restore = operator::restore,
         Upgrade = operator::upgrade,
         DeleteNode = operator::delete_node,
+        DrainedInstance = operator::drain_instance,
         Deployment = operator::deploy,
         UnusedPool = operator::make_and_delete_pool;
 }

@@ -4,7 +4,7 @@ use std::io::Write;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use muster_client::{AssignmentSpec, ModuleSpec, PoolSpec, Reason};
+use muster_client::{AssignmentSpec, Instance, ModuleSpec, PoolSpec, Reason, query};
 use muster_harness::history::{Ask, Outcome};
 use muster_platform::Open;
 use rand::RngExt;
@@ -108,6 +108,29 @@ pub(super) async fn delete_node(mut strike: Strike<'_>) {
     strike.begin(&agent.host.name);
     let client = strike.fleet.client_of_region(agent.host.site).with_timeout(Duration::ZERO);
     let _ = client.delete_node(&id).await;
+}
+
+/// Whatever befalls the agent, it must not undo the drain. Only the end of the run ends it.
+pub(super) async fn drain_instance(mut strike: Strike<'_>) {
+    let fleet = strike.fleet;
+    let agent = fleet.agents.choose(&mut strike.random).unwrap();
+    let client = fleet.client_of_region(agent.host.site).with_timeout(Duration::ZERO);
+    let of_node = query::Instances::in_namespace("*").of_node(agent.node_id.borrow().clone());
+    let rows =
+        async || client.read(of_node.clone().including_critical()).await.map(|all| all.value);
+    let Ok(before) = rows().await else { return };
+    let owned = before.iter().filter(|row| !row.node_id.is_empty());
+    let Some(row) = owned.choose(&mut strike.random) else { return };
+    strike.begin(&row.id);
+    let Ok(index) = client.drain_instance(&row.namespace, &row.id, "repair").await else { return };
+    sleep(strike.duration).await;
+    // An instance that was made after the drain has had its node deleted meanwhile.
+    let is_undone = |now: &Instance| now.id == row.id && now.create_index <= index && !now.drained;
+    if rows().await.is_ok_and(|all| all.iter().any(is_undone))
+        && !fleet.regions[agent.host.site].has_been_restored.get()
+    {
+        fleet.timeline().violation(format!("the drain of {} was undone", row.id));
+    }
 }
 
 /// Takes a module through some of its life on one node. Any step may fail, at version 0.1.0 most do.
