@@ -9,14 +9,19 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures::{StreamExt, stream};
+use hickory_proto::op::{Message, Query};
+use hickory_proto::rr::{Name, RecordType};
 use muster_client::{Client, NodeCredentials, NodeSpec, NodeStatus, Registration, query};
-use muster_harness::{Backend, Builder, Cluster, Host, eventually, require, resident_mib};
+use muster_harness::{
+    Backend, Builder, Cluster, Host, PATIENCE, eventually, require, resident_mib,
+};
+use tokio::net::UdpSocket;
 use tokio::sync::Mutex;
 use tokio::task::JoinSet;
-use tokio::time::{Instant, sleep, sleep_until};
+use tokio::time::{Instant, sleep, sleep_until, timeout};
 
 const AGENT_SERVICES: usize = 50;
-const AGENT_MIB: f64 = 20.0;
+const AGENT_MIB: f64 = 25.0;
 
 struct Scale {
     nodes: usize,
@@ -38,12 +43,15 @@ async fn main() {
     let mut cluster =
         builder.flag("--heartbeat-ttl", &format!("{}s", scale.ttl.as_secs())).start().await;
     let agent_mib = idle_agent(&mut cluster, scale.ttl).await;
-    println!("idle agent with {AGENT_SERVICES} checked services: {agent_mib:.1} MiB resident");
+    println!(
+        "idle agent with {AGENT_SERVICES} checked services in its DNS cache: {agent_mib:.1} MiB resident"
+    );
     assert!(is_smoke || agent_mib < AGENT_MIB);
     fleet(&mut cluster, &scale).await;
 }
 
-/// The most that it holds over two TTLs, with each service checked every second.
+/// The most that it holds over two TTLs, with each service checked every second and its name in
+/// the cache of DNS.
 async fn idle_agent(cluster: &mut Cluster, ttl: Duration) -> f64 {
     let address = cluster.ports.take();
     let _backend = Backend::start(&address, "").await;
@@ -54,7 +62,8 @@ async fn idle_agent(cluster: &mut Cluster, ttl: Duration) -> f64 {
         )
     };
     host.configure(&(0..AGENT_SERVICES).map(service).collect::<String>());
-    let agent = host.start_agent(cluster, &["--leave-on-stop"]);
+    let dns = cluster.ports.take();
+    let agent = host.start_agent(cluster, &["--leave-on-stop", "--dns-addr", &dns]);
     let client = cluster.client();
     eventually("the agent's services", async || {
         require(client.read(query::Services::in_namespace("*")).await.unwrap().value.len(), |&n| {
@@ -64,11 +73,24 @@ async fn idle_agent(cluster: &mut Cluster, ttl: Duration) -> f64 {
     .await;
     let mut most = 0.0_f64;
     for _ in 0..10 {
+        for at in 0..AGENT_SERVICES {
+            resolve(&dns, &format!("s{at}.service.muster.")).await;
+        }
         sleep(ttl / 5).await;
         most = most.max(resident_mib(agent.pid()));
     }
     agent.stop().await;
     most
+}
+
+async fn resolve(server: &str, name: &str) {
+    let mut question = Message::query();
+    question.add_query(Query::query(Name::from_ascii(name).unwrap(), RecordType::A));
+    let socket = UdpSocket::bind("127.0.0.1:0").await.unwrap();
+    socket.send_to(&question.to_vec().unwrap(), server).await.unwrap();
+    let mut reply = Vec::with_capacity(512);
+    timeout(PATIENCE, socket.recv_buf(&mut reply)).await.unwrap().unwrap();
+    assert_eq!(Message::from_vec(&reply).unwrap().answers.len(), 1);
 }
 
 async fn fleet(cluster: &mut Cluster, &Scale { nodes, connections, ttl }: &Scale) {

@@ -7,6 +7,7 @@ mod consul;
 mod monitoring;
 mod nginx;
 mod nomad;
+mod openssl;
 mod page;
 mod prometheus;
 mod protobuf;

@@ -5,20 +5,38 @@ use std::collections::BTreeSet;
 use hickory_proto::op::ResponseCode::{self, NXDomain, NoError, Refused, ServFail};
 use hickory_proto::op::{Edns, Message, Query};
 use hickory_proto::rr::RecordType::{self, A, AAAA, SOA, SRV, TXT};
-use hickory_proto::rr::{Name, RData};
+use hickory_proto::rr::{Name, RData, Record};
 use muster_client::{NamespaceSpec, Registration};
-use muster_harness::{PATIENCE, Server};
+use muster_harness::{PATIENCE, Server, eventually, require};
 use rand::{RngExt, SeedableRng};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::{TcpStream, UdpSocket};
 
-use crate::{cluster, rows};
+use crate::host_dns::agent_with_dns;
+use crate::{cluster, guarded, rows};
 
 #[derive(Debug, Clone, Copy, PartialEq)]
 enum Way {
     Udp,
     Edns(u16),
     Tcp,
+}
+
+/// A server, or the address of an agent's DNS.
+pub(crate) trait Resolver {
+    fn address(&self) -> &str;
+}
+
+impl Resolver for Server {
+    fn address(&self) -> &str {
+        self.dns.as_ref().unwrap()
+    }
+}
+
+impl Resolver for String {
+    fn address(&self) -> &str {
+        self
+    }
 }
 
 fn question(name: &str, kind: RecordType, way: Way) -> Vec<u8> {
@@ -34,33 +52,29 @@ fn question(name: &str, kind: RecordType, way: Way) -> Vec<u8> {
 }
 
 /// Empty if the server closes the connection instead.
-async fn over_tcp(server: &Server, request: &[u8]) -> Vec<u8> {
-    let mut stream = TcpStream::connect(server.dns.as_ref().unwrap()).await.unwrap();
+async fn over_tcp(server: &impl Resolver, request: &[u8]) -> Vec<u8> {
+    let mut stream = TcpStream::connect(server.address()).await.unwrap();
     stream.write_all(&[&(request.len() as u16).to_be_bytes(), request].concat()).await.unwrap();
     let mut reply = vec![0; stream.read_u16().await.unwrap_or(0).into()];
     stream.read_exact(&mut reply).await.unwrap();
     reply
 }
 
-pub(crate) async fn addresses(server: &Server, name: &str) -> Vec<String> {
-    ask(server, name, A, Way::Udp)
-        .await
-        .0
-        .answers
-        .iter()
-        .map(|record| record.data.to_string())
-        .collect()
+/// In order.
+pub(crate) async fn addresses(server: &impl Resolver, name: &str) -> Vec<String> {
+    let (_, all) = answers(server, name, A).await;
+    all.split_terminator(", ").map(Into::into).collect()
 }
 
 /// The reply and its size.
-async fn ask(server: &Server, name: &str, kind: RecordType, way: Way) -> (Message, usize) {
+async fn ask(server: &impl Resolver, name: &str, kind: RecordType, way: Way) -> (Message, usize) {
     let request = question(name, kind, way);
     let reply = if way == Way::Tcp {
         over_tcp(server, &request).await
     } else {
         let (socket, mut reply) =
             (UdpSocket::bind("127.0.0.1:0").await.unwrap(), Vec::with_capacity(65_536));
-        socket.send_to(&request, server.dns.as_ref().unwrap()).await.unwrap();
+        socket.send_to(&request, server.address()).await.unwrap();
         tokio::time::timeout(PATIENCE, socket.recv_buf(&mut reply)).await.unwrap().unwrap();
         reply
     };
@@ -74,7 +88,7 @@ async fn ask(server: &Server, name: &str, kind: RecordType, way: Way) -> (Messag
 
 /// The code, and the answers in order.
 pub(crate) async fn answers(
-    server: &Server,
+    server: &impl Resolver,
     name: &str,
     kind: RecordType,
 ) -> (ResponseCode, String) {
@@ -82,14 +96,18 @@ pub(crate) async fn answers(
     let (code, data) =
         (reply.metadata.response_code, reply.answers.iter().map(|record| record.data.to_string()));
     let has_soa = reply.authorities.iter().any(|record| record.record_type() == SOA);
-    assert_eq!(has_soa, reply.answers.is_empty() && matches!(code, NoError | NXDomain), "{reply}");
+    let is_inner_alias = |record: &Record| matches!(&record.data, RData::CNAME(name) if name.to_ascii().ends_with(".muster."));
+    let is_negative =
+        reply.answers.iter().all(is_inner_alias) && matches!(code, NoError | NXDomain);
+    assert_eq!(has_soa, is_negative, "{reply}");
     (code, Vec::from_iter(BTreeSet::from_iter(data)).join(", "))
 }
 
 #[tokio::test]
-async fn each_name_has_its_answer() {
-    let cluster = cluster(1).with_dns().start().await;
-    let (server, client) = (&cluster[0], cluster.client());
+async fn each_name_has_its_answer_on_a_server_and_on_an_agent() {
+    const ZONES: &str = "muster,consul,Lab.Example.";
+    let mut cluster = cluster(1).with_dns().flag("--dns-zone", ZONES).start().await;
+    let client = cluster.client();
     client.put_namespace(NamespaceSpec::new("prod")).await.unwrap();
     let at = |service: &str, address: &str| {
         Registration::new(service, address).address(address).port(80)
@@ -100,8 +118,15 @@ async fn each_name_has_its_answer() {
         at("web", "10.0.0.2").tag("green").failure("refused"),
         at("web", "10.0.0.3").namespace("prod"),
         at("db", "db.example.test"),
+        at("cache", "10.0.0.4").datacenter("dc1"),
+        at("cache", "10.0.0.5").datacenter("dc2"),
+        at("alias", "Web.Service.Muster"),
+        at("far-alias", "alias.service.muster."),
+        at("dangling", "absent.service.muster"),
+        at("loop", "loop.service.muster"),
     ];
     client.register(instances).await.unwrap();
+    let (_agent, of_agent) = agent_with_dns(&mut cluster, &["--dns-zone", ZONES]).await;
     let (blue, six) =
         ("3 80 0a000001.addr.muster.", "20010db8000000000000000000000001.addr.muster");
     for (name, kind, code, expected) in [
@@ -116,18 +141,70 @@ async fn each_name_has_its_answer() {
         ("db.service.muster", SRV, NoError, "1 1 80 db.example.test."),
         ("db.service.muster", A, NoError, "db.example.test."),
         ("servers.muster", A, NoError, "127.0.0.1"),
+        ("_web._udp.service.muster", SRV, NoError, &format!("1 1 80 {six}., 1 {blue}")),
+        ("host-1.node.muster", A, NoError, "10.9.9.9"),
+        ("cache.nearest.muster", A, NoError, "10.0.0.4"),
+        ("web.nearest.prod.muster", A, NoError, "10.0.0.3"),
+        ("blue.web.service.lab.example", SRV, NoError, "1 3 80 0a000001.addr.lab.example."),
+        ("cache.service.consul", A, NoError, "10.0.0.4, 10.0.0.5"),
+        ("cache.service.dc2.consul", A, NoError, "10.0.0.5"),
+        ("host-1.node.dc1.consul", A, NoError, "10.9.9.9"),
+        ("web.service.prod.consul", A, NXDomain, ""),
+        ("alias.service.muster", A, NoError, "10.0.0.1, Web.Service.Muster."),
+        (
+            "far-alias.service.muster",
+            AAAA,
+            NoError,
+            "2001:db8::1, Web.Service.Muster., alias.service.muster.",
+        ),
+        ("dangling.service.muster", A, NXDomain, "absent.service.muster."),
+        ("loop.service.muster", A, ServFail, ""),
+        ("absent.node.muster", A, NXDomain, ""),
         // These names exist. A resolver that was told otherwise would not ask for the rest.
         ("green.web.service.muster", A, NoError, ""),
         ("web.service.prod.muster", AAAA, NoError, ""),
         ("web.service.muster", TXT, NoError, ""),
         ("service.muster", A, NoError, ""),
+        ("service.prod.muster", A, NoError, ""),
         ("red.web.service.muster", A, NXDomain, ""),
         ("absent.service.muster", A, NXDomain, ""),
         ("web.service.absent.muster", A, NXDomain, ""),
         ("web.service.example", A, Refused, ""),
     ] {
-        assert_eq!(answers(server, name, kind).await, (code, expected.into()), "{name} {kind}");
+        for server in [cluster[0].dns.as_ref().unwrap(), &of_agent] {
+            let answer = answers(server, name, kind).await;
+            assert_eq!(answer, (code, expected.into()), "{name} {kind} at {server}");
+        }
     }
+    let (chain, _) = ask(&cluster[0], "far-alias.service.muster", A, Way::Udp).await;
+    let owners: Vec<_> = chain.answers.iter().map(|record| record.name.to_ascii()).collect();
+    assert_eq!(
+        owners,
+        ["far-alias.service.muster.", "alias.service.muster.", "Web.Service.Muster."]
+    );
+}
+
+#[tokio::test]
+async fn records_carry_the_ttls_of_the_flags_and_only_the_given_zone_is_answered() {
+    let builder = cluster(1).with_dns().flag("--dns-zone", "fleet").flag("--dns-ttl", "30s");
+    let cluster = builder.flag("--dns-negative-ttl", "5s").start().await;
+    cluster.client().register(rows("web", 1)).await.unwrap();
+    let (found, _) = ask(&cluster[0], "web.service.fleet", SRV, Way::Udp).await;
+    assert_eq!((found.answers[0].ttl, found.additionals[0].ttl), (30, 30));
+    let (absent, _) = ask(&cluster[0], "absent.service.fleet", A, Way::Udp).await;
+    let soa = &absent.authorities[0];
+    assert!(matches!(&soa.data, RData::SOA(data) if (data.minimum, soa.ttl) == (5, 5)), "{soa}");
+    assert_eq!(answers(&cluster[0], "web.service.muster", A).await.0, Refused);
+
+    let lone_flag = cluster.cli(&["agent", "--name=a", "--data-dir=a", "--dns-zone=fleet"]).await;
+    assert!(String::from_utf8_lossy(&lone_flag.stderr).contains("--dns-zone needs --dns-addr"));
+}
+
+#[tokio::test]
+async fn a_server_warns_if_access_control_leaves_dns_nothing_to_show() {
+    let (cluster, _) = guarded(cluster(1).with_dns()).await;
+    let warning = "DNS can resolve no service: there is no --dns-token-file";
+    eventually(warning, async || require(cluster[0].log(), |log| log.contains(warning))).await;
 }
 
 #[tokio::test]

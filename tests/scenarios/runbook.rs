@@ -26,7 +26,7 @@ pub(crate) fn shell(script: &str, work_dir: &Path) -> Command {
 
 #[tokio::test]
 async fn the_docs_lead_from_nothing_to_a_secured_cluster_with_an_agent() {
-    let [addresses, init, server, operator, bootstrap, tokens, agent, check] =
+    let [addresses, init, server, operator, bootstrap, tokens, agent, check, dns] =
         blocks(include_str!("../../docs/security.md"), "From nothing")[..]
     else {
         panic!("the page has changed")
@@ -68,6 +68,8 @@ async fn the_docs_lead_from_nothing_to_a_secured_cluster_with_an_agent() {
     })
     .await;
     assert_eq!(shown.matches(":7647").count(), 3, "{shown}");
+    let as_dns = "MUSTER_TOKEN=$(cat dns.token) muster service list";
+    assert!(run(&[operator, as_admin, dns, as_dns]).await.contains("web"));
     assert!(
         run(&[operator, "muster service list 2>&1 || true"]).await.contains("Permission denied")
     );

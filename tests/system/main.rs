@@ -4,6 +4,7 @@
 
 mod compose;
 mod consent;
+mod containers;
 mod disk;
 mod disks;
 mod folders;
@@ -12,6 +13,7 @@ mod machine;
 mod modules;
 mod packaging;
 mod power_cuts;
+mod resolver;
 mod stack;
 mod status;
 mod upgrade;
