@@ -153,8 +153,15 @@ impl Reading for &Cache {
 
     async fn servers(&self) -> Result<Vec<String>, Error> {
         let client = self.upstream.client()?;
-        let voters = timeout(COLD_PATIENCE, client.voters_other_than(&Voters::default())).await;
-        Ok(voters.map_err(|_| no_server())?.rpc_addresses)
+        let learning = async {
+            // A client knows its cluster's id before it knows the voters.
+            let mut voters = Voters::default();
+            while voters.rpc_addresses.is_empty() {
+                voters = client.voters_other_than(&voters).await;
+            }
+            voters.rpc_addresses
+        };
+        timeout(COLD_PATIENCE, learning).await.map_err(|_| no_server())
     }
 
     fn datacenter(&self) -> String {
