@@ -110,7 +110,7 @@ fn nodes_that_fall_silent_together_go_down_only_after_the_hold() {
 
 #[test]
 fn a_server_that_moves_after_a_snapshot_catches_up() {
-    let events = ["installed a snapshot", "recorded a server", "installed a snapshot"];
+    let events = ["installed a snapshot", "serving", "installed a snapshot"];
     assert_passes("move-after-snapshot", &events);
 }
 
