@@ -44,7 +44,7 @@ impl Row for Node {
     ];
 }
 
-fn boolean(value: bool) -> &'static str {
+pub fn boolean(value: bool) -> &'static str {
     if value { "true" } else { "false" }
 }
 

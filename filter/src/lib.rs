@@ -1,4 +1,4 @@
-//! Nomad's filter language, on instances and nodes.
+//! The filter language of Nomad and Consul, on any type that names its fields.
 //!
 //! A filter is checked against the fields' types when it is parsed, so a mistake is reported even
 //! if no row would reach it, and matching cannot fail. A tag or a map's key that a row
@@ -17,19 +17,22 @@ use muster_proto::limits::FILTER_BYTES;
 use muster_proto::v1::Reason;
 use regex_lite::Regex;
 
-use crate::query::MayGoOn;
+pub use fields::boolean;
+
+/// Asked now and then during long work. Once it has returned false, it always does.
+pub type MayGoOn<'a> = &'a dyn Fn() -> bool;
 
 /// A pattern's work grows with its size times that of the text. Even one row may take long.
 const PATTERN_COST: usize = 512;
 /// A filter that costs no more takes about as long as reading the rows does.
-const PLAIN_COST: usize = 4;
+pub const PLAIN_COST: usize = 4;
 
 /// What a filter can be applied to.
-pub(crate) trait Row: Clone + 'static {
+pub trait Row: Clone + 'static {
     const FIELDS: &[(&str, Subject<Self>)];
 }
 
-pub(crate) struct Filter<R> {
+pub struct Filter<R> {
     condition: Condition<R>,
     cost: usize,
 }
@@ -41,29 +44,34 @@ enum Condition<R> {
     /// Holds for at least one element.
     Exists(Collection<R>, Box<Self>),
     Text(Text<R>, TextTest),
+    /// The test has this result for at least one of the texts.
+    ForSome(TextsOf<R>, TextTest, bool),
     Number(Number<R>, i128),
     Has(Collection<R>, String),
     IsEmpty(Collection<R>),
 }
 
 #[derive(Clone)]
-pub(crate) enum Subject<R> {
+pub enum Subject<R> {
     Text(Text<R>),
     Number(Number<R>),
     Collection(Collection<R>),
+    /// One field of each object in a list. A test holds if it does for any of them.
+    Each(TextsOf<R>),
 }
 
+type TextsOf<R> = fn(&R) -> Vec<&str>;
 type ListOf<R> = fn(&R) -> &[String];
 type MapOf<R> = fn(&R) -> &BTreeMap<String, String>;
 
 #[derive(Clone)]
-pub(crate) enum Collection<R> {
+pub enum Collection<R> {
     List(ListOf<R>),
     Map(MapOf<R>),
 }
 
 #[derive(Clone)]
-pub(crate) enum Text<R> {
+pub enum Text<R> {
     Field(fn(&R) -> &str),
     InList(ListOf<R>, usize),
     InMap(MapOf<R>, String),
@@ -72,7 +80,7 @@ pub(crate) enum Text<R> {
 }
 
 #[derive(Clone)]
-pub(crate) enum Number<R> {
+pub enum Number<R> {
     Field(fn(&R) -> u64),
     ElementPosition,
 }
@@ -95,7 +103,7 @@ struct Element<'a> {
 
 impl<R: Row> Filter<R> {
     /// An empty text is no filter.
-    pub(crate) fn parse_if_given(text: &str) -> Result<Option<Self>, Error> {
+    pub fn parse_if_given(text: &str) -> Result<Option<Self>, Error> {
         (!text.is_empty()).then(|| Self::parse(text)).transpose()
     }
 
@@ -110,16 +118,16 @@ impl<R: Row> Filter<R> {
     }
 
     /// The result means nothing once `may_go_on` has said no.
-    pub(crate) fn matches(&self, row: &R, may_go_on: MayGoOn) -> bool {
+    pub fn matches(&self, row: &R, may_go_on: MayGoOn) -> bool {
         may_go_on() && self.condition.holds(row, Element::default(), may_go_on)
     }
 
     /// About how many times the work of reading a row it takes to test one.
-    pub(crate) fn cost(&self) -> usize {
+    pub fn cost(&self) -> usize {
         self.cost
     }
 
-    pub(crate) fn is_costly(&self) -> bool {
+    pub fn is_costly(&self) -> bool {
         self.cost > PLAIN_COST
     }
 }
@@ -137,6 +145,9 @@ impl<R> Condition<R> {
             Self::Exists(Collection::Map(map), body) => map(row)
                 .iter()
                 .any(|(key, value)| holds_at(body, Element { position: 0, key, value })),
+            Self::ForSome(texts, test, result) => {
+                texts(row).into_iter().any(|text| may_go_on() && test.holds(Some(text)) == *result)
+            }
             Self::Text(_, TextTest::Matches(_)) if !may_go_on() => false,
             Self::Text(text, test) => test.holds(text.of(row, element)),
             Self::Number(Number::Field(field), number) => i128::from(field(row)) == *number,

@@ -32,7 +32,10 @@ impl<R: Row> Compiler<R> {
             Syntax::And(parts) => self.each(parts).map(Condition::All),
             Syntax::Not(inner) => Ok(negated_if(true, self.condition(*inner)?)),
             Syntax::Test { subject, negated, test } => {
-                Ok(negated_if(negated, self.test(&subject.into_steps(), test)?))
+                Ok(match self.test(&subject.into_steps(), test)? {
+                    Condition::ForSome(texts, test, _) => Condition::ForSome(texts, test, !negated),
+                    condition => negated_if(negated, condition),
+                })
             }
             Syntax::Quantified { all, collection, names, body } => {
                 let collection = self.bind(&collection.into_steps(), names)?;
@@ -70,23 +73,24 @@ impl<R: Row> Compiler<R> {
     }
 
     fn subject(&self, steps: &[String]) -> Result<Subject<R>, String> {
-        let named = |name: &String| {
+        // The name of a field may have several steps, as `Service.Meta` has.
+        let named = |steps: &[String]| {
             let bound = self.bound.iter().map(|(name, subject)| (name.as_str(), subject.clone()));
             bound
                 .chain(R::FIELDS.iter().cloned())
-                .find(|(known, _)| known == name)
+                .find(|(known, _)| known.split('.').eq(steps))
                 .map(|(_, subject)| subject)
         };
-        let found = match (steps.first().and_then(named), steps) {
-            (subject, [_]) => subject,
-            (Some(Subject::Collection(Collection::List(list))), [_, position]) => {
-                position.parse().ok().map(|position| Subject::Text(Text::InList(list, position)))
-            }
-            (Some(Subject::Collection(Collection::Map(map))), [_, key]) => {
-                Some(Subject::Text(Text::InMap(map, key.clone())))
-            }
-            _ => None,
-        };
+        let found = named(steps).or_else(|| {
+            let (last, before) = steps.split_last()?;
+            Some(Subject::Text(match named(before)? {
+                Subject::Collection(Collection::List(list)) => {
+                    Text::InList(list, last.parse().ok()?)
+                }
+                Subject::Collection(Collection::Map(map)) => Text::InMap(map, last.clone()),
+                _ => return None,
+            }))
+        });
         found.ok_or_else(|| {
             let fields = R::FIELDS.iter().map(|(name, _)| *name).collect::<Vec<_>>().join(", ");
             format!("{} is not a field; the fields are {fields}", Quoted(&steps.join(".")))
@@ -98,6 +102,9 @@ impl<R: Row> Compiler<R> {
         let name = Quoted(&name);
         match (self.subject(steps)?, test) {
             (Subject::Text(text), test) => Ok(Condition::Text(text, self.text_test(test)?)),
+            (Subject::Each(texts), test) => {
+                Ok(Condition::ForSome(texts, self.text_test(test)?, true))
+            }
             (Subject::Number(number), Test::Equals(value)) => match value.parse() {
                 Ok(value) => Ok(Condition::Number(number, value)),
                 Err(_) => Err(format!("{name} is a whole number, and {} is not", Quoted(&value))),
