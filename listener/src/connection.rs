@@ -27,7 +27,6 @@ use tokio_util::task::AbortOnDropHandle;
 
 use super::half_close::HalfClosable;
 use super::slots::{Slot, Trial};
-use crate::protocol::Protocol;
 
 const GREETING_TIMEOUT: Duration = Duration::from_secs(10);
 /// The bytes with which every HTTP/2 connection begins.
@@ -41,14 +40,33 @@ const NOT_TLS: &[u8] = b"HTTP/1.1 400 Bad Request\r\nConnection: close\r\n\
     X-Muster-Error: invalid\r\nContent-Type: text/plain\r\nContent-Length: 29\r\n\r\n\
     this server speaks only HTTPS";
 
+#[derive(Clone, Copy)]
+pub enum Protocol {
+    Http,
+    Grpc(PeerRoutes),
+}
+
+impl Protocol {
+    pub(crate) fn is_grpc(self) -> bool {
+        matches!(self, Self::Grpc(_))
+    }
+}
+
+/// Tells by its path whether a call is one between servers, and whether it is one of Raft's own.
+#[derive(Clone, Copy)]
+pub struct PeerRoutes {
+    pub is_peer: fn(&str) -> bool,
+    pub is_consensus: fn(&str) -> bool,
+}
+
 /// What one listener does with its connections.
 #[derive(Clone)]
-pub(crate) struct Service {
-    pub(crate) protocol: Protocol,
-    pub(crate) routes: Router,
-    pub(crate) tls: Option<Tls>,
+pub struct Service {
+    pub protocol: Protocol,
+    pub routes: Router,
+    pub tls: Option<Tls>,
     /// The runtime for everything but Raft's own calls.
-    pub(crate) callers: Handle,
+    pub callers: Handle,
 }
 
 impl Service {
@@ -65,14 +83,14 @@ impl Service {
                 pending().await
             }
         };
-        let protocol = self.protocol;
+        let is_grpc = self.protocol.is_grpc();
         let ended = tokio::select! {
             ended = self.converse(stream, caller, watcher, trial.clone()) => ended,
             () = overdue => Ok(()),
             () = trial.evicted.cancelled() => Ok(()),
         };
         if let Err(error) = ended {
-            tracing::debug!(%error, ?protocol, "a connection ended");
+            tracing::debug!(%error, is_grpc, "a connection ended");
         }
     }
 
@@ -94,7 +112,7 @@ impl Service {
         };
         match self.protocol {
             Protocol::Http => self.serve_http(accepted, watcher).await,
-            Protocol::Grpc => self.serve_grpc(accepted, watcher, trial).await,
+            Protocol::Grpc(peers) => self.serve_grpc(accepted, peers, watcher, trial).await,
         }
     }
 
@@ -128,6 +146,7 @@ impl Service {
     async fn serve_grpc(
         self,
         Accepted { stream, bearer }: Accepted,
+        peers: PeerRoutes,
         watcher: Watcher,
         trial: Trial,
     ) -> hyper::Result<()> {
@@ -151,13 +170,13 @@ impl Service {
         let service = service_fn(move |request: hyper::Request<Incoming>| {
             let path = request.uri().path();
             if trial.is_only_for_servers {
-                if !may_be_server || !muster_raft::is_peer_route(path) {
+                if !may_be_server || !(peers.is_peer)(path) {
                     trial.evicted.cancel();
                     return Either::Left(pending());
                 }
                 trial.over.cancel();
             }
-            if !may_be_server || !muster_raft::is_consensus_route(path) {
+            if !may_be_server || !(peers.is_consensus)(path) {
                 noticed.cancel();
             }
             Either::Right(routes.call(with_bearer(request, &bearer)))
@@ -223,9 +242,9 @@ async fn shake_hands(
     let mut stream = BufReader::with_capacity(1, stream);
     let greeting = timeout(GREETING_TIMEOUT, stream.fill_buf()).await??;
     let is_plain_http = greeting.first().is_some_and(u8::is_ascii_uppercase);
-    if protocol == Protocol::Http && is_plain_http {
+    if !protocol.is_grpc() && is_plain_http {
         refuse(stream, NOT_TLS).await?;
         return Err(io::ErrorKind::InvalidData.into());
     }
-    tls.accept(stream, caller, protocol == Protocol::Grpc).await
+    tls.accept(stream, caller, protocol.is_grpc()).await
 }

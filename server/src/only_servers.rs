@@ -1,3 +1,5 @@
+//! The guard of the routes that only servers may call.
+
 use std::sync::Arc;
 
 use axum::extract::{Request, State};

@@ -9,7 +9,6 @@ use tokio_util::sync::CancellationToken;
 
 use super::connection::{Service, refuse};
 use super::slots::Slots;
-use crate::protocol::Protocol;
 
 const REFUSALS_AT_ONCE: usize = 32;
 /// Each other server opens up to four connections. The files that a server keeps for itself cover these.
@@ -20,23 +19,23 @@ const TOO_MANY: &[u8] = b"HTTP/1.1 429 Too Many Requests\r\nConnection: close\r\
     this server has too many connections";
 
 /// Returns once `stopping` has fired and every connection has finished its requests.
-pub(crate) async fn serve(
+pub async fn serve(
     listener: Box<dyn Listener>,
     service: Service,
     max_connections: usize,
     stopping: CancellationToken,
 ) {
-    let reserved = if service.protocol == Protocol::Grpc { RESERVED_FOR_SERVERS } else { 0 };
+    let reserved = if service.protocol.is_grpc() { RESERVED_FOR_SERVERS } else { 0 };
     let mut slots = Slots::new(max_connections, reserved);
     let refusals = Arc::new(Semaphore::new(REFUSALS_AT_ONCE));
-    let can_refuse_in_words = service.protocol == Protocol::Http && service.tls.is_none();
+    let can_refuse_in_words = !service.protocol.is_grpc() && service.tls.is_none();
     let connections = GracefulShutdown::new();
     while let Some((stream, caller)) =
         stopping.run_until_cancelled(listener.next_connection()).await
     {
         if let Some(slot) = slots.take().await {
             // An HTTP caller has a timeout of its own, and is told when there is no room.
-            if service.protocol == Protocol::Http {
+            if !service.protocol.is_grpc() {
                 slot.trial.over.cancel();
             }
             tokio::spawn(service.clone().serve(stream, caller, connections.watcher(), slot));
@@ -60,6 +59,7 @@ mod tests {
     use muster_proto::v1::cluster_client::ClusterClient;
 
     use super::*;
+    use crate::{PeerRoutes, Protocol};
 
     #[tokio::test]
     async fn no_request_of_a_caller_runs_on_rafts_runtime_not_even_a_connections_first() {
@@ -71,7 +71,8 @@ mod tests {
         };
         let routes = Router::new().fallback(name_the_thread);
         let callers = System.start_runtime("callers").unwrap();
-        let service = Service { protocol: Protocol::Grpc, routes, tls: None, callers };
+        let protocol = Protocol::Grpc(PeerRoutes { is_peer: |_| false, is_consensus: |_| false });
+        let service = Service { protocol, routes, tls: None, callers };
         tokio::spawn(serve(socket, service, 16, CancellationToken::new()));
         let client = ClusterClient::connect(format!("http://{address}")).await.unwrap();
         let burst =
