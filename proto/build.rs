@@ -38,6 +38,7 @@ const EXPOSED: &[&str] = &[
     "Health",
     "HealthCheck",
     "CheckStatus",
+    "ConsulFields",
     "Identity",
     "Instance",
     "Namespace",
@@ -51,7 +52,8 @@ const EXPOSED: &[&str] = &[
 
 fn main() -> Result<(), Box<dyn std::error::Error>> {
     println!("cargo:rerun-if-changed=proto");
-    let names = ["access", "admission", "catalog", "cluster", "identity", "module", "watch"];
+    let names =
+        ["access", "admission", "catalog", "cluster", "consul", "identity", "module", "watch"];
     let files = protox::compile(names.map(|name| format!("muster/v1/{name}.proto")), ["proto"])?;
     std::fs::write(
         std::env::var("OUT_DIR")? + "/schema.bin",
@@ -61,6 +63,9 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
     for name in EXPOSED {
         builder = builder.type_attribute(format!("muster.v1.{name}"), "#[non_exhaustive]");
     }
+    // Boxing its largest variant would change a released type.
+    builder = builder
+        .enum_attribute("muster.v1.WatchResponse.answer", "#[allow(clippy::large_enum_variant)]");
     let mut config = tonic_prost_build::Config::new();
     config.enable_type_names();
     Ok(builder.compile_fds_with_config(files, config)?)

@@ -23,6 +23,7 @@ impl State {
         effects: &mut Effects,
     ) -> Result<Vec<u8>, Unreadable> {
         let mut step = Step::after(self.index, effects);
+        step.keeps_joined_indexes = self.version >= VERSION_0_2;
         self.clock_ms = self.clock_ms.max(command.clock_ms);
         let generates_secret = command.generates_secret();
         let mut outcome = None;

@@ -30,6 +30,11 @@ impl State {
         self.access.rights_index
     }
 
+    /// The datacenters that have a node.
+    pub fn datacenters(&self) -> impl Iterator<Item = &str> {
+        self.nodes.datacenters.keys().map(|name| &**name)
+    }
+
     /// Those that nobody has drained.
     pub fn nodes_down(&self) -> usize {
         self.nodes.by_id.values().filter(|stored| stored.is_down() && !stored.node.drained).count()

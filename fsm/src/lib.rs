@@ -14,9 +14,9 @@ mod access;
 mod admission;
 mod apply;
 mod command;
+mod consul;
 mod counts;
 mod event;
-mod filter;
 mod glob;
 mod identity;
 mod liveness;
@@ -43,14 +43,16 @@ pub use access::{
 };
 pub use admission::{GetInitializer, ListHeld, ListInitializers};
 pub use command::{AuditSubject, Origin, Request};
+pub use consul::{CatalogRead, CheckRights, Right, Scope};
 pub use event::{Change, Subscription};
 pub use identity::{ExportIdentities, GetIdentity, ListIdentities, ListPools};
 pub use liveness::{DryRun, Lease, LeaseTerms};
 pub use module::{GetDeclaration, GetModule, ListAssignments, ListFolders, ListModules};
+pub use muster_filter::MayGoOn;
 pub use namespace::{GetNamespace, ListNamespaces};
 pub use node::{GetNode, ListNodes};
 pub use operation::Owner;
-pub use query::{Fingerprint, MayGoOn, Query, Topic};
+pub use query::{Fingerprint, Query, Topic};
 pub use region::{Changes, Secondary};
 pub use restore::Backup;
 pub use service::{

@@ -80,7 +80,7 @@ impl State {
 
     /// Each ready node and each instance with a TTL, and how long it may be silent.
     pub fn leases(&self, heartbeat_ttl: Duration) -> impl Iterator<Item = (Lease, Duration)> {
-        let ready = self.nodes.by_id.iter().filter(|(_, stored)| !stored.is_down());
+        let ready = self.nodes.by_id.iter().filter(|(_, stored)| stored.has_lease());
         ready
             .map(move |(id, _)| (Lease::Node(id.clone()), heartbeat_ttl))
             .chain(self.services.leases())
@@ -91,7 +91,7 @@ impl State {
     pub fn terms_of(&self, lease: &Lease, heartbeat_ttl: Duration) -> Option<LeaseTerms> {
         match lease {
             Lease::Node(id) => {
-                let is_ready = self.nodes.find(id).is_ok_and(|stored| !stored.is_down());
+                let is_ready = self.nodes.find(id).is_ok_and(|stored| stored.has_lease());
                 is_ready.then(|| LeaseTerms { ttl: heartbeat_ttl, rows: self.rows_of_node(id) })
             }
             Lease::Instance(namespace, id) => {

@@ -1,5 +1,6 @@
 use std::sync::Arc;
 
+use muster_filter::MayGoOn;
 use muster_proto::Error;
 
 use crate::{Rights, State};
@@ -60,9 +61,6 @@ impl FromIterator<u64> for Fingerprint {
     }
 }
 
-/// Asked now and then during long work. Once it has returned false, it always does.
-pub type MayGoOn<'a> = &'a dyn Fn() -> bool;
-
 /// A read of the state.
 ///
 /// Any command that changes the answer raises the index and wakes the topic. The index is at
@@ -70,6 +68,11 @@ pub type MayGoOn<'a> = &'a dyn Fn() -> bool;
 /// answer.
 pub trait Query: Send + Sync + 'static {
     type Answer: Send + 'static;
+
+    /// Its name in logs and metrics. That of its type is that of its gRPC method.
+    fn operation() -> &'static str {
+        std::any::type_name::<Self>().rsplit("::").next().unwrap_or_default()
+    }
 
     /// Whether the caller may ask at all. A refusal must not depend on what exists.
     fn authorize(&self, state: &State, rights: &Rights) -> Result<(), Error>;

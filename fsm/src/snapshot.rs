@@ -233,6 +233,7 @@ impl Loader {
                 Content::Namespace(namespace) => state.namespaces.insert(namespace),
                 Content::Node(record) => state.nodes.load(record),
                 Content::Owner(record) => state.services.load_owner(&record),
+                Content::Joined(record) => state.services.load_joined(&record),
                 Content::Space(record) => *space = record,
                 Content::Service(record) => *service = record,
                 Content::Instance(record) => {

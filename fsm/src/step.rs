@@ -20,13 +20,15 @@ pub(crate) struct Step<'a> {
     before: u64,
     changed: bool,
     effects: &'a mut Effects,
+    /// Whether the cluster version has the indexes of `service/joined.rs`.
+    pub(crate) keeps_joined_indexes: bool,
     /// The keys that it has changed, of what regions share.
     pub(crate) shared: Vec<(SharedKind, Arc<str>)>,
 }
 
 impl<'a> Step<'a> {
     pub(crate) fn after(before: u64, effects: &'a mut Effects) -> Self {
-        Self { before, changed: false, effects, shared: Vec::new() }
+        Self { before, changed: false, effects, keeps_joined_indexes: false, shared: Vec::new() }
     }
 
     /// Records that the command changes `topic`, and returns the index of that change.

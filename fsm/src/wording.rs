@@ -57,7 +57,7 @@ pub(crate) fn strip_record(content: &mut Content) {
         Counters(_) | Namespace(_) | Node(_) | Space(_) | Service(_) | Instance(_) | Pool(_)
         | Identity(_) | Staging(_) | Owner(_) | Policy(_) | Role(_) | Token(_) | Revision(_)
         | Host(_) | Assignment(_) | FullAssignment(_) | Folder(_) | Initializer(_)
-        | Secondary(_) => {}
+        | Secondary(_) | Joined(_) => {}
     }
 }
 

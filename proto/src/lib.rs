@@ -7,6 +7,7 @@ mod address;
 pub mod check;
 mod duration;
 mod error;
+pub mod hcl;
 pub mod limits;
 mod messages;
 pub mod module;
@@ -45,6 +46,8 @@ pub const DEFAULT_NAMESPACE: &str = "default";
 pub const DEFAULT_POOL: &str = "default";
 /// The attribute that holds a node's address.
 pub const NODE_ADDRESS: &str = "unique.network.ip-address";
+/// Starts the attributes that Consul's API shows as a node's `Meta`.
+pub const NODE_META: &str = "meta.";
 /// The uids and gids that systemd gives to services with `DynamicUser=`.
 pub const SYSTEMD_DYNAMIC_USERS: v1::Range = v1::Range { low: 61_184, high: 65_519 };
 

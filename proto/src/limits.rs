@@ -6,7 +6,7 @@ pub const BODY_BYTES: usize = 4 << 20;
 pub const INSTANCES_PER_REQUEST: usize = 10_000;
 /// Of one instance, node or namespace, encoded.
 pub(crate) const ROW_BYTES: usize = 64 << 10;
-pub(crate) const ID_BYTES: usize = 512;
+pub const ID_BYTES: usize = 512;
 /// Of a check's id, which may be made from its instance's.
 pub const CHECK_ID_BYTES: usize = ID_BYTES + 64;
 pub const NAME_BYTES: usize = 128;

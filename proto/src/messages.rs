@@ -95,9 +95,46 @@ impl v1::Instance {
         }
     }
 
+    /// The id under which Consul's API shows it.
+    pub fn consul_id(&self) -> &str {
+        self.consul.as_ref().map_or(&self.id, |consul| &consul.service_id)
+    }
+
     /// Whether one of its checks has this status.
     pub fn has_check_that_is(&self, status: v1::CheckStatus) -> bool {
         self.checks.iter().any(|check| check.status() == status)
+    }
+}
+
+impl v1::ConsulFields {
+    /// The id of an instance that was registered through Consul's API, whose ids are unique only on a node.
+    #[doc(hidden)]
+    pub fn instance_id(service_id: &str, node_id: &str) -> String {
+        format!("{service_id}@{node_id}")
+    }
+}
+
+impl v1::Node {
+    /// Only what Consul's API shows of it beside its instances.
+    #[doc(hidden)]
+    pub fn shown_in_consul(&self) -> Self {
+        let is_shown = |key: &str| key == crate::NODE_ADDRESS || key.starts_with(crate::NODE_META);
+        let attributes = self.attributes.iter().filter(|(key, _)| is_shown(key));
+        Self {
+            id: self.id.clone(),
+            name: self.name.clone(),
+            datacenter: self.datacenter.clone(),
+            attributes: attributes.map(|(key, value)| (key.clone(), value.clone())).collect(),
+            status: self.status,
+            drained: self.drained,
+            drain_reason: self.drain_reason.clone(),
+            checks: self.checks.clone(),
+            is_external: self.is_external,
+            // Its own `modify_index` also moves with what is not shown.
+            create_index: self.create_index,
+            modify_index: self.create_index,
+            ..Self::default()
+        }
     }
 }
 

@@ -1,13 +1,13 @@
 //! From a policy's text, or a service identity, to rules.
 
 use muster_proto::check::is_account_name;
+use muster_proto::hcl::{self, Item, Mistake, Value};
 use muster_proto::limits::NAME_BYTES;
 use muster_proto::module::is_module_name;
 use muster_proto::v1::ServiceIdentity;
 use muster_proto::{DEFAULT_NAMESPACE, Quoted, namespace_or_default, spelling_hint};
 
 use super::Verb;
-use super::syntax::{self, Item, Mistake, Value};
 use super::vocabulary::{Block, DENY, POLICY, Word};
 use crate::log::Rule;
 use crate::log::rule::Kind;
@@ -15,7 +15,7 @@ use crate::log::rule::Kind;
 const MAX_WARNINGS: usize = 20;
 
 pub(crate) fn compile(text: &str) -> Result<Vec<Rule>, Vec<Mistake>> {
-    let items = syntax::parse(text).map_err(|mistake| vec![mistake])?;
+    let items = hcl::parse(text).map_err(|mistake| vec![mistake])?;
     let mut compiler = Compiler::default();
     compiler.body(&POLICY, Rule { namespace: DEFAULT_NAMESPACE.into(), ..Rule::default() }, items);
     // As in Nomad. It is more likely a failed export than a wish to grant and deny nothing.

@@ -11,7 +11,6 @@ mod explain;
 mod queries;
 mod rights;
 mod sharing;
-mod syntax;
 #[cfg(test)]
 mod tests;
 mod vocabulary;

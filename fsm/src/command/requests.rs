@@ -8,7 +8,9 @@ use muster_proto::versions::Feature;
 use muster_proto::{Error, FIRST_VERSION};
 
 use super::{Generated, Generator};
-use crate::log::{AwaitNumbers, Outcome, RestoreStep, Write, outcome, write};
+use crate::log::{
+    AwaitNumbers, CatalogDeregister, CatalogRegister, Outcome, RestoreStep, Write, outcome, write,
+};
 use crate::module::requirement_of_document;
 use crate::operation::{Context, Operation, Owner, Properties, Rejection, Renews};
 use crate::step::Step;
@@ -111,6 +113,8 @@ requests! {
     RegisterInstances(RegisterInstancesRequest) -> Registered(RegisterInstancesResponse),
     DeleteInstance(DeleteInstanceRequest) -> Written(WriteResponse),
     DrainInstance(DrainInstanceRequest) -> Written(WriteResponse),
+    CatalogRegister(CatalogRegister) -> Written(WriteResponse),
+    CatalogDeregister(CatalogDeregister) -> Written(WriteResponse),
     PutNamespace(PutNamespaceRequest) -> Written(WriteResponse),
     DeleteNamespace(DeleteNamespaceRequest) -> Written(WriteResponse),
     RegisterNode(RegisterNodeRequest) -> Node(RegisterNodeResponse),

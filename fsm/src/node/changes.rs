@@ -76,6 +76,7 @@ impl State {
             self.hosts.note_news(step);
         }
         node.report = request.report;
+        node.checks = request.checks;
         if !request.datacenter.is_empty() {
             node.datacenter = request.datacenter;
         } else if created {
@@ -119,6 +120,12 @@ impl State {
         stored.edit().modify_index = index;
         stored.edit().create_index = old.as_ref().map_or(index, |old| old.node.create_index);
         step.announce(Change::node(kind, stored.node.clone()));
+        if old
+            .as_ref()
+            .is_some_and(|old| old.node.shown_in_consul() != stored.node.shown_in_consul())
+        {
+            self.services.note_change_of_node(&id, step);
+        }
         self.nodes.insert(stored);
         if old.is_some_and(|old| old.serves() != serves) {
             self.update_health_of_instances(&id, step);

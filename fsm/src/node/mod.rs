@@ -8,7 +8,7 @@ mod writes;
 use std::sync::Arc;
 
 use imbl::{OrdMap, OrdSet};
-use muster_proto::v1::{Node, NodeStatus, Reason};
+use muster_proto::v1::{CheckStatus, Node, NodeStatus, Reason};
 use muster_proto::{Error, Quoted};
 
 pub use queries::{GetNode, ListNodes};
@@ -34,17 +34,28 @@ pub(crate) struct Nodes {
     /// The names that have a capital, each after its lower-case form.
     capitalized: OrdSet<(Arc<str>, Arc<str>)>,
     id_by_secret: OrdMap<Arc<[u8]>, Arc<str>>,
+    /// How many nodes each datacenter has.
+    pub(crate) datacenters: OrdMap<Arc<str>, usize>,
     pub(crate) index: u64,
 }
 
 impl Default for Nodes {
     fn default() -> Self {
-        let (by_id, id_by_name, capitalized, id_by_secret) = Default::default();
-        Self { by_id, id_by_name, capitalized, id_by_secret, index: FIRST_INDEX }
+        let (by_id, id_by_name, capitalized, id_by_secret, datacenters) = Default::default();
+        Self { by_id, id_by_name, capitalized, id_by_secret, datacenters, index: FIRST_INDEX }
     }
 }
 
 impl Stored {
+    pub(crate) fn new(node: Node, secret_hash: &[u8]) -> Self {
+        Self { node: node.into(), secret_hash: secret_hash.into(), down_since_ms: 0 }
+    }
+
+    /// Whether it goes down unless it sends heartbeats.
+    pub(crate) fn has_lease(&self) -> bool {
+        !self.is_down() && !self.node.is_external
+    }
+
     pub(crate) fn edit(&mut self) -> &mut Node {
         Arc::make_mut(&mut self.node)
     }
@@ -59,7 +70,8 @@ impl Stored {
 
     /// Whether its instances may be used.
     pub(crate) fn serves(&self) -> bool {
-        !self.is_down() && !self.node.drained
+        let fails = self.node.checks.iter().any(|check| check.status() == CheckStatus::Critical);
+        !self.is_down() && !self.node.drained && !fails
     }
 
     pub(crate) fn with_status(mut self, status: NodeStatus, clock_ms: u64) -> Self {
@@ -99,6 +111,10 @@ impl Nodes {
         self.by_id.get(id).map(|stored| &*stored.node)
     }
 
+    pub(crate) fn named(&self, name: &str) -> Option<&Stored> {
+        self.by_id.get(self.id_by_name.get(name)?)
+    }
+
     /// The nodes that are named `lower_case` in any mix of cases.
     pub(crate) fn spelt_like<'a>(&'a self, lower_case: &'a str) -> impl Iterator<Item = &'a Node> {
         let names = spellings(&self.capitalized, lower_case);
@@ -133,7 +149,10 @@ impl Nodes {
         let id: Arc<str> = stored.node.id.as_str().into();
         self.id_by_name.insert(stored.node.name.as_str().into(), id.clone());
         self.id_by_secret.insert(stored.secret_hash.clone(), id.clone());
-        self.by_id.insert(id, stored);
+        let datacenter = stored.node.datacenter.as_str().into();
+        if self.by_id.insert(id, stored).is_none() {
+            *self.datacenters.entry(datacenter).or_default() += 1;
+        }
     }
 
     fn remove(&mut self, id: &str) -> Option<Stored> {
@@ -141,6 +160,11 @@ impl Nodes {
         self.id_by_name.remove(&*stored.node.name);
         capitalized(&stored.node.name).and_then(|pair| self.capitalized.remove(&pair));
         self.id_by_secret.remove(&stored.secret_hash);
+        let datacenter = &*stored.node.datacenter;
+        match self.datacenters.get_mut(datacenter).filter(|count| **count > 1) {
+            Some(count) => *count -= 1,
+            None => _ = self.datacenters.remove(datacenter),
+        }
         Some(stored)
     }
 

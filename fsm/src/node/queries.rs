@@ -1,9 +1,9 @@
 use std::sync::Arc;
 
+use muster_filter::Filter;
 use muster_proto::Error;
 use muster_proto::v1::{ListNodesRequest, Node};
 
-use crate::filter::Filter;
 use crate::{MayGoOn, Query, Rights, State, Subject, Topic, Verb};
 
 #[derive(Default)]

@@ -2,6 +2,7 @@
 
 mod across;
 mod choose;
+mod joined;
 mod queries;
 mod resolve;
 mod search;

@@ -1,11 +1,11 @@
 use std::ops::Bound;
 
+use muster_filter::Filter;
 use muster_proto::v1::{GetServiceRequest, Health, Instance, Reason, ServiceSummary};
 use muster_proto::{Error, message, namespace_or_default};
 
 use super::choose::Choice;
 use super::space::{Service, Space, Text, decode, start_of};
-use crate::filter::Filter;
 use crate::{MayGoOn, Query, Rights, State, Topic};
 
 const ALL_NAMESPACES: &str = "*";
@@ -49,13 +49,15 @@ pub struct ListServices {
     pub prefix: String,
     pub include_critical: bool,
     pub include_held: bool,
+    /// As in Consul, a caller that may read no service gets an empty list.
+    pub denies_nobody: bool,
 }
 
 impl Query for ListServices {
     type Answer = Vec<ServiceSummary>;
 
     fn authorize(&self, _: &State, rights: &Rights) -> Result<(), Error> {
-        rights.require(rights.may_list(&self.namespace))
+        rights.require(self.denies_nobody || rights.may_list(&self.namespace))
     }
 
     fn is_filtered(&self) -> bool {

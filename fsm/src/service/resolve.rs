@@ -1,7 +1,7 @@
 //! The one query behind DNS, on servers and on agents.
 
 use muster_proto::v1::resolve_name_request::Subject as Asked;
-use muster_proto::v1::{Health, Instance, NameTarget, Node, ResolveNameRequest};
+use muster_proto::v1::{CheckStatus, Health, Instance, NameTarget, Node, ResolveNameRequest};
 use muster_proto::{Error, NODE_ADDRESS, namespace_or_default};
 
 use super::space::{Service, Space, Text};
@@ -58,9 +58,11 @@ fn nodes<'a>(
 }
 
 fn target_of_instance(instance: Instance) -> NameTarget {
+    let while_warned =
+        instance.consul.as_ref().filter(|_| instance.grade() == CheckStatus::Warning);
     NameTarget {
         serves: instance.status() == Health::Passing,
-        weight: instance.weight(),
+        weight: while_warned.map_or(instance.weight(), |consul| consul.warning_weight),
         address: instance.address,
         port: instance.port,
         tags: instance.tags,

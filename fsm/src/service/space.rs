@@ -154,6 +154,11 @@ impl Space {
         from_there.take_while(move |pair| *pair.0 == *node_id).map(|pair| &pair.1)
     }
 
+    /// The service of each of the node's instances.
+    pub(super) fn services_of<'a>(&'a self, node_id: &'a str) -> impl Iterator<Item = Text> {
+        self.ids_of(node_id).filter_map(|id| self.name_by_id.get(&Hashed::from(&**id)).cloned())
+    }
+
     /// The services that are named `lower_case` in any mix of cases.
     pub(super) fn spelt_like<'a>(
         &'a self,

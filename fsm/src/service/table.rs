@@ -5,6 +5,7 @@ use std::io;
 use std::time::Duration;
 
 use imbl::OrdMap;
+use muster_proto::DEFAULT_NAMESPACE;
 use muster_proto::v1::{Health, Instance};
 use prost::Message;
 
@@ -26,12 +27,20 @@ pub(crate) struct Services {
     pub(crate) departure_index: u64,
     /// By node id, of the last change to one of its instances.
     owner_indexes: OrdMap<Text, u64>,
+    /// By lower-case name. `joined.rs` explains these.
+    pub(super) joined_indexes: OrdMap<Text, u64>,
 }
 
 impl Default for Services {
     fn default() -> Self {
-        let (spaces, owner_indexes) = Default::default();
-        Self { spaces, index: FIRST_INDEX, departure_index: FIRST_INDEX, owner_indexes }
+        let (spaces, owner_indexes, joined_indexes) = Default::default();
+        Self {
+            spaces,
+            index: FIRST_INDEX,
+            departure_index: FIRST_INDEX,
+            owner_indexes,
+            joined_indexes,
+        }
     }
 }
 
@@ -56,7 +65,7 @@ impl Services {
         self.spaces.get(namespace)?.get(namespace, id)
     }
 
-    pub(super) fn owned_by(&self, node_id: &str) -> Vec<Instance> {
+    pub(crate) fn owned_by(&self, node_id: &str) -> Vec<Instance> {
         let spaces = self.spaces.iter();
         spaces
             .flat_map(|(namespace, space)| {
@@ -122,6 +131,9 @@ impl Services {
     pub(crate) fn remove(&mut self, instance: &Instance, step: &mut Step) {
         let Some(row) = self.take_out(instance, step) else { return };
         self.departure_index = step.change(Topic::service(&row.key.0));
+        if instance.namespace == DEFAULT_NAMESPACE {
+            self.note_departure(&row.key.0, step);
+        }
         step.announce(Change::removed(row));
     }
 
@@ -160,6 +172,7 @@ impl Services {
         self.departure_index = index;
         // Each node has the new index itself.
         self.owner_indexes.clear();
+        self.joined_indexes.clear();
         let reindexed = |(namespace, mut space): (Text, Space)| {
             let services = space.services.into_iter();
             space.services =
@@ -183,7 +196,9 @@ impl Services {
             .owner_indexes
             .iter()
             .map(move |(id, &index)| Content::Owner(index_record(id, index)));
-        owners.chain(self.spaces.iter().flat_map(move |(namespace, space)| {
+        let joined = self.joined_indexes.iter();
+        let joined = joined.map(move |(name, &index)| Content::Joined(index_record(name, index)));
+        owners.chain(joined).chain(self.spaces.iter().flat_map(move |(namespace, space)| {
             let services = space.services.iter().flat_map(move |(name, service)| {
                 let rows = space.rows.range(start_of(name)..).take(service.instances.all());
                 let rows = rows.map(|((_, id), row)| InstanceRecord {
@@ -195,6 +210,10 @@ impl Services {
             });
             std::iter::once(Content::Space(index_record(namespace, space.index))).chain(services)
         }))
+    }
+
+    pub(crate) fn load_joined(&mut self, record: &IndexRecord) {
+        self.joined_indexes.insert(record.name.as_str().into(), record.index);
     }
 
     pub(crate) fn load_owner(&mut self, record: &IndexRecord) {

@@ -121,7 +121,7 @@ impl State {
             && self.may_admit_instance(row, stored.as_ref(), rights)
     }
 
-    fn may_delete(&self, namespace: &str, id: &str, rights: &Rights) -> bool {
+    pub(crate) fn may_delete(&self, namespace: &str, id: &str, rights: &Rights) -> bool {
         let namespace = namespace_or_default(namespace);
         let deletes_by_node = rights.may(Verb::Write, Subject::Nodes);
         match self.instance(namespace, id) {

@@ -234,6 +234,7 @@ fn a_filtered_answer_moves_with_its_callers_rights_and_not_with_a_new_token() {
         let (query, rights) = (
             ListServices {
                 include_held: false,
+                denies_nobody: false,
                 namespace: "*".into(),
                 prefix: String::new(),
                 include_critical: false,

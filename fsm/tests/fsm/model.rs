@@ -223,6 +223,7 @@ impl Model {
         }
         let listed = ListServices {
             include_held: false,
+            denies_nobody: false,
             namespace: "*".into(),
             prefix: String::new(),
             include_critical,
@@ -334,6 +335,7 @@ impl Change<'_> {
         for namespace in ["default", "prod", "*"] {
             self.check(ListServices {
                 include_held: false,
+                denies_nobody: false,
                 namespace: namespace.into(),
                 prefix: String::new(),
                 include_critical,

@@ -14,6 +14,7 @@ use crate::{Quoted, namespace_or_default};
 
 /// A service's name is one label in DNS.
 pub(super) const SERVICE_NAME_BYTES: usize = 63;
+const CONSUL_NAME_BYTES: usize = 256;
 
 impl Problems {
     /// Notes a batch of too many instances.
@@ -56,12 +57,22 @@ fn check_instance(row: usize, instance: &Instance, problems: &mut Problems) {
     problems.required(field("ID"), &instance.id);
     problems.plain_text(field("ID"), &instance.id, ID_BYTES);
     let name = &instance.service_name;
-    problems.label(field("ServiceName"), name, SERVICE_NAME_BYTES);
-    if name.starts_with('-') || name.ends_with('-') {
-        problems.invalid(
-            field("ServiceName"),
-            format_args!("{} starts or ends with a dash", Quoted(name)),
-        );
+    match &instance.consul {
+        Some(consul) => {
+            problems.required(field("ServiceName"), name);
+            problems.plain_text(field("ServiceName"), name, CONSUL_NAME_BYTES);
+            problems.plain_text(field("ID"), &consul.service_id, ID_BYTES - NAME_BYTES - 1);
+            if consul.warning_weight > u16::MAX.into() {
+                problems.invalid(field("Weights"), "must be at most 65535");
+            }
+        }
+        None => {
+            problems.label(field("ServiceName"), name, SERVICE_NAME_BYTES);
+            if name.starts_with('-') || name.ends_with('-') {
+                let cause = format_args!("{} starts or ends with a dash", Quoted(name));
+                problems.invalid(field("ServiceName"), cause);
+            }
+        }
     }
     problems.label(field("Namespace"), namespace_or_default(&instance.namespace), NAME_BYTES);
     problems.plain_text(field("NodeID"), &instance.node_id, NAME_BYTES);
@@ -93,7 +104,7 @@ fn check_instance(row: usize, instance: &Instance, problems: &mut Problems) {
     problems.row_size(format_args!("Services[{row}]"), instance);
 }
 
-fn check_health_checks(list: impl Display, checks: &[HealthCheck], problems: &mut Problems) {
+pub fn check_health_checks(list: impl Display, checks: &[HealthCheck], problems: &mut Problems) {
     if checks.len() > CHECKS {
         let count = checks.len();
         return problems.invalid(list, format_args!("has {count}, and the limit is {CHECKS}"));
@@ -145,6 +156,7 @@ impl Check for RegisterNodeRequest {
                 format_args!("must be at most {NAME_BYTES} ASCII characters, with no space");
             problems.invalid("SecretID", cause);
         }
+        check_health_checks("Checks", &self.checks, problems);
         super::module::check_host_facts(self, problems);
         problems.row_size("the node", self);
     }

@@ -13,7 +13,7 @@ use std::collections::BTreeSet;
 use std::fmt::Display;
 
 pub use admission::check_initializer_list;
-pub use catalog::check_address;
+pub use catalog::{check_address, check_health_checks};
 pub use identity::is_account_name;
 
 use crate::v1::Reason;

@@ -1,6 +1,7 @@
 //! Runs the scripts in `scripts/`. `UPDATE_GOLDENFILES=1` rewrites their answers.
 
 mod admission;
+mod consul;
 mod modules;
 
 use std::collections::BTreeMap;
@@ -22,7 +23,7 @@ macro_rules! scripts {
 }
 
 scripts!(services, nodes, liveness, events, identities, pools, retries, restores, imports);
-scripts!(drains);
+scripts!(drains, catalog);
 scripts!(manifests, revisions, declarations, folders);
 scripts!(compose_keys, overrides, collisions, old_agents, statuses, corrections);
 scripts!(initializers, holds, timeouts, initialize_capability);
@@ -180,6 +181,8 @@ impl Args {
                 }
                 .into()
             }
+            "catalog_register" => self.catalog_registration().into(),
+            "catalog_deregister" => self.catalog_deregistration().into(),
             _ => return self.module_write(verb),
         })
     }
@@ -445,6 +448,7 @@ impl goldenscript::Runner for Runner {
                     prefix: args.text("prefix"),
                     include_held: args.includes_held(),
                     include_critical,
+                    ..Default::default()
                 },
                 |all| {
                     all.iter().map(|s| format!("{}/{} {:?}", s.namespace, s.name, s.tags)).collect()

@@ -1,24 +1,24 @@
-//! The syntax of policies: version 1 of HCL, or JSON.
+//! The syntax of policies and of Consul's files: version 1 of HCL, or JSON.
 //!
-//! Nomad reads HCL 1, which allows commas, quoted keys and several attributes or blocks on a line.
+//! Nomad and Consul read HCL 1, which allows commas, quoted keys and several attributes or blocks on a line.
 //! The HCL crates read version 2, and refuse those. With `:` for `=`, JSON is the same grammar.
 
-use muster_proto::Quoted;
+use crate::Quoted;
 
-/// Well above any policy that means something.
+/// Well above any document that means something.
 const MAX_DEPTH: usize = 16;
 
 /// `key "label" { … }` or `key = value`.
 #[derive(Debug, Clone)]
-pub(super) struct Item<'a> {
-    pub(super) line: u32,
-    pub(super) key: &'a str,
-    pub(super) labels: Vec<&'a str>,
-    pub(super) value: Value<'a>,
+pub struct Item<'a> {
+    pub line: u32,
+    pub key: &'a str,
+    pub labels: Vec<&'a str>,
+    pub value: Value<'a>,
 }
 
 #[derive(Debug, Clone)]
-pub(super) enum Value<'a> {
+pub enum Value<'a> {
     /// Quoted or bare, with its line.
     Text(u32, &'a str),
     List(Vec<Value<'a>>),
@@ -27,9 +27,9 @@ pub(super) enum Value<'a> {
 }
 
 /// A line, and what is wrong there.
-pub(super) type Mistake = (u32, String);
+pub type Mistake = (u32, String);
 
-pub(super) fn parse(text: &str) -> Result<Vec<Item<'_>>, Mistake> {
+pub fn parse(text: &str) -> Result<Vec<Item<'_>>, Mistake> {
     let mut input = Input { rest: text.trim_start_matches('\u{feff}'), line: 1 };
     let items =
         if input.take('{')? { input.body(Some(input.line), 1)? } else { input.body(None, 0)? };
@@ -83,7 +83,7 @@ impl<'a> Input<'a> {
         (self.line, format!("expected {expected}, and found {found}"))
     }
 
-    /// A quoted text or a bare word. No name needs an escape, so those stay as they are written.
+    /// A quoted text or a bare word. Its escapes stay as they are written.
     fn text(&mut self) -> Result<Option<&'a str>, Mistake> {
         if !self.take('"')? {
             let is_word = |c: char| c.is_ascii_alphanumeric() || "-_.".contains(c);
@@ -157,4 +157,38 @@ impl<'a> Input<'a> {
         }
         Ok(Value::List(values))
     }
+}
+
+/// The JSON that stands for `items`. Every value is text, and a key that repeats gives a list.
+pub fn to_json(items: &[Item]) -> Result<serde_json::Value, Mistake> {
+    use serde_json::Value as Json;
+    fn convert(value: &Value) -> Result<Json, Mistake> {
+        match value {
+            Value::Text(line, text) => unescaped(*line, text).map(Json::String),
+            Value::List(values) => values.iter().map(convert).collect(),
+            Value::Body(items) => to_json(items),
+            Value::Null => Ok(Json::Null),
+        }
+    }
+    fn unescaped(line: u32, text: &str) -> Result<String, Mistake> {
+        serde_json::from_str(&format!("\"{}\"", text.replace('\t', "\\t")))
+            .map_err(|_| (line, format!("{} has an escape that is not JSON's", Quoted(text))))
+    }
+    let mut object = serde_json::Map::new();
+    for Item { line, key, labels, value } in items {
+        if let Some(label) = labels.first() {
+            return Err((
+                *line,
+                format!("{} takes no label, such as {}", Quoted(key), Quoted(label)),
+            ));
+        }
+        let key = unescaped(*line, key)?;
+        let as_list = |value| if let Json::Array(values) = value { values } else { vec![value] };
+        let value = match object.remove(&key) {
+            Some(earlier) => as_list(earlier).into_iter().chain(as_list(convert(value)?)).collect(),
+            None => convert(value)?,
+        };
+        object.insert(key, value);
+    }
+    Ok(object.into())
 }
