@@ -17,6 +17,7 @@ use crate::output::{print, table};
 use crate::signals::stop_requested;
 
 const DEFAULT_PORT: u16 = 7646;
+const CONSUL_ADDRESS: &str = "127.0.0.1:8500";
 const PORTS_PER_SERVER: u16 = 10;
 const DNS_OFFSET: u16 = 7;
 const START_TIMEOUT: Duration = Duration::from_secs(30);
@@ -41,6 +42,7 @@ struct Plan {
     http: String,
     rpc: String,
     dns: String,
+    serves_consul: bool,
 }
 
 struct Running {
@@ -54,7 +56,10 @@ struct Running {
 pub(crate) async fn run(args: Args) -> Result<()> {
     let stop = stop_requested()?;
     let mut hangup = signal(SignalKind::hangup())?;
-    let plans: Vec<Plan> = (0..args.servers).map(|at| Plan::new(args.port, at)).collect();
+    let mut plans: Vec<Plan> = (0..args.servers).map(|at| Plan::new(args.port, at)).collect();
+    // Of two that start at once, only the one that holds the UDP port takes the TCP port.
+    let claim = UdpSocket::bind(CONSUL_ADDRESS);
+    plans[0].serves_consul = claim.is_ok() && TcpListener::bind(CONSUL_ADDRESS).is_ok();
     // Otherwise another cluster's answers could pass for this one's.
     for address in plans.iter().flat_map(|plan| [&plan.http, &plan.rpc, &plan.dns]) {
         TcpListener::bind(address)
@@ -84,7 +89,7 @@ impl Plan {
         let port = first_port + position * PORTS_PER_SERVER;
         let [http, rpc, dns] =
             [0, 1, DNS_OFFSET].map(|offset| format!("127.0.0.1:{}", port + offset));
-        Self { name: format!("server-{}", position + 1), http, rpc, dns }
+        Self { name: format!("server-{}", position + 1), http, rpc, dns, serves_consul: false }
     }
 
     fn start(&self, all: &[Plan], dir: &Path) -> Result<Running> {
@@ -104,8 +109,17 @@ impl Plan {
             &self.rpc,
         ]);
         command.args(["--bootstrap-expect", &all.len().to_string(), "--join", &rpc_addresses(all)]);
+        if self.serves_consul {
+            command.args(["--consul-addr", CONSUL_ADDRESS]);
+        }
         // What a shell has set for the command line must not change these servers.
-        for name in ["MUSTER_TLS_CA", "MUSTER_TLS_CERT", "MUSTER_TLS_KEY", "MUSTER_CONFIG"] {
+        for name in [
+            "MUSTER_TLS_CA",
+            "MUSTER_TLS_CERT",
+            "MUSTER_TLS_KEY",
+            "MUSTER_CONFIG",
+            "MUSTER_CONSUL_ADDR",
+        ] {
             command.env_remove(name);
         }
         command.stdin(Stdio::piped()).stdout(Stdio::null()).stderr(File::create(&log)?);
@@ -198,6 +212,10 @@ Try, in another terminal:
   dig @127.0.0.1 -p {dns_port} web.service.muster SRV
 "
     );
+    if plans[0].serves_consul {
+        text +=
+            &format!("  curl http://{CONSUL_ADDRESS}/v1/health/service/web    # Consul's API\n");
+    }
     if let Some(leader) = servers.iter().find(|server| server.name == leader && servers.len() > 1) {
         let pid = pid(leader);
         text += &format!(

@@ -4,7 +4,8 @@ use std::collections::BTreeMap;
 
 use anyhow::Result;
 use muster_client::{
-    Client, Declaration, Error, HostReport, Node, NodeCredentials, NodeSpec, Reason, query,
+    Client, Declaration, Error, HealthCheck, HostReport, Node, NodeCredentials, NodeSpec, Reason,
+    query,
 };
 use muster_proto::format_duration;
 use muster_proto::v1::{HeartbeatResponse, RegisterNodeResponse};
@@ -276,8 +277,14 @@ fn details(node: &Node) -> String {
     let own = own.map(|(name, value)| (name, value.clone()));
     let drain = node.drained.then(|| ("Drain reason", node.drain_reason.clone()));
     let host = node.report.as_ref().map(|report| ("Host", report.state().into()));
+    let agent = node.is_external.then(|| ("Agent", "none, so it never goes down".into()));
+    let own = own.into_iter().chain(drain).chain(agent);
+    let check = |check: &HealthCheck| {
+        format!("check {}: {} {}\n", cell(&check.id), check.status().name(), cell(&check.output))
+    };
     let mut parts = vec![
-        fields(own.into_iter().chain(drain).chain([("Links", pairs(&node.links))]).chain(host)),
+        fields(own.chain([("Links", pairs(&node.links))]).chain(host)),
+        node.checks.iter().map(check).collect(),
         node.report.as_ref().map(findings).unwrap_or_default(),
         fields(node.attributes.iter().map(|(key, value)| (&**key, value.clone()))),
     ];

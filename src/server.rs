@@ -47,6 +47,9 @@ pub(crate) struct Args {
     rpc_addr: String,
     #[command(flatten)]
     dns: DnsFlags,
+    /// Where to serve Consul's API [default: nowhere]
+    #[arg(long, env = "MUSTER_CONSUL_ADDR", value_name = "HOST:PORT", value_parser = address)]
+    consul_addr: Option<String>,
     /// The rpc address that others dial [default: --rpc-addr]
     #[arg(long, env = "MUSTER_ADVERTISE_ADDR", value_name = "HOST:PORT", value_parser = address)]
     advertise_addr: Option<String>,
@@ -175,6 +178,7 @@ pub(crate) async fn run(args: Args) -> Result<()> {
         rpc_addr: args.rpc_addr,
         dns: args.dns.settings()?,
         dns_addr: args.dns.dns_addr,
+        consul_addr: args.consul_addr,
         advertise_addr: args.advertise_addr,
         bootstrap_expect: args.bootstrap_expect,
         join: args.join,

@@ -53,6 +53,7 @@ mod following;
 mod modules;
 mod operator;
 pub mod query;
+mod relay;
 mod requests;
 mod retry;
 mod servers;
@@ -69,15 +70,17 @@ pub use modules::{AssignmentSpec, ModuleSpec};
 pub use muster_proto::Error;
 pub use muster_proto::v1::event::Subject;
 pub use muster_proto::v1::{
-    AccountFormat, Assignment, CheckHealthResponse, CheckStatus, ClusterStatus, Declaration, Event,
-    EventFrame, EventKind, Explanation, Folder, FolderState, Health, HealthCheck, Held, HeldObject,
-    HostReport, Identity, ImportIdentitiesResponse, Initializer, InitializerRule, Initializers,
-    Instance, Module, ModuleReport, ModuleState, ModuleStatus, Namespace, Node, NodeStatus,
-    ObjectKind, OnTimeout, Policy, Pool, Range, Reason, RegionStatus, RegisterInstancesResponse,
-    RestoreBackupResponse, RevisionResponse, Role, RoleLink, Server, ServiceIdentity,
-    ServiceSummary, Token,
+    AccountFormat, Assignment, CheckHealthResponse, CheckStatus, ClusterStatus, ConsulFields,
+    Declaration, Event, EventFrame, EventKind, Explanation, Folder, FolderState, Health,
+    HealthCheck, Held, HeldObject, HostReport, Identity, ImportIdentitiesResponse, Initializer,
+    InitializerRule, Initializers, Instance, Module, ModuleReport, ModuleState, ModuleStatus,
+    Namespace, Node, NodeStatus, ObjectKind, OnTimeout, Policy, Pool, Range, Reason, RegionStatus,
+    RegisterInstancesResponse, RestoreBackupResponse, RevisionResponse, Role, RoleLink, Server,
+    ServiceIdentity, ServiceSummary, Token,
 };
 pub use operator::Download;
+#[doc(hidden)]
+pub use relay::Relayed;
 pub use requests::{Claim, Import, NamespaceSpec, NodeSpec, PoolSpec, Registration};
 pub use tls::Tls;
 pub use watch::Watch;

@@ -196,6 +196,13 @@ impl NodeSpec {
         self
     }
 
+    /// Adds the state of one check, which counts for each of its instances. It needs cluster version 0.2.0.
+    #[must_use]
+    pub fn check(mut self, check: HealthCheck) -> Self {
+        self.0.checks.push(check);
+        self
+    }
+
     /// What came of its declaration.
     #[must_use]
     pub fn report(mut self, report: HostReport) -> Self {

@@ -28,10 +28,10 @@ impl Tls {
         muster_tls::Tls::for_client(files).map(Self).map_err(|cause| Reason::Invalid.because(cause))
     }
 
-    /// Logs a certificate that is about to expire. This is no part of the stable API.
+    /// This is no part of the stable API.
     #[doc(hidden)]
-    pub async fn keep_warning_of_expiry(&self) -> std::convert::Infallible {
-        self.0.keep_warning_of_expiry().await
+    pub fn certificates(&self) -> &muster_tls::Tls {
+        &self.0
     }
 
     /// Reads the files again, for new connections. After an error the old ones stay in use.

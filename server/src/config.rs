@@ -22,6 +22,7 @@ pub struct Config {
     pub http_addr: String,
     pub rpc_addr: String,
     pub dns_addr: Option<String>,
+    pub consul_addr: Option<String>,
     pub dns: muster_dns::Settings,
     pub advertise_addr: Option<String>,
     pub bootstrap_expect: Option<u32>,

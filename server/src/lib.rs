@@ -1,4 +1,4 @@
-//! A muster server: the request pipeline, and the HTTP, gRPC and DNS front ends that call it.
+//! A muster server: the request pipeline, and the front ends that call it: HTTP, gRPC, DNS and Consul's API.
 //!
 //! A handler decodes, makes one call into the pipeline and encodes. Forwarding, the version gate,
 //! consistency and blocking all live in the pipeline, so no route can miss them.
@@ -8,19 +8,21 @@
 
 #![cfg_attr(not(test), warn(clippy::disallowed_methods, clippy::disallowed_types))]
 
+mod answer_cache;
 pub mod backup;
 mod call;
 mod capacity;
 mod cluster;
 mod config;
+mod consul;
 mod events;
 mod grpc;
 mod http;
 mod intake;
 pub mod json;
 mod lanes;
-mod listener;
 mod metrics;
+mod only_servers;
 mod pipeline;
 mod protocol;
 mod region_forwarding;

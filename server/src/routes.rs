@@ -7,15 +7,18 @@ use axum::Router;
 use axum::middleware::from_fn_with_state;
 use muster_raft::Replica;
 
+use crate::consul::Consul;
+use crate::only_servers::only_servers;
 use crate::pipeline::{ForSecondaries, Leader, Pipeline};
 use crate::protocol::Protocol;
 use crate::region_forwarding::{Forwarder, forward};
 use crate::regions::Link;
-use crate::{Config, grpc, http, intake, listener};
+use crate::{Config, consul, grpc, http, intake};
 
 pub(crate) struct Routes {
     pub(crate) rpc: Router,
     pub(crate) http: Router,
+    pub(crate) consul: Router,
 }
 
 /// What the routes lead to.
@@ -33,7 +36,7 @@ pub(crate) fn build(config: &Config, targets: Targets) -> Result<Routes, String>
         if config.tls.is_none() {
             return routes;
         }
-        routes.route_layer(from_fn_with_state(region.map(Arc::from), listener::only_servers))
+        routes.route_layer(from_fn_with_state(region.map(Arc::from), only_servers))
     };
     let with_forwarding = |routes: Router, protocol| {
         if other_regions.is_empty() {
@@ -52,13 +55,15 @@ pub(crate) fn build(config: &Config, targets: Targets) -> Result<Routes, String>
     };
 
     let http = http::routes(pipeline.clone());
+    let consul = Arc::new(Consul::new(pipeline.clone(), other_regions.clone()));
     let for_peers = muster_raft::peer_routes(replica, leader).into_axum_router();
     let for_peers = only_for_servers(for_peers, Some(&config.region));
     let for_regions = only_for_servers(grpc::region_routes(for_secondaries, http.clone()), None);
-    let for_callers = with_forwarding(grpc::routes(&pipeline)?, Protocol::Grpc);
+    let for_callers = with_forwarding(grpc::routes(&pipeline, consul.clone())?, Protocol::Grpc);
     let rpc = for_peers.merge(for_regions).merge(for_callers.reset_fallback());
     Ok(Routes {
         rpc: with_intake(rpc, Protocol::Grpc),
         http: with_intake(with_forwarding(http, Protocol::Http), Protocol::Http),
+        consul: with_intake(consul::routes(consul), Protocol::Http),
     })
 }

@@ -5,8 +5,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use muster_dns as dns;
+use muster_listener::{ConnectionLimits, PeerRoutes, Protocol, Service};
 use muster_platform::{Listener, Network, Platform};
-use muster_raft::{Environment, hand_over};
+use muster_raft::{Environment, hand_over, is_consensus_route, is_peer_route};
 use muster_tls::Tls;
 use tokio::runtime::Handle;
 use tokio::task::JoinSet;
@@ -14,9 +15,7 @@ use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 
 use crate::cluster::Cluster;
-use crate::listener::{self, ConnectionLimits, Service};
 use crate::pipeline::{self, DnsDirectory, Foundation};
-use crate::protocol::Protocol;
 use crate::regions::Links;
 use crate::routes::{self, Targets};
 use crate::store::Store;
@@ -41,6 +40,7 @@ struct Sockets {
     rpc: Box<dyn Listener>,
     http: Box<dyn Listener>,
     dns: Option<dns::Sockets>,
+    consul: Option<Box<dyn Listener>>,
 }
 
 impl Sockets {
@@ -61,10 +61,15 @@ impl Sockets {
         let network = network.clone();
         let http_addr = config.http_addr.clone();
         let dns_addr = config.dns_addr.clone();
+        let consul_addr = config.consul_addr.clone();
         let binding = callers.spawn(async move {
             let http =
                 network.listen(&http_addr).await.map_err(failed("--http-addr", &http_addr))?;
-            let mut sockets = Self { rpc, http, dns: None };
+            let mut sockets = Self { rpc, http, dns: None, consul: None };
+            if let Some(address) = consul_addr {
+                let bound = network.listen(&address).await;
+                sockets.consul = Some(bound.map_err(failed("--consul-addr", &address))?);
+            }
             if let Some(address) = dns_addr {
                 let bound = dns::Sockets::bind(&*network, &address).await;
                 sockets.dns = Some(bound.map_err(failed("--dns-addr", &address))?);
@@ -77,6 +82,9 @@ impl Sockets {
     fn check_exposure(&self, config: &Config) -> Result<(), String> {
         config.check_exposure("--rpc-addr", self.rpc.address())?;
         config.check_exposure("--http-addr", self.http.address())?;
+        if let Some(consul) = &self.consul {
+            config.check_exposure("--consul-addr", consul.address())?;
+        }
         if let Some(dns) = &self.dns {
             config.check_exposure("--dns-addr", dns.address())?;
         }
@@ -154,7 +162,8 @@ pub async fn run(
     };
     let routes = routes::build(&config, targets).map_err(Error::Config)?;
 
-    let limits = ConnectionLimits::within(platform.network.raise_socket_limit());
+    let limits =
+        ConnectionLimits::within(platform.network.raise_socket_limit(), sockets.consul.is_some());
     tracing::info!(
         name = config.name,
         id = %cluster.view().me,
@@ -162,17 +171,22 @@ pub async fn run(
         http = %sockets.http.address(),
         rpc = %sockets.rpc.address(),
         dns = sockets.dns.as_ref().map(|dns| tracing::field::display(dns.address())),
+        consul = sockets.consul.as_ref().map(|own| tracing::field::display(own.address())),
         tls = tls.is_some(),
         acl = config.acl,
         "serving"
     );
     let serve = |socket, protocol, routes, max_connections| {
         let service = Service { protocol, routes, tls: tls.clone(), callers: callers.clone() };
-        listener::serve(socket, service, max_connections, stopping.clone())
+        muster_listener::serve(socket, service, max_connections, stopping.clone())
     };
     let mut listeners = JoinSet::new();
-    listeners.spawn(serve(sockets.rpc, Protocol::Grpc, routes.rpc, limits.grpc));
+    let peers = PeerRoutes { is_peer: is_peer_route, is_consensus: is_consensus_route };
+    listeners.spawn(serve(sockets.rpc, Protocol::Grpc(peers), routes.rpc, limits.grpc));
     listeners.spawn_on(serve(sockets.http, Protocol::Http, routes.http, limits.http), &callers);
+    if let Some(socket) = sockets.consul {
+        listeners.spawn_on(serve(socket, Protocol::Http, routes.consul, limits.consul), &callers);
+    }
     if let Some(sockets) = sockets.dns {
         let responder =
             dns::Responder::new(config.dns.clone(), directory.clone(), platform.random.clone());

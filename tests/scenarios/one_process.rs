@@ -30,6 +30,7 @@ fn config(dir: &TempDir, at: usize, http: &[String], rpc: &[String]) -> Config {
         http_addr: http[at].clone(),
         rpc_addr: rpc[at].clone(),
         dns_addr: None,
+        consul_addr: None,
         dns: Default::default(),
         advertise_addr: None,
         bootstrap_expect: Some(3),

@@ -45,7 +45,7 @@ macro_rules! reads {
 reads! {
     ListServices: |r: ListServicesRequest| ListServices {
             namespace: r.namespace, prefix: r.prefix, include_critical: r.include_critical,
-            include_held: r.include_uninitialized,
+            include_held: r.include_uninitialized, denies_nobody: false,
         },
         |services| ListServicesResponse { services };
     GetService: |r: GetServiceRequest| r.try_into()?,

@@ -14,8 +14,8 @@ use super::handler::{Answer, Grpc};
 use crate::call::Call;
 
 const WATCH_INTERVAL: Duration = Duration::from_secs(1);
-const SERVICES: [&str; 7] =
-    ["Access", "Admission", "Catalog", "Cluster", "Identities", "Modules", "Watches"];
+const SERVICES: [&str; 8] =
+    ["Access", "Admission", "Catalog", "Cluster", "Consul", "Identities", "Modules", "Watches"];
 
 pub(super) fn routes(grpc: Grpc) -> Result<Routes, Error> {
     let reflection = || {

@@ -9,13 +9,13 @@ use axum::routing::MethodRouter;
 use muster_proto::Quoted;
 use muster_proto::v1::Reason;
 
-use super::cache::Answers;
-use super::reply::Refusal;
+use super::reply::{Content, Refusal};
+use crate::answer_cache::Answers;
 use crate::pipeline::Pipeline;
 
 pub(super) struct Api {
     pub(super) pipeline: Arc<Pipeline>,
-    pub(super) answers: Answers,
+    pub(super) answers: Answers<Content>,
 }
 
 pub(super) type Routes = Router<Arc<Api>>;

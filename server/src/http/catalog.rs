@@ -68,6 +68,7 @@ async fn list_services(context: RequestContext) -> Reply {
         prefix: context.text("prefix"),
         include_critical: context.includes_critical()?,
         include_held: context.includes_held()?,
+        denies_nobody: false,
     };
     context.read(query, |style, services| style.json(&ByNamespace(services))).await
 }

@@ -14,8 +14,8 @@ use muster_proto::{Error, Quoted, parse_duration};
 use serde::de::DeserializeOwned;
 
 use super::api::Api;
-use super::cache::Key;
 use super::reply::{Content, Refusal, Reply, Style};
+use crate::answer_cache::Key;
 use crate::call::{Call, checked_request_id};
 use crate::json::ToJson;
 use crate::pipeline::{Pipeline, Wait};

@@ -4,7 +4,6 @@ mod access;
 mod admission;
 mod api;
 mod autopilot;
-mod cache;
 mod catalog;
 mod cluster;
 mod context;
@@ -42,7 +41,7 @@ pub(crate) fn routes(pipeline: Arc<Pipeline>) -> Router {
         .merge(page::routes())
         .method_not_allowed_fallback(wrong_method)
         .fallback(no_such_route)
-        .with_state(Arc::new(Api { pipeline, answers: cache::Answers::default() }))
+        .with_state(Arc::new(Api { pipeline, answers: Default::default() }))
 }
 
 async fn no_such_route(uri: Uri) -> Refusal {

@@ -8,6 +8,7 @@ use bytes::Bytes;
 use muster_proto::v1::{ReadMeta, Reason};
 use muster_proto::{Error, header};
 
+use crate::answer_cache::Cached;
 use crate::capacity::Capacity;
 use crate::json::{ToJson, document};
 
@@ -95,6 +96,12 @@ impl From<Error> for Content {
     }
 }
 
+impl Cached for Content {
+    fn bytes(&self) -> usize {
+        self.body.len()
+    }
+}
+
 impl Content {
     pub(super) fn new(media_type: &'static str, body: String) -> Self {
         Self { media_type, body: body.into(), error: None, next_token: None }
@@ -113,10 +120,6 @@ impl Content {
     /// Counts the body against the server's memory, for as long as any clone of it lives.
     pub(super) fn counted(self, capacity: &Capacity) -> Result<Self, Error> {
         Ok(Self { body: capacity.count_answer(self.body)?, ..self })
-    }
-
-    pub(super) fn len(&self) -> usize {
-        self.body.len()
     }
 
     pub(super) fn into_read_response(self, meta: ReadMeta) -> Response {

@@ -117,6 +117,10 @@ object!(Node, |node| {
     SchedulingEligibility: &'a str = if node.drained { "ineligible" } else { "eligible" },
     Session: &'a str = &node.session,
     Exempt: bool = node.exempt,
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    External: bool = node.is_external,
+    #[serde(skip_serializing_if = "<[HealthCheck]>::is_empty", serialize_with = "each")]
+    Checks: &'a [HealthCheck] = &node.checks,
     Attributes: &'a Map = &node.attributes,
     Links: &'a Map = &node.links,
     Contract: u32 = node.contract,

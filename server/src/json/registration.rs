@@ -78,7 +78,7 @@ struct InstanceBody {
 
 #[derive(Deserialize)]
 #[serde(rename_all = "PascalCase", deny_unknown_fields)]
-struct CheckBody {
+pub(super) struct CheckBody {
     #[serde(rename = "ID")]
     id: String,
     status: Status,

@@ -8,6 +8,7 @@ use muster_proto::v1::*;
 use serde::Deserialize;
 
 use super::decode::{Number, Object, or_empty};
+use super::registration::CheckBody;
 
 pub(super) type Map = BTreeMap<String, String>;
 
@@ -48,6 +49,8 @@ pub(crate) struct NodeBody {
     #[serde(deserialize_with = "or_empty")]
     accounts: BTreeMap<String, Number<32>>,
     report: Option<Object<ReportBody>>,
+    #[serde(deserialize_with = "or_empty")]
+    checks: Vec<Object<CheckBody>>,
 }
 
 #[derive(Default, Deserialize)]
@@ -96,6 +99,7 @@ impl From<NodeBody> for RegisterNodeRequest {
             tool_runner,
             accounts,
             report,
+            checks: body.checks.into_iter().map(Into::into).collect(),
         }
     }
 }

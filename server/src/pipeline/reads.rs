@@ -47,11 +47,6 @@ pub(crate) struct Reads {
     pub(super) metrics: Metrics,
 }
 
-/// The name of a query's type, which is that of its gRPC method.
-fn operation<Q>() -> &'static str {
-    std::any::type_name::<Q>().rsplit("::").next().unwrap_or_default()
-}
-
 impl Reads {
     /// Serves a read, which blocks if `wait` names an index that the query has not passed.
     pub(crate) async fn read<Q: Query>(
@@ -73,7 +68,7 @@ impl Reads {
     ) -> Result<PendingAnswer<Q>, Error> {
         let began = (wait.index == 0).then(Instant::now);
         let result = self.read_uncounted(call, wait, query, seen).await;
-        count_request(&self.metrics, operation::<Q>(), began, &result);
+        count_request(&self.metrics, Q::operation(), began, &result);
         result
     }
 
@@ -85,7 +80,7 @@ impl Reads {
         seen: Option<Fingerprint>,
     ) -> Result<PendingAnswer<Q>, Error> {
         let check = |state: &State, rights: &Rights| query.authorize(state, rights);
-        let rule = Rule { operation: operation::<Q>(), check: &check };
+        let rule = Rule { operation: Q::operation(), check: &check };
         let has_changed = |CallerState { state, rights }: &CallerState| {
             let is_as_seen = || {
                 seen.is_some()
@@ -154,7 +149,7 @@ impl Reads {
         query: Arc<Q>,
     ) -> Result<impl Stream<Item = Result<PendingAnswer<Q>, Error>>, Error> {
         let check = |state: &State, rights: &Rights| query.authorize(state, rights);
-        let rule = Rule { operation: operation::<Q>(), check: &check };
+        let rule = Rule { operation: Q::operation(), check: &check };
         self.authorizer.admit(&call)?;
         let is_stale = prepare_read(&self.cluster, &call, wait).await?;
         let caller = self.authorizer.authorize(&call, &rule, is_stale).await?;

@@ -40,6 +40,11 @@ impl Status {
         Ok(status)
     }
 
+    /// Whether the members allow a version that the cluster has yet to reach.
+    pub(crate) fn is_version_pending(&self) -> bool {
+        pending_version(&self.cluster).is_some()
+    }
+
     /// The status of this region's servers, as they give it now.
     pub(crate) async fn survey(
         &self,

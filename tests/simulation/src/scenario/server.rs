@@ -94,6 +94,7 @@ impl Server {
             http_addr: format!("{}:7646", self.host.address()),
             rpc_addr: format!("{}:{RPC_PORT}", self.host.address()),
             dns_addr: None,
+            consul_addr: None,
             dns: Default::default(),
             advertise_addr: None,
             bootstrap_expect: self.is_founder.then_some(founders as u32),

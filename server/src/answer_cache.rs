@@ -5,48 +5,55 @@ use muster_proto::Error;
 use quick_cache::Weighter;
 use quick_cache::sync::Cache;
 
-use super::reply::Content;
-
 const MAX_BYTES: u64 = 16 << 20;
 const EXPECTED_ANSWERS: usize = 2048;
 const OVERHEAD_BYTES: usize = 256;
 
 #[derive(Clone, PartialEq, Eq, Hash)]
-pub(super) struct Key {
-    pub(super) path: String,
-    pub(super) params: Vec<(String, String)>,
-    pub(super) index: u64,
+pub(crate) struct Key {
+    pub(crate) path: String,
+    pub(crate) params: Vec<(String, String)>,
+    pub(crate) index: u64,
     /// Stands for the caller's rights, if the answer depends on them.
-    pub(super) audience: Option<String>,
+    pub(crate) audience: Option<String>,
+}
+
+/// An encoded answer, cheap to clone.
+pub(crate) trait Cached: Clone {
+    fn bytes(&self) -> usize;
 }
 
 #[derive(Clone)]
 struct BySize;
 
-impl Weighter<Key, Content> for BySize {
-    fn weight(&self, Key { path, params, .. }: &Key, content: &Content) -> u64 {
+impl<T: Cached> Weighter<Key, T> for BySize {
+    fn weight(&self, Key { path, params, .. }: &Key, answer: &T) -> u64 {
         let params = params
             .iter()
             .map(|(name, value)| size_of::<(String, String)>() + name.len() + value.len());
-        (OVERHEAD_BYTES + path.len() + params.sum::<usize>() + content.len()) as u64
+        (OVERHEAD_BYTES + path.len() + params.sum::<usize>() + answer.bytes()) as u64
     }
 }
 
-pub(super) struct Answers(Cache<Key, Content, BySize>);
+pub(crate) struct Answers<T>(Cache<Key, T, BySize>);
 
-impl Default for Answers {
+impl<T: Cached> Default for Answers<T> {
     fn default() -> Self {
         Self(Cache::with_weighter(EXPECTED_ANSWERS, MAX_BYTES, BySize))
     }
 }
 
-impl Answers {
+impl<T: Cached> Answers<T> {
+    pub(crate) fn get(&self, key: &Key) -> Option<T> {
+        self.0.get(key)
+    }
+
     /// Of callers that miss together, one runs its `encode` and the rest share the result.
-    pub(super) async fn get_or(
+    pub(crate) async fn get_or(
         &self,
         key: Key,
-        encode: impl Future<Output = Result<Content, Error>>,
-    ) -> Result<Content, Error> {
+        encode: impl Future<Output = Result<T, Error>>,
+    ) -> Result<T, Error> {
         self.0.get_or_insert_async(&key, encode).await
     }
 }
