@@ -67,27 +67,41 @@ Example: muster tls init --dir certs --host a.lan --host b.lan --host c.lan")]
         /// Loopback and those of the old certificate are always among them, and muster itself needs none
         #[arg(long = "host", value_name = "NAME_OR_IP", value_delimiter = ',')]
         hosts: Vec<String>,
-        /// How long the two certificates last
+        /// Also make a certificate with which agents serve --consul-addr, at loopback and at this name
+        /// or address; repeat for each
+        #[arg(long = "agent-host", value_name = "NAME_OR_IP", value_delimiter = ',')]
+        agent_hosts: Vec<String>,
+        /// How long the certificates last
         #[arg(long, value_name = "DURATION", default_value = "17520h")]
         #[arg(value_parser = within(Duration::from_secs(1)..=Duration::from_secs(87_600 * 3600)))]
         valid_for: Duration,
-        /// Replace the two certificates if they exist
+        /// Replace the certificates if they exist
         #[arg(long)]
         renew: bool,
     },
 }
 
-pub(crate) fn run(Command::Init { dir, region, hosts, valid_for, renew }: Command) -> Result<()> {
-    let old = Issued::in_dir(&dir);
-    let region = region.or(old.region).unwrap_or_else(|| "global".into());
-    let given = hosts.iter().map(|host| host.trim().trim_matches(['[', ']']).to_owned());
-    let mut hosts = old.hosts;
-    for host in given {
+/// The hosts of the old certificate, and then the new ones.
+fn with_old(mut hosts: Vec<String>, given: &[String]) -> Vec<String> {
+    for host in given.iter().map(|host| host.trim().trim_matches(['[', ']']).to_owned()) {
         if !hosts.contains(&host) {
             hosts.push(host);
         }
     }
-    let order = Order { dir: &dir, region: &region, hosts: &hosts, valid_for };
+    hosts
+}
+
+pub(crate) fn run(
+    Command::Init { dir, region, hosts, agent_hosts, valid_for, renew }: Command,
+) -> Result<()> {
+    let old = Issued::in_file(&dir.join("server.pem"));
+    let region = region.or(old.region).unwrap_or_else(|| "global".into());
+    let hosts = with_old(old.hosts, &hosts);
+    let of_agents = dir.join("agent.pem");
+    let agent_hosts = (of_agents.exists() || !agent_hosts.is_empty())
+        .then(|| with_old(Issued::in_file(&of_agents).hosts, &agent_hosts));
+    let agent_hosts = agent_hosts.as_deref();
+    let order = Order { dir: &dir, region: &region, hosts: &hosts, agent_hosts, valid_for };
     let shown = dir.display();
     order.check().map_err(|cause| Reason::Invalid.because(cause))?;
     if order.has_certificates() && !renew {
@@ -99,13 +113,19 @@ pub(crate) fn run(Command::Init { dir, region, hosts, valid_for, renew }: Comman
         order.issue().map_err(|cause| anyhow!("cannot make certificates in {shown}: {cause}"))?;
     let made = if is_new { "a CA and certificates" } else { "certificates with the CA that is" };
     let reach = [&["loopback".to_owned()], &hosts[..]].concat().join(", ");
+    let agents = match agent_hosts {
+        Some(_) => {
+            "  agent.pem, agent-key.pem    for agents that serve --consul-addr, in place of client.pem\n"
+        }
+        None => "",
+    };
     Ok(print(&format!(
         "Made {made} in {shown}:
 
   ca.pem                      for everyone, as --tls-ca
   server.pem, server-key.pem  for the servers of region {region}, as --tls-cert and --tls-key
   client.pem, client-key.pem  for agents and callers, if the servers have --tls-verify-client
-  ca-key.pem                  for nobody; only --renew needs it
+{agents}  ca-key.pem                  for nobody; only --renew needs it
 
 Programs other than muster can dial a server at: {reach}
 "

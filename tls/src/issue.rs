@@ -27,6 +27,8 @@ pub struct Order<'a> {
     pub region: &'a str,
     /// The names and addresses under which other programs dial the servers.
     pub hosts: &'a [String],
+    /// The same for the agents. With `None`, agents get no certificate to serve with.
+    pub agent_hosts: Option<&'a [String]>,
     pub valid_for: Duration,
 }
 
@@ -44,9 +46,11 @@ impl Order<'_> {
         ServerName::try_from(&*name)
             .map_err(|_| format!("--region: {name:?} cannot be a name in a certificate"))?;
         let is_host = |host: &str| ServerName::try_from(host.trim_start_matches("*.")).is_ok();
-        match self.hosts.iter().find(|host| !is_host(host)) {
-            Some(host) => Err(format!(
-                "--host: {host:?} is neither a host's name nor an IP address; give it without a port"
+        let of_servers = self.hosts.iter().map(|host| ("--host", host));
+        let of_agents = self.agent_hosts.into_iter().flatten().map(|host| ("--agent-host", host));
+        match of_servers.chain(of_agents).find(|(_, host)| !is_host(host)) {
+            Some((flag, host)) => Err(format!(
+                "{flag}: {host:?} is neither a host's name nor an IP address; give it without a port"
             )),
             None => Ok(()),
         }
@@ -70,23 +74,24 @@ impl Order<'_> {
         } else {
             (read_text(&System, &ca_path)?, existing_issuer(&ca_path, &key_path)?)
         };
-        for role in [Role::Server, Role::Client] {
+        let mut holders =
+            vec![("server", Role::Server, Some(self.hosts)), ("client", Role::Client, None)];
+        holders.extend(self.agent_hosts.map(|hosts| ("agent", Role::Client, Some(hosts))));
+        for (holder, role, served) in holders {
             let name = role.name_in(self.region);
-            let hosts = LOOPBACK
-                .map(String::from)
+            let hosts = served
                 .into_iter()
-                .chain(self.hosts.iter().cloned())
-                .filter(|_| role == Role::Server);
+                .flat_map(|hosts| LOOPBACK.map(String::from).into_iter().chain(hosts.to_vec()));
             let key = KeyPair::generate()?;
             let mut params =
                 params([name.clone()].into_iter().chain(hosts).collect(), &name, self.valid_for)?;
             params.is_ca = IsCa::ExplicitNoCa;
             params.key_usages = vec![KeyUsagePurpose::DigitalSignature];
             params.extended_key_usages =
-                if role == Role::Server { vec![ServerAuth, ClientAuth] } else { vec![ClientAuth] };
+                if served.is_some() { vec![ServerAuth, ClientAuth] } else { vec![ClientAuth] };
             params.use_authority_key_identifier_extension = true;
-            files.push((format!("{}-key.pem", role.word()), key.serialize_pem()));
-            files.push((format!("{}.pem", role.word()), params.signed_by(&key, &issuer)?.pem()));
+            files.push((format!("{holder}-key.pem"), key.serialize_pem()));
+            files.push((format!("{holder}.pem"), params.signed_by(&key, &issuer)?.pem()));
         }
         self.write(&files, &ca).map(|()| is_new)
     }
@@ -132,7 +137,7 @@ fn existing_issuer(ca_path: &Path, key_path: &Path) -> Result<Issuer<'static, Ke
     Ok(Issuer::from_ca_cert_der(der, key)?)
 }
 
-/// What the certificate of the servers in a directory was made for.
+/// What a certificate was made for.
 #[derive(Default)]
 pub struct Issued {
     pub region: Option<String>,
@@ -142,15 +147,16 @@ pub struct Issued {
 
 impl Issued {
     /// A certificate that is missing or damaged was made for nothing.
-    pub fn in_dir(dir: &Path) -> Self {
-        let chain = certificates(&dir.join("server.pem")).unwrap_or_default();
+    pub fn in_file(path: &Path) -> Self {
+        let chain = certificates(path).unwrap_or_default();
         let Some(der) = chain.first() else { return Self::default() };
         let bearer = Bearer::of(der);
         let own_name = bearer.server_name();
         let parsed = x509_parser::parse_x509_certificate(der).ok();
         let extension = parsed.as_ref().and_then(|(_, own)| own.subject_alternative_name().ok()?);
         let names = extension.iter().flat_map(|extension| &extension.value.general_names);
-        let is_given = |host: &String| !LOOPBACK.contains(&&**host) && Some(&**host) != own_name;
+        let is_role = |host: &str| Some(host) == own_name || Role::Client.region_in(host).is_some();
+        let is_given = |host: &String| !LOOPBACK.contains(&&**host) && !is_role(host);
         Self {
             region: own_name.and_then(|name| Role::Server.region_in(name)).map(Into::into),
             hosts: names.filter_map(host_in).filter(is_given).collect(),

@@ -75,6 +75,11 @@ impl Tls {
         Ok(Self(Arc::new(Shared { files, region, loaded, complained, read_at })))
     }
 
+    /// Whether [`Self::accept`] can succeed.
+    pub fn can_serve(&self) -> bool {
+        self.0.loaded.load().accepting.is_some()
+    }
+
     pub fn expiry(&self) -> Expiry {
         self.0.loaded.load().expiry
     }

@@ -23,7 +23,7 @@ const H2: &[u8] = b"h2";
 
 pub(crate) struct Loaded {
     pub(crate) dialling: Arc<ClientConfig>,
-    /// For HTTP/1.1, and for gRPC. Only a server has them.
+    /// For HTTP/1.1, and for gRPC. A client has them only if its certificate is meant for serving too.
     pub(crate) accepting: Option<[Arc<ServerConfig>; 2]>,
     pub(crate) expiry: Expiry,
     /// Set if this host's clock has yet to reach the start of its certificate. The text names the file.
@@ -34,6 +34,12 @@ fn start_of(certificate: &CertificateDer) -> UnixTime {
     let parsed = x509_parser::parse_x509_certificate(certificate);
     let seconds = parsed.map_or(0, |(_, parsed)| parsed.validity().not_before.timestamp());
     UnixTime::since_unix_epoch(Duration::from_secs(seconds.try_into().unwrap_or(0)))
+}
+
+fn is_for_serving(certificate: &CertificateDer) -> bool {
+    x509_parser::parse_x509_certificate(certificate).is_ok_and(|(_, parsed)| {
+        parsed.extended_key_usage().ok().flatten().is_some_and(|usage| usage.value.server_auth)
+    })
 }
 
 fn at<E: Display>(path: &Path) -> impl Fn(E) -> String {
@@ -140,12 +146,16 @@ impl Loaded {
         of_clients.verify_client_cert(&chain[0], &chain[1..], now).map_err(unsound)?;
         let dialling = dialling.with_client_auth_cert(chain.clone(), key.clone_key());
         let dialling = for_dialling(dialling.map_err(|error| at(key_path)(plainly(&error)))?);
-        let Some(name) = region.map(|region| Role::Server.name_in(region)) else {
-            return Ok(Self { dialling, accepting: None, expiry, too_early });
-        };
-
-        let name = ServerName::try_from(name.as_str()).map_err(at(path))?;
-        of_servers.verify_server_cert(&chain[0], &chain[1..], &name, &[], now).map_err(unsound)?;
+        match region.map(|region| Role::Server.name_in(region)) {
+            Some(name) => {
+                let name = ServerName::try_from(name.as_str()).map_err(at(path))?;
+                of_servers
+                    .verify_server_cert(&chain[0], &chain[1..], &name, &[], now)
+                    .map_err(unsound)?;
+            }
+            None if is_for_serving(&chain[0]) => {}
+            None => return Ok(Self { dialling, accepting: None, expiry, too_early }),
+        }
         let accepting =
             ServerConfig::builder_with_provider(provider).with_safe_default_protocol_versions();
         let accepting = accepting.and_then(|builder| {
