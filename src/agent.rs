@@ -37,7 +37,7 @@ pub(crate) struct Args {
     #[arg(long, env = "MUSTER_ADDR", value_name = "HOST:PORT", value_delimiter = ',', value_parser = address)]
     #[arg(default_value = "127.0.0.1:7647")]
     server: Vec<String>,
-    /// The services: a TOML file, or a directory of them. Read again on a change and on SIGHUP
+    /// The services: a TOML file or one of Consul's, or a directory of them. Read again on a change and on SIGHUP
     #[arg(long, env = "MUSTER_AGENT_CONFIG", value_name = "FILE_OR_DIR")]
     config: Option<PathBuf>,
     /// Of the services that name none [default: the one from which this host reaches the servers]
@@ -64,6 +64,9 @@ pub(crate) struct Args {
     /// Answer DNS queries as the token in this file [default: as the node, which reads every service]
     #[arg(long, env = "MUSTER_DNS_TOKEN_FILE", value_name = "FILE")]
     dns_token_file: Option<PathBuf>,
+    /// Serve Consul's HTTP API here, such as on 127.0.0.1:8500
+    #[arg(long, env = "MUSTER_CONSUL_ADDR", value_name = "HOST:PORT")]
+    consul_addr: Option<String>,
     /// Listen beyond loopback without the protection that this would otherwise need
     #[arg(long, env = "MUSTER_INSECURE", value_parser = clap::builder::BoolishValueParser::new())]
     insecure: bool,
@@ -88,6 +91,7 @@ pub(crate) async fn run(args: Args) -> Result<()> {
     });
     let options = Options {
         dns,
+        consul_addr: filled(args.consul_addr),
         insecure: args.insecure,
         name: args.name,
         data_dir: args.data_dir,

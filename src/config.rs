@@ -38,13 +38,18 @@ pub(crate) fn run(Command::Check { of, path }: Command, cli: clap::Command) -> R
     Ok(print(&format!("{} is sound\n{details}", path.display()))?)
 }
 
-fn describe(ConfigSummary { services, files, ignored }: &ConfigSummary) -> String {
+fn describe(ConfigSummary { services, files, ignored, foreign }: &ConfigSummary) -> String {
     let counted =
         |count: usize, noun| format!("{count} {noun}{}", if count == 1 { "" } else { "s" });
     let mut text =
         format!("found {} in {}\n", counted(*services, "service"), counted(*files, "file"));
     for path in ignored {
-        text += &format!("ignored {path:?}: only visible files that end in .toml are read\n");
+        text += &format!(
+            "ignored {path:?}: only visible files that end in .toml, .json or .hcl are read\n"
+        );
+    }
+    for path in foreign {
+        text += &format!("ignored {path:?}: it has no service, check or node_meta of Consul's\n");
     }
     text
 }

@@ -32,7 +32,7 @@ pub(crate) struct Standing {
 
 pub(crate) struct Connection<'a> {
     pub(crate) machine: &'a dyn Machine,
-    dir: &'a DataDir,
+    pub(crate) dir: &'a DataDir,
     /// Takes any cluster.
     unpinned: Client,
     cluster_id: RefCell<Option<String>>,

@@ -26,6 +26,8 @@ pub(crate) const NODE_LOST: &str = "node-lost";
 const CLUSTER: &str = "cluster-id";
 /// The cluster's id and the address of each voter, a line each. Release 0.1.0 leaves it alone.
 const VOTERS: &str = "voters";
+/// What was registered through Consul's API, in JSON. Release 0.1.0 leaves it alone.
+const REGISTERED: &str = "registered.json";
 
 pub(crate) struct NodeIdentity {
     pub(crate) id: String,
@@ -129,14 +131,50 @@ impl DataDir {
 
     pub(crate) async fn store_voters(&self, voters: &Voters) -> Result<(), Error> {
         let text = format!("{}\n{}", voters.cluster_id, voters.rpc_addresses.join("\n"));
-        let disk = self.disk.clone();
-        let path = self.path.clone();
-        let written = self.workers.run_io(move || write(&*disk, &path, VOTERS, &text)).await;
-        written.map_err(|error| unusable(&self.path, &error))
+        self.file(VOTERS).store(text).await
+    }
+
+    pub(crate) fn registered(&self) -> StoredFile {
+        self.file(REGISTERED)
+    }
+
+    fn file(&self, name: &'static str) -> StoredFile {
+        StoredFile {
+            dir: self.path.clone(),
+            name,
+            disk: self.disk.clone(),
+            workers: self.workers.clone(),
+        }
     }
 
     pub(crate) fn pin_cluster(&self, id: &str) -> Result<(), Error> {
         write(&*self.disk, &self.path, CLUSTER, id).map_err(|error| unusable(&self.path, &error))
+    }
+}
+
+/// One file of the directory.
+#[derive(Clone)]
+pub(crate) struct StoredFile {
+    dir: PathBuf,
+    name: &'static str,
+    disk: Arc<dyn Disk>,
+    workers: Arc<dyn Workers>,
+}
+
+impl StoredFile {
+    pub(crate) fn path(&self) -> PathBuf {
+        self.dir.join(self.name)
+    }
+
+    pub(crate) fn load(&self) -> Result<Option<String>, Error> {
+        read(&*self.disk, &self.path()).map_err(|error| unusable(&self.dir, &error))
+    }
+
+    /// Two of these must not overlap.
+    pub(crate) async fn store(&self, text: String) -> Result<(), Error> {
+        let Self { dir, name, disk, .. } = self.clone();
+        let written = self.workers.run_io(move || write(&*disk, &dir, name, &text)).await;
+        written.map_err(|error| unusable(&self.dir, &error))
     }
 }
 

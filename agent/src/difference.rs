@@ -1,13 +1,13 @@
 //! What it takes to turn the node's rows in the cluster into the wanted ones.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::mem::take;
 
 use muster_client::{CheckStatus, HealthCheck, Instance, Node, NodeStatus};
-use muster_proto::limits::CHECKS;
 
 use crate::checks::Verdict;
 use crate::service::{NamedCheck, Service, Source};
-use crate::wanted::Wanted;
+use crate::wanted::{Wanted, gravest};
 
 const UNCHECKED: &str = "its checks have not passed yet";
 const NO_RESULT: &str = "it has no result yet";
@@ -16,7 +16,7 @@ const GONE: &str = "its host no longer has it, so it is deleted when its drain e
 /// How much of the checks the cluster is told.
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Detail {
-    /// A cluster at version 0.1.0 takes neither checks nor warnings.
+    /// A cluster at version 0.1.0 takes no checks, no warnings and none of Consul's fields.
     FailuresOnly,
     /// A new output is sent only along with some other change.
     Statuses,
@@ -46,13 +46,14 @@ impl Difference {
             if detail == Detail::FailuresOnly {
                 row.checks.clear();
                 row.warning.clear();
+                row.consul = None;
             }
             if !old.is_some_and(|old| is_same(old, row.clone(), detail)) {
                 difference.to_store.push(row);
             }
         }
         for old in stored.into_values() {
-            match wanted.services.contains_key(&Source::of(&old)) {
+            match wanted.sources.contains_key(&Source::of(&old)) {
                 true => difference.give_up(old),
                 // Until its source has been looked at, the row stands.
                 false if is_trusted => {}
@@ -84,7 +85,8 @@ fn judged(wanted: &Wanted, service: &Service, trusted: Option<&Instance>) -> Ins
     if row.address.is_empty() {
         row.address.clone_from(&wanted.address);
     }
-    match (wanted.verdict_of(&service.checks), trusted) {
+    let checks = wanted.checks_of(Some(service));
+    match (wanted.verdict_of(checks.iter().copied()), trusted) {
         (Verdict::Passing, _) => {}
         (Verdict::Warning(cause), _) => row.warning = cause,
         (Verdict::Failing(cause), _) => row.failure = cause,
@@ -105,17 +107,22 @@ fn judged(wanted: &Wanted, service: &Service, trusted: Option<&Instance>) -> Ins
             (None, None) if serves => return None,
             (None, None) => (CheckStatus::Critical, NO_RESULT),
         };
-        let mut shown = HealthCheck::new(&check.id, status, output);
-        shown.name.clone_from(&check.name);
-        shown.kind = check.kind().into();
-        Some(shown)
+        Some(check.shown(status, output))
     };
-    row.checks = service.checks.iter().filter_map(shown).collect();
-    if row.checks.len() > CHECKS {
-        row.checks.sort_by_key(|check| check.status);
-        row.checks.truncate(CHECKS);
-    }
+    row.checks = gravest(checks.into_iter().filter_map(shown).collect());
     row
+}
+
+/// Whether a node that has the checks `old` need not be told of `new`.
+pub(crate) fn are_same(old: &[HealthCheck], new: &[HealthCheck], detail: Detail) -> bool {
+    let compared = |check: &HealthCheck| {
+        let mut check = check.clone();
+        if detail != Detail::Outputs {
+            check.output.clear();
+        }
+        check
+    };
+    old.iter().map(compared).eq(new.iter().map(compared))
 }
 
 fn is_same(mut old: Instance, mut new: Instance, detail: Detail) -> bool {
@@ -125,12 +132,8 @@ fn is_same(mut old: Instance, mut new: Instance, detail: Detail) -> bool {
     new.modify_index = old.modify_index;
     new.drained = old.drained;
     new.drain_reason.clone_from(&old.drain_reason);
-    for row in [&mut old, &mut new] {
-        // The cluster takes another order for no change.
-        row.tags.sort();
-        if detail != Detail::Outputs {
-            row.checks.iter_mut().for_each(|check| check.output.clear());
-        }
-    }
-    old == new
+    // The cluster takes another order for no change.
+    old.tags.sort();
+    new.tags.sort();
+    are_same(&take(&mut old.checks), &take(&mut new.checks), detail) && old == new
 }

@@ -1,7 +1,7 @@
 //! The node agent: keeps the cluster's picture of one host equal to that host's configuration.
 //!
-//! Services come from the agent's files, from its modules and from Docker's labels. Each source hands
-//! them to the [`registry`], which runs their checks. Those and the fingerprints each write their part
+//! Services come from the agent's files, from its modules, from Docker's labels and from Consul's [`api`].
+//! Each source hands them to the [`registry`], which runs their checks. Those and the fingerprints each write their part
 //! of one value, [`Wanted`](wanted::Wanted). The reporter compares that with what the cluster has and
 //! sends the difference, so a lost write, a deleted row and a changed file are all repaired in one way.
 //! Heartbeats run beside it, and tell it when the cluster's side has changed.
@@ -9,10 +9,11 @@
 //! The reconciler works the other way, from the node's declaration to the host. The observer of
 //! [`modules`] follows what that has started, and adds their services to what is wanted.
 //!
-//! The agent remembers only its identity, and what it has done to the host. After a restart, the
-//! cluster's rows stand until its checks say otherwise.
+//! The agent remembers only its identity, what was registered with it, and what it has done to the
+//! host. After a restart, the cluster's rows stand until its checks say otherwise.
 
 mod address;
+mod api;
 mod checks;
 mod config;
 mod connection;
@@ -40,7 +41,6 @@ mod wanted;
 use std::convert::Infallible;
 
 use muster_client::{Client, Error, Tls};
-use tokio::sync::watch;
 
 pub use config::{ConfigSummary, TomlFile};
 #[doc(hidden)]
@@ -55,7 +55,6 @@ use monitors::Monitors;
 use reconciler::Host;
 use registry::Registry;
 use reporter::Reporter;
-use wanted::Wanted;
 
 /// Runs until `stop`. Each time that `reload` resolves, the configuration and the certificates are read
 /// again.
@@ -99,7 +98,7 @@ pub async fn run(
         never = follow_files => match never {},
         never = follow_containers => match never {},
         never = keep_warning_of_expiry(options.tls.as_ref()) => match never {},
-        Err(failure) = serve(&options, &connection, &registry.wanted, keep_host) => Err(failure),
+        Err(failure) = serve(&options, &connection, &registry, keep_host) => Err(failure),
         () = stop => Ok(()),
     };
     registry.stop().await;
@@ -117,7 +116,7 @@ pub fn check_config(path: &std::path::Path) -> Result<ConfigSummary, Error> {
     Sources::summarize(path)
 }
 
-/// Runs only DNS and the registration loop, for the services in `config` and those of the node's modules, on a
+/// Runs only the listeners and the registration loop, for the services in `config` and those of the node's modules, on a
 /// machine that may be simulated. This is no part of the stable API.
 #[doc(hidden)]
 pub async fn keep_registered(
@@ -135,12 +134,12 @@ pub async fn keep_registered(
     let host_config = monitors.host.subscribe();
     let keep_host =
         reconciler::keep_host(&options, Host::Untouched, &connection, host_config, &registry);
-    serve(&options, &connection, &registry.wanted, keep_host).await
+    serve(&options, &connection, &registry, keep_host).await
 }
 
 async fn keep_warning_of_expiry(tls: Option<&Tls>) -> Infallible {
     match tls {
-        Some(tls) => tls.keep_warning_of_expiry().await,
+        Some(tls) => tls.certificates().keep_warning_of_expiry().await,
         None => std::future::pending().await,
     }
 }
@@ -149,7 +148,7 @@ async fn keep_warning_of_expiry(tls: Option<&Tls>) -> Infallible {
 async fn serve(
     options: &Options,
     connection: &Connection<'_>,
-    wanted: &watch::Sender<Wanted>,
+    registry: &Registry,
     keep_host: impl Future<Output = Infallible>,
 ) -> Result<Infallible, Error> {
     connection.note_datacenter(options.datacenter.as_deref().unwrap_or_default());
@@ -160,10 +159,11 @@ async fn serve(
         }
         None => None,
     };
+    let _api = api::start(options, connection, registry).await?;
     let advertised = connection.wait_for_cluster().await?;
-    let mut address = address::OwnAddress::new(options, advertised, wanted.clone());
+    let mut address = address::OwnAddress::new(options, advertised, registry.wanted.clone());
     address.refresh().await;
-    let reporter = Reporter::new(options, connection, wanted.subscribe());
+    let reporter = Reporter::new(options, connection, registry);
     let keep_host = async {
         reporter.caught_up().await;
         keep_host.await

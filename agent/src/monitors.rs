@@ -23,8 +23,16 @@ impl Monitors {
     }
 
     /// A check that is unchanged runs on. Every Consul is probed anew.
-    pub(crate) fn apply(&mut self, Config { services, consuls, host }: Config) {
-        match services.len() {
+    pub(crate) fn apply(
+        &mut self,
+        Config { declared, first_states, consuls, host, ignored }: Config,
+    ) {
+        for path in ignored {
+            tracing::warn!(
+                "{path:?} is ignored: it has no service, check or node_meta of Consul's"
+            );
+        }
+        match declared.services.len() {
             0 if !host.follows_containers => tracing::info!(
                 "the configuration names no service, so this node is to have no instance"
             ),
@@ -34,7 +42,7 @@ impl Monitors {
             self.registry.set(Source::Docker, Vec::new());
         }
         self.host.send_replace(host.into());
-        self.registry.set(Source::Files, services);
+        self.registry.declare(Source::Files, declared, first_states);
         self.probes.clear();
         let wanted = &self.registry.wanted;
         wanted.send_modify(|wanted| {

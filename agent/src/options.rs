@@ -19,6 +19,8 @@ pub struct Options {
     pub token_file: Option<PathBuf>,
     pub tls: Option<Tls>,
     pub dns: Option<DnsOptions>,
+    /// Where to serve Consul's API.
+    pub consul_addr: Option<String>,
     pub insecure: bool,
 }
 

@@ -2,19 +2,20 @@
 
 use std::collections::HashMap;
 use std::convert::Infallible;
+use std::mem::take;
 use std::sync::Arc;
 use std::time::Duration;
 
 use muster_client::CheckStatus;
 use muster_proto::format_duration;
 use parking_lot::Mutex;
-use tokio::sync::{Semaphore, watch};
+use tokio::sync::{Notify, Semaphore, watch};
 use tokio::time::{Instant, sleep_until};
 use tokio_util::task::AbortOnDropHandle;
 
 use crate::checks::{Check, CheckState};
-use crate::service::{Service, Source};
-use crate::wanted::Wanted;
+use crate::service::{Declared, FirstStates, Service, Source};
+use crate::wanted::{Tracked, Wanted};
 
 /// Of all the probes that are under way. A process often has only 1,024.
 const OPEN_FILES: usize = 900;
@@ -24,6 +25,10 @@ const OPEN_FILES: usize = 900;
 pub(crate) struct Registry {
     pub(crate) node_id: Arc<str>,
     pub(crate) wanted: watch::Sender<Wanted>,
+    /// The last revision that the cluster has, but for instances that it refuses.
+    pub(crate) reported: watch::Sender<u64>,
+    /// Tells the reporter that a caller waits for it.
+    pub(crate) hurry: Arc<Notify>,
     running: Arc<Mutex<HashMap<Check, AbortOnDropHandle<Infallible>>>>,
     open_files: Arc<Semaphore>,
 }
@@ -33,39 +38,68 @@ impl Registry {
         Self {
             node_id: node_id.into(),
             wanted: watch::Sender::default(),
+            reported: watch::Sender::default(),
+            hurry: Arc::default(),
             running: Arc::default(),
             open_files: Arc::new(Semaphore::new(OPEN_FILES)),
         }
     }
 
-    /// Replaces the services of one source. A check that is unchanged runs on.
+    /// For a source that has only services.
     pub(crate) fn set(&self, source: Source, services: Vec<Service>) {
-        let services: Vec<Service> =
-            services.into_iter().map(|service| service.on_node(&self.node_id)).collect();
+        self.declare(source, Declared { services, ..Declared::default() }, FirstStates::new());
+    }
+
+    /// Replaces what one source says. A check that is unchanged runs on.
+    pub(crate) fn declare(&self, source: Source, mut declared: Declared, first: FirstStates) {
+        let services = declared.services.into_iter();
+        declared.services = services.map(|service| service.on_node(&self.node_id)).collect();
         let mut running = self.running.lock();
         self.wanted.send_if_modified(|wanted| {
-            if wanted.services.get(&source) == Some(&services) {
+            if wanted.sources.get(&source) == Some(&declared) {
                 return false;
             }
-            wanted.services.insert(source, services);
+            wanted.sources.insert(source, declared);
             wanted.revision += 1;
-            let mut old_tasks = std::mem::take(&mut *running);
+            let mut old_tasks = take(&mut *running);
+            let mut old_states = take(&mut wanted.states);
+            let mut remembered = take(&mut wanted.remembered);
             let mut states = HashMap::new();
-            let checks = wanted.services.values().flatten().flat_map(|service| &service.checks);
-            for check in checks.filter_map(|check| check.to_run()) {
+            for (_, named) in wanted.all_checks() {
+                let Some(check) = named.to_run() else { continue };
                 running.entry(check.clone()).or_insert_with(|| {
-                    states.insert(check.clone(), wanted.states.remove(check).unwrap_or_default());
+                    let tracked = (remembered.remove(&named.id).map(Tracked::assuming))
+                        .or_else(|| old_states.remove(check))
+                        .or_else(|| first.get(&named.id).cloned().map(Tracked::assuming));
+                    states.insert(check.clone(), tracked.unwrap_or_default());
                     old_tasks.remove(check).unwrap_or_else(|| self.start(check.clone()))
                 });
             }
             wanted.states = states;
+            wanted.remembered = remembered;
             true
         });
     }
 
+    /// Tells a TTL check its state, and starts its time anew.
+    pub(crate) fn renew(&self, check: &Check, state: CheckState) {
+        self.wanted.send_if_modified(|wanted| {
+            if let Some(tracked) = wanted.states.get_mut(check) {
+                tracked.renewed = Some(Instant::now());
+            }
+            wanted.note(check, state)
+        });
+    }
+
+    /// Resolves once the cluster has been told all that is wanted now.
+    pub(crate) async fn reported(&self) {
+        let revision = self.wanted.borrow().revision;
+        let _ = self.reported.subscribe().wait_for(|&reported| reported >= revision).await;
+    }
+
     /// Ends every check, and so every command that is running.
     pub(crate) async fn stop(&self) {
-        let tasks = std::mem::take(&mut *self.running.lock());
+        let tasks = take(&mut *self.running.lock());
         for task in tasks.into_values() {
             task.abort();
             let _ = task.await;

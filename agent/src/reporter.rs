@@ -8,12 +8,13 @@ use muster_client::{Client, Error, Instance, Node, NodeSpec, NodeStatus, Reason,
 use muster_proto::Quoted;
 use muster_proto::module::COMPOSE_CONTRACT;
 use tokio::sync::{Notify, watch};
-use tokio::time::{Instant, sleep, sleep_until};
+use tokio::time::{Instant, sleep, sleep_until, timeout};
 
 use crate::connection::Connection;
-use crate::difference::{Detail, Difference};
+use crate::difference::{Detail, Difference, are_same};
 use crate::host;
 use crate::options::Options;
+use crate::registry::Registry;
 use crate::rows::{gone, instances, settle};
 use crate::wanted::{HostFacts, Wanted};
 
@@ -30,9 +31,8 @@ const PROMPT_ANSWER: Duration = Duration::from_secs(1);
 pub(crate) struct Reporter<'a> {
     options: &'a Options,
     connection: &'a Connection<'a>,
+    registry: &'a Registry,
     wanted: watch::Receiver<Wanted>,
-    /// The last revision that the cluster has, but for instances that it refuses.
-    reported: watch::Sender<u64>,
     recheck: Notify,
     holds: RefCell<BTreeSet<String>>,
     /// When the checks' outputs are next compared.
@@ -59,13 +59,13 @@ impl<'a> Reporter<'a> {
     pub(crate) fn new(
         options: &'a Options,
         connection: &'a Connection<'a>,
-        wanted: watch::Receiver<Wanted>,
+        registry: &'a Registry,
     ) -> Self {
         Self {
             options,
             connection,
-            wanted,
-            reported: watch::Sender::new(0),
+            registry,
+            wanted: registry.wanted.subscribe(),
             recheck: Notify::new(),
             holds: RefCell::default(),
             outputs_due: Cell::new(Instant::now() + OUTPUT_INTERVAL),
@@ -79,8 +79,7 @@ impl<'a> Reporter<'a> {
 
     /// Resolves once the cluster has been told all that is wanted now.
     pub(crate) async fn caught_up(&self) {
-        let revision = self.wanted.borrow().revision;
-        let _ = self.reported.subscribe().wait_for(|&reported| reported >= revision).await;
+        self.registry.reported().await;
     }
 
     /// Ends only if this agent turns out to be a duplicate.
@@ -89,12 +88,12 @@ impl<'a> Reporter<'a> {
         let mut retry = self.connection.retry("cannot register");
         let mut conflict_since = None;
         loop {
-            sleep(GATHERING).await;
+            let _ = timeout(GATHERING, self.registry.hurry.notified()).await;
             let revision = wanted.borrow_and_update().revision;
             let began = Instant::now();
             let result = self.report().await;
             if let Ok(()) | Err(Failure::Refused(_)) = result {
-                self.reported.send_replace(revision);
+                self.registry.reported.send_replace(revision);
             }
             // Slowness or a failure may be a leader's pause, after which every node has a full TTL again.
             if !matches!(result, Err(Failure::OtherAgent)) || began.elapsed() > PROMPT_ANSWER {
@@ -162,13 +161,18 @@ impl<'a> Reporter<'a> {
 
     async fn report(&self) -> Result<(), Failure> {
         let client = self.connection.client();
-        let node = self.report_node(&client).await?;
-        let mut stored = instances(&client, &node.id).await?;
-        self.log_holds(&mut stored);
-        self.connection.note_datacenter(&node.datacenter);
         let outputs = self.wanted.borrow().output_revision;
         let sends_outputs = Instant::now() >= self.outputs_due.get();
         let detail = if sends_outputs { Detail::Outputs } else { Detail::Statuses };
+        let node = match self.report_node(&client, detail).await {
+            Err(Failure::Other(error)) if error.reason() == Reason::VersionGate => {
+                self.report_node(&client, Detail::FailuresOnly).await?
+            }
+            result => result?,
+        };
+        let mut stored = instances(&client, &node.id).await?;
+        self.log_holds(&mut stored);
+        self.connection.note_datacenter(&node.datacenter);
         let difference =
             |detail| Difference::new(&self.wanted.borrow(), &node, stored.clone(), detail);
         let refusals = match settle(&client, difference(detail)).await {
@@ -221,7 +225,7 @@ impl<'a> Reporter<'a> {
     }
 
     /// Returns the node as it is afterwards.
-    async fn report_node(&self, client: &Client) -> Result<Node, Failure> {
+    async fn report_node(&self, client: &Client, detail: Detail) -> Result<Node, Failure> {
         let own = self.connection.node();
         let name = &self.options.name;
         // The servers would log a denial of a secret that they cannot know yet.
@@ -234,13 +238,21 @@ impl<'a> Reporter<'a> {
         let mut facts = self.wanted.borrow().consul_facts(stored.as_ref());
         let names = self.connection.machine.names();
         facts.attributes.extend(host::attributes(names, &self.wanted.borrow().address));
+        facts.attributes.extend(self.wanted.borrow().node_meta());
+        let mut checks = self.wanted.borrow().node_checks(stored.as_ref());
         let datacenter = self.options.datacenter.as_ref();
         let host = self.wanted.borrow().host.clone();
-        let host = host.or(stored.as_ref().map(HostFacts::stored_in)).unwrap_or_default();
+        let mut host = host.or(stored.as_ref().map(HostFacts::stored_in)).unwrap_or_default();
+        if detail == Detail::FailuresOnly {
+            checks.clear();
+            // A cluster at version 0.1.0 shows the questions only as warnings.
+            host.report.iter_mut().for_each(|report| report.asked_folders.clear());
+        }
         if let Some(node) = &stored
             && (&node.name, &node.session) == (name, &own.session)
             && (&node.attributes, &node.links) == (&facts.attributes, &facts.links)
             && (node.contract, &HostFacts::stored_in(node)) == (COMPOSE_CONTRACT, &host)
+            && are_same(&node.checks, &checks, detail)
             && datacenter.is_none_or(|datacenter| *datacenter == node.datacenter)
         {
             return Ok(node.clone());
@@ -261,20 +273,14 @@ impl<'a> Reporter<'a> {
         for (account, uid) in host.accounts {
             spec = spec.account(account, uid);
         }
-        let is_known = stored.is_some();
-        match host.report {
-            None => self.register(client, spec, is_known).await?,
-            Some(mut report) => {
-                match self.register(client, spec.clone().report(report.clone()), is_known).await {
-                    // A cluster at version 0.1.0 shows the questions only as warnings.
-                    Err(error) if error.reason() == Reason::VersionGate => {
-                        report.asked_folders.clear();
-                        self.register(client, spec.report(report), is_known).await?;
-                    }
-                    result => result?,
-                }
-            }
+        for check in checks {
+            spec = spec.check(check);
         }
+        if let Some(report) = host.report {
+            spec = spec.report(report);
+        }
+        let is_known = stored.is_some();
+        self.register(client, spec, is_known).await?;
         tracing::info!(
             name,
             id = own.id,

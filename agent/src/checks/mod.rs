@@ -16,7 +16,7 @@ use muster_client::CheckStatus;
 use tokio::sync::Semaphore;
 use tokio::time::{Instant, sleep_until};
 
-pub(crate) use definition::Files;
+pub(crate) use definition::{Files, Mistake};
 pub(crate) use probe::Probe;
 pub(crate) use verdict::{CheckState, Verdict};
 

@@ -67,6 +67,18 @@ impl CheckState {
         Self::new(status, text, text)
     }
 
+    /// For a check that has had no result yet.
+    pub(crate) fn assumed(id: &str, status: CheckStatus) -> Self {
+        Self::new(status, &format!("check {id:?} has had no result yet"), "")
+    }
+
+    /// For a TTL check.
+    pub(crate) fn told(id: &str, status: CheckStatus, output: &str) -> Self {
+        let note = output.lines().find(|line| !line.trim().is_empty());
+        let note = note.map(|line| format!(": {line}")).unwrap_or_default();
+        Self::new(status, &format!("check {id:?} is {}{note}", status.name()), output)
+    }
+
     pub(super) fn serves(&self) -> bool {
         matches!(self.verdict, Verdict::Passing | Verdict::Warning(_))
     }

@@ -9,6 +9,7 @@ use muster_client::{Error, Reason};
 use tokio::task::spawn_blocking;
 use tokio::time::sleep;
 
+use super::definitions::is_consuls;
 use super::parse::Config;
 use super::toml_file::{CONFIG_BYTES, TomlFile};
 use crate::error::local_failure;
@@ -27,6 +28,8 @@ pub struct ConfigSummary {
     pub files: usize,
     /// The entries of its directory that are not read.
     pub ignored: Vec<PathBuf>,
+    /// The JSON and HCL files that hold nothing for an agent.
+    pub foreign: Vec<PathBuf>,
 }
 
 /// The files' contents at one moment.
@@ -34,7 +37,7 @@ pub struct ConfigSummary {
 pub(crate) struct Sources(Vec<TomlFile>);
 
 impl Sources {
-    /// `path` is one file, or a directory of `*.toml` files.
+    /// `path` is one file, or a directory of `*.toml`, `*.json` and `*.hcl` files.
     pub(crate) fn read(path: Option<&Path>) -> Result<Self, Error> {
         let Some(path) = path else { return Ok(Self(Vec::new())) };
         let invalid = |cause: String| {
@@ -69,10 +72,12 @@ impl Sources {
         let is_read = |entry: &PathBuf| sources.0.iter().any(|file| file.path == *entry);
         let mut ignored: Vec<PathBuf> = entries.filter(|entry| !is_read(entry)).collect();
         ignored.sort();
+        let config = sources.parse()?;
         Ok(ConfigSummary {
-            services: sources.parse()?.services.len(),
-            files: sources.0.len(),
+            services: config.declared.services.len(),
+            files: sources.0.len() - config.ignored.len(),
             ignored,
+            foreign: config.ignored,
         })
     }
 
@@ -142,11 +147,11 @@ fn list(dir: &Path) -> io::Result<Vec<PathBuf>> {
     for entry in fs::read_dir(dir)? {
         let entry = entry?;
         let name = entry.file_name().to_string_lossy().to_ascii_lowercase();
-        if name.ends_with(".toml") && !name.starts_with('.') {
+        if (name.ends_with(".toml") || is_consuls(name.as_ref())) && !name.starts_with('.') {
             paths.push(entry.path());
         }
         if paths.len() > MAX_FILES {
-            return Err(io::Error::other(format!("it holds more than {MAX_FILES} .toml files")));
+            return Err(io::Error::other(format!("it holds more than {MAX_FILES} files to read")));
         }
     }
     paths.sort();

@@ -35,7 +35,7 @@ fn parse(texts: &[&str]) -> Result<Config, String> {
 fn what_is_left_out_gets_its_default() {
     let config = parse(&[WEB, "[[service]]\nname = 'web'\nport = 8080\naddress = '::1'"]).unwrap();
     let rows: Vec<_> =
-        config.services.iter().map(|service| service.clone().on_node("n1").row).collect();
+        config.declared.services.iter().map(|service| service.clone().on_node("n1").row).collect();
     let places: Vec<_> =
         rows.iter().map(|row| (&*row.id, &*row.address, &*row.namespace, row.weight)).collect();
     assert_eq!(
@@ -51,7 +51,7 @@ fn what_is_left_out_gets_its_default() {
         successes: 1,
         warms_up: false,
     });
-    let checks = config.services[0].clone().on_node("n1").checks;
+    let checks = config.declared.services[0].clone().on_node("n1").checks;
     let named: Vec<_> = checks.iter().map(|own| (&*own.id, &*own.name, own.to_run())).collect();
     assert_eq!(named, [("service:web-8080-n1", "tcp", Some(&check))]);
     assert_eq!(
@@ -66,7 +66,7 @@ fn the_example_is_sound() {
         .replace("\n# [[", "\n[[")
         .replace("# address", "address")])
     .unwrap();
-    assert_eq!((config.services.len(), config.consuls.len()), (2, 1));
+    assert_eq!((config.declared.services.len(), config.consuls.len()), (2, 1));
 }
 
 #[test]
@@ -146,7 +146,12 @@ fn a_directory_is_read_as_editors_leave_it() {
     }
     let config = Sources::read(Some(dir.path())).unwrap().parse().unwrap();
     assert_eq!(
-        config.services.iter().map(|service| &*service.row.service_name).collect::<Vec<_>>(),
+        config
+            .declared
+            .services
+            .iter()
+            .map(|service| &*service.row.service_name)
+            .collect::<Vec<_>>(),
         ["db", "web"]
     );
 }
@@ -159,7 +164,7 @@ proptest! {
         insert in r#"[\[\]="'\n\r\t .:é\x00\x1b\\a-z0-9]{0,4}"#,
     ) {
         match parse(&[&format!("{}{insert}{}", &WEB[..at], &WEB[WEB.len().min(at + cut)..])]) {
-            Ok(config) => for service in config.services {
+            Ok(config) => for service in config.declared.services {
                 let mut problems = Problems::default();
                 message!(RegisterInstancesRequest { instances: vec![service.on_node("n1").row] }).check(&mut problems);
                 prop_assert!(problems.is_empty());
