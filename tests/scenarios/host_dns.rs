@@ -26,7 +26,7 @@ async fn comes_to(resolver: &String, name: &str, code: ResponseCode, addresses: 
 }
 
 /// The sum of the series whose line starts with `start`.
-async fn metric(cluster: &Cluster, start: &str) -> f64 {
+pub(crate) async fn metric(cluster: &Cluster, start: &str) -> f64 {
     let reply = cluster[0].get("/v1/metrics?format=prometheus").token(ADMIN).send().await;
     let lines = reply.text().lines().filter(|line| line.starts_with(start));
     lines.map(|line| line.rsplit(' ').next().unwrap().parse::<f64>().unwrap()).sum()

@@ -9,6 +9,7 @@ mod backups;
 mod cli;
 mod compaction;
 mod conditions;
+mod consul;
 mod crashes;
 mod dev;
 mod disks;

@@ -255,6 +255,8 @@ async fn every_method_and_route_has_a_row() {
         schema.lines().filter_map(|line| line.trim().strip_prefix("rpc ")?.split('(').next());
     // The client calls this one by itself, with no token. `membership.rs` tests that.
     let methods = methods.filter(|method| *method != "WatchVoters");
+    // This one carries Consul's routes, whose table is in `consul/permissions.rs`.
+    let methods = methods.filter(|method| *method != "Relay");
     assert_eq!(
         methods.chain([""]).collect::<BTreeSet<_>>(),
         rows.iter().map(|row| row.method).collect()

@@ -6,7 +6,7 @@ use std::time::Duration;
 use muster_client::Client;
 use tempfile::TempDir;
 
-use crate::{Network, Ports, Server, eventually};
+use crate::{ConsulApi, Network, Ports, Server, eventually};
 
 pub struct Builder {
     binary: PathBuf,
@@ -14,12 +14,20 @@ pub struct Builder {
     flags: Vec<String>,
     relayed: bool,
     dns: bool,
+    consul: bool,
 }
 
 impl Builder {
     /// `binary` is the `muster` to run.
     pub fn new(binary: impl Into<PathBuf>, size: usize) -> Self {
-        Self { binary: binary.into(), size, flags: Vec::new(), relayed: false, dns: false }
+        Self {
+            binary: binary.into(),
+            size,
+            flags: Vec::new(),
+            relayed: false,
+            dns: false,
+            consul: false,
+        }
     }
 
     pub fn flag(mut self, flag: &str, value: &str) -> Self {
@@ -42,6 +50,11 @@ impl Builder {
     /// Has each server answer DNS at [`Server::dns`].
     pub fn with_dns(self) -> Self {
         Self { dns: true, ..self }
+    }
+
+    /// Has each server answer Consul's API at [`Server::consul`].
+    pub fn with_consul(self) -> Self {
+        Self { consul: true, ..self }
     }
 
     /// Servers with the flags to found a cluster, not yet started.
@@ -91,6 +104,7 @@ impl Cluster {
             name,
             http: self.ports.take(),
             dns: self.builder.dns.then(|| self.ports.take()),
+            consul: ConsulApi(if self.builder.consul { self.ports.take() } else { String::new() }),
             rpc: String::new(),
             advertised: String::new(),
             flags: self.builder.flags.clone(),

@@ -8,13 +8,15 @@ use std::time::Duration;
 use muster_client::Client;
 use rustix::process::{Pid, Signal, kill_process};
 
-use crate::{Request, eventually, require};
+use crate::{ConsulApi, Request, eventually, require};
 
 pub struct Server {
     pub name: String,
     pub data_dir: PathBuf,
     pub http: String,
     pub dns: Option<String>,
+    /// Its address is empty if it is not served.
+    pub consul: ConsulApi,
     pub rpc: String,
     /// What other servers dial: `rpc`, or a relay to it.
     pub advertised: String,
@@ -51,6 +53,9 @@ impl Server {
             &self.advertised,
         ]);
         command.args(self.dns.iter().flat_map(|address| ["--dns-addr", address]));
+        if !self.consul.0.is_empty() {
+            command.args(["--consul-addr", &self.consul.0]);
+        }
         command
             .args(&self.flags)
             .envs(self.env.clone())

@@ -1,6 +1,7 @@
 //! A host with an agent, and the supervisor that keeps the agent running.
 
 use std::cell::{Cell, RefCell};
+use std::collections::BTreeSet;
 use std::io;
 use std::path::Path;
 use std::rc::Rc;
@@ -16,6 +17,7 @@ use crate::machine::{Exit, Host};
 
 pub(super) const SERVICES: usize = 2;
 pub(super) const DNS_PORT: u16 = 53;
+pub(super) const CONSUL_PORT: u16 = 8500;
 /// Names the one module, and its service.
 pub(super) const MODULE: &str = "wiki";
 const CONFIG: &str = r#"
@@ -33,6 +35,8 @@ pub(super) struct Agent {
     waited_until_ms: Cell<u64>,
     /// A restore may bring back the session from before a reboot, at a time that nobody knows.
     pub(super) may_meet_former_self: Cell<bool>,
+    /// The last port that it has acknowledged for its tenant, and those that were sent since.
+    pub(super) tenant_ports: RefCell<BTreeSet<Option<u32>>>,
 }
 
 struct AgentMachine {
@@ -62,6 +66,7 @@ impl Agent {
             node_id: RefCell::default(),
             waited_until_ms: Cell::new(0),
             may_meet_former_self: Cell::new(false),
+            tenant_ports: RefCell::new(BTreeSet::from([None])),
         }
     }
 
@@ -115,6 +120,7 @@ impl Agent {
             apply: false,
             token_file: None,
             tls: None,
+            consul_addr: Some(format!("0.0.0.0:{CONSUL_PORT}")),
             dns: Some(DnsOptions {
                 address: format!("0.0.0.0:{DNS_PORT}"),
                 settings: Default::default(),

@@ -9,9 +9,9 @@ use tokio::time::{Instant, sleep};
 
 use super::agents::{MODULE, SERVICES};
 use super::fleet::Fleet;
-use super::resolvers;
 use super::roles::Role;
 use super::workload::perform;
+use super::{resolvers, tenants};
 
 /// How long each step towards a settled fleet may take.
 const PATIENCE: Duration = Duration::from_secs(45);
@@ -31,6 +31,7 @@ pub(super) async fn settle(fleet: &Fleet) -> Result<(), String> {
         })
         .await?;
         eventually(async || resolvers::are_current(fleet, site, &client).await).await?;
+        eventually(async || tenants::are_current(fleet, site, &client).await).await?;
         read_every_register(fleet, site, &client).await?;
         eventually(async || digests_are_equal(fleet, site).await).await?;
     }
@@ -120,7 +121,7 @@ async fn agents_are_registered(fleet: &Fleet, site: usize, client: &Client) -> R
         let passing = client.read(passing).await.map_err(failed)?.value;
         let (of_module, passing): (Vec<_>, Vec<_>) =
             passing.into_iter().partition(|row| row.service_name == MODULE);
-        let passing = passing.len();
+        let passing = passing.iter().filter(|row| row.service_name != tenants::SERVICE).count();
         let status = node.map(|node| node.status());
         if status != Some(NodeStatus::Ready) || passing != SERVICES {
             return Err(format!("{} is {status:?}, with {passing} instances", agent.host.name));

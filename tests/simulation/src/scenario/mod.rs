@@ -12,6 +12,7 @@ mod resolvers;
 mod roles;
 mod scripts;
 mod server;
+mod tenants;
 mod watchers;
 mod workload;
 
@@ -87,6 +88,7 @@ async fn direct(
     for agent in &fleet.agents {
         spawn_local(agent.clone().supervise(fleet.clone()));
         spawn_local(resolvers::keep_asking(fleet.clone(), agent.clone()));
+        spawn_local(tenants::keep_calling(fleet.clone(), agent.clone()));
     }
     spawn_local(liveness::monitor(fleet.clone()));
     if let Some(script) = script {
