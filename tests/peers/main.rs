@@ -4,6 +4,7 @@
 #![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic)]
 
 mod consul;
+mod consul_clients;
 mod monitoring;
 mod nginx;
 mod nomad;
