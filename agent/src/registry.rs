@@ -74,6 +74,12 @@ impl Registry {
                     states.insert(check.clone(), tracked.unwrap_or_default());
                     old_tasks.remove(check).unwrap_or_else(|| self.start(check.clone()))
                 });
+                // Equal probes share a state, and a new one must not inherit how long that has failed.
+                if let Some(tracked) =
+                    states.get_mut(check).filter(|_| first.contains_key(&named.id))
+                {
+                    tracked.critical_since = tracked.critical_since.map(|_| Instant::now());
+                }
             }
             wanted.states = states;
             wanted.remembered = remembered;

@@ -13,6 +13,8 @@ use crate::fields::{Fields, parse_body};
 use crate::request::invalid;
 
 const RIGHTS_ASKED: usize = 4096;
+/// Clients repeat the request's token here. As in Consul, only the request's counts.
+const REPEATED_TOKEN: [&str; 1] = ["WriteRequest"];
 const INDEXES: [&str; 2] = ["CreateIndex", "ModifyIndex"];
 
 pub struct CatalogRegistration {
@@ -39,7 +41,7 @@ impl CatalogRegistration {
     pub fn of_body(body: &[u8]) -> Result<Self, Error> {
         let mut fields = Fields::of_body(body)?;
         fields.refuse(&["Namespace", "Partition", "PeerName", "Locality"], NO_ENTERPRISE)?;
-        fields.refuse(&["WriteRequest"], "send the token in the header X-Consul-Token")?;
+        fields.skip(&REPEATED_TOKEN);
         let address = fields.text("Address")?;
         // Tools repeat the one address under the tags that Consul itself would give it.
         if fields.map("TaggedAddresses")?.values().any(|tagged| *tagged != address) {
@@ -97,7 +99,7 @@ impl CatalogDeregistration {
     pub fn of_body(body: &[u8]) -> Result<Self, Error> {
         let mut fields = Fields::of_body(body)?;
         fields.refuse(&["Namespace", "Partition", "PeerName"], NO_ENTERPRISE)?;
-        fields.refuse(&["WriteRequest"], "send the token in the header X-Consul-Token")?;
+        fields.skip(&REPEATED_TOKEN);
         // Go's client sends this, and Consul has never looked at it.
         fields.skip(&["Address"]);
         let request = Self {
@@ -119,6 +121,9 @@ pub struct RightAsked {
     /// The service's name.
     #[serde(default)]
     pub segment: String,
+    /// The service's, if that is not `default`.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub namespace: String,
     /// `read` or `write`.
     pub access: String,
 }
@@ -135,7 +140,12 @@ pub struct RightGiven {
 
 impl RightAsked {
     pub fn new(resource: &str, segment: &str, access: &str) -> Self {
-        Self { resource: resource.into(), segment: segment.into(), access: access.into() }
+        Self {
+            resource: resource.into(),
+            segment: segment.into(),
+            namespace: String::new(),
+            access: access.into(),
+        }
     }
 
     pub fn all_in(body: &[u8]) -> Result<Vec<Self>, Error> {

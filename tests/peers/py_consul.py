@@ -22,6 +22,9 @@ def main() -> None:
     assert client.agent.checks()["service:job-1"]["Output"] == "working"
     assert client.agent.services()["job-1"]["Port"] == 1
     assert client.agent.service.deregister("job-1")
+    assert client.catalog.register("ext", "192.0.2.1", service={"Service": "job", "Port": 2})
+    assert [row["ServicePort"] for row in client.catalog.service("job")[1] if row["Node"] == "ext"]
+    assert client.catalog.deregister("ext")
 
     index = None
     while True:

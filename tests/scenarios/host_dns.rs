@@ -143,3 +143,19 @@ async fn it_answers_as_its_node_or_its_token_and_listens_widely_only_if_told_to(
     admin.delete_token(&token.accessor_id).await.unwrap();
     comes_to(&dns, "web.service.muster", Refused, "").await;
 }
+
+#[tokio::test]
+async fn a_full_cache_drops_no_name_that_a_query_waits_for() {
+    let mut cluster = cluster(1).start().await;
+    let row = |at| Registration::new(format!("app-{at}"), format!("app-{at}")).address("10.0.0.1");
+    cluster.client().register((0..1000).map(row)).await.unwrap();
+    let (_agent, dns) = agent_with_dns(&mut cluster, &[]).await;
+    let dns = &dns;
+    let ask = async |at| {
+        assert_eq!(
+            answers(dns, &format!("app-{at}.service.muster"), A).await,
+            (NoError, "10.0.0.1".into())
+        );
+    };
+    stream::iter(0..1000).for_each_concurrent(16, ask).await;
+}

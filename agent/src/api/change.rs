@@ -33,7 +33,12 @@ pub(super) enum Change {
 /// The right to `access` a service or, without one, the node.
 pub(super) fn right_to(access: &str, service: Option<&Service>) -> RightAsked {
     match service {
-        Some(service) => RightAsked::new("service", &service.row.service_name, access),
+        Some(service) => RightAsked {
+            namespace: service
+                .consul_id()
+                .map_or_else(|| service.row.namespace.clone(), |_| String::new()),
+            ..RightAsked::new("service", &service.row.service_name, access)
+        },
         None => RightAsked::new("node", "", access),
     }
 }

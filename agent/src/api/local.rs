@@ -15,7 +15,6 @@ use super::registered::{Registered, Saved, Told};
 use super::rights::Rights;
 use super::upstream::Caller;
 use crate::checks::{Check, CheckState};
-use crate::connection::is_outage;
 use crate::data_dir::StoredFile;
 use crate::error::local_failure;
 use crate::options::Options;
@@ -154,17 +153,11 @@ impl Local {
         committing.await.map_err(|error| local_failure(error.to_string()))?
     }
 
-    /// Saves the expiry of a TTL, and deregisters the services that have been critical for too long.
+    /// Saves the expiry of a TTL, and drops what is due.
     pub(super) async fn keep_tidy(self: &Arc<Self>) -> Infallible {
-        let mut has_asked = false;
         let mut last_failure = None;
         loop {
             sleep(TIDYING_INTERVAL).await;
-            // An outage may come before the first caller does.
-            if !has_asked {
-                has_asked =
-                    !self.rights.is_open_to(false).await.is_err_and(|error| is_outage(&error));
-            }
             let failure = self.edit(reap).await.err();
             if let Some(error) = failure.as_ref().filter(|_| failure != last_failure) {
                 tracing::warn!("cannot save what is registered: {error}");
@@ -174,6 +167,7 @@ impl Local {
     }
 }
 
+/// Drops the services that have been critical for too long, and those whose id another source has taken.
 fn reap(registered: &mut Registered, wanted: &Wanted) -> Result<FirstStates, Error> {
     let is_overdue = |(service, check): (Option<&Service>, &NamedCheck)| {
         let limit = registered.checks.get(&check.id)?.deregister_after?;
@@ -188,5 +182,49 @@ fn reap(registered: &mut Registered, wanted: &Wanted) -> Result<FirstStates, Err
         );
         registered.remove_service(&id);
     }
+    let others = wanted.sources.iter().filter(|(source, _)| **source != Source::Api);
+    for id in others.flat_map(|(_, declared)| &declared.services).filter_map(Service::consul_id) {
+        if registered.services.contains_key(id) {
+            tracing::warn!(
+                "service {} now comes from the host, and its registration is dropped",
+                Quoted(id)
+            );
+            registered.remove_service(id);
+        }
+    }
     Ok(FirstStates::new())
+}
+
+#[cfg(test)]
+mod tests {
+    use muster_consul::Definitions;
+    use serde_json::json;
+
+    use super::*;
+
+    #[tokio::test(start_paused = true)]
+    async fn a_service_goes_once_its_own_check_has_been_critical_for_its_time() {
+        let registry = Registry::new("node");
+        let mut registered = Registered::default();
+        let register = |registered: &mut Registered, id: &str| {
+            let check = json!({"TCP": "127.0.0.1:1", "Interval": "1h", "DeregisterCriticalServiceAfter": "1m"});
+            let body = json!({"Name": "web", "ID": id, "Check": check}).to_string();
+            let definitions = Definitions::of_service(body.as_bytes()).unwrap();
+            let change = Change::Register { definitions, replaces_checks: false };
+            let first_states = change.apply(registered, &registry.wanted.borrow()).unwrap();
+            registry.declare(Source::Api, registered.declared(), first_states);
+        };
+        let left_after = async |registered: &mut Registered, seconds| {
+            sleep(Duration::from_secs(seconds)).await;
+            reap(registered, &registry.wanted.borrow()).unwrap();
+            registered.services.len()
+        };
+        register(&mut registered, "old");
+        assert_eq!(left_after(&mut registered, 55).await, 1);
+        register(&mut registered, "new");
+        left_after(&mut registered, 55).await;
+        assert!(registered.services.contains_key("new"));
+        assert_eq!(left_after(&mut registered, 10).await, 0);
+        assert!(registered.checks.is_empty());
+    }
 }

@@ -117,6 +117,7 @@ pub(crate) async fn start(
         tokio::select! {
             () = listening => {}
             never = api.local.keep_tidy() => match never {},
+            never = api.rights.keep_asking_while_open() => match never {},
             never = api.cache.keep_sweeping() => match never {},
         }
     }))))
@@ -170,11 +171,13 @@ impl Api {
             return Err(too_large());
         }
         let room = self.bodies.try_acquire_many(most as u32);
-        let room =
+        let mut room =
             room.map_err(|_| Reason::OverLimit.because("this agent holds too many requests"))?;
         let received = timeout(BODY_TIMEOUT, to_bytes(body, BODY_BYTES)).await;
         let received =
             received.map_err(|_| Reason::Invalid.because("the body did not come in time"))?;
-        Ok((received.map_err(|_| too_large())?, room))
+        let received = received.map_err(|_| too_large())?;
+        drop(room.split(room.num_permits().saturating_sub(received.len())));
+        Ok((received, room))
     }
 }

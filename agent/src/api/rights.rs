@@ -2,13 +2,15 @@
 //! decision stands, so that services can go on renewing their checks.
 
 use std::collections::BTreeMap;
+use std::convert::Infallible;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
 use muster_client::{Error, Reason, Relayed};
 use muster_consul::{RightAsked, RightGiven};
 use muster_proto::Quoted;
 use parking_lot::Mutex;
-use tokio::time::Instant;
+use tokio::time::{Instant, sleep};
 
 use super::upstream::{Caller, Upstream};
 use crate::connection::is_outage;
@@ -18,14 +20,16 @@ use crate::error::local_failure;
 const MODE_LIFE: Duration = Duration::from_secs(10);
 /// How long the cluster is waited for, if there is a decision to fall back on.
 const BRIEFLY: Duration = Duration::from_secs(1);
+const ASKING_INTERVAL: Duration = Duration::from_secs(60);
 const MAX_DECISIONS: usize = 16_384;
-/// No token is longer, so a longer one is not worth remembering.
-const TOKEN_BYTES: usize = 256;
+/// No token and no service's name is longer, so a longer one is not worth remembering.
+const NAME_BYTES: usize = 256;
 
 pub(super) struct Rights {
     upstream: Upstream,
     /// For callers without a certificate, and with one.
     modes: Mutex<[Option<Mode>; 2]>,
+    has_had_answer: AtomicBool,
     decisions: Mutex<BTreeMap<(Caller, RightAsked), bool>>,
 }
 
@@ -37,7 +41,12 @@ struct Mode {
 
 impl Rights {
     pub(super) fn new(upstream: Upstream) -> Self {
-        Self { upstream, modes: Mutex::default(), decisions: Mutex::default() }
+        Self {
+            upstream,
+            modes: Mutex::default(),
+            has_had_answer: false.into(),
+            decisions: Mutex::default(),
+        }
     }
 
     /// Whether anybody could do anything when the cluster was last asked.
@@ -48,6 +57,23 @@ impl Rights {
     /// For an agent that starts during an outage.
     pub(super) fn recall_being_open(&self) {
         *self.modes.lock() = [Some(Mode { is_open: true, believed_until: Instant::now() }); 2];
+    }
+
+    /// An outage may come long after the last caller. The agent must then know whether the servers
+    /// have begun to control access.
+    pub(super) async fn keep_asking_while_open(&self) -> Infallible {
+        loop {
+            for is_certified in [false, true] {
+                let known = self.modes.lock()[usize::from(is_certified)];
+                // A plain caller may be refused for want of a certificate, which is logged each time.
+                let is_due = known.map_or(!self.has_had_answer.load(Relaxed), |mode| mode.is_open);
+                if is_due {
+                    let _ = self.is_open_to(is_certified).await;
+                }
+            }
+            sleep(if self.has_had_answer.load(Relaxed) { ASKING_INTERVAL } else { MODE_LIFE })
+                .await;
+        }
     }
 
     /// Whether the servers run without access control.
@@ -90,10 +116,16 @@ impl Rights {
         let mut decisions = self.decisions.lock();
         match given {
             Ok(given) => {
+                // Anybody can cause denials, so those make room first.
+                if decisions.len() + given.len() > MAX_DECISIONS {
+                    decisions.retain(|_, is_allowed| *is_allowed);
+                }
                 if decisions.len() + given.len() > MAX_DECISIONS {
                     decisions.clear();
                 }
-                let worth_keeping = given.iter().filter(|_| caller.token.len() <= TOKEN_BYTES);
+                let worth_keeping = given.iter().filter(|right| {
+                    caller.token.len().max(right.asked.segment.len()) <= NAME_BYTES
+                });
                 decisions.extend(worth_keeping.map(|right| (key(&right.asked), right.allow)));
                 Ok(given.iter().map(|right| right.allow).collect())
             }
@@ -135,6 +167,7 @@ impl Rights {
             client = client.with_timeout(BRIEFLY).with_attempt_timeout(BRIEFLY);
         }
         let reply = client.relay(request, Relayed::Read).await?;
+        self.has_had_answer.store(true, Relaxed);
         let reason = match reply.status {
             200 => return serde_json::from_slice(&reply.body).map_err(garbled),
             403 => Reason::Denied,

@@ -11,6 +11,8 @@ use super::reader::{Reader, Unique};
 use crate::checks::{CheckState, Files};
 use crate::service::{NamedCheck, Service};
 
+const TAKEN: [&str; 3] = ["service", "check", "node_meta"];
+
 pub(super) fn is_consuls(path: &Path) -> bool {
     let is = |extension| path.extension().is_some_and(|own| own.eq_ignore_ascii_case(extension));
     is("json") || is("hcl")
@@ -24,6 +26,10 @@ impl Reader<'_> {
             Ok(Ok(Some(definitions))) => definitions,
             Ok(Ok(None)) => return config.ignored.push(self.file.path.clone()),
             Ok(Err(error)) => return self.problems.push(format!("{path}: {error}")),
+            // Release 0.1.0 left every such file alone.
+            Err(_) if !TAKEN.iter().any(|key| self.file.text.to_lowercase().contains(key)) => {
+                return config.ignored.push(self.file.path.clone());
+            }
             Err((line, cause)) => return self.problems.push(format!("{path}:{line}: {cause}")),
         };
         for service in &definitions.services {

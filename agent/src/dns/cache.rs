@@ -48,10 +48,11 @@ struct Entry {
 
 impl Entry {
     /// The entry with the least worth is dropped first.
-    fn worth(&self) -> (bool, bool, Instant) {
+    fn worth(&self) -> (bool, bool, bool, Instant) {
         let known = self.known.borrow();
         let exists = known.answer.as_ref().is_some_and(|answer| answer.exists);
-        (exists, known.is_awaited(), self.last_used)
+        let has_callers = self.known.receiver_count() > 0;
+        (has_callers, exists, known.is_awaited(), self.last_used)
     }
 }
 

@@ -164,8 +164,13 @@ where
     }
 }
 
-/// A verb, a kind of subject, and the subject's name if its kind has names.
-pub type Right = (Verb, for<'a> fn(&'a str) -> Subject<'a>, String);
+pub struct Right {
+    pub verb: Verb,
+    /// Makes the subject from the namespace and the name, where its kind has those.
+    pub subject: for<'a> fn(&'a str, &'a str) -> Subject<'a>,
+    pub namespace: String,
+    pub name: String,
+}
 
 /// Whether the caller has each of these rights.
 pub struct CheckRights(pub Vec<Right>);
@@ -190,7 +195,8 @@ impl Query for CheckRights {
     }
 
     fn answer(&self, _: &State, rights: &Rights) -> Vec<bool> {
-        self.0.iter().map(|(verb, subject, name)| rights.may(*verb, subject(name))).collect()
+        let has = |own: &Right| rights.may(own.verb, (own.subject)(&own.namespace, &own.name));
+        self.0.iter().map(has).collect()
     }
 
     fn cost(&self, _: &State) -> usize {

@@ -5,6 +5,7 @@ use muster_proto::check::{Check, check_address, check_health_checks};
 use muster_proto::limits::{CHECKS, ID_BYTES};
 use muster_proto::{DEFAULT_NAMESPACE, NODE_ADDRESS, NODE_META, Quoted, message};
 
+use crate::admission::Key;
 use crate::log::{CatalogDeregister, CatalogRegister, PlacedCheck};
 use crate::node::Stored;
 use crate::operation::prelude::*;
@@ -58,18 +59,17 @@ impl Operation for CatalogRegister {
             self.service_id().into_iter().chain(self.checks.iter().map(|own| &*own.service_id));
         // Were a stray check's service merely not found, anyone could probe for ids.
         let may_write_all = ids.filter(|id| !id.is_empty()).all(|id| match stored_row(id) {
-            Some(row) => may_write(&row),
+            Some(row) => {
+                may_write(&row)
+                    && state.may_alter(&Key::instance(DEFAULT_NAMESPACE, &row.id), rights)
+            }
             None => self.service_id() == Some(id),
         });
-        let may_store = |row: &Instance| {
-            may_write(row)
-                && state.may_admit_instance(row, stored_row(row.consul_id()).as_ref(), rights)
-        };
         let is_idle = self.service.is_none() && self.checks.is_empty();
         rights.require(
             (rights.may(Verb::Write, Subject::Nodes) || !concerns_node && !is_idle)
                 && may_write_all
-                && self.service.as_ref().is_none_or(may_store),
+                && self.service.as_ref().is_none_or(may_write),
         )
     }
 

@@ -234,6 +234,8 @@ fn the_method_of_each_write_is_marked_with_the_version_of_its_operation() {
         if method == "AwaitNumbers" {
             continue;
         }
+        // Consul's writes all come by one method.
+        let method = if method.starts_with("Catalog") { "Relay".into() } else { method };
         let mark = members.0.values().find_map(|methods| methods.get(&method));
         assert_eq!(mark, Some(&since(&write)), "{method}");
     }

@@ -4,9 +4,9 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use muster_consul::{AgentRoute, Identity, MemberView, Request, RightAsked, RightGiven, Route};
-use muster_fsm::{CheckRights, ListNodes, Subject, Verb};
+use muster_fsm::{CheckRights, ListNodes, Right, Subject, Verb};
 use muster_proto::v1::{Node, NodeStatus, Reason};
-use muster_proto::{DEFAULT_NAMESPACE, Error, NODE_ADDRESS, Quoted};
+use muster_proto::{Error, NODE_ADDRESS, Quoted, namespace_or_default};
 use serde_json::{Value, json};
 
 use super::Consul;
@@ -105,18 +105,19 @@ fn server<'a>(
     }
 }
 
-fn right(asked: &RightAsked) -> Result<muster_fsm::Right, Error> {
+fn right(asked: &RightAsked) -> Result<Right, Error> {
     let unknown = |text| Reason::Invalid.because(format!("{} is unknown to muster", Quoted(text)));
     let verb = match &*asked.access {
         "read" => Verb::Read,
         "write" => Verb::Write,
         other => return Err(unknown(other)),
     };
-    let subject: fn(&str) -> Subject = match &*asked.resource {
-        "service" => |name| Subject::Service(DEFAULT_NAMESPACE, name),
-        "node" => |_| Subject::Nodes,
-        "agent" => |_| Subject::Agent,
+    let subject: for<'a> fn(&'a str, &'a str) -> Subject<'a> = match &*asked.resource {
+        "service" => |namespace, name| Subject::Service(namespace, name),
+        "node" => |_, _| Subject::Nodes,
+        "agent" => |_, _| Subject::Agent,
         other => return Err(unknown(other)),
     };
-    Ok((verb, subject, asked.segment.clone()))
+    let namespace = namespace_or_default(&asked.namespace).to_owned();
+    Ok(Right { verb, subject, namespace, name: asked.segment.clone() })
 }

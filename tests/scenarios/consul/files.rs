@@ -38,6 +38,7 @@ async fn an_agent_follows_them_as_it_does_its_own() {
     fs::write(dir.join("web.hcl"), HCL).unwrap();
     fs::write(dir.join("db.JSON"), format!("\u{feff}{}", JSON.replace('\n', "\r\n"))).unwrap();
     fs::write(dir.join("consul.hcl"), "data_dir = \"/opt/consul\"").unwrap();
+    fs::write(dir.join("other.json"), "[1, 2]").unwrap();
     agent.restart(&cluster).await.says(1, "consul.hcl\" is ignored").await;
     comes_to(&api, "health/checks/web", "/Output", json!(["", "half full"])).await;
     comes_to(&api, "health/checks/web", "/Status", json!(["passing", "warning"])).await;

@@ -72,7 +72,7 @@ async fn a_ttl_runs_out_and_stays_so_through_a_restart() {
     let mut agent = Agent::plan(&mut cluster, &[]);
     agent
         .host
-        .configure("[[service]]\nname = 'job'\nport = 1\ncheck = { id = 'beat', ttl = '1h' }");
+        .configure("[[service]]\nname = 'job'\nport = 1\ncheck = [{ id = 'beat', ttl = '1h' }]");
     agent.restart(&cluster).await;
     let (api, client) = (agent.api.clone(), cluster.client());
     api.write("agent/check/pass/beat", Value::Null).await;
@@ -177,5 +177,16 @@ async fn the_listener_stays_on_loopback_without_protection() {
     cluster[0].stop().await;
     cluster[0].consul.0 = open;
     cluster[0].start();
-    assert!(cluster[0].failure().await.contains("--consul-addr 0.0.0.0"));
+    cluster[0].failure().await;
+    assert!(cluster[0].log().contains("error: --consul-addr 0.0.0.0"));
+}
+
+#[tokio::test]
+async fn a_file_takes_over_the_id_of_a_registration_without_its_checks() {
+    let mut cluster = cluster(1).start().await;
+    let agent = Agent::start(&mut cluster, &[]).await;
+    agent.api.write("agent/service/register", with_ttl("web", "1h")).await;
+    std::fs::write(agent.host.config.join("web.hcl"), "service { name = web port = 81 }").unwrap();
+    comes_to(&agent.api, "health/service/web?passing", "/Service/Port", json!([81])).await;
+    assert_eq!(agent.api.read("agent/checks").await, json!({}));
 }

@@ -1,5 +1,6 @@
 //! The table of callers and operations for Consul's API, on a follower and on an agent.
 
+use muster_client::{InitializerRule, InitializerSpec};
 use muster_harness::{ConsulApi, Signal};
 use serde_json::{Value, json};
 
@@ -157,4 +158,30 @@ async fn a_decision_outlasts_an_outage_and_not_its_token() {
     admin.delete_policy("web").await.unwrap();
     assert_eq!(pass(&web).await, 403);
     assert!(!agent.program.unwrap().log().contains(&web));
+}
+
+#[tokio::test]
+async fn a_right_covers_neither_another_namespace_nor_anothers_held_instance() {
+    let (mut cluster, admin) = guarded(cluster(1)).await;
+    std::fs::write(cluster.dir().join("token"), ADMIN).unwrap();
+    let mut agent = Agent::plan(&mut cluster, &["--token-file", "token"]);
+    agent.host.configure(
+        "service = [{ name = 'web', namespace = 'prod', check = [{ id = 'beat', ttl = '1h' }] }]",
+    );
+    agent.restart(&cluster).await;
+    let web = token_for(&admin, "web", "service web { policy = write }").await;
+    let prod = token_for(&admin, "prod", "namespace prod { service web { policy = write } }").await;
+    let pass = async |token| {
+        agent.api.put(&format!("agent/check/pass/beat?token={token}")).send().await.status
+    };
+    assert_eq!((pass(&web).await, pass(&prod).await), (403, 200));
+
+    admin.put_initializer(InitializerSpec::new("gate").rule(InitializerRule::any())).await.unwrap();
+    let at = |port| json!({"Node": "ext", "Address": "10.0.0.1", "Service": {"Service": "web", "Port": port}});
+    agent.api.write(&format!("catalog/register?token={ADMIN}"), at(80)).await;
+    assert_eq!(agent.api.read(&format!("catalog/service/web?token={ADMIN}")).await, json!([]));
+    assert_eq!(
+        agent.api.put(&format!("catalog/register?token={web}")).json(at(81)).send().await.status,
+        403
+    );
 }

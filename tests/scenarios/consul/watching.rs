@@ -12,7 +12,8 @@ use crate::{ADMIN, guarded, token_for};
 async fn register(api: &ConsulApi, service: &str, id: &str, tag: &str) {
     let service = json!({"Service": service, "ID": id, "Tags": [tag]});
     let path = format!("catalog/register?token={ADMIN}");
-    api.write(&path, json!({"Node": id, "Address": "10.0.0.1", "Service": service})).await;
+    api.write(&path, json!({"Node": id, "ID": id, "Address": "10.0.0.1", "Service": service}))
+        .await;
 }
 
 /// `path` has a query.
