@@ -39,6 +39,14 @@ const EXPOSED: &[&str] = &[
     "HealthCheck",
     "CheckStatus",
     "ConsulFields",
+    "ConsulSession",
+    "FailedOperation",
+    "FailedOperation.Cause",
+    "KeyOperation",
+    "KeyValue",
+    "KeyVerb",
+    "Session",
+    "TransactResponse",
     "Identity",
     "Instance",
     "Namespace",
@@ -52,8 +60,17 @@ const EXPOSED: &[&str] = &[
 
 fn main() -> Result<(), Box<dyn std::error::Error>> {
     println!("cargo:rerun-if-changed=proto");
-    let names =
-        ["access", "admission", "catalog", "cluster", "consul", "identity", "module", "watch"];
+    let names = [
+        "access",
+        "admission",
+        "catalog",
+        "cluster",
+        "consul",
+        "identity",
+        "keys",
+        "module",
+        "watch",
+    ];
     let files = protox::compile(names.map(|name| format!("muster/v1/{name}.proto")), ["proto"])?;
     std::fs::write(
         std::env::var("OUT_DIR")? + "/schema.bin",

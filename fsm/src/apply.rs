@@ -37,6 +37,7 @@ impl State {
             Action::Replicate(replicate) => self.replicate(replicate, &mut step)?,
             Action::RaiseVersion(raise) => self.raise_version(raise, supported, &mut step)?,
         }
+        self.end_sessions(&self.failed_sessions(&step), &mut step);
         self.index = step.index();
         if !step.shared.is_empty() && self.secondary.is_none() {
             step.wake(Topic::Shared);

@@ -19,15 +19,27 @@ impl State {
             ("Modules", self.modules.count()),
             ("Initializers", self.initializers.in_order().count()),
             ("Held", self.holds.count()),
+            ("Keys", self.keys.count()),
+            ("Sessions", self.sessions.count()),
+            ("Locks", self.keys.count_held()),
             ("Tokens", tokens),
             ("Roles", roles),
             ("Policies", policies),
         ]
     }
 
+    /// The size of all keys and values.
+    pub fn key_bytes(&self) -> usize {
+        self.keys.bytes()
+    }
+
     /// The index of the last change that may have altered what some caller may do.
     pub fn rights_index(&self) -> u64 {
         self.access.rights_index
+    }
+
+    pub fn has_node_named(&self, name: &str) -> bool {
+        self.nodes.named(name).is_some()
     }
 
     /// The datacenters that have a node.

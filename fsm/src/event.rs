@@ -6,7 +6,9 @@ use std::sync::Arc;
 
 use muster_proto::limits::TOPICS_PER_STREAM;
 use muster_proto::v1::event::Subject;
-use muster_proto::v1::{Event, EventKind, Health, Identity, Node, Reason, StreamEventsRequest};
+use muster_proto::v1::{
+    Event, EventKind, Health, Identity, KeyValue, Node, Reason, Session, StreamEventsRequest,
+};
 use muster_proto::{Error, Quoted, message, namespace_or_default};
 use prost::Message;
 
@@ -23,6 +25,8 @@ enum What {
     Instance { row: Encoded, is_removed: bool, was_passing: bool },
     Node(EventKind, Arc<Node>),
     Identity(Arc<Identity>),
+    Key { entry: Box<KeyValue>, is_deleted: bool },
+    Session { session: Arc<Session>, has_ended: bool },
 }
 
 impl Change {
@@ -40,6 +44,15 @@ impl Change {
 
     pub(crate) fn identity(identity: Arc<Identity>) -> Self {
         Self(What::Identity(identity))
+    }
+
+    /// `entry` has no value, or a few large ones would crowd all other events out of the servers' buffers.
+    pub(crate) fn key(entry: KeyValue, is_deleted: bool) -> Self {
+        Self(What::Key { entry: entry.into(), is_deleted })
+    }
+
+    pub(crate) fn session(session: Arc<Session>, has_ended: bool) -> Self {
+        Self(What::Session { session, has_ended })
     }
 
     /// The event that this is to any reader. An instance that was critical and still is makes none,
@@ -65,6 +78,15 @@ impl Change {
                 };
                 (kind, Subject::Identity(Identity::clone(identity)))
             }
+            What::Key { entry, is_deleted } => {
+                let kind = if *is_deleted { EventKind::KeyDeletion } else { EventKind::KeyUpdate };
+                (kind, Subject::Key(KeyValue::clone(entry)))
+            }
+            What::Session { session, has_ended } => {
+                let kind =
+                    if *has_ended { EventKind::SessionEnd } else { EventKind::SessionUpdate };
+                (kind, Subject::Session(Session::clone(session)))
+            }
         };
         Some(message!(Event { kind: kind.into(), subject: Some(subject) }))
     }
@@ -76,6 +98,8 @@ impl Change {
                 What::Instance { row, .. } => row.bytes(),
                 What::Node(_, node) => node.encoded_len(),
                 What::Identity(identity) => identity.encoded_len(),
+                What::Key { entry, .. } => entry.encoded_len(),
+                What::Session { session, .. } => session.encoded_len(),
             }
     }
 }
@@ -97,6 +121,7 @@ impl TryFrom<&StreamEventsRequest> for Subscription {
             return Err(Reason::Invalid.because(format!("topic: the limit is {TOPICS_PER_STREAM}")));
         }
         let parse = |text: &String| match text.split_once(':').unwrap_or((text, ANY)) {
+            ("Key", prefix) if !prefix.is_empty() => Ok(("Key".to_owned(), prefix.to_owned())),
             (topic, key) if !topic.is_empty() && !key.is_empty() && !key.contains(':') => {
                 Ok((topic.to_owned(), key.to_owned()))
             }
@@ -121,6 +146,13 @@ impl Subscription {
         self.topics.is_empty() || self.topics.iter().any(matches)
     }
 
+    /// The keys that were given with this very topic. A reader from before keys and sessions would take
+    /// their events for lost ones, so it must not get them by asking for all.
+    fn keys_named_with<'a>(&'a self, topic: &'a str) -> impl Iterator<Item = &'a str> {
+        let named = self.topics.iter().filter(move |(of, _)| of == topic);
+        named.map(|(_, key)| if key == ANY { "" } else { key })
+    }
+
     /// Refuses a reader that could be sent nothing. A key is authorized as the name of a service.
     pub fn authorize(&self, rights: &Rights) -> Result<(), Error> {
         let asks_for = |topic: &str| {
@@ -138,7 +170,12 @@ impl Subscription {
                 || asks_for("Service") && reads_services()
                 || asks_for("Node")
                     && (rights.node().is_some() || rights.may(Verb::Read, crate::Subject::Nodes))
-                || asks_for("Identity") && rights.may_read_some_identity(),
+                || asks_for("Identity") && rights.may_read_some_identity()
+                || self
+                    .keys_named_with("Key")
+                    .any(|prefix| rights.may_some_key(Verb::Read, prefix))
+                || self.keys_named_with("Session").next().is_some()
+                    && rights.may_some_session(Verb::Read),
         )
     }
 
@@ -161,6 +198,15 @@ impl Subscription {
             Some(Subject::Identity(identity)) => {
                 self.wants("Identity", &[&identity.name, &identity.pool])
                     && rights.may(Verb::Read, crate::Subject::Identity(&identity.name))
+            }
+            Some(Subject::Key(entry)) => {
+                self.keys_named_with("Key").any(|prefix| entry.key.starts_with(prefix))
+                    && rights.may(Verb::Read, crate::Subject::Key(&entry.key))
+            }
+            Some(Subject::Session(session)) => {
+                self.keys_named_with("Session")
+                    .any(|key| ["", &session.id, &session.node].contains(&key))
+                    && rights.may(Verb::Read, crate::Subject::Session(&session.node))
             }
             _ => false,
         }

@@ -1,4 +1,4 @@
-//! Leases: the nodes and instances that must be renewed, and what their expiry does.
+//! Leases: the nodes, instances and sessions that must be renewed, and what their expiry does.
 //!
 //! The state has no timers. The leader keeps those, and logs only its verdicts and the heartbeats
 //! that undo a verdict.
@@ -21,6 +21,7 @@ pub enum Lease {
     Node(Arc<str>),
     /// By namespace and id.
     Instance(Arc<str>, Arc<str>),
+    Session(Arc<str>),
 }
 
 /// How long a lease may be silent, and how many rows its expiry changes.
@@ -58,7 +59,12 @@ impl State {
         let node = |id: &str| vec![Lease::Node(id.into())];
         let (renewed, only_renews) = match (command.renews(), &outcome.result) {
             (Renews::Heartbeat(id), Some(outcome::Result::Heard(_))) => (node(id), true),
-            (Renews::Heartbeat(_), _) => (Vec::new(), true),
+            (Renews::Session(id), Some(outcome::Result::Session(_))) => {
+                (vec![Lease::Session(id.into())], true)
+            }
+            (Renews::Heartbeat(_) | Renews::Session(_) | Renews::OnlyReads, _) => {
+                (Vec::new(), true)
+            }
             (Renews::RegisteredNode, Some(outcome::Result::Node(registered))) => {
                 (node(&registered.id), false)
             }
@@ -78,13 +84,14 @@ impl State {
         DryRun { outcome, renewed, needs_no_log: only_renews && copy.index == self.index }
     }
 
-    /// Each ready node and each instance with a TTL, and how long it may be silent.
+    /// Each ready node, and each instance and session with a TTL, and how long it may be silent.
     pub fn leases(&self, heartbeat_ttl: Duration) -> impl Iterator<Item = (Lease, Duration)> {
         let ready = self.nodes.by_id.iter().filter(|(_, stored)| stored.has_lease());
         ready
             .map(move |(id, _)| (Lease::Node(id.clone()), heartbeat_ttl))
             .chain(self.services.leases())
             .chain(self.holds.leases())
+            .chain(self.sessions.leases())
     }
 
     /// Returns `None` if `lease` is no longer among the [`Self::leases`].
@@ -97,6 +104,10 @@ impl State {
             Lease::Instance(namespace, id) => {
                 let row = self.instance(namespace, id).filter(|row| row.ttl_ms > 0)?;
                 Some(LeaseTerms { ttl: Duration::from_millis(row.ttl_ms), rows: 1 })
+            }
+            Lease::Session(id) => {
+                let ttl = Duration::from_millis(self.sessions.get(id)?.ttl_ms);
+                Some(LeaseTerms { ttl, rows: 1 + self.keys.held_by(id).count() })
             }
         }
     }
@@ -112,6 +123,7 @@ impl State {
         for lease in lapsed {
             match lease {
                 Lease::Node(id) => expiry.silent_nodes.push(String::from(&**id)),
+                Lease::Session(id) => expiry.silent_sessions.push(String::from(&**id)),
                 Lease::Instance(namespace, id) => {
                     expiry.instances.extend(self.instance(namespace, id).map(|row| {
                         LapsedInstance {
@@ -157,6 +169,10 @@ impl State {
                 self.remove_node(id, step);
             }
         }
+        let mut ended = self.failed_sessions(step);
+        ended.extend_from_slice(&expiry.silent_sessions);
+        self.end_sessions(&ended, step);
+        self.end_delays(&expiry.passed_delays, step);
     }
 
     pub(crate) fn index_of_node_and_instances(&self, id: &str) -> u64 {

@@ -87,6 +87,10 @@ pub(crate) enum Renews<'a> {
     RegisteredNode,
     /// The write renews those of these instances that have a TTL.
     Instances(&'a [Instance]),
+    /// The write renews the session with this id, and is otherwise like a heartbeat.
+    Session(&'a str),
+    /// The write renews nothing, and changes nothing in any state. Like a renewal, it needs no log.
+    OnlyReads,
 }
 
 /// What a write is applied with, beside its request.

@@ -25,13 +25,18 @@ pub enum Topic {
     Assignments,
     /// Initializers, and what they hold.
     Admission,
+    Key(Arc<str>),
+    /// No command wakes this itself. It is woken with each [`Topic::Key`] that starts with it.
+    KeyPrefix(Arc<str>),
+    Sessions,
+    Session(Arc<str>),
     /// Tokens, roles and policies.
     Access,
     /// A change to those that may alter what some caller may do.
     Rights,
     /// What regions share, or how far this one has got with it.
     Shared,
-    /// Any change that makes an event: to an instance, a node or an identity.
+    /// Any change that makes an event: to an instance, a node, an identity, a key or a session.
     Events,
     /// A restore, which wakes every waiter.
     Everything,

@@ -126,6 +126,7 @@ impl State {
         step.skip_past(floor);
         let index = step.change(Topic::Everything);
         self.change_log = ChangeLog::starting_after(index);
+        self.restore_keys(&mut backup, step);
         if let Some(secondary) = &mut self.secondary {
             // What the primary owns must not go back in time, or a revoked token would return.
             backup.access = self.access.with_local_tokens_of(&backup.access);
@@ -182,6 +183,7 @@ impl Query for Backup {
             clock_ms: 0,
             outcomes: Default::default(),
             staging: None,
+            keys: state.keys.without_delays(),
             secondary,
             ..state.clone()
         }

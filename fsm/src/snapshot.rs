@@ -82,6 +82,8 @@ impl State {
             hosts,
             initializers,
             holds,
+            keys,
+            sessions,
             access,
             secondary,
             outcomes,
@@ -107,6 +109,8 @@ impl State {
             .chain(hosts.records())
             .chain(initializers.in_order().cloned().map(Content::Initializer))
             .chain(holds.all().cloned().map(Content::Hold))
+            .chain(keys.records())
+            .chain(sessions.all().cloned().map(Content::Session))
             .chain(access.records())
             .chain(secondary.iter().flat_map(Secondary::records))
             .chain(outcomes.records().map(Content::StoredOutcome))
@@ -133,6 +137,8 @@ impl State {
             assignments_index: self.hosts.index,
             initializers_index: self.initializers.index,
             held_index: self.holds.index,
+            keys_purge_index: self.keys.purge_index,
+            sessions_index: self.sessions.index,
         }
     }
 
@@ -154,6 +160,8 @@ impl State {
         state.hosts.index = counters.assignments_index;
         state.initializers.index = counters.initializers_index;
         state.holds.index = counters.held_index;
+        state.keys.purge_index = counters.keys_purge_index;
+        state.sessions.index = counters.sessions_index;
         state.ancestors = Arc::new(counters.ancestors.into_iter().collect());
         state.restored_index = counters.restored_index;
         state.awaits_restore = counters.awaits_restore;
@@ -255,6 +263,10 @@ impl Loader {
                 Content::Folder(record) => state.hosts.load_folder(record),
                 Content::Initializer(initializer) => state.initializers.insert(initializer),
                 Content::Hold(record) => state.holds.insert(record),
+                Content::Key(entry) => state.keys.load(entry),
+                Content::DeletedKey(record) => state.keys.load_tombstone(record),
+                Content::LockDelay(delay) => state.keys.load_delay(delay),
+                Content::Session(session) => _ = state.sessions.load(session),
                 Content::Policy(record) => state.access.load_policy(record),
                 Content::Role(role) => state.access.load_role(role),
                 Content::Token(record) => state.access.load_token(record),

@@ -8,6 +8,7 @@ use muster_proto::Version;
 use crate::access::Access;
 use crate::admission::{Holds, Initializers};
 use crate::identity::Identities;
+use crate::keys::{Keys, Sessions};
 use crate::module::{Hosts, Modules};
 use crate::namespace::Namespaces;
 use crate::node::Nodes;
@@ -35,6 +36,8 @@ pub struct State {
     pub(crate) hosts: Hosts,
     pub(crate) initializers: Initializers,
     pub(crate) holds: Holds,
+    pub(crate) keys: Keys,
+    pub(crate) sessions: Sessions,
     pub(crate) access: Access,
     pub(crate) outcomes: StoredOutcomes,
     /// Of the last restore, which counts as a change to every key.
@@ -61,6 +64,8 @@ impl Default for State {
             hosts: Hosts::default(),
             initializers: Initializers::default(),
             holds: Holds::default(),
+            keys: Keys::default(),
+            sessions: Sessions::default(),
             access: Access::default(),
             outcomes: StoredOutcomes::default(),
             restored_index: FIRST_INDEX,

@@ -1,5 +1,6 @@
 //! What a command does, beside changing tables.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use muster_proto::v1::WriteResponse;
@@ -20,6 +21,8 @@ pub(crate) struct Step<'a> {
     before: u64,
     changed: bool,
     effects: &'a mut Effects,
+    /// How many of the woken topics are those of earlier commands.
+    woken_before: usize,
     /// Whether the cluster version has the indexes of `service/joined.rs`.
     pub(crate) keeps_joined_indexes: bool,
     /// The keys that it has changed, of what regions share.
@@ -28,7 +31,15 @@ pub(crate) struct Step<'a> {
 
 impl<'a> Step<'a> {
     pub(crate) fn after(before: u64, effects: &'a mut Effects) -> Self {
-        Self { before, changed: false, effects, keeps_joined_indexes: false, shared: Vec::new() }
+        let woken_before = effects.woken.len();
+        Self {
+            before,
+            changed: false,
+            effects,
+            woken_before,
+            keeps_joined_indexes: false,
+            shared: Vec::new(),
+        }
     }
 
     /// Records that the command changes `topic`, and returns the index of that change.
@@ -40,9 +51,16 @@ impl<'a> Step<'a> {
 
     /// For what no index covers.
     pub(crate) fn wake(&mut self, topic: Topic) {
-        if self.effects.woken.last() != Some(&topic) {
+        if self.effects.woken[self.woken_before..].last() != Some(&topic) {
             self.effects.woken.push(topic);
         }
+    }
+
+    /// The ids of the nodes that this command has changed, or whose instances it has.
+    pub(crate) fn woken_nodes(&self) -> BTreeSet<Arc<str>> {
+        let id_in =
+            |topic: &Topic| if let Topic::Node(id) = topic { Some(id.clone()) } else { None };
+        self.effects.woken[self.woken_before..].iter().filter_map(id_in).collect()
     }
 
     pub(crate) fn share(&mut self, kind: SharedKind, key: &str) {
@@ -56,6 +74,11 @@ impl<'a> Step<'a> {
 
     pub(crate) fn index(&self) -> u64 {
         self.before.saturating_add(self.changed.into())
+    }
+
+    /// The index that this command has once it has changed something.
+    pub(crate) fn next_index(&self) -> u64 {
+        self.before.saturating_add(1)
     }
 
     /// The response of a write that returns only its index.

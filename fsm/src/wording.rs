@@ -32,7 +32,7 @@ pub(crate) fn strip_outcome(outcome: &mut Outcome) -> usize {
         }
         Some(
             Written(_) | Node(_) | Identity(_) | Pool(_) | Restored(_) | Heard(_) | Token(_)
-            | Policy(_) | Role(_) | NeedsNumber(_),
+            | Policy(_) | Role(_) | NeedsNumber(_) | Transacted(_) | Session(_),
         )
         | None => 0,
     }
@@ -57,7 +57,7 @@ pub(crate) fn strip_record(content: &mut Content) {
         Counters(_) | Namespace(_) | Node(_) | Space(_) | Service(_) | Instance(_) | Pool(_)
         | Identity(_) | Staging(_) | Owner(_) | Policy(_) | Role(_) | Token(_) | Revision(_)
         | Host(_) | Assignment(_) | FullAssignment(_) | Folder(_) | Initializer(_)
-        | Secondary(_) | Joined(_) => {}
+        | Secondary(_) | Joined(_) | Key(_) | DeletedKey(_) | LockDelay(_) | Session(_) => {}
     }
 }
 

@@ -8,6 +8,7 @@ pub mod check;
 mod duration;
 mod error;
 pub mod hcl;
+mod keys;
 pub mod limits;
 mod messages;
 pub mod module;
@@ -46,6 +47,8 @@ pub const DEFAULT_NAMESPACE: &str = "default";
 pub const DEFAULT_POOL: &str = "default";
 /// The attribute that holds a node's address.
 pub const NODE_ADDRESS: &str = "unique.network.ip-address";
+/// The id under which Consul's API, and a session, know the check that fails while a node is down.
+pub const NODE_ALIVE_CHECK: &str = "serfHealth";
 /// Starts the attributes that Consul's API shows as a node's `Meta`.
 pub const NODE_META: &str = "meta.";
 /// The uids and gids that systemd gives to services with `DynamicUser=`.

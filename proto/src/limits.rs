@@ -31,7 +31,7 @@ pub const CHECKS: usize = 32;
 /// Of a check's output, and of its notes.
 pub const OUTPUT_BYTES: usize = 1024;
 pub const TOPICS_PER_STREAM: usize = 64;
-/// Of an instance, and of a node's heartbeats.
+/// Of an instance, of a session, and of a node's heartbeats.
 pub const TTL: std::ops::RangeInclusive<Duration> =
     Duration::from_secs(1)..=Duration::from_secs(24 * 3600);
 
@@ -77,3 +77,16 @@ pub const HELD_LISTED: usize = 100;
 
 /// The numbers that one report of a secondary region names, and that one pool waits for.
 pub const AWAITED_NUMBERS: usize = 256;
+
+pub const KEY_BYTES: usize = 1024;
+pub const VALUE_BYTES: usize = 512 << 10;
+pub const KEYS: usize = 250_000;
+/// Of all the keys and values of a region.
+pub const ALL_KEYS_BYTES: usize = 128 << 20;
+pub const OPERATIONS_PER_TRANSACTION: usize = 128;
+/// Of the keys and values that one transaction reads.
+pub const RESULT_BYTES: usize = 2 << 20;
+pub const SESSIONS: usize = 100_000;
+pub const SESSIONS_PER_NODE: usize = 4096;
+pub const LOCKS_PER_SESSION: usize = 1024;
+pub const LONGEST_LOCK_DELAY: Duration = Duration::from_secs(60);

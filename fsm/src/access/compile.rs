@@ -2,7 +2,7 @@
 
 use muster_proto::check::is_account_name;
 use muster_proto::hcl::{self, Item, Mistake, Value};
-use muster_proto::limits::NAME_BYTES;
+use muster_proto::limits::{KEY_BYTES, NAME_BYTES};
 use muster_proto::module::is_module_name;
 use muster_proto::v1::ServiceIdentity;
 use muster_proto::{DEFAULT_NAMESPACE, Quoted, namespace_or_default, spelling_hint};
@@ -208,7 +208,17 @@ fn named(block: &Block, name: &str, rule: Rule) -> Result<Rule, String> {
         Some(Kind::Identity) if fits && is_in("-_.") => {
             return Ok(Rule { name: name.into(), ..rule });
         }
-        Some(Kind::Service | Kind::Identity | Kind::Module) if name.contains('*') => {
+        // The sessions that have no node go by the empty name.
+        Some(Kind::Key | Kind::Session)
+            if name.len() <= KEY_BYTES
+                && !name.contains(['\0', '*'])
+                && (key != "key" || !name.is_empty()) =>
+        {
+            return Ok(Rule { name: name.into(), ..rule });
+        }
+        Some(Kind::Service | Kind::Identity | Kind::Module | Kind::Key | Kind::Session)
+            if name.contains('*') =>
+        {
             let prefix = name.split('*').next().unwrap_or_default();
             format!(
                 "takes no *; write {}_prefix {}",

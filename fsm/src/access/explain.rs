@@ -11,7 +11,7 @@ use crate::State;
 use crate::log::rule::Kind;
 use crate::log::{AuthContext, Rule};
 
-const ACTIONS: [(&str, Kind, Verb); 16] = [
+const ACTIONS: [(&str, Kind, Verb); 20] = [
     ("service:read", Kind::Service, Verb::Read),
     ("service:write", Kind::Service, Verb::Write),
     ("service:delete", Kind::Service, Verb::Delete),
@@ -21,6 +21,10 @@ const ACTIONS: [(&str, Kind, Verb); 16] = [
     ("module:read", Kind::Module, Verb::Read),
     ("module:write", Kind::Module, Verb::Write),
     ("module:initialize", Kind::Module, Verb::Initialize),
+    ("key:read", Kind::Key, Verb::Read),
+    ("key:write", Kind::Key, Verb::Write),
+    ("session:read", Kind::Session, Verb::Read),
+    ("session:write", Kind::Session, Verb::Write),
     ("node:read", Kind::Node, Verb::Read),
     ("node:write", Kind::Node, Verb::Write),
     ("node:register", Kind::Node, Verb::Register),
@@ -49,7 +53,8 @@ impl ExplainAccess {
             return Err(Reason::Invalid
                 .because(format!("action: {} is not one of {known}", Quoted(&request.action))));
         };
-        if request.name.is_empty() && matches!(kind, Kind::Service | Kind::Identity | Kind::Module)
+        if request.name.is_empty()
+            && matches!(kind, Kind::Service | Kind::Identity | Kind::Module | Kind::Key)
         {
             return Err(
                 Reason::Invalid.because(format!("name: is required for {}", request.action))
@@ -65,6 +70,8 @@ impl ExplainAccess {
             }
             Kind::Identity => Subject::Identity(&self.request.name),
             Kind::Module => Subject::Module(&self.request.name),
+            Kind::Key => Subject::Key(&self.request.name),
+            Kind::Session => Subject::Session(&self.request.name),
             Kind::Node => Subject::Nodes,
             Kind::Agent => Subject::Agent,
             Kind::Operator => Subject::Operator,
@@ -146,6 +153,8 @@ fn heading(rule: &Rule) -> String {
         Kind::Service => format!("service{prefix} {name:?} in {namespace:?}"),
         Kind::Identity => format!("identity{prefix} {name:?}"),
         Kind::Module => format!("module{prefix} {name:?}"),
+        Kind::Key => format!("key{prefix} {name:?}"),
+        Kind::Session => format!("session{prefix} {name:?}"),
         Kind::Node => "node".into(),
         Kind::Agent => "agent".into(),
         Kind::Operator => "operator".into(),

@@ -39,6 +39,9 @@ pub enum Subject<'a> {
     Service(&'a str, &'a str),
     Identity(&'a str),
     Module(&'a str),
+    Key(&'a str),
+    /// By the name of its node, which may be empty.
+    Session(&'a str),
     Nodes,
     Agent,
     Operator,
@@ -240,6 +243,25 @@ impl Rights {
         self.samples(Kind::Module).any(|name| self.may(Verb::Read, Subject::Module(&name)))
     }
 
+    /// Whether the caller may `verb` each group of keys under `prefix` that the rules tell apart.
+    fn over_keys<'a>(&'a self, verb: Verb, prefix: &'a str) -> impl Iterator<Item = bool> {
+        let named = self.samples(Kind::Key).filter(move |key| key.starts_with(prefix));
+        let keys = [format!("{prefix}{ANY_OTHER}")].into_iter().chain(named);
+        keys.map(move |key| self.may(verb, Subject::Key(&key)))
+    }
+
+    pub(crate) fn may_some_key(&self, verb: Verb, prefix: &str) -> bool {
+        self.over_keys(verb, prefix).any(|is_allowed| is_allowed)
+    }
+
+    pub(crate) fn may_every_key(&self, verb: Verb, prefix: &str) -> bool {
+        self.over_keys(verb, prefix).all(|is_allowed| is_allowed)
+    }
+
+    pub(crate) fn may_some_session(&self, verb: Verb) -> bool {
+        self.samples(Kind::Session).any(|node| self.may(verb, Subject::Session(&node)))
+    }
+
     /// A node reads its modules only as they are assigned to it.
     pub(crate) fn may_read_module_of(&self, module: &str, node_id: &str) -> bool {
         self.node() == Some(node_id) || self.may(Verb::Read, Subject::Module(module))
@@ -295,9 +317,10 @@ pub(super) fn closeness(rule: &Rule, subject: Subject) -> Option<(usize, usize)>
         }
         (Kind::Service, Subject::Service(namespace, name)) => in_any_case(name)
             .and_then(|closeness| Some((by_glob(&rule.namespace, namespace)?, closeness))),
-        (Kind::Identity, Subject::Identity(name)) | (Kind::Module, Subject::Module(name)) => {
-            Some((0, by_name(name)?))
-        }
+        (Kind::Identity, Subject::Identity(name))
+        | (Kind::Module, Subject::Module(name))
+        | (Kind::Key, Subject::Key(name))
+        | (Kind::Session, Subject::Session(name)) => Some((0, by_name(name)?)),
         (Kind::Node, Subject::Nodes)
         | (Kind::Agent, Subject::Agent)
         | (Kind::Operator, Subject::Operator) => Some((0, 0)),

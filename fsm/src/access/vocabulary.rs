@@ -41,6 +41,12 @@ const fn holdable(key: &'static str, kind: Kind) -> Block {
     Block { capabilities: &[INITIALIZE], ..by_name(key, kind) }
 }
 
+/// Consul's `list` is `read` here, which lists too.
+const fn of_keys(key: &'static str) -> Block {
+    let policies: &[Word] = &[("read list", &[Read]), ("write", &[Read, Write, Delete])];
+    Block { policies, ..by_name(key, Kind::Key) }
+}
+
 const NAMESPACE: Block = Block {
     key: "namespace",
     kind: Some(Kind::Namespace),
@@ -96,6 +102,10 @@ pub(super) const POLICY: Block = Block {
         by_name("identity_prefix", Kind::Identity),
         holdable("module", Kind::Module),
         holdable("module_prefix", Kind::Module),
+        of_keys("key"),
+        of_keys("key_prefix"),
+        by_name("session", Kind::Session),
+        by_name("session_prefix", Kind::Session),
         Block {
             key: "node",
             kind: Some(Kind::Node),

@@ -147,6 +147,10 @@ requests! {
     DeleteInitializer(DeleteInitializerRequest) -> Written(WriteResponse),
     Complete(CompleteRequest) -> Written(WriteResponse),
     ExemptNode(ExemptNodeRequest) -> Written(WriteResponse),
+    Transact(TransactRequest) -> Transacted(TransactResponse),
+    CreateSession(CreateSessionRequest) -> Session(SessionResponse),
+    RenewSession(RenewSessionRequest) -> Session(SessionResponse),
+    DestroySession(DestroySessionRequest) -> Written(WriteResponse),
 }
 
 impl Write {
@@ -156,7 +160,7 @@ impl Write {
 
     pub fn is_heartbeat(&self) -> bool {
         let renews = self.request.as_ref().map(|request| request.properties().renews);
-        matches!(renews, Some(Renews::Heartbeat(_)))
+        matches!(renews, Some(Renews::Heartbeat(_) | Renews::Session(_)))
     }
 
     /// What it needs that no mark shows: the write itself, or a key of the document in it. This is

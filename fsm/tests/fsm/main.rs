@@ -2,6 +2,7 @@
 
 mod access;
 mod golden;
+mod keys;
 mod model;
 mod outcomes;
 mod rare_refusals;

@@ -7,6 +7,7 @@ mod access;
 mod admission;
 mod catalog;
 mod identity;
+mod keys;
 mod module;
 
 use std::collections::BTreeSet;
@@ -15,6 +16,7 @@ use std::fmt::Display;
 pub use admission::check_initializer_list;
 pub use catalog::{check_address, check_health_checks};
 pub use identity::is_account_name;
+pub use keys::check_operation;
 
 use crate::v1::Reason;
 use crate::{Error, Quoted, limits};

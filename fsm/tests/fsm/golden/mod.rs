@@ -2,6 +2,7 @@
 
 mod admission;
 mod consul;
+mod keys;
 mod modules;
 
 use std::collections::BTreeMap;
@@ -23,7 +24,7 @@ macro_rules! scripts {
 }
 
 scripts!(services, nodes, liveness, events, identities, pools, retries, restores, imports);
-scripts!(drains, catalog);
+scripts!(drains, catalog, keys, locks);
 scripts!(manifests, revisions, declarations, folders);
 scripts!(compose_keys, overrides, collisions, old_agents, statuses, corrections);
 scripts!(initializers, holds, timeouts, initialize_capability);
@@ -183,7 +184,7 @@ impl Args {
             }
             "catalog_register" => self.catalog_registration().into(),
             "catalog_deregister" => self.catalog_deregistration().into(),
-            _ => return self.module_write(verb),
+            _ => return self.key_write(verb).or_else(|| self.module_write(verb)),
         })
     }
 }
@@ -236,6 +237,8 @@ fn show_event(event: &Event) -> String {
         }
         event::Subject::Node(node) => show_node(node),
         event::Subject::Identity(identity) => show_identity(identity),
+        event::Subject::Key(entry) => keys::show_entry(entry),
+        event::Subject::Session(session) => keys::show_session(session),
         other => format!("{other:?}"),
     };
     format!("{:?} {subject}", event.kind())
@@ -259,7 +262,10 @@ impl Runner {
                 self.state.dry_run(&write.into_command(&origin, String::new).0);
             return format!("renews {renewed:?} logged={}", !needs_no_log);
         }
-        let applied = crate::submit(&mut self.state, write, &origin);
+        // A script names its sessions, whose ids are otherwise generated.
+        let id =
+            if write.operation() == "CreateSession" { args.text("id") } else { "generated".into() };
+        let applied = crate::submit_with(&mut self.state, write, &origin, &id);
         self.state = crate::reloaded(&self.state);
         self.show(applied)
     }
@@ -333,6 +339,15 @@ impl Runner {
                     warnings.collect::<String>()
                 )
             }
+            Ok(outcome::Result::Transacted(response)) => keys::show_transacted(&response),
+            Ok(outcome::Result::Session(r)) => {
+                format!(
+                    "ok {} fence={} index={}",
+                    keys::show_session(&r.session.unwrap()),
+                    r.fence,
+                    r.index
+                )
+            }
             Ok(other) => format!("{other:?}"),
         };
         if let Some(reader) = &self.reader {
@@ -382,6 +397,9 @@ impl goldenscript::Runner for Runner {
         let args = Args { words: words.collect(), named: named.collect() };
         if let Some(write) = args.write(&command.name) {
             return Ok(self.write(write, &args));
+        }
+        if let Some(answer) = self.key_command(&command.name, &args) {
+            return Ok(answer);
         }
         let include_critical = args.named.contains_key("any");
         Ok(match &*command.name {
