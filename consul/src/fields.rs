@@ -138,12 +138,19 @@ impl Fields {
     }
 
     pub(crate) fn texts(&mut self, key: &'static str) -> Result<Vec<String>, Error> {
+        self.texts_if_given(key).map(Option::unwrap_or_default)
+    }
+
+    pub(crate) fn texts_if_given(
+        &mut self,
+        key: &'static str,
+    ) -> Result<Option<Vec<String>>, Error> {
         match self.take(key) {
             Some(Value::Array(items)) => {
-                items.into_iter().map(|item| self.scalar(key, item)).collect()
+                items.into_iter().map(|item| self.scalar(key, item).map(Some)).collect()
             }
             Some(_) => Err(self.refusal(key, "must be a list")),
-            None => Ok(Vec::new()),
+            None => Ok(None),
         }
     }
 

@@ -41,6 +41,15 @@ pub struct Listing {
     pub digest: u64,
 }
 
+impl Listing {
+    /// A change to `unseen` is news to a watcher too, though the reply does not show it.
+    pub(crate) fn new(reply: RelayResponse, unseen: impl Hash) -> Self {
+        let mut hasher = DefaultHasher::new();
+        (&reply.body, unseen).hash(&mut hasher);
+        Self { reply, digest: hasher.finish() }
+    }
+}
+
 /// Each table has a filter on its own kind of row.
 enum Rows {
     Services(Option<Filter<CatalogRow>>),
@@ -210,10 +219,7 @@ impl Selection {
     /// Clients watch the list of services to learn of new instances too. So its digest covers their
     /// number as `unseen`.
     fn encode(&self, answer: &impl Serialize, unseen: impl Hash) -> Listing {
-        let reply = Reply::json(answer, self.is_pretty);
-        let mut hasher = DefaultHasher::new();
-        (&reply.body, unseen).hash(&mut hasher);
-        Listing { reply, digest: hasher.finish() }
+        Listing::new(Reply::json(answer, self.is_pretty), unseen)
     }
 }
 

@@ -7,7 +7,7 @@ use crate::fields::status_named;
 use crate::listing::Table;
 
 /// The features that muster lacks, by the start of their paths.
-const LACKING: [(&str, &str); 19] = [
+const LACKING: [(&str, &str); 16] = [
     ("connect/", "Connect"),
     ("agent/connect/", "Connect"),
     ("catalog/connect/", "Connect"),
@@ -24,9 +24,6 @@ const LACKING: [(&str, &str); 19] = [
     ("acl/", "Consul's routes for ACLs; use `muster acl`"),
     ("operator/", "Consul's routes for operators; use `muster status` and `muster peer`"),
     ("snapshot", "Consul's snapshots; use `muster snapshot`"),
-    ("kv/", "keys"),
-    ("session/", "sessions"),
-    ("txn", "transactions"),
 ];
 
 #[derive(Debug, Clone, PartialEq)]
@@ -41,6 +38,7 @@ pub enum Route {
     /// What the caller's token may do.
     Authorize,
     Agent(AgentRoute),
+    Keys(KeyRoute),
     /// A feature of Consul that muster does not have.
     Lacking(&'static str),
 }
@@ -64,6 +62,21 @@ pub enum AgentRoute {
     NodeMaintenance,
 }
 
+#[derive(Debug, Clone, PartialEq)]
+pub enum KeyRoute {
+    /// With a key or a prefix, as are the next two.
+    Get(String),
+    Put(String),
+    Delete(String),
+    Transact,
+    CreateSession,
+    RenewSession(String),
+    DestroySession(String),
+    Session(String),
+    /// Of the node with this name, or of all if it is empty.
+    Sessions(String),
+}
+
 impl Route {
     /// `path` is decoded.
     pub(crate) fn parse(method: &str, path: &str) -> Result<Self, Error> {
@@ -72,8 +85,14 @@ impl Route {
         if let Some((_, feature)) = LACKING.iter().find(|(start, _)| rest.starts_with(start)) {
             return Ok(Self::Lacking(feature));
         }
-        let route =
-            Self::whole(rest).map(Ok).or_else(|| Self::named(rest)).ok_or_else(unknown)??;
+        let route = match rest.strip_prefix("kv/").map(str::to_owned) {
+            Some(key) if method == "PUT" => Self::Keys(KeyRoute::Put(key)),
+            Some(key) if method == "DELETE" => return Ok(Self::Keys(KeyRoute::Delete(key))),
+            Some(key) => Self::Keys(KeyRoute::Get(key)),
+            None => {
+                Self::whole(rest).map(Ok).or_else(|| Self::named(rest)).ok_or_else(unknown)??
+            }
+        };
         let is_allowed = match route {
             Self::Authorize => matches!(method, "POST" | "PUT"),
             _ => method == if route.is_write() { "PUT" } else { "GET" },
@@ -95,6 +114,9 @@ impl Route {
             "catalog/register" => Self::CatalogRegister,
             "catalog/deregister" => Self::CatalogDeregister,
             "internal/acl/authorize" => Self::Authorize,
+            "txn" => Self::Keys(KeyRoute::Transact),
+            "session/create" => Self::Keys(KeyRoute::CreateSession),
+            "session/list" => Self::Keys(KeyRoute::Sessions(String::new())),
             "agent/members" => Self::Members,
             "agent/self" => Self::Agent(AgentRoute::Identity),
             "agent/services" => Self::Agent(AgentRoute::Services),
@@ -111,7 +133,11 @@ impl Route {
         use AgentRoute::*;
         use CheckStatus::{Critical, Passing, Warning};
         type Make = fn(String) -> Route;
-        const ROUTES: [(&str, Make); 16] = [
+        const ROUTES: [(&str, Make); 20] = [
+            ("session/renew/", |id| Route::Keys(KeyRoute::RenewSession(id))),
+            ("session/destroy/", |id| Route::Keys(KeyRoute::DestroySession(id))),
+            ("session/info/", |id| Route::Keys(KeyRoute::Session(id))),
+            ("session/node/", |name| Route::Keys(KeyRoute::Sessions(name))),
             ("catalog/service/", |name| Route::Read(Table::Instances(name))),
             ("catalog/node/", |name| Route::Read(Table::Node(name))),
             ("catalog/node-services/", |name| Route::Read(Table::NodeServices(name))),
@@ -141,10 +167,17 @@ impl Route {
         Some(Ok(make(name.to_owned())))
     }
 
+    /// Whether it reads the replicated state, and so can wait for a change.
+    pub fn can_block(&self) -> bool {
+        use KeyRoute::*;
+        matches!(self, Self::Read(_) | Self::Keys(Get(_) | Session(_) | Sessions(_)))
+    }
+
     pub fn is_write(&self) -> bool {
         use AgentRoute::*;
         match self {
             Self::CatalogRegister | Self::CatalogDeregister => true,
+            Self::Keys(_) => !self.can_block(),
             Self::Agent(route) => !matches!(
                 route,
                 Identity | Services | Service(_) | Checks | HealthById(_) | HealthByName(_)

@@ -63,8 +63,8 @@ fn an_id_is_the_rest_of_its_path_and_the_terms_of_waiting_are_no_part_of_a_query
 }
 
 fn document() -> impl Strategy<Value = Value> {
-    let key = "Name|ID|Node|Service|service|Check|checks|TTL|HTTP|Interval|Weights|Passing|Meta|Port|Status|Address";
-    let text = "(1s|passing|a|\\PC{0,8})";
+    let key = "Name|ID|Node|Service|service|Check|checks|TTL|HTTP|Interval|Weights|Passing|Meta|Port|Status|Address|KV|Verb|Key|Value|Flags|LockDelay";
+    let text = "(1s|passing|set|a|\\PC{0,8})";
     let leaf = prop_oneof![
         Just(Value::Null),
         any::<i64>().prop_map(Value::from),
@@ -86,6 +86,12 @@ proptest! {
             Definitions::of_service(&bytes).map(|all| assert_eq!(all.services.len(), 1)),
             Definitions::of_check(&bytes).map(|all| assert_eq!(all.checks.len(), 1)),
             Definitions::of_file(body).map(drop),
+            crate::operations_in(&bytes).map(drop),
+            crate::operations_of_export(&bytes, "").map(drop),
+            crate::session_in(&bytes, "n", |_| false).map(drop).or_else(|refusal| match refusal {
+ crate::SessionRefusal::Malformed(error) => Err(error),
+ crate::SessionRefusal::Ttl(_) => Ok(()),
+}),
             CatalogRegistration::of_body(&bytes).map(|own| assert!(!own.node.is_empty())),
         ];
         for error in results.into_iter().filter_map(Result::err) {

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use muster_proto::v1::{CheckStatus, HealthCheck, Instance, Node, NodeStatus};
-use muster_proto::{NODE_ADDRESS, NODE_META, message};
+use muster_proto::{NODE_ADDRESS, NODE_ALIVE_CHECK, NODE_META, message};
 use serde::Serialize;
 use serde_json::{Value, json};
 
@@ -13,14 +13,13 @@ pub const NODELESS: &str = "_muster";
 pub const NODE_MAINTENANCE: &str = "_node_maintenance";
 /// The id of the service follows it.
 pub const SERVICE_MAINTENANCE: &str = "_service_maintenance:";
-const SERF_HEALTH: &str = "serfHealth";
 /// The release of Consul whose answers muster's are tested against.
 const CONSUL_VERSION: &str = "1.7.3";
 
 type Map = BTreeMap<String, String>;
 
 pub(crate) fn is_reserved_check(id: &str) -> bool {
-    id == SERF_HEALTH || id == NODE_MAINTENANCE || id.starts_with(SERVICE_MAINTENANCE)
+    id == NODE_ALIVE_CHECK || id == NODE_MAINTENANCE || id.starts_with(SERVICE_MAINTENANCE)
 }
 
 /// The check that shows the maintenance of a service or, without one, of the node.
@@ -159,11 +158,13 @@ impl Host {
         let mut checks = Vec::new();
         if !node.is_external {
             let mut heartbeat = match node.status() {
-                NodeStatus::Ready => {
-                    HealthCheck::new(SERF_HEALTH, CheckStatus::Passing, "Agent alive and reachable")
-                }
+                NodeStatus::Ready => HealthCheck::new(
+                    NODE_ALIVE_CHECK,
+                    CheckStatus::Passing,
+                    "Agent alive and reachable",
+                ),
                 _ => HealthCheck::new(
-                    SERF_HEALTH,
+                    NODE_ALIVE_CHECK,
                     CheckStatus::Critical,
                     "Agent not live or unreachable",
                 ),

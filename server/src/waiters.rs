@@ -1,6 +1,7 @@
 //! Who waits for which topic.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, HashSet};
+use std::sync::Arc;
 
 use muster_fsm::Topic;
 use muster_proto::Error;
@@ -17,7 +18,34 @@ pub(crate) struct Waiters(Mutex<Table>);
 struct Table {
     /// A topic is here only while someone waits for it.
     topics: HashMap<Topic, Signal>,
+    /// The prefixes of keys that are among `topics`, by their length.
+    prefixes: BTreeMap<usize, HashSet<Arc<str>>>,
     waiters: usize,
+}
+
+impl Table {
+    fn signal(&self, topic: &Topic) {
+        if let Some(signal) = self.topics.get(topic) {
+            signal.sender.send_replace(());
+        }
+        let Topic::Key(key) = topic else { return };
+        for (&length, prefixes) in self.prefixes.range(..=key.len()) {
+            if let Some(prefix) = key.get(..length).and_then(|start| prefixes.get(start)) {
+                self.signal(&Topic::KeyPrefix(prefix.clone()));
+            }
+        }
+    }
+
+    fn forget(&mut self, topic: &Topic) {
+        self.topics.remove(topic);
+        if let Topic::KeyPrefix(prefix) = topic
+            && let Some(prefixes) = self.prefixes.get_mut(&prefix.len())
+            && prefixes.remove(prefix)
+            && prefixes.is_empty()
+        {
+            self.prefixes.remove(&prefix.len());
+        }
+    }
 }
 
 #[derive(Default)]
@@ -52,6 +80,9 @@ impl Waiters {
         }
         table.waiters += 1;
         let mut join = |topic: Topic| {
+            if let Topic::KeyPrefix(prefix) = &topic {
+                table.prefixes.entry(prefix.len()).or_default().insert(prefix.clone());
+            }
             let signal = table.topics.entry(topic.clone()).or_default();
             signal.subscribers += 1;
             Subscribed { topic, receiver: signal.sender.subscribe() }
@@ -72,9 +103,7 @@ impl Waiters {
                 signal.sender.send_replace(());
             }
         } else if table.waiters > 0 {
-            for signal in topics.iter().filter_map(|topic| table.topics.get(topic)) {
-                signal.sender.send_replace(());
-            }
+            topics.iter().for_each(|topic| table.signal(topic));
         }
     }
 }
@@ -101,9 +130,7 @@ impl Drop for Subscription<'_> {
         for Subscribed { topic, .. } in self.other.iter().chain([&self.main]) {
             match table.topics.get_mut(topic) {
                 Some(signal) if signal.subscribers > 1 => signal.subscribers -= 1,
-                _ => {
-                    table.topics.remove(topic);
-                }
+                _ => table.forget(topic),
             }
         }
     }
@@ -126,6 +153,19 @@ mod tests {
         assert_eq!(staying.woken().now_or_never(), Some(()));
         drop(staying);
         assert!(waiters.0.lock().topics.is_empty());
+    }
+
+    #[test]
+    fn a_key_wakes_each_of_its_prefixes() {
+        let waiters = Waiters::default();
+        let subscribe =
+            |prefix: &str| waiters.subscribe(Topic::KeyPrefix(prefix.into()), None).unwrap();
+        let mut all = ["", "é", "é/a", "e", "é/b", "é/ab"].map(subscribe);
+        waiters.wake(&[Topic::Key("é/a".into())]);
+        let woken = all.each_mut().map(|own| own.woken().now_or_never().is_some());
+        assert_eq!(woken, [true, true, true, false, false, false]);
+        drop(all);
+        assert!(waiters.0.lock().prefixes.is_empty());
     }
 
     #[test]

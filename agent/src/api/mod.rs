@@ -138,6 +138,7 @@ impl Api {
             target,
             body,
             is_uncertified: !is_certified,
+            node: self.local.node_name.clone(),
         };
         let request = Request::parse(&sent)?;
         let caller = Caller { token: request.token(token_in(&head.headers)), is_certified };
@@ -153,10 +154,16 @@ impl Api {
                 self.local.write(&caller, route, &request).await.map(|()| Reply::text(200, ""))?
             }
             Route::Agent(route) => self.read_own(&caller, route, &request, &head.headers).await?,
-            Route::Read(_) if request.has("cached") => {
+            route if route.can_block() && request.has("cached") => {
                 return self.cache.answer(caller, &request, &head.headers).await;
             }
-            Route::Read(_) if request.index > 0 => self.watches.answer(caller, &request).await?,
+            // The answer to a shared call may have left its server before this request came.
+            route if route.can_block() && request.index > 0 && request.has("consistent") => {
+                self.upstream.relay(&caller, sent, Relayed::BlockingRead).await?
+            }
+            route if route.can_block() && request.index > 0 => {
+                self.watches.answer(caller, &request).await?
+            }
             route if route.is_write() => self.upstream.relay(&caller, sent, Relayed::Write).await?,
             _ => self.upstream.relay(&caller, sent, Relayed::Read).await?,
         };

@@ -114,6 +114,8 @@ fn right(asked: &RightAsked) -> Result<Right, Error> {
     };
     let subject: for<'a> fn(&'a str, &'a str) -> Subject<'a> = match &*asked.resource {
         "service" => |namespace, name| Subject::Service(namespace, name),
+        "key" => |_, key| Subject::Key(key),
+        "session" => |_, node| Subject::Session(node),
         "node" => |_, _| Subject::Nodes,
         "agent" => |_, _| Subject::Agent,
         other => return Err(unknown(other)),

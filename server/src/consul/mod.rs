@@ -2,6 +2,8 @@
 
 mod catalog;
 mod cluster;
+mod keys;
+mod reads;
 mod regions;
 
 use std::collections::BTreeMap;
@@ -48,7 +50,7 @@ async fn serve(State(consul): State<Arc<Consul>>, request: axum::extract::Reques
             method: head.method.to_string(),
             target: head.uri.path_and_query().map(ToString::to_string).unwrap_or_default(),
             body: body.map_err(|error| Reason::Internal.because(error.to_string()))?,
-            is_uncertified: false,
+            ..Default::default()
         };
         let request = Request::parse(&sent)?;
         is_cached = request.has("cached");
@@ -88,6 +90,9 @@ impl Consul {
         }
         let value = match &request.route {
             Route::Lacking(feature) => return Ok(Reply::lacking(feature)),
+            Route::Keys(route) => {
+                return self.answer_keys(call, &request, route.clone(), &sent.node).await;
+            }
             _ => self.describe(&call, &request).await?,
         };
         Ok(Reply::json(&value, request.has("pretty")))

@@ -17,6 +17,7 @@ use muster_proto::v1::catalog_server::CatalogServer;
 use muster_proto::v1::cluster_server::ClusterServer;
 use muster_proto::v1::consul_server::ConsulServer;
 use muster_proto::v1::identities_server::IdentitiesServer;
+use muster_proto::v1::keys_server::KeysServer;
 use muster_proto::v1::modules_server::ModulesServer;
 
 use crate::consul::Consul;
@@ -34,6 +35,7 @@ pub(crate) fn routes(
     Ok(routes
         .add_service(CatalogServer::new(grpc()).max_decoding_message_size(limits::BODY_BYTES))
         .add_service(IdentitiesServer::new(grpc()).max_decoding_message_size(limits::BODY_BYTES))
+        .add_service(KeysServer::new(grpc()).max_decoding_message_size(limits::BODY_BYTES))
         .add_service(ModulesServer::new(grpc()))
         .add_service(AdmissionServer::new(grpc()))
         .add_service(AccessServer::new(grpc()))

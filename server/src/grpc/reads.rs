@@ -73,6 +73,14 @@ reads! {
         |text| ExportIdentitiesResponse { text };
     ListPools: |r: ListPoolsRequest| ListPools,
         |pools| ListPoolsResponse { pools };
+    GetKey: |r: GetKeyRequest| GetKey { key: r.key },
+        |entry| GetKeyResponse { entry };
+    ListKeys: |r: ListKeysRequest| ListKeys { prefix: r.prefix, omits_values: r.omits_values },
+        |entries| ListKeysResponse { entries };
+    GetSession: |r: GetSessionRequest| GetSession { id: r.id },
+        |session| GetSessionResponse { session };
+    ListSessions: |r: ListSessionsRequest| ListSessions { node: r.node },
+        |sessions| ListSessionsResponse { sessions };
     GetModule: |r: GetModuleRequest| GetModule { name: r.name, revision: r.revision, include_held: r.include_uninitialized },
         |module| GetModuleResponse { module };
     ListModules: |r: ListModulesRequest| ListModules { include_held: r.include_uninitialized },

@@ -54,6 +54,17 @@ service!(identities_server::Identities {
     list_pools: read(ListPoolsRequest) -> ListPoolsResponse,
 });
 
+service!(keys_server::Keys {
+    transact: write(TransactRequest) -> TransactResponse,
+    get_key: read(GetKeyRequest) -> GetKeyResponse,
+    list_keys: read(ListKeysRequest) -> ListKeysResponse,
+    create_session: write(CreateSessionRequest) -> SessionResponse,
+    renew_session: write(RenewSessionRequest) -> SessionResponse,
+    destroy_session: write(DestroySessionRequest) -> WriteResponse,
+    get_session: read(GetSessionRequest) -> GetSessionResponse,
+    list_sessions: read(ListSessionsRequest) -> ListSessionsResponse,
+});
+
 service!(modules_server::Modules {
     put_module: write(PutModuleRequest) -> RevisionResponse,
     delete_module: write(DeleteModuleRequest) -> WriteResponse,

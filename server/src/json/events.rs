@@ -29,6 +29,10 @@ impl<'a> From<&'a Event> for Heading<'a> {
             EventKind::NodeDrain => "NodeDrain",
             EventKind::IdentityRegistration => "IdentityRegistration",
             EventKind::IdentityRetirement => "IdentityRetirement",
+            EventKind::KeyUpdate => "KeyUpdate",
+            EventKind::KeyDeletion => "KeyDeletion",
+            EventKind::SessionUpdate => "SessionUpdate",
+            EventKind::SessionEnd => "SessionEnd",
             _ => "EventsLost",
         };
         let (topic, key, namespace, filter_keys) = match &event.subject {
@@ -39,6 +43,8 @@ impl<'a> From<&'a Event> for Heading<'a> {
             Some(Subject::Identity(identity)) => {
                 ("Identity", &*identity.name, "", vec![&*identity.pool])
             }
+            Some(Subject::Key(entry)) => ("Key", &*entry.key, "", Vec::new()),
+            Some(Subject::Session(session)) => ("Session", &*session.id, "", vec![&*session.node]),
             _ => (STREAM, "", "", Vec::new()),
         };
         Self { topic, kind, key, namespace, filter_keys }
@@ -65,6 +71,8 @@ pub(crate) fn event(index: u64, event: &Event) -> Value {
         Some(Subject::Instance(row)) => json!({"Service": row.to_json()}),
         Some(Subject::Node(node)) => json!({"Node": node.to_json()}),
         Some(Subject::Identity(identity)) => json!({"Identity": identity.to_json()}),
+        Some(Subject::Key(entry)) => json!({"Key": entry.to_json()}),
+        Some(Subject::Session(session)) => json!({"Session": session.to_json()}),
         _ => json!({}),
     };
     Heading::from(event).with(index, payload)

@@ -7,6 +7,7 @@ mod answers;
 mod decode;
 mod events;
 mod initializers;
+mod keys;
 mod modules;
 mod registration;
 mod requests;

@@ -24,6 +24,7 @@ use super::gate::VersionGate;
 use super::gauges::Gauges;
 use super::leader::Leader;
 use super::leases::Leases;
+use super::lock_delays::LockDelays;
 use super::members::Members;
 use super::reads::Reads;
 use super::regions::{ForSecondaries, RegionStatuses, Replicator, SecondaryWrites};
@@ -88,6 +89,7 @@ pub(crate) fn assemble(config: &Config, foundation: Foundation) -> Assembled {
     let leases = Leases::new(config, cluster.clone(), log.clone(), capacity.clone(), &platform);
     let leases = Arc::new(leases);
     let timeouts = Timeouts { cluster: cluster.clone(), log: log.clone() };
+    let lock_delays = LockDelays { cluster: cluster.clone(), log: log.clone() };
     let cleanup = Cleanup {
         cluster: cluster.clone(),
         log: log.clone(),
@@ -95,8 +97,12 @@ pub(crate) fn assemble(config: &Config, foundation: Foundation) -> Assembled {
         workers: platform.workers.clone(),
         forget_after: config.forget_nodes_after,
     };
-    let mut tasks =
-        vec![leases.clone().run().boxed(), timeouts.run().boxed(), cleanup.run().boxed()];
+    let mut tasks = vec![
+        leases.clone().run().boxed(),
+        timeouts.run().boxed(),
+        lock_delays.run().boxed(),
+        cleanup.run().boxed(),
+    ];
 
     // Only a secondary region has these three.
     let mut primary = None;

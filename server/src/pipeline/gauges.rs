@@ -93,6 +93,14 @@ impl Gauges {
     fn measure_state(&self, state: &State) {
         let nodes_down = state.nodes_down() as f64;
         self.set("muster_nodes_down", "Nodes that are down, and not drained.", &[], nodes_down);
+        self.set(
+            "muster_key_bytes",
+            "The size of all keys and values.",
+            &[],
+            state.key_bytes() as f64,
+        );
+        let delayed = state.lock_delays().count() as f64;
+        self.set("muster_lock_delays", "Keys that are in a lock delay.", &[], delayed);
         for (table, rows) in state.row_counts() {
             let labels = [Label::new("table", table.to_lowercase())];
             self.set("muster_rows", "Rows in a table.", &labels, rows as f64);

@@ -34,6 +34,7 @@ mod gate;
 mod gauges;
 mod leader;
 mod leases;
+mod lock_delays;
 mod members;
 mod pending_answer;
 mod reads;

@@ -1,7 +1,7 @@
 //! Heartbeats, renewals and expiry, on the leader.
 //!
-//! A lease is a node, or an instance with a TTL. The state says which leases exist, and only the
-//! leader's memory says when each was last renewed. A renewal that changes nothing is answered
+//! A lease is a node, or an instance or a session with a TTL. The state says which leases exist, and only
+//! the leader's memory says when each was last renewed. A renewal that changes nothing is answered
 //! without the log, so a quiet fleet writes nothing. An expiry is a command like any other.
 //!
 //! # Invariants
@@ -173,6 +173,9 @@ impl Leases {
         }
         for id in &expiry.silent_nodes {
             tracing::warn!(id, "a node missed its heartbeats and is down");
+        }
+        for id in &expiry.silent_sessions {
+            tracing::info!(id, "a session was not renewed and has ended");
         }
         Some(began.elapsed())
     }

@@ -1,4 +1,4 @@
-//! The leader's timers: when it last heard from each node and from each instance with a TTL.
+//! The leader's timers: when it last heard from each node and from each instance and session with a TTL.
 //!
 //! They are not replicated, so a leader that is new, or was not listening, starts them all afresh.
 //! They run on a clock that stands still while this process does.
