@@ -195,7 +195,7 @@ impl Client {
         Watch::new(self.clone(), query)
     }
 
-    /// Follows each change to instances, nodes and identities.
+    /// Follows each change to instances, nodes and identities or, if asked, to keys and sessions.
     pub fn events(&self, filter: EventFilter) -> Events {
         Events::new(self.clone(), filter)
     }

@@ -18,7 +18,7 @@ impl EventFilter {
     }
 
     /// Only the topics that are added: `Service`, `Node` or `Identity`, each with an optional key,
-    /// as in `Service:web`.
+    /// as in `Service:web`. `Key`, with an optional prefix, and `Session` come only if they are added.
     #[must_use]
     pub fn topic(mut self, topic: impl Into<String>) -> Self {
         self.0.topics.push(topic.into());

@@ -50,6 +50,8 @@ mod client;
 mod events;
 mod feed;
 mod following;
+mod keys;
+mod lock;
 mod modules;
 mod operator;
 pub mod query;
@@ -66,17 +68,20 @@ pub use access::{IssuedToken, PolicySpec, RoleSpec, TokenSpec};
 pub use admission::{InitializerSpec, Verdict};
 pub use client::{Answer, Client};
 pub use events::{EventFilter, Events};
+pub use keys::SessionSpec;
+pub use lock::{Lock, LockSpec};
 pub use modules::{AssignmentSpec, ModuleSpec};
 pub use muster_proto::Error;
 pub use muster_proto::v1::event::Subject;
 pub use muster_proto::v1::{
     AccountFormat, Assignment, CheckHealthResponse, CheckStatus, ClusterStatus, ConsulFields,
-    Declaration, Event, EventFrame, EventKind, Explanation, Folder, FolderState, Health,
-    HealthCheck, Held, HeldObject, HostReport, Identity, ImportIdentitiesResponse, Initializer,
-    InitializerRule, Initializers, Instance, Module, ModuleReport, ModuleState, ModuleStatus,
-    Namespace, Node, NodeStatus, ObjectKind, OnTimeout, Policy, Pool, Range, Reason, RegionStatus,
+    ConsulSession, Declaration, Event, EventFrame, EventKind, Explanation, FailedOperation, Folder,
+    FolderState, Health, HealthCheck, Held, HeldObject, HostReport, Identity,
+    ImportIdentitiesResponse, Initializer, InitializerRule, Initializers, Instance, KeyOperation,
+    KeyValue, KeyVerb, Module, ModuleReport, ModuleState, ModuleStatus, Namespace, Node,
+    NodeStatus, ObjectKind, OnTimeout, Policy, Pool, Range, Reason, RegionStatus,
     RegisterInstancesResponse, RestoreBackupResponse, RevisionResponse, Role, RoleLink, Server,
-    ServiceIdentity, ServiceSummary, Token,
+    ServiceIdentity, ServiceSummary, Session, Token, TransactResponse,
 };
 pub use operator::Download;
 #[doc(hidden)]

@@ -320,3 +320,43 @@ listed_whole!(
     Policies,
     Roles
 );
+
+impl Key {
+    /// By its whole name.
+    pub fn named(key: impl Into<String>) -> Self {
+        Self(v1::GetKeyRequest { key: key.into(), options: None })
+    }
+}
+
+impl Keys {
+    /// An empty prefix gives all that the caller may read.
+    pub fn starting_with(prefix: impl Into<String>) -> Self {
+        Self(v1::ListKeysRequest { prefix: prefix.into(), ..Default::default() })
+    }
+
+    /// Each value is left empty.
+    #[must_use]
+    pub fn without_values(self) -> Self {
+        Self(v1::ListKeysRequest { omits_values: true, ..self.0 })
+    }
+}
+
+impl Session {
+    /// By the id that its creation gave.
+    pub fn with_id(id: impl Into<String>) -> Self {
+        Self(v1::GetSessionRequest { id: id.into(), options: None })
+    }
+}
+
+impl Sessions {
+    /// All that the caller may read.
+    pub fn all() -> Self {
+        Self(v1::ListSessionsRequest::default())
+    }
+
+    /// Only those of the node with this name.
+    #[must_use]
+    pub fn of_node(self, name: impl Into<String>) -> Self {
+        Self(v1::ListSessionsRequest { node: name.into(), ..self.0 })
+    }
+}

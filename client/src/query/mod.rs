@@ -16,6 +16,7 @@ use muster_proto::v1::access_client::AccessClient;
 use muster_proto::v1::admission_client::AdmissionClient;
 use muster_proto::v1::catalog_client::CatalogClient;
 use muster_proto::v1::identities_client::IdentitiesClient;
+use muster_proto::v1::keys_client::KeysClient;
 use muster_proto::v1::modules_client::ModulesClient;
 use muster_proto::v1::{
     self, ReadMeta, ReadOptions, WatchRequest, WatchResponse, watch_request, watch_response,
@@ -134,6 +135,18 @@ queries! {
     /// The pools.
     Pools = IdentitiesClient::list_pools as ListPools(ListPoolsRequest) -> ListPoolsResponse,
         |answer| -> Vec<v1::Pool> { answer.pools }
+    /// One key, if it exists. This and the next three need servers of 0.2.0.
+    Key = KeysClient::get_key as GetKey(GetKeyRequest) -> GetKeyResponse,
+        |answer| -> Option<v1::KeyValue> { answer.entry }
+    /// The keys that start with a prefix, in the order of their bytes.
+    Keys = KeysClient::list_keys as ListKeys(ListKeysRequest) -> ListKeysResponse,
+        |answer| -> Vec<v1::KeyValue> { answer.entries }
+    /// One session, until it ends.
+    Session = KeysClient::get_session as GetSession(GetSessionRequest) -> GetSessionResponse,
+        |answer| -> Option<v1::Session> { answer.session }
+    /// The sessions.
+    Sessions = KeysClient::list_sessions as ListSessions(ListSessionsRequest) -> ListSessionsResponse,
+        |answer| -> Vec<v1::Session> { answer.sessions }
     /// The newest revision of each module, without its manifest.
     Modules = ModulesClient::list_modules as ListModules(ListModulesRequest) -> ListModulesResponse,
         |answer| -> Vec<v1::Module> { answer.modules }
