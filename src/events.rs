@@ -11,7 +11,7 @@ use crate::remote::{Remote, outlast};
 #[derive(clap::Args)]
 #[command(after_help = "Example: muster events --topic Service:web --topic Node")]
 pub(crate) struct Args {
-    /// Service, Node or Identity, with an optional :KEY; repeat for more [default: all]
+    /// Service, Node, Identity, Key or Session, with an optional :KEY; repeat for more [default: the first three]
     #[arg(long = "topic", value_name = "TOPIC", value_parser = topic)]
     topics: Vec<String>,
     /// Of the instances; * means all
@@ -29,10 +29,13 @@ pub(crate) struct Args {
 
 /// The servers take any topic, as Nomad does, and a misspelt one would stay silent for ever.
 fn topic(text: &str) -> Result<String, &'static str> {
-    let is_known = matches!(text.split(':').next(), Some("Service" | "Node" | "Identity" | "*"));
+    let is_known = matches!(
+        text.split(':').next(),
+        Some("Service" | "Node" | "Identity" | "Key" | "Session" | "*")
+    );
     is_known
         .then(|| text.to_owned())
-        .ok_or("expected Service, Node, Identity or *, with an optional :KEY")
+        .ok_or("expected Service, Node, Identity, Key, Session or *, with an optional :KEY")
 }
 
 pub(crate) async fn run(args: Args, remote: Remote) -> Result<()> {
@@ -63,6 +66,11 @@ fn line(index: u64, event: &Event) -> String {
         }
         Some(Subject::Node(node)) => format!("{} {}", node.name, crate::node::state(node)),
         Some(Subject::Identity(identity)) => identity.uid.to_string(),
+        Some(Subject::Key(entry)) if entry.session.is_empty() => String::new(),
+        Some(Subject::Key(entry)) => {
+            format!("held by {}, with fence {}", entry.session, entry.fence)
+        }
+        Some(Subject::Session(session)) => session.name.clone(),
         _ => "changes up to here are not shown".into(),
     };
     format!("{index}  {kind}  {}  {}\n", cell(key), cell(&state))

@@ -23,11 +23,33 @@ impl std::fmt::Display for Quietly {
 
 impl std::error::Error for Quietly {}
 
+/// The exit code of a command that muster has run for the user.
+#[derive(Debug)]
+pub(crate) struct Code(pub(crate) u8);
+
+impl Code {
+    /// As a shell reports a command that this signal has ended.
+    pub(crate) fn of_signal(number: i32) -> Self {
+        Self(128_u8.saturating_add(number as u8))
+    }
+}
+
+impl std::fmt::Display for Code {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "exit code {}", self.0)
+    }
+}
+
+impl std::error::Error for Code {}
+
 pub(crate) fn report(result: anyhow::Result<()>) -> ExitCode {
     let Err(error) = result else { return ExitCode::SUCCESS };
     // A reader such as `head` has seen enough.
     if error.downcast_ref::<io::Error>().is_some_and(|e| e.kind() == io::ErrorKind::BrokenPipe) {
         return ExitCode::SUCCESS;
+    }
+    if let Some(&Code(code)) = error.downcast_ref() {
+        return code.into();
     }
     if let Some(&Quietly(reason)) = error.downcast_ref() {
         return code(Some(reason));

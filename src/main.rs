@@ -15,6 +15,8 @@ mod identity;
 mod initializer;
 mod input;
 mod instance_tables;
+mod kv;
+mod lock;
 mod module;
 mod namespace;
 mod node;
@@ -25,6 +27,7 @@ mod remote;
 mod server;
 mod server_file;
 mod service;
+mod session;
 mod signals;
 mod snapshot;
 mod status;
@@ -62,12 +65,20 @@ enum Command {
     Status(Group<status::Args>),
     /// Register, find and delete service instances
     Service(Group<service::Args>),
-    /// Follow changes to instances, nodes and identities
+    /// Follow changes to instances, nodes, identities, keys and sessions
     Events(Group<events::Args>),
     /// Give names their uid and gid
     Identity(Group<identity::Args>),
     /// Manage the ranges that uids come from
     Pool(Group<pool::Args>),
+    /// Keep a little shared configuration in keys
+    Kv(Group<kv::Args>),
+    /// Run a command while holding a lock
+    Lock(Group<lock::Args>),
+    #[command(hide = true)]
+    LockGuard,
+    /// Manage the sessions that hold locks
+    Session(Group<session::Args>),
     /// Say what runs on which node, as its own identity
     Module(Group<module::Args>),
     /// Let muster keep the rights on the folders that modules share
@@ -103,7 +114,9 @@ enum Command {
 fn main() -> ExitCode {
     exit::report(parse().and_then(|command| {
         let runtime = match command {
-            Command::Agent(_) => tokio::runtime::Builder::new_current_thread().enable_all().build(),
+            Command::Agent(_) | Command::Lock(_) | Command::LockGuard => {
+                tokio::runtime::Builder::new_current_thread().enable_all().build()
+            }
             // Raft's: its tasks take turns, and a second worker only adds wake-ups. Callers have their own.
             Command::Server(_) => {
                 tokio::runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build()
@@ -142,6 +155,10 @@ async fn run(command: Command) -> anyhow::Result<()> {
         Command::Service(group) => group.run(service::run).await,
         Command::Identity(group) => group.run(identity::run).await,
         Command::Pool(group) => group.run(pool::run).await,
+        Command::Kv(group) => group.run(kv::run).await,
+        Command::Lock(group) => group.run(lock::run).await,
+        Command::LockGuard => lock::run_guard().await,
+        Command::Session(group) => group.run(session::run).await,
         Command::Module(group) => group.run(module::run).await,
         Command::Folder(group) => group.run(folder::run).await,
         Command::Initializer(group) => group.run(initializer::run).await,
@@ -160,6 +177,7 @@ mod tests {
     fn leaves(command: &clap::Command, name: &str) -> Vec<(String, String)> {
         let inner = command
             .get_subcommands()
+            .filter(|own| !own.is_hide_set())
             .flat_map(|own| leaves(own, &format!("{name} {}", own.get_name())));
         let help = command.get_after_help().map(ToString::to_string).unwrap_or_default();
         if command.has_subcommands() { inner.collect() } else { vec![(name.into(), help)] }

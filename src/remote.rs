@@ -95,6 +95,14 @@ pub(crate) struct Remote {
 }
 
 impl Remote {
+    pub(crate) fn is_json(&self) -> bool {
+        self.json
+    }
+
+    pub(crate) fn has_request_id(&self) -> bool {
+        self.request_id.is_some()
+    }
+
     /// For one of a command's several writes, which cannot share a request id.
     pub(crate) fn client_for(&self, part: &str) -> Client {
         let id = self.request_id.as_ref().filter(|id| !id.trim().is_empty());
