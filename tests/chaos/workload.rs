@@ -75,6 +75,8 @@ async fn call_until_stopped(
         let number = shared.calls.fetch_add(1, Ordering::Relaxed);
         let ask = if random.random_bool(0.02) {
             Ask::Put { register: WATCHED, value: number }
+        } else if random.random_bool(0.3) {
+            history.on_keys(Ask::random(number, CALLS_PER_GENERATION, &mut random), &mut random)
         } else {
             Ask::random(number, CALLS_PER_GENERATION, &mut random)
         };

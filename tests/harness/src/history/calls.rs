@@ -3,9 +3,12 @@
 use muster_client::{Client, Error, Reason, Registration, query};
 use rand::RngExt;
 
+use super::keys;
+
 const REGISTERS_AT_ONCE: u64 = 4;
 
 /// A register is a service of one instance, and its value is in that instance's metadata.
+/// Or it is kept in [`keys`].
 #[derive(Debug, Clone, PartialEq)]
 pub enum Ask {
     Put {
@@ -17,6 +20,13 @@ pub enum Ask {
     },
     Get {
         register: u64,
+    },
+    /// Puts `value` if the register still has `expected`, which it got at `index`. Only keys can.
+    Swap {
+        register: u64,
+        expected: u32,
+        index: u64,
+        value: u32,
     },
     Ensure {
         name: String,
@@ -30,7 +40,7 @@ pub enum Ask {
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum Outcome {
     Done,
-    /// A delete found nothing.
+    /// A delete found nothing, or a swap did not find what it expected.
     Missing,
     Read {
         value: Option<u32>,
@@ -89,15 +99,22 @@ impl Ask {
     /// The one register that the call concerns, if there is one.
     pub fn register(&self) -> Option<u64> {
         match *self {
-            Self::Put { register, .. } | Self::Delete { register } | Self::Get { register } => {
-                Some(register)
-            }
+            Self::Put { register, .. }
+            | Self::Swap { register, .. }
+            | Self::Delete { register }
+            | Self::Get { register } => Some(register),
             Self::Ensure { .. } | Self::Save | Self::Restore => None,
         }
     }
 
     pub(super) async fn perform(&self, client: &Client) -> Result<Outcome, Error> {
-        match self.send(client).await {
+        let result = match self.register().filter(|register| *register >= keys::FIRST_REGISTER) {
+            Some(register) => keys::send(self, register, client).await.or_else(|error| {
+                (error.reason() == Reason::VersionGate).then_some(Outcome::NotApplied).ok_or(error)
+            }),
+            None => self.send(client).await,
+        };
+        match result {
             Err(error)
                 if matches!((self, error.reason()), (Self::Delete { .. }, Reason::NotFound)) =>
             {
@@ -127,6 +144,7 @@ impl Ask {
                 let ensured = client.ensure_identity(&**name).await?;
                 Ok(Outcome::Number { uid: ensured.identity.uid, created: ensured.created })
             }
+            Self::Swap { .. } => panic!("{self:?} needs a key"),
             Self::Save | Self::Restore => panic!("{self:?} needs a file, so its caller records it"),
         }
     }

@@ -11,6 +11,8 @@ use super::calls::{Ask, Call, Outcome};
 struct Register {
     stored: Option<u32>,
     in_backup: Option<u32>,
+    /// A restore has given the stored value a new index, which a swap may not know.
+    is_restored: bool,
 }
 
 impl Model for Register {
@@ -23,14 +25,23 @@ impl Model for Register {
     }
 
     fn step(&before: &Self, op: &Self::Op) -> (bool, Self) {
-        let storing = |stored| Self { stored, ..before };
+        let storing = |stored| Self { stored, is_restored: false, ..before };
         match *op {
             (Ask::Put { value, .. }, _) => (true, storing(Some(value))),
+            (Ask::Swap { expected, .. }, Outcome::Missing) => {
+                (before.stored != Some(expected) || before.is_restored, before)
+            }
+            (Ask::Swap { expected, value, .. }, _) if before.stored == Some(expected) => {
+                (true, storing(Some(value)))
+            }
+            (Ask::Swap { .. }, outcome) => (outcome == Outcome::Unknown, before),
             (Ask::Delete { .. }, Outcome::Done) => (before.stored.is_some(), storing(None)),
             (Ask::Delete { .. }, Outcome::Missing) => (before.stored.is_none(), before),
             (Ask::Delete { .. }, _) => (true, storing(None)),
             (Ask::Save, _) => (true, Self { in_backup: before.stored, ..before }),
-            (Ask::Restore, _) => (true, storing(before.in_backup)),
+            (Ask::Restore, _) => {
+                (true, Self { stored: before.in_backup, is_restored: true, ..before })
+            }
             (_, Outcome::Read { value, .. }) => (value == before.stored, before),
             _ => (false, before),
         }
@@ -166,6 +177,20 @@ mod tests {
         assert!(
             !is_valid(&[put(1, Done), delete(Missing)]),
             "a delete that met its own first attempt"
+        );
+        let swap =
+            |value, outcome| (Ask::Swap { register: 0, expected: 1, index: 5, value }, outcome);
+        assert!(is_valid(&[
+            put(1, Done),
+            swap(2, Done),
+            swap(3, Missing),
+            swap(4, Unknown),
+            get(Some(2))
+        ]));
+        assert!(!is_valid(&[put(1, Done), swap(2, Done), swap(3, Done)]), "two swaps of one value");
+        assert!(
+            !is_valid(&[put(1, Done), swap(2, Missing)]),
+            "a swap that met its own first attempt"
         );
         assert!(an_index_names_one_answer(&sequence([get(Some(1)), get(Some(2))])).is_err());
     }

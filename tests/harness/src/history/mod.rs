@@ -3,6 +3,7 @@
 
 mod calls;
 pub mod checks;
+mod keys;
 
 use std::fmt::Write;
 use std::path::Path;
@@ -10,8 +11,11 @@ use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Instant;
 
 use muster_client::{Client, Error};
+use rand::RngExt;
 
 pub use calls::{Ask, Call, Outcome, register_name};
+
+const RECENT_CALLS: usize = 100;
 
 #[derive(Default)]
 struct Records {
@@ -44,6 +48,28 @@ impl History {
 
     pub fn now(&self) -> i64 {
         (self.clock)()
+    }
+
+    /// The like of `ask` for a register that is kept in keys. A put may become a swap of what was last read.
+    pub fn on_keys(&self, ask: Ask, random: &mut impl RngExt) -> Ask {
+        let Some(register) = ask.register().map(|own| own + keys::FIRST_REGISTER) else {
+            return ask;
+        };
+        let read = |call: &Call| match call.outcome {
+            Outcome::Read { value, index } if call.ask.register() == Some(register) => {
+                Some((value?, index))
+            }
+            _ => None,
+        };
+        let last_read = self.records().calls.iter().rev().take(RECENT_CALLS).find_map(read);
+        match (ask, last_read.filter(|_| random.random())) {
+            (Ask::Put { value, .. }, Some((expected, index))) => {
+                Ask::Swap { register, expected, index, value }
+            }
+            (Ask::Put { value, .. }, None) => Ask::Put { register, value },
+            (Ask::Delete { .. }, _) => Ask::Delete { register },
+            _ => Ask::Get { register },
+        }
     }
 
     /// Makes a call and records it. Fails on an error that no fault explains.

@@ -11,7 +11,7 @@ use super::agents::{MODULE, SERVICES};
 use super::fleet::Fleet;
 use super::roles::Role;
 use super::workload::perform;
-use super::{resolvers, tenants};
+use super::{lockers, resolvers, tenants};
 
 /// How long each step towards a settled fleet may take.
 const PATIENCE: Duration = Duration::from_secs(45);
@@ -32,6 +32,7 @@ pub(super) async fn settle(fleet: &Fleet) -> Result<(), String> {
         .await?;
         eventually(async || resolvers::are_current(fleet, site, &client).await).await?;
         eventually(async || tenants::are_current(fleet, site, &client).await).await?;
+        eventually(async || lockers::all_have_let_go(fleet, site, &client).await).await?;
         read_every_register(fleet, site, &client).await?;
         eventually(async || digests_are_equal(fleet, site).await).await?;
     }

@@ -14,6 +14,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::agents::Agent;
 use super::downs::Downs;
+use super::lockers::Grants;
 use super::plan::Plan;
 use super::roles::Role;
 use super::server::{RPC_PORT, Server};
@@ -33,6 +34,7 @@ pub(super) struct Region {
     /// The hosts on which clients run.
     pub(super) callers: Vec<Arc<Host>>,
     pub(super) history: History,
+    pub(super) grants: Grants,
     /// The server that last said it leads.
     pub(super) leader: RefCell<String>,
     pub(super) has_been_restored: Cell<bool>,
@@ -83,6 +85,7 @@ impl Fleet {
                 name,
                 callers: (0..CALLERS_PER_REGION).map(|number| add('c', number)).collect(),
                 history: History::with_clock(move || timeline.instant()),
+                grants: Grants::default(),
                 leader: RefCell::default(),
                 has_been_restored: Cell::new(false),
             });
@@ -133,6 +136,11 @@ impl Fleet {
     /// The servers that the cluster may count as its members.
     pub(super) fn members_of(&self, site: usize) -> impl Iterator<Item = &Rc<Server>> {
         self.servers_of(site).filter(|server| server.role.get() != Role::Spare)
+    }
+
+    /// Whether the run uses keys, and no member of the region is meant to hold the cluster version back.
+    pub(super) fn may_have_keys(&self, site: usize) -> bool {
+        self.plan.has_keys && self.members_of(site).all(|server| !server.is_held_at_0_1.get())
     }
 
     /// The rpc addresses of a region's hosts, by name, so that they last when a host moves.

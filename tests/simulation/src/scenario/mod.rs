@@ -6,6 +6,7 @@ mod ending;
 mod faults;
 mod fleet;
 mod liveness;
+mod lockers;
 mod log_reader;
 mod plan;
 mod resolvers;

@@ -76,6 +76,8 @@ pub(super) struct Plan {
     pub(super) longest_rest_ms: u64,
     /// One client writes enough to fill several segments of the log.
     pub(super) has_bulk_writes: bool,
+    /// Half of the calls go to keys, and two clients take turns with a lock.
+    pub(super) has_keys: bool,
     /// A run draws from only some kinds of fault, so that those meet one another often.
     pub(super) faults: Vec<Fault>,
     pub(super) faults_at_once: usize,
@@ -114,6 +116,7 @@ impl Plan {
             check_state_every: Duration::from_secs(pick(random, [1, 5, 5, 15])),
             remove_dead_servers_after: None,
             has_bulk_writes: random.random_bool(0.01),
+            has_keys: random_for(seed, "keys").random(),
             faults,
             faults_at_once: random.random_range(1..=4),
             calm_start: Duration::from_secs(pick(random, [0, 3, 3])),

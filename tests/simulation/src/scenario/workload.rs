@@ -18,7 +18,7 @@ use super::fleet::{Fleet, client};
 use super::plan::pick;
 use super::roles::Role;
 use super::server::Server;
-use super::watchers;
+use super::{lockers, watchers};
 use crate::machine::Host;
 
 /// Registers are replaced this often. Many calls end unknown, and each doubles the orders to check.
@@ -79,6 +79,7 @@ impl Caller {
             let random = fleet.plan.random(("calls", self.host.id, number));
             spawn_local(self.clone().keep_calling(client, server, random));
         }
+        spawn_local(lockers::keep_locking(fleet.clone(), self.host.clone(), roaming.clone()));
         if fleet.plan.has_bulk_writes && site == 0 && self.position == 0 {
             spawn_local(write_in_bulk(roaming));
         }
@@ -94,7 +95,10 @@ impl Caller {
                 continue;
             }
             let number = self.calls.replace(self.calls.get() + 1);
-            let ask = Ask::random(number, CALLS_PER_GENERATION, &mut random);
+            let mut ask = Ask::random(number, CALLS_PER_GENERATION, &mut random);
+            if fleet.may_have_keys(self.host.site) && random.random() {
+                ask = fleet.regions[self.host.site].history.on_keys(ask, &mut random);
+            }
             let outcome = perform(fleet, &self.host, self.host.site, &client, ask).await;
             if let (Outcome::Done, Some(server)) = (outcome, &server) {
                 server.wrote_at_ms.set(fleet.now_ms());

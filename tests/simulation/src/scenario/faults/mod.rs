@@ -75,6 +75,8 @@ faults! {
         Upgrade = operator::upgrade,
         DeleteNode = operator::delete_node,
         DrainedInstance = operator::drain_instance,
+        BrokenLock = operator::break_lock,
+        BoundSession = operator::bind_session,
         Deployment = operator::deploy,
         UnusedPool = operator::make_and_delete_pool;
 }

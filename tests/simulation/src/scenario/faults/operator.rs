@@ -4,7 +4,9 @@ use std::io::Write;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use muster_client::{AssignmentSpec, Instance, ModuleSpec, PoolSpec, Reason, query};
+use muster_client::{
+    AssignmentSpec, Instance, ModuleSpec, NodeStatus, PoolSpec, Reason, SessionSpec, query,
+};
 use muster_harness::history::{Ask, Outcome};
 use muster_platform::Open;
 use rand::RngExt;
@@ -14,6 +16,7 @@ use tokio::time::sleep;
 use super::Strike;
 use crate::scenario::agents::MODULE;
 use crate::scenario::ending::download_backup;
+use crate::scenario::lockers;
 use crate::scenario::roles::{Role, can_bear};
 
 const RETRY_PAUSE: Duration = Duration::from_millis(500);
@@ -130,6 +133,34 @@ pub(super) async fn drain_instance(mut strike: Strike<'_>) {
         && !fleet.regions[agent.host.site].has_been_restored.get()
     {
         fleet.timeline().violation(format!("the drain of {} was undone", row.id));
+    }
+}
+
+/// Ends the holder's session, or deletes its key. The lock delay must keep the next holder back.
+pub(super) async fn break_lock(mut strike: Strike<'_>) {
+    let client = strike.fleet.client_of_region(strike.site()).with_timeout(Duration::ZERO);
+    let held = client.read(query::Key::named(lockers::KEY)).await.ok().and_then(|own| own.value);
+    let Some(entry) = held.filter(|entry| !entry.session.is_empty()) else { return };
+    strike.begin(format_args!("that of fence {}", entry.fence));
+    let _ = match strike.random.random() {
+        true => client.destroy_session(&entry.session).await,
+        false => client.delete_key(&entry.key).await,
+    };
+}
+
+/// Makes a session that depends on a node. Whatever befalls the node, the session must not outlast it.
+pub(super) async fn bind_session(mut strike: Strike<'_>) {
+    let fleet = strike.fleet;
+    let agent = fleet.agents.choose(&mut strike.random).unwrap();
+    let client = fleet.client_of_region(agent.host.site).with_timeout(Duration::ZERO);
+    let spec = SessionSpec::new("bound").node(&agent.host.name);
+    let Ok(session) = client.create_session(spec).await else { return };
+    strike.last(&agent.host.name).await;
+    let Ok(node) = client.read(query::Node::with_id(&session.node_id)).await else { return };
+    if node.value.is_none_or(|node| node.status() == NodeStatus::Down)
+        && client.renew_session(&session.id).await.is_ok()
+    {
+        fleet.timeline().violation(format!("a session has outlasted {}", agent.host.name));
     }
 }
 

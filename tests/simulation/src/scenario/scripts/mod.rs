@@ -89,6 +89,7 @@ impl Script {
             snapshot_after_bytes: 4 << 10,
             remove_dead_servers_after: (self == Self::DeadServer).then_some(LONG / 5),
             longest_rest_ms: 1000,
+            has_keys: plan.has_keys && !matches!(self, Self::LostPrimary | Self::FastClock),
             has_bulk_writes: false,
             faults: Vec::new(),
             faults_at_once: 0,
