@@ -9,7 +9,7 @@ use muster_harness::{Backend, Builder, Cluster, Host, Program, Request, eventual
 use serde_json::{Value, json};
 
 use crate::prometheus::Prometheus;
-use crate::{command, port_of, words};
+use crate::{command, installed, port_of, words};
 
 const RULES: &str = r#"
     namespace default { policy = read }
@@ -17,6 +17,8 @@ const RULES: &str = r#"
     service web { policy = write }
     node { policy = write }
     agent { policy = read }
+    key_prefix "app/" { policy = write }
+    session first { policy = write }
 "#;
 
 /// Three servers, and two agents that each have an instance of `web`.
@@ -29,10 +31,6 @@ struct Stage {
     address: String,
     agents: Vec<Program>,
     backends: Vec<Backend>,
-}
-
-fn installed(variable: &str) -> String {
-    std::env::var(variable).expect("tests/peers/run sets this")
 }
 
 impl Stage {
@@ -266,6 +264,33 @@ async fn the_command_works(is_protected: bool) {
     consul("services deregister job.hcl").await;
     assert_eq!(consul("maint").await, "");
     comes_to("catalog services", "web").await;
+    keys_and_locks_work(&stage).await;
+}
+
+async fn keys_and_locks_work(stage: &Stage) {
+    let consul = async |line: &str| {
+        words(stage.command("consul", &line.split(' ').collect::<Vec<_>>())).await
+    };
+    consul("kv put -flags=7 app/a one").await;
+    consul("kv put -cas -modify-index=0 -base64 app/dir/b AP8K").await;
+    assert_eq!(consul("kv get app/a").await, "one");
+    assert_eq!(consul("kv get -keys app/").await, "app/a app/dir/");
+    let export = consul("kv export app/").await;
+    fs::write(stage.cluster.dir().join("export.json"), &export).unwrap();
+    consul("kv delete -recurse app/").await;
+    if stage.token.is_some() {
+        consul("kv import @export.json").await;
+    } else {
+        stage.cluster.cli_ok(&["kv", "import", "export.json"]).await;
+    }
+    assert_eq!(consul("kv export app/").await, export);
+
+    // `mkdir` fails if another holder is inside.
+    fs::write(stage.cluster.dir().join("turn.sh"), "mkdir inside && sleep 0.2 && rmdir inside")
+        .unwrap();
+    let turns = (0..3).map(|_| consul("lock -child-exit-code -shell=false app/lock sh turn.sh"));
+    futures::future::join_all(turns).await;
+    consul("lock -n=2 -child-exit-code app/semaphore true").await;
 }
 
 #[tokio::test]

@@ -10,6 +10,7 @@ mod nginx;
 mod nomad;
 mod openssl;
 mod page;
+mod patroni;
 mod prometheus;
 mod protobuf;
 mod resolvers;
@@ -47,6 +48,10 @@ async fn words(command: Command) -> String {
         .unwrap_or_else(|error| panic!("{what}: {error}"));
     assert!(output.status.success(), "{what}: {output:?}");
     String::from_utf8(output.stdout).unwrap().split_whitespace().collect::<Vec<_>>().join(" ")
+}
+
+fn installed(variable: &str) -> String {
+    std::env::var(variable).expect("tests/peers/run sets this")
 }
 
 fn port_of(address: &str) -> &str {

@@ -1,4 +1,4 @@
-"""Registers a service through py-consul, and then prints the passing ports of `web` at each change."""
+"""Registers a service through py-consul, and prints the passing ports of `web` at each change."""
 
 import os
 import time

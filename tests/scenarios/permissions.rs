@@ -13,7 +13,7 @@ use crate::{ADMIN, cluster, guarded, one_row, token_for};
 
 /// Besides these, the callers are `admin`, `node` (the secret of n1), `web` (a service identity),
 /// `anonymous`, and `stranger`, whose secret is nobody's.
-const POLICIES: [(&str, &str); 12] = [
+const POLICIES: [(&str, &str); 14] = [
     ("reader", "namespace default { policy = read }"),
     ("writer", "namespace default { capabilities = [submit-job] }"),
     ("registrar", "node { capabilities = [register] }"),
@@ -22,12 +22,14 @@ const POLICIES: [(&str, &str); 12] = [
     ("author", "module_prefix app- { policy = write }"),
     ("deployer", "module app-a { policy = write } node { policy = write }"),
     ("controller", "module app-c { capabilities = [initialize] }"),
+    ("keeper", "key_prefix app { policy = write } session \"\" { policy = write }"),
+    ("viewer", "key app { policy = read } session_prefix \"\" { policy = read }"),
     ("watcher", "agent { policy = read }"),
     ("auditor", "operator { policy = read }"),
     ("cron", "operator { capabilities = [snapshot-save] }"),
     ("operator", "operator { policy = write }"),
 ];
-const TOKENS: &str = "reader writer registrar hosts accounts author deployer controller watcher auditor cron operator web";
+const TOKENS: &str = "reader writer registrar hosts accounts author deployer controller keeper viewer watcher auditor cron operator web";
 /// No server has it, so a caller that may remove it removes nothing.
 const NO_SERVER: &str = "0000000000000001";
 
@@ -37,7 +39,7 @@ struct Row<'a> {
     /// The gRPC method; empty if there is none.
     method: &'static str,
     grpc: Grpc<'a>,
-    /// Braces mark the parts of the path that the route leaves open.
+    /// Braces mark the parts of the path that the route leaves open. It is empty if there is none.
     route: String,
     body: Value,
     /// Who may, beside `admin`.
@@ -48,10 +50,12 @@ struct Row<'a> {
 struct Stock {
     token: String,
     role: String,
+    /// Of a node that no row deletes.
+    session: String,
 }
 
 #[rustfmt::skip]
-fn table(Stock { token, role }: &Stock) -> Vec<Row<'_>> {
+fn table(Stock { token, role, session }: &Stock) -> Vec<Row<'_>> {
     let (none, known) = (Value::Null, format!("{TOKENS} node anonymous"));
     let (everyone, with_policies) = (format!("{known} stranger"), format!("{TOKENS} anonymous"));
     macro_rules! rows {
@@ -106,6 +110,18 @@ fn table(Stock { token, role }: &Stock) -> Vec<Row<'_>> {
         "ResumePool" "PUT /v1/pool/{absent}/resume", json!({"Next": 2000}), "operator", |c| c.resume_pool("absent", 2000);
         "DeletePool" "DELETE /v1/pool/{absent}", none, "operator", |c| c.delete_pool("absent");
         "ListPools" "GET /v1/pools", none, "auditor operator node", |c| c.read(query::Pools::all());
+
+        "Transact" "", none, "keeper", |c| c.put_key("app", "v");
+        "Transact" "", none, "keeper viewer", |c| c.transact([KeyOperation::new(KeyVerb::Get, "app")]);
+        "Transact" "", none, "", |c| c.delete_keys("");
+        "GetKey" "", none, "keeper viewer", |c| c.read(query::Key::named("app"));
+        "ListKeys" "", none, "keeper", |c| c.read(query::Keys::starting_with("app/"));
+        "CreateSession" "", none, "keeper", |c| c.create_session(SessionSpec::new("s"));
+        "CreateSession" "", none, "", |c| c.create_session(SessionSpec::new("s").node("n1"));
+        "RenewSession" "", none, "", |c| c.renew_session(session);
+        "DestroySession" "", none, "keeper", |c| c.destroy_session("absent");
+        "GetSession" "", none, "keeper viewer", |c| c.read(query::Session::with_id(session));
+        "ListSessions" "", none, "keeper viewer", |c| c.read(query::Sessions::all());
 
         "PutModule" "PUT /v1/module/{app-a}", json!({}), "author deployer", |c| c.put_module(ModuleSpec::new("app-a", "{}"));
         "DeleteModule" "DELETE /v1/module/{app-b}", none, "author", |c| c.delete_module("app-b");
@@ -180,23 +196,24 @@ async fn run(row: &Row<'_>, server: &Server, (caller, secret): &(&str, String), 
     let is_allowed = names(caller) || (*caller == "admin" && !names("!admin"));
     let (route, what) =
         (row.route.replace(['{', '}'], ""), format!("{caller}: {} on {}", row.route, server.name));
-    let (method, path) = route.split_once(' ').unwrap();
-    let request = server.request(method, path).token(secret);
-    let reply = match &row.body {
-        Value::Null => request,
-        Value::String(text) => request.body(text.clone()),
-        body => request.json(body.clone()),
-    };
-    let reply = reply.head().await;
-    assert!(
-        matches!((is_allowed, reply.status), (true, 200 | 400 | 404) | (false, 403)),
-        "{what}: {reply:?}"
-    );
-    assert!(
-        is_allowed || *caller == "admin" || reply.text() == "Permission denied",
-        "{what}: {reply:?}"
-    );
-    let uses_up = is_allowed && method == "DELETE";
+    if let Some((method, path)) = route.split_once(' ') {
+        let request = server.request(method, path).token(secret);
+        let reply = match &row.body {
+            Value::Null => request,
+            Value::String(text) => request.body(text.clone()),
+            body => request.json(body.clone()),
+        };
+        let reply = reply.head().await;
+        assert!(
+            matches!((is_allowed, reply.status), (true, 200 | 400 | 404) | (false, 403)),
+            "{what}: {reply:?}"
+        );
+        assert!(
+            is_allowed || *caller == "admin" || reply.text() == "Permission denied",
+            "{what}: {reply:?}"
+        );
+    }
+    let uses_up = is_allowed && route.starts_with("DELETE");
     if uses_up {
         restock(admin).await;
     }
@@ -230,7 +247,9 @@ async fn each_caller_may_do_just_what_the_table_says() {
     for (name, rules) in POLICIES {
         callers.push((name, token_for(&admin, name, rules).await));
     }
+    admin.register_node(NodeSpec::new("n3")).await.unwrap();
     let stock = Stock {
+        session: admin.create_session(SessionSpec::new("s").node("n3")).await.unwrap().id,
         token: admin.create_token(TokenSpec::management()).await.unwrap().token.accessor_id,
         role,
     };
@@ -246,7 +265,7 @@ async fn each_caller_may_do_just_what_the_table_says() {
 
 #[tokio::test]
 async fn every_method_and_route_has_a_row() {
-    let stock = Stock { token: "t".into(), role: "r".into() };
+    let stock = Stock { token: "t".into(), role: "r".into(), session: "s".into() };
     let (rows, root) = (table(&stock), std::path::Path::new(env!("CARGO_MANIFEST_DIR")));
     let schema = std::fs::read_dir(root.join("proto/proto/muster/v1")).unwrap();
     let schema: String =
@@ -284,5 +303,8 @@ async fn every_method_and_route_has_a_row() {
             }
         }
     }
-    assert_eq!(served, rows.iter().map(|row| shape(&row.route)).collect());
+    assert_eq!(
+        served,
+        rows.iter().filter(|row| !row.route.is_empty()).map(|row| shape(&row.route)).collect()
+    );
 }

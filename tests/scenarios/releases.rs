@@ -21,13 +21,13 @@ const READS: &str = "namespaces services?namespace=* service/web?namespace=*&hea
     service/held?include_uninitialized=true nodes identities?include_retired=true pools modules \
     assignments folders initializers held acl/policies acl/policy/web acl/roles acl/tokens";
 const READS_IN_PRIMARY: &str =
-    "node/n node/n/services node/n/declaration module/films module/films?revision=1";
+    "node/n node/n/services node/n/declaration module/films module/films?revision=1 kv/?recurse";
 /// A restore raises indexes, fences pools and starts turns afresh.
 const CHANGED_BY_RESTORE: [&str; 4] = ["ModifyIndex", "Fenced", "Next", "TurnTime"];
 const DIFFERENCE: &str = "namespace \"gone\" was deleted in the primary";
 
 fn region() -> Builder {
-    cluster(1).switch("--acl").flag("--snapshot-after-bytes", "4096")
+    cluster(1).with_consul().switch("--acl").flag("--snapshot-after-bytes", "4096")
 }
 
 async fn fill_every_table(regions: &Regions) {
@@ -64,6 +64,7 @@ async fn fill_every_table(regions: &Regions) {
     east.take_folder("n", "/tank").await.unwrap();
     put("initializer/firewall", json!({"Rules": [{"Names": ["held"]}]})).await;
     east.register(rows("held", 1)).await.unwrap();
+    east.put_key("app/é", *b"\0\xff").await.unwrap();
     uid(&east, "retired").await;
     east.retire_identity("retired").await.unwrap();
     east.with_request_id("receipt").ensure_identity("once").await.unwrap();
@@ -97,6 +98,9 @@ async fn fill_every_file(server: &mut Server) {
 }
 
 async fn read(server: &Server, path: &str) -> Value {
+    if path.starts_with("kv/") {
+        return server.consul.get(&format!("{path}&token={ADMIN}")).settle().await.json();
+    }
     server.get(&format!("/v1/{path}")).token(ADMIN).settle().await.json()
 }
 
@@ -171,7 +175,7 @@ async fn assert_opens_whole(release: &Path) {
     let status = regions.secondary.client().with_token(ADMIN).status().await.unwrap();
     assert!(status.regions.iter().any(|own| own.last_error.contains(DIFFERENCE)), "{status:?}");
 
-    let (restored, admin) = guarded(cluster(1).flag("--region", "east")).await;
+    let (restored, admin) = guarded(cluster(1).with_consul().flag("--region", "east")).await;
     let restorer = admin.create_token(TokenSpec::management().name("restorer")).await.unwrap();
     let backup = fs::read(release.join("backup")).unwrap();
     restored[0]

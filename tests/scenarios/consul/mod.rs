@@ -2,6 +2,7 @@
 
 mod catalog;
 mod files;
+mod keys;
 mod local;
 mod permissions;
 mod recorded;

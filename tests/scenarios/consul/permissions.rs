@@ -8,14 +8,17 @@ use super::{Agent, cluster, comes_to};
 use crate::{ADMIN, guarded, token_for};
 
 /// Besides these, the callers are `admin`, `anonymous`, and `stranger`, whose secret is nobody's.
-const POLICIES: [(&str, &str); 5] = [
+const POLICIES: [(&str, &str); 8] = [
     ("reader", "namespace default { policy = read }"),
     ("web", "service web { policy = write }"),
     ("db", "service db { policy = write }"),
     ("hosts", "node { policy = write }"),
     ("watcher", "agent { policy = read }"),
+    ("author", "key_prefix \"app/\" { policy = write }"),
+    ("viewer", "key_prefix \"\" { policy = read } session_prefix \"\" { policy = read }"),
+    ("locker", "session host1 { policy = write }"),
 ];
-const EVERYONE: &str = "reader web db hosts watcher anonymous stranger";
+const EVERYONE: &str = "reader web db hosts watcher author viewer locker anonymous stranger";
 
 /// A route, its body, who may use it beside `admin`, and words that only those see.
 ///
@@ -50,6 +53,18 @@ fn of_the_cluster() -> Vec<Row> {
         ("PUT catalog/register", json!({"Node": "ext", "Address": "10.0.0.1", "Check": {"Name": "c"}}), "hosts", ""),
         ("PUT catalog/deregister", json!({"Node": "ext", "ServiceID": "d"}), "db hosts", ""),
         ("PUT catalog/deregister", json!({"Node": "ext"}), "hosts", ""),
+        ("PUT kv/app/a", none(), "author", ""),
+        ("GET kv/app/a", none(), "author viewer", ""),
+        ("GET kv/?keys&index=1", none(), "author viewer", ""),
+        ("PUT txn", json!([{"KV": {"Verb": "get", "Key": "app/a"}}]), "author viewer", ""),
+        ("PUT txn", json!([{"KV": {"Verb": "get-tree"}}]), "author viewer", "app/a"),
+        ("DELETE kv/app/?recurse", none(), "author", ""),
+        ("DELETE kv/?recurse", none(), "", ""),
+        ("PUT session/create", json!({"Node": "host1"}), "locker", ""),
+        ("PUT session/create", json!({"Node": "ext", "Checks": []}), "", ""),
+        ("GET session/list", none(), "viewer locker", ""),
+        ("GET session/info/absent", none(), "viewer locker", ""),
+        ("PUT session/destroy/absent", none(), "locker", ""),
     ]
 }
 

@@ -44,6 +44,19 @@ fn number(value: &Value) -> u64 {
     value.as_u64().unwrap_or_else(|| value.as_str().unwrap().parse().unwrap())
 }
 
+fn latin_1(text: &str) -> Vec<u8> {
+    text.chars().map(|letter| letter.try_into().unwrap()).collect()
+}
+
+/// A variable that is a whole string in the case keeps its type.
+fn filled(case: &Value, saved: &BTreeMap<String, Value>) -> Value {
+    let fill = |text: String, (name, value): (&String, &Value)| {
+        let text = text.replace(&format!("\"${{{name}}}\""), &value.to_string());
+        text.replace(&format!("${{{name}}}"), value.to_string().trim_matches('"'))
+    };
+    serde_json::from_str(&saved.iter().fold(case.to_string(), fill)).unwrap()
+}
+
 async fn attempt(api: &ConsulApi, case: &Value) -> Result<Reply, Reply> {
     let text = |key: &str| case[key].as_str();
     let mut request = api.request(text("method").unwrap(), &text("path").unwrap()["/v1/".len()..]);
@@ -52,6 +65,9 @@ async fn attempt(api: &ConsulApi, case: &Value) -> Result<Reply, Reply> {
     }
     if let Some(body) = case.get("send") {
         request = request.json(body.clone());
+    }
+    if let Some(body) = text("send_text") {
+        request = request.body(latin_1(body).repeat(case["times"].as_u64().unwrap_or(1) as usize));
     }
     let began = Instant::now();
     let reply = request.send().await;
@@ -66,7 +82,7 @@ async fn attempt(api: &ConsulApi, case: &Value) -> Result<Reply, Reply> {
     };
     let matches = [&case["status"], &case["or_status"]].contains(&&json!(reply.status))
         && case.get("body").is_none_or(has_body)
-        && text("text").is_none_or(|whole| reply.text() == whole)
+        && text("text").is_none_or(|whole| reply.body == latin_1(whole))
         && text("error").is_none_or(|start| reply.text().starts_with(start))
         && case.get("index_above").is_none_or(is_above)
         && case.get("index").is_none_or(|index| reply.consul_index() == number(index))
@@ -81,12 +97,9 @@ async fn an_agent_and_a_follower_answer_every_recorded_case() {
     let mut cluster = cluster(3).start().await;
     let agent = Agent::start(&mut cluster, &[]).await;
     let follower = &cluster[cluster.follower().await].consul;
-    let mut saved = BTreeMap::<String, u64>::new();
+    let mut saved = BTreeMap::new();
     for case in recording["cases"].as_array().unwrap() {
-        let fill = |text: String, (name, index): (&String, &u64)| {
-            text.replace(&format!("${{{name}}}"), &index.to_string())
-        };
-        let case: Value = serde_json::from_str(&saved.iter().fold(case.to_string(), fill)).unwrap();
+        let case = filled(case, &saved);
         let api = if case["to"] == "agent" { &agent.api } else { follower };
         let reply = if case["settles"] == true {
             eventually(&case.to_string(), async || attempt(api, &case).await).await
@@ -94,8 +107,13 @@ async fn an_agent_and_a_follower_answer_every_recorded_case() {
             attempt(api, &case).await.unwrap_or_else(|reply| panic!("{case}: {reply:?}"))
         };
         for (name, source) in case["save"].as_object().into_iter().flatten() {
-            assert_eq!(source, "X-Consul-Index");
-            saved.insert(name.clone(), reply.consul_index());
+            let value = match source.as_str().unwrap() {
+                "X-Consul-Index" => reply.consul_index().into(),
+                path => {
+                    reply.json().pointer(&format!("/{}", path.replace('.', "/"))).unwrap().clone()
+                }
+            };
+            saved.insert(name.clone(), value);
         }
     }
 }
