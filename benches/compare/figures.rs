@@ -9,6 +9,8 @@ pub(crate) enum Figure {
     Registrations,
     WriteLatency,
     Allocations,
+    Puts,
+    Handovers,
     Reads,
     ReadLatency,
     Listing,
@@ -29,6 +31,8 @@ impl Figure {
             Self::Registrations => "Registrations/s, 256 writers",
             Self::WriteLatency => "Write, 1 writer, p50 ms",
             Self::Allocations => "Allocations/s, 64 contenders",
+            Self::Puts => "Puts/s of keys, 256 writers",
+            Self::Handovers => "Handovers/s of a lock, 8 contenders",
             Self::Reads => "Reads/s of 10 instances, 64 readers",
             Self::ReadLatency => "Read, 1 reader, p50 ms",
             Self::Listing => "Listing the services, ms",
@@ -43,7 +47,10 @@ impl Figure {
     }
 
     pub(crate) fn is_rate(self) -> bool {
-        matches!(self, Self::Registrations | Self::Allocations | Self::Reads)
+        matches!(
+            self,
+            Self::Registrations | Self::Allocations | Self::Puts | Self::Handovers | Self::Reads
+        )
     }
 }
 

@@ -7,6 +7,7 @@
 mod bounds;
 mod chart;
 mod churn;
+mod coordination;
 mod figures;
 mod floor;
 mod load;

@@ -35,7 +35,7 @@ pub(crate) struct Plan {
     pub(crate) targets: Vec<Target>,
 }
 
-const HTTP: Options = Options { grpc: false, tls: false, acl: false };
+const HTTP: Options = Options { grpc: false, tls: false, acl: false, consul: true };
 
 fn column(name: &'static str, kind: Kind, figures: &[&[Figure]]) -> Column {
     Column { name, kind, figures: figures.concat(), servers: 3, size: 1 }
@@ -43,12 +43,12 @@ fn column(name: &'static str, kind: Kind, figures: &[&[Figure]]) -> Column {
 
 pub(crate) fn peers() -> Plan {
     let all = &[Registrations, WriteLatency, Failover, Memory, Restart];
-    let ours = &[Allocations, Reads, Listing, WakeUp, QuietWatchers];
+    let ours = &[Allocations, Puts, Reads, Listing, WakeUp, QuietWatchers];
     let columns = vec![
         column("muster", Kind::Muster(HTTP), &[all, ours]),
-        column("gRPC", Kind::Muster(Options { grpc: true, ..HTTP }), &[all, ours]),
+        column("gRPC", Kind::Muster(Options { grpc: true, ..HTTP }), &[all, ours, &[Handovers]]),
         column("Nomad", Kind::Nomad, &[all, &[Reads, Listing, WakeUp]]),
-        column("etcd", Kind::Etcd, &[all, &[Allocations, Reads, WakeUp]]),
+        column("etcd", Kind::Etcd, &[all, &[Allocations, Puts, Handovers, Reads, WakeUp]]),
         column("ZooKeeper", Kind::ZooKeeper, &[all, &[Allocations]]),
     ];
     let targets = [
@@ -59,6 +59,7 @@ pub(crate) fn peers() -> Plan {
         (WriteLatency, Some("ZooKeeper"), 0.7),
         (Allocations, Some("etcd"), 3.0),
         (Allocations, Some("ZooKeeper"), 2.0),
+        (Puts, Some("etcd"), 3.0),
         (Reads, Some("Nomad"), 2.0),
         (Listing, Some("Nomad"), 0.02),
         (WakeUp, Some("etcd"), 1.0),
@@ -68,7 +69,9 @@ pub(crate) fn peers() -> Plan {
         (Restart, Some("etcd"), 0.5),
     ];
     let targets = targets.map(|(figure, over, bound)| Target { figure, of: "muster", over, bound });
-    Plan { columns, targets: targets.into() }
+    // Only muster's own API has a queue for a lock, as etcd's has.
+    let handovers = Target { figure: Handovers, of: "gRPC", over: Some("etcd"), bound: 1.0 };
+    Plan { columns, targets: targets.into_iter().chain([handovers]).collect() }
 }
 
 pub(crate) fn growth() -> Plan {

@@ -13,7 +13,7 @@ use crate::figures::{Figure, Figures, ms, percentile};
 use crate::load::{Counter, fill, lasting, latencies, rate, timed, to_leader};
 use crate::row::{ROWS_PER_SERVICE, Row, service_of};
 use crate::systems::{Connection, System};
-use crate::{snapshots, watchers};
+use crate::{coordination, snapshots, watchers};
 
 /// A service of ten instances, and one that is rewritten.
 pub(crate) const SMALL: &str = "small";
@@ -74,6 +74,8 @@ pub(crate) async fn measure(mut system: impl System, scale: Scale, wanted: &[Fig
         Restart,
         QuietWatchers,
         Allocations,
+        Puts,
+        Handovers,
         Failover,
     ];
     for figure in order.into_iter().filter(|figure| wanted.contains(figure)) {
@@ -101,6 +103,8 @@ pub(crate) async fn measure(mut system: impl System, scale: Scale, wanted: &[Fig
             QuietWatchers => watchers::cost_of_quiet_ones(&system, scale, &rewrites).await,
             Restart => restart(&mut system, scale.rows).await,
             Allocations => allocations(&system, scale.phase).await,
+            Puts => coordination::puts(&system, scale.phase).await,
+            Handovers => coordination::handovers(&system, scale.phase).await,
             _ => failover(&mut system).await,
         };
         figures.insert(figure, value);

@@ -73,6 +73,33 @@ struct WatchResponse {
 }
 
 #[derive(Message)]
+struct LeaseRequest {
+    #[prost(int64, tag = 1)]
+    seconds: i64,
+}
+
+#[derive(Message)]
+struct LeaseResponse {
+    #[prost(int64, tag = 2)]
+    id: i64,
+}
+
+/// An unlock has only the first field.
+#[derive(Message)]
+struct LockRequest {
+    #[prost(string, tag = 1)]
+    key: String,
+    #[prost(int64, tag = 2)]
+    lease: i64,
+}
+
+#[derive(Message)]
+struct LockResponse {
+    #[prost(string, tag = 2)]
+    key: String,
+}
+
+#[derive(Message)]
 struct StatusResponse {
     #[prost(message, required, tag = 1)]
     header: Header,
@@ -156,6 +183,10 @@ where
     answer.await.ok().map(tonic::Response::into_inner)
 }
 
+async fn put(grpc: &mut Grpc<Channel>, key: String, value: String) -> Option<()> {
+    call(grpc, "/etcdserverpb.KV/Put", KeyAnd { key, value_or_end: value }).await
+}
+
 fn keys_of(service: &str) -> KeyAnd {
     // `0` is the character after `/`.
     KeyAnd { key: format!("{service}/"), value_or_end: format!("{service}0") }
@@ -163,8 +194,28 @@ fn keys_of(service: &str) -> KeyAnd {
 
 impl Connection for Grpc<Channel> {
     async fn write(&mut self, row: &Row) -> bool {
-        let put = KeyAnd { key: format!("{}/{}", row.service, row.id), value_or_end: row.json() };
-        call::<_, ()>(self, "/etcdserverpb.KV/Put", put).await.is_some()
+        put(self, format!("{}/{}", row.service, row.id), row.json()).await.is_some()
+    }
+
+    async fn put(&mut self, key: &str, value: String) {
+        put(self, key.into(), value).await.unwrap();
+    }
+
+    async fn open_session(&mut self) -> String {
+        let granted =
+            call(self, "/etcdserverpb.Lease/LeaseGrant", LeaseRequest { seconds: 3600 }).await;
+        granted.map(|lease: LeaseResponse| lease.id.to_string()).unwrap()
+    }
+
+    async fn lock(&mut self, name: &str, session: &str) -> String {
+        let request = LockRequest { key: name.into(), lease: session.parse().unwrap() };
+        call::<_, LockResponse>(self, "/v3lockpb.Lock/Lock", request).await.unwrap().key
+    }
+
+    async fn unlock(&mut self, key: &str, _: &str) {
+        call::<_, ()>(self, "/v3lockpb.Lock/Unlock", LockRequest { key: key.into(), lease: 0 })
+            .await
+            .unwrap();
     }
 
     async fn read(&mut self, service: &str) -> Option<usize> {

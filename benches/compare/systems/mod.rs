@@ -25,6 +25,10 @@ pub(crate) trait System {
     fn kill(&mut self, server: usize);
     fn restart(&mut self, server: usize);
 
+    async fn connect_for_keys(&self, server: usize) -> Option<Self::Connection> {
+        self.connect(server).await
+    }
+
     /// Makes what must exist before these services are written, outside the timed part.
     async fn prepare(&self, _services: &[String]) {}
 }
@@ -46,6 +50,24 @@ pub(crate) trait Connection {
     /// Returns a number that no other name has.
     async fn allocate(&mut self, _name: &str) -> u64 {
         panic!("this system has no numbers")
+    }
+
+    async fn put(&mut self, _key: &str, _value: String) {
+        panic!("this system's keys are not measured")
+    }
+
+    /// Returns the id of a session, or of a lease, that outlasts the benchmark.
+    async fn open_session(&mut self) -> String {
+        panic!("this system's locks are not measured")
+    }
+
+    /// Waits for the lock, and returns the key that [`Self::unlock`] takes.
+    async fn lock(&mut self, _name: &str, _session: &str) -> String {
+        panic!("this system's locks are not measured")
+    }
+
+    async fn unlock(&mut self, _key: &str, _session: &str) {
+        panic!("this system's locks are not measured")
     }
 
     /// Returns how many services there are.

@@ -5,7 +5,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures::{StreamExt, stream};
-use muster_client::{Client, PolicySpec, Registration, Tls, TokenSpec, query};
+use muster_client::{
+    Client, KeyOperation, KeyVerb, PolicySpec, Registration, SessionSpec, Tls, TokenSpec, query,
+};
 use muster_harness::{Builder, Cluster, eventually, require, widen_default_pool};
 use tokio_rustls::TlsConnector;
 use tokio_rustls::rustls::crypto::aws_lc_rs;
@@ -25,6 +27,8 @@ pub(crate) struct Options {
     pub(crate) grpc: bool,
     pub(crate) tls: bool,
     pub(crate) acl: bool,
+    /// Keys are served over HTTP only by Consul's API, which release 0.1.0 lacks.
+    pub(crate) consul: bool,
 }
 
 pub(crate) struct Muster {
@@ -43,6 +47,7 @@ pub(crate) fn version(binary: &Path) -> Option<String> {
 impl Muster {
     pub(crate) async fn start(binary: &Path, size: usize, options: Options) -> Self {
         let builder = Builder::new(binary, size);
+        let builder = if options.consul { builder.with_consul() } else { builder };
         let mut cluster = if options.acl { builder.switch("--acl") } else { builder }.plan();
         let tls = if options.tls { Some(secure(&mut cluster).await) } else { None };
         cluster.servers.iter_mut().for_each(|server| server.start());
@@ -80,9 +85,12 @@ impl Muster {
             let _ = client.check_health().await;
             return Some(Caller::Grpc(client));
         }
+        self.connect_to(&self.cluster[server].http).await
+    }
+
+    async fn connect_to(&self, address: &str) -> Option<Caller> {
         let tls = self.tls.as_ref().map(|(_, connector)| connector.clone());
-        let endpoint =
-            Endpoint { address: self.cluster[server].http.clone(), tls, token: self.token.clone() };
+        let endpoint = Endpoint { address: address.into(), tls, token: self.token.clone() };
         endpoint.open().await.map(Caller::Http)
     }
 }
@@ -127,6 +135,14 @@ impl System for Muster {
         self.connect_by(server, self.grpc).await
     }
 
+    async fn connect_for_keys(&self, server: usize) -> Option<Caller> {
+        if self.grpc {
+            self.connect(server).await
+        } else {
+            self.connect_to(&self.cluster[server].consul.0).await
+        }
+    }
+
     fn pid(&self, server: usize) -> u32 {
         self.cluster[server].pid()
     }
@@ -156,6 +172,11 @@ fn registration(row: &Row) -> Registration {
 }
 
 impl Caller {
+    fn client(&self) -> &Client {
+        let Self::Grpc(client) = self else { panic!("only the client library does this") };
+        client
+    }
+
     async fn register(&mut self, rows: &[Row]) -> bool {
         match self {
             Self::Http(api) => {
@@ -204,6 +225,44 @@ impl Connection for Caller {
             }
             Self::Grpc(client) => client.ensure_identity(name).await.unwrap().identity.uid.into(),
         }
+    }
+
+    async fn put(&mut self, key: &str, value: String) {
+        match self {
+            Self::Http(api) => assert_eq!(
+                api.send("PUT", &format!("/v1/kv/{key}"), value).await.unwrap().body,
+                b"true"
+            ),
+            Self::Grpc(client) => _ = client.put_key(key, value).await.unwrap(),
+        }
+    }
+
+    async fn open_session(&mut self) -> String {
+        self.client()
+            .create_session(SessionSpec::new("").ttl(Duration::from_secs(3600)))
+            .await
+            .unwrap()
+            .id
+    }
+
+    async fn lock(&mut self, name: &str, session: &str) -> String {
+        let wait = KeyOperation::new(KeyVerb::Wait, name).with_session(session);
+        let joined =
+            self.client().transact([wait, KeyOperation::new(KeyVerb::Get, name)]).await.unwrap();
+        if joined.results[0].session != session {
+            let mut watch =
+                self.client().watch(query::Session::with_id(session)).after(joined.index);
+            assert_eq!(watch.next().await.unwrap().value.unwrap().waits_for, "");
+        }
+        name.into()
+    }
+
+    /// This fails unless the session has held the lock.
+    async fn unlock(&mut self, key: &str, session: &str) {
+        self.client()
+            .transact([KeyOperation::new(KeyVerb::Unlock, key).with_session(session)])
+            .await
+            .unwrap();
     }
 
     async fn list(&mut self) -> usize {
