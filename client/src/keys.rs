@@ -14,7 +14,7 @@ const DEFAULT_LOCK_DELAY: Duration = Duration::from_secs(15);
 
 /// A session to make.
 #[derive(Debug, Clone)]
-pub struct SessionSpec(Session);
+pub struct SessionSpec(pub(crate) Session);
 
 impl SessionSpec {
     /// `name` is for people. Unless more is set, it has a lock delay of 15 s, and lasts until it is destroyed.

@@ -122,7 +122,7 @@ impl Client {
     }
 
     /// As [`Client::lock`], and if the lock is not free, it waits only until `give_up` resolves. It then
-    /// leaves the queue, and fails with [`Reason::Conflict`].
+    /// leaves the queue, and fails with [`Reason::Conflict`], or with [`Reason::NotApplied`] if no server answers.
     pub async fn lock_until(
         &self,
         spec: LockSpec,
@@ -139,15 +139,15 @@ impl Client {
         client.request_id = None;
         let (mut claim, mut index) = Claim::new(&client, &spec).await?;
         loop {
-            let mut turn = claim.tenancy.try_turn().await;
-            if !matches!(turn, Turn::Granted { .. }) {
+            let mut turn = claim.tenancy.learn_turn().await;
+            if matches!(turn, Turn::Waiting) {
                 turn = tokio::select! {
                     biased;
                     () = &mut give_up => Turn::Refused(gave_up()),
                     turn = claim.tenancy.await_turn(index) => turn,
                 };
             }
-            match turn {
+            let cause = match turn {
                 Turn::Granted { fence, confirmed_at } => {
                     return Ok(Lock::new(claim, fence, confirmed_at));
                 }
@@ -156,11 +156,12 @@ impl Client {
                     let _ = claim.end().await;
                     return Err(error);
                 }
-                Turn::Dropped | Turn::Waiting | Turn::Unknown => {}
-            }
+                Turn::Dropped | Turn::Waiting => gave_up(),
+                Turn::Unknown(outage) => Reason::NotApplied.because(outage.message()),
+            };
             (claim, index) = tokio::select! {
                 biased;
-                () = &mut give_up => return Err(gave_up()),
+                () = &mut give_up => return Err(cause),
                 joined = Claim::new_after_outage(&client, &spec) => joined?,
             };
         }
@@ -177,14 +178,14 @@ enum Turn {
     /// The session has ended, or has lost the key.
     Dropped,
     /// No server has answered in time.
-    Unknown,
+    Unknown(Error),
     Refused(Error),
 }
 
 impl Tenancy {
     /// Makes one attempt, so that a confirmation is never much older than its answer.
-    async fn try_turn(&self) -> Turn {
-        let patience = self.ttl.mul_f64(ATTEMPT_TIMEOUT);
+    async fn try_turn(&self, share_of_ttl: f64) -> Turn {
+        let patience = self.ttl.mul_f64(share_of_ttl);
         let client = self.client.with_timeout(Duration::ZERO).with_attempt_timeout(patience);
         let confirmed_at = Instant::now();
         match client.renew_claim(&self.session, &self.key).await {
@@ -192,7 +193,7 @@ impl Tenancy {
                 Turn::Granted { fence: renewed.fence, confirmed_at }
             }
             Ok(_) => Turn::Waiting,
-            Err(error) if is_outage(&error) => Turn::Unknown,
+            Err(error) if is_outage(&error) => Turn::Unknown(error),
             Err(error) if matches!(error.reason(), Reason::NotFound | Reason::Conflict) => {
                 Turn::Dropped
             }
@@ -200,20 +201,31 @@ impl Tenancy {
         }
     }
 
+    /// Tries for one TTL, with growing patience. After that the session must be given up, since its renewals
+    /// may still arrive, and would keep a lock that nobody knows of.
+    async fn learn_turn(&self) -> Turn {
+        let began = Instant::now();
+        loop {
+            let waited = began.elapsed().div_duration_f64(self.ttl);
+            match self.try_turn((2.0 * waited).clamp(ATTEMPT_TIMEOUT, LOST_AFTER)).await {
+                Turn::Unknown(_) if began.elapsed() < self.ttl => sleep(RETRY_PAUSE).await,
+                turn => return turn,
+            }
+        }
+    }
+
     /// Renews the session until it no longer waits. It joined the queue at `index`.
     async fn await_turn(&self, index: u64) -> Turn {
         let mut watch = self.client.watch(query::Session::with_id(&self.session)).after(index);
-        let mut pause = RETRY_PAUSE;
         loop {
             tokio::select! {
                 Ok(_) = watch.next() => {}
-                () = sleep(pause) => {}
+                () = sleep(self.ttl.mul_f64(RENEW_AFTER)) => {}
             }
-            pause = match self.try_turn().await {
-                Turn::Waiting => self.ttl.mul_f64(RENEW_AFTER),
-                Turn::Unknown => RETRY_PAUSE,
+            match self.learn_turn().await {
+                Turn::Waiting => {}
                 turn => return turn,
-            };
+            }
         }
     }
 
@@ -225,13 +237,13 @@ impl Tenancy {
             let turn = tokio::select! {
                 biased;
                 () = sleep_until(due(LOST_AFTER)) => return self.unconfirmed(),
-                turn = self.try_turn() => turn,
+                turn = self.try_turn(ATTEMPT_TIMEOUT) => turn,
             };
             match turn {
                 Turn::Granted { confirmed_at, .. } => {
                     standing.send_modify(|own| own.confirmed_at = confirmed_at)
                 }
-                Turn::Unknown => {}
+                Turn::Unknown(_) => {}
                 Turn::Waiting | Turn::Dropped => return self.taken_away(),
                 Turn::Refused(error) => return error,
             }
@@ -264,7 +276,7 @@ impl Tenancy {
 
     fn taken_away(&self) -> Error {
         Reason::Conflict.because(format!(
-            "the lock {} is lost, since its session has ended or its key was deleted",
+            "the lock {} is lost, since its session has ended or its key was taken",
             Quoted(&self.key)
         ))
     }
@@ -274,6 +286,7 @@ impl Claim {
     /// Joins the queue, and also returns the index at which it did.
     async fn new(client: &Client, spec: &LockSpec) -> Result<(Self, u64), Error> {
         let mut session = SessionSpec::new(&spec.holder).ttl(spec.ttl).lock_delay(spec.ttl);
+        session.0.delays_every_loss = true;
         if spec.deletes_key {
             session = session.deleting_keys();
         }

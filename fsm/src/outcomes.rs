@@ -98,6 +98,10 @@ impl StoredOutcomes {
         Some(Outcome::from(Err(refusal)).encode_to_vec())
     }
 
+    pub(crate) fn is_half_full(&self) -> bool {
+        self.bytes >= MAX_BYTES / 2
+    }
+
     /// Takes up the rules of the cluster's version.
     pub(crate) fn follow_version(&mut self, version: &Version) {
         if *version >= VERSION_0_2 && self.sizing == Sizing::WithWording {

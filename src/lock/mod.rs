@@ -1,22 +1,21 @@
 //! `muster lock`
 
 mod guard;
+mod signals;
 
 use std::ffi::OsString;
-use std::io;
 use std::os::unix::process::ExitStatusExt;
 use std::process::ExitStatus;
 use std::time::Duration;
 
 use anyhow::Result;
-use futures::{StreamExt, stream};
+use futures::StreamExt;
 use muster_client::{Lock, LockSpec, Reason};
 use muster_proto::limits::{LONGEST_LOCK_DELAY, TTL};
 use muster_proto::{one_line, parse_duration};
 use rustix::process::Signal;
 use tokio::process::{Child, Command};
-use tokio::signal::unix::{SignalKind, signal};
-use tokio::time::{sleep, timeout, timeout_at};
+use tokio::time::{Instant, sleep, timeout, timeout_at};
 
 use crate::exit::Code;
 use crate::output::remark;
@@ -24,6 +23,7 @@ use crate::remote::Remote;
 use crate::values::within;
 use guard::Guard;
 pub(crate) use guard::run as run_guard;
+use signals::{FORWARDED, Signals, catch};
 
 /// A lock that is lost is not worth a long wait for the servers.
 const RELEASE_AFTER_LOSS: Duration = Duration::from_secs(1);
@@ -54,27 +54,16 @@ pub(crate) struct Args {
     delete_key: bool,
 }
 
-type Signals = stream::SelectAll<stream::BoxStream<'static, Signal>>;
-
-/// The signals that would end this process. They are caught from this call on.
-fn catch_signals() -> io::Result<Signals> {
-    let catch = |number: Signal| {
-        let mut caught = signal(SignalKind::from_raw(number.as_raw()))?;
-        Ok(stream::poll_fn(move |context| caught.poll_recv(context)).map(move |()| number).boxed())
-    };
-    [Signal::INT, Signal::TERM, Signal::HUP, Signal::QUIT].into_iter().map(catch).collect()
-}
-
 pub(crate) async fn run(args: Args, remote: Remote) -> Result<()> {
     if remote.is_json() || remote.has_request_id() {
         return Err(Reason::Invalid.because("lock takes neither --json nor --request-id").into());
     }
-    let mut signals = catch_signals()?;
+    let mut signals = catch(FORWARDED)?;
     let mut interruption = None;
     let give_up = async {
         tokio::select! {
             () = sleep(args.wait.unwrap_or(Duration::MAX)) => {}
-            signal = signals.next() => interruption = signal,
+            Some(signal) = signals.next() => interruption = Some(signal),
         }
     };
     let lock = remote.client.lock_until(spec(&args), give_up).await;
@@ -83,7 +72,22 @@ pub(crate) async fn run(args: Args, remote: Remote) -> Result<()> {
     }
     let lock = lock?;
 
-    match run_holding(&lock, &args, &mut signals).await {
+    // If this process were suspended, the guard would kill the command without a warning.
+    let _suspensions = catch([Signal::TSTP])?;
+    let mut guard = Guard::start(&lock).await?;
+    let mut command = None;
+    let result = match start(&lock, &args) {
+        Ok(child) => supervise(command.insert(child), &lock, &mut guard, &mut signals).await,
+        Err(error) => Err(error),
+    };
+    if !guard.finish(command).await
+        && let Err(error) = &result
+    {
+        // It passes on only after its TTL and its delay, which is all the time that can be given.
+        std::mem::forget(lock);
+        anyhow::bail!("{error}\nthe command runs as another user, so it could not be stopped");
+    }
+    match result {
         Ok(status) => {
             if let Err(error) = lock.release().await {
                 remark(&format!("warning: the lock passes on only by its TTL: {error}"));
@@ -108,27 +112,16 @@ fn spec(args: &Args) -> LockSpec {
     if args.delete_key { spec.deleting_key() } else { spec }
 }
 
-/// When this returns, the command and its whole process group have been ended.
-async fn run_holding(lock: &Lock, args: &Args, signals: &mut Signals) -> Result<ExitStatus> {
-    let mut guard = Guard::start(lock).await?;
-    let result = match start(lock, args, &guard) {
-        Ok(mut child) => {
-            let result = supervise(&mut child, lock, &mut guard, signals).await;
-            // The command may have left its group.
-            let _ = child.kill().await;
-            result
-        }
-        Err(error) => Err(error),
-    };
-    guard.finish().await;
-    result
-}
-
-fn start(lock: &Lock, args: &Args, guard: &Guard) -> Result<Child> {
+fn start(lock: &Lock, args: &Args) -> Result<Child> {
+    if Instant::now() >= lock.safe_until() {
+        return Err(Reason::Conflict
+            .because("the lock was lost before the command could begin")
+            .into());
+    }
     let mut words = args.command.iter();
     let program = words.next().cloned().unwrap_or_default();
     let mut command = Command::new(&program);
-    command.args(words).process_group(guard.group());
+    command.args(words).process_group(0);
     command.env("MUSTER_LOCK_FENCE", lock.fence().to_string());
     command.env("MUSTER_LOCK_SESSION", lock.session());
     let refusal =
@@ -142,16 +135,19 @@ async fn supervise(
     guard: &mut Guard,
     signals: &mut Signals,
 ) -> Result<ExitStatus> {
+    guard.watch_over(child, lock).await?;
     let cause = loop {
         tokio::select! {
             biased;
             cause = lock.lost() => break cause,
             status = child.wait() => return Ok(status?),
             Some(signal) = signals.next() => guard.signal(signal),
-            Err(_) = guard.answer(lock) => break Reason::Conflict.because("the lock's guard has ended"),
+            answered = guard.answer(lock) => if answered.is_err() {
+                break Reason::Conflict.because("the lock's guard has ended");
+            },
         }
     };
     guard.signal(Signal::TERM);
     let _ = timeout_at(lock.safe_until(), child.wait()).await;
-    Err(Reason::Conflict.because(format!("{cause}; the command was stopped")).into())
+    Err(Reason::Conflict.because(cause.message()).into())
 }

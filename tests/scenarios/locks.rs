@@ -1,15 +1,16 @@
 //! The client library's lock, and `muster lock`.
 
 use std::fs;
+use std::process::Command;
 use std::time::Duration;
 
 use futures::FutureExt;
 use futures::future::join_all;
-use muster_client::{Client, LockSpec, Reason, query};
+use muster_client::{Client, KeyOperation, KeyVerb, LockSpec, Reason, query};
 use muster_harness::{Cluster, Program, Signal, eventually, require};
 use tokio::time::Instant;
 
-use crate::{cluster, steady};
+use crate::{MUSTER, cluster, steady};
 
 async fn waiting_comes_to(client: &Client, count: usize) {
     eventually("the queue", async || {
@@ -50,12 +51,20 @@ async fn contenders_are_served_in_order_and_through_an_election() {
 async fn a_holder_is_told_of_any_loss_and_nobody_follows_it_too_soon() {
     let cluster = steady(1).await;
     let client = cluster.client();
-    let spec = LockSpec::new("job").ttl(Duration::from_secs(4));
+    let spec = LockSpec::new("job").ttl(Duration::from_secs(3));
     let mut lock = client.lock(spec.clone()).await.unwrap();
     let backup = cluster[0].get("/v1/operator/snapshot").send().await.body;
-    for way in ["destroy", "delete", "restore"] {
+    for way in ["destroy", "delete", "release", "restore"] {
         match way {
             "destroy" => _ = client.destroy_session(lock.session()).await.unwrap(),
+            "release" => {
+                _ = client
+                    .transact([
+                        KeyOperation::new(KeyVerb::Unlock, "job").with_session(lock.session())
+                    ])
+                    .await
+                    .unwrap()
+            }
             "delete" => _ = client.delete_key("job").await.unwrap(),
             _ => {
                 _ = cluster[0].put("/v1/operator/snapshot").body(backup.clone()).send().await.json()
@@ -69,10 +78,11 @@ async fn a_holder_is_told_of_any_loss_and_nobody_follows_it_too_soon() {
     }
 }
 
-/// Its command ignores SIGTERM, and leaves its work to a child, which writes its id to `worker`.
+/// Its command makes a process group, ignores SIGTERM, and leaves its work to a child, which writes its id to `worker`.
 async fn start_stubborn(cluster: &Cluster) -> (Program, String) {
     let script = "trap '' TERM; sleep 600 & echo $! > worker; echo started; wait";
-    let mut command = cluster.command(&["lock", "job", "--ttl", "4s", "--", "sh", "-c", script]);
+    let mut command = cluster
+        .command(&["lock", "job", "--ttl", "4s", "--", "timeout", "600", "sh", "-c", script]);
     let program = Program::start(&mut command, cluster.dir().join("lock.log"));
     program.says(1, "started").await;
     (program, fs::read_to_string(cluster.dir().join("worker")).unwrap().trim().to_owned())
@@ -141,4 +151,17 @@ async fn the_command_gets_its_fence_and_its_signals_and_gives_its_exit_code() {
         (&*waiter.log(), client.read(query::Sessions::all()).await.unwrap().value),
         ("", vec![])
     );
+}
+
+#[tokio::test]
+async fn a_signal_that_nohup_ignores_stays_ignored_and_a_stopped_command_gets_the_others() {
+    let cluster = steady(1).await;
+    let mut command = Command::new("nohup");
+    let script = "kill -HUP $$; echo survived; kill -STOP $$";
+    command.args([MUSTER, "lock", "--addr", &cluster[0].rpc, "job", "--", "sh", "-c", script]);
+    let mut holder = Program::start(&mut command, cluster.dir().join("lock.log"));
+    holder.says(1, "survived").await;
+    holder.signal(Signal::HUP);
+    holder.signal(Signal::TERM);
+    assert_eq!(holder.exit().await.code(), Some(143));
 }

@@ -57,14 +57,13 @@ impl State {
         self.keys.store(entry, step)
     }
 
-    /// As in Consul, a delete ignores the lock. A holder that came by muster's own API counts on its lock
-    /// delay however it loses the key, so it gets that here too.
-    pub(super) fn delete_key(&mut self, key: &str, step: &mut Step) {
+    /// Call this before an operation releases or deletes `key`. As in Consul, that frees it at once, unless
+    /// its holder counts on a delay however it loses the key.
+    pub(super) fn delay_if_asked(&mut self, key: &str, step: &Step) {
         let holder = self.keys.get(key).and_then(|entry| self.sessions.get(&entry.session));
-        if let Some(holder) = holder.filter(|holder| holder.consul.is_none()).cloned() {
+        if let Some(holder) = holder.filter(|holder| holder.delays_every_loss).cloned() {
             self.begin_delay(key, &holder, step);
         }
-        self.keys.remove(key, step);
     }
 
     fn begin_delay(&mut self, key: &str, holder: &Session, step: &Step) {
@@ -78,15 +77,22 @@ impl State {
         let ended: Vec<_> =
             ids.iter().filter_map(|id| self.sessions.remove(id.as_ref(), step)).collect();
         for session in ended {
-            self.free_keys_of(&session, step);
+            self.free_keys_of(&session, |_| false, step);
         }
     }
 
     /// The session has been removed.
-    pub(super) fn free_keys_of(&mut self, session: &Session, step: &mut Step) {
+    pub(super) fn free_keys_of(
+        &mut self,
+        session: &Session,
+        skips_delay: impl Fn(&str) -> bool,
+        step: &mut Step,
+    ) {
         let held: Vec<Key> = self.keys.held_by(&session.id).cloned().collect();
         for key in held {
-            self.begin_delay(&key, session, step);
+            if !skips_delay(&key) {
+                self.begin_delay(&key, session, step);
+            }
             if session.deletes_keys {
                 self.keys.remove(&key, step);
             } else {

@@ -1,6 +1,6 @@
 //! The operations of a transaction. Each checks first and mutates after.
 
-use muster_proto::limits::{LOCKS_PER_SESSION, RESULT_BYTES};
+use muster_proto::limits::{KEY_BYTES, LOCKS_PER_SESSION, RESULT_BYTES};
 use muster_proto::v1::failed_operation::Cause;
 use muster_proto::v1::{
     FailedOperation, KeyOperation, KeyValue, KeyVerb, Reason, TransactResponse,
@@ -13,6 +13,8 @@ use crate::{Rights, State, Subject, Verb};
 
 /// What a result counts as, beside its key and its value.
 const RESULT_OVERHEAD_BYTES: usize = 64;
+/// Larger results must leave half of the table of outcomes to other writes. No lone write's result is larger.
+const SMALL_RESULT_BYTES: usize = RESULT_OVERHEAD_BYTES + KEY_BYTES;
 
 enum Stop {
     /// A condition does not hold. That is an answer, and the other operations are still tried.
@@ -94,6 +96,11 @@ impl Transaction<'_> {
         if !failures.is_empty() {
             return Ok(message!(TransactResponse { failures }));
         }
+        let is_write = operations.iter().any(|operation| operation.verb().is_write());
+        if self.read_bytes > SMALL_RESULT_BYTES && is_write && self.state.outcomes.is_half_full() {
+            let message = "too many recent writes with large results are remembered; slow down";
+            return Err(Reason::NotApplied.because(message));
+        }
         for key in &self.freed {
             self.state.pass_on(key, step);
         }
@@ -120,11 +127,12 @@ impl Transaction<'_> {
             KeyVerb::Unlock => {
                 held()?;
                 let entry = self.written(operation)?;
-                self.note_freed(key)?;
+                self.free(key, step)?;
                 self.state.release(entry, step).without_value()
             }
             KeyVerb::Wait => return self.wait(key, session, step),
             KeyVerb::Get => existing?.clone(),
+            KeyVerb::GetOrEmpty => self.state.entry_or_new(key),
             KeyVerb::GetTree => return Ok(self.get_tree(key)?),
             KeyVerb::CheckIndex => at_index()?.without_value(),
             KeyVerb::CheckSession => held()?.without_value(),
@@ -195,13 +203,17 @@ impl Transaction<'_> {
 
     fn delete(&mut self, key: &str, step: &mut Step) -> Result<(), Stop> {
         if self.state.keys.get(key).is_some_and(|entry| !entry.session.is_empty()) {
-            self.note_freed(key)?;
+            self.free(key, step)?;
         }
-        self.state.delete_key(key, step);
+        self.state.keys.remove(key, step);
         Ok(())
     }
 
     fn get_tree(&mut self, prefix: &str) -> Result<(), Error> {
+        // The limit on what is read would otherwise tell which hidden keys exist.
+        if !self.rights.may_some_key(Verb::Read, prefix) {
+            return Ok(());
+        }
         for entry in self.state.keys.starting_with(prefix) {
             count_read(&mut self.read_bytes, entry)?;
             if self.rights.may(Verb::Read, Subject::Key(&entry.key)) {
@@ -226,12 +238,14 @@ impl Transaction<'_> {
         Ok(())
     }
 
-    fn note_freed(&mut self, key: &str) -> Result<(), Cause> {
+    /// Call this just before a held key is released or deleted.
+    fn free(&mut self, key: &str, step: &Step) -> Result<(), Cause> {
         let is_granted = self.granted.iter().any(|own| own == key);
         if is_granted && self.state.sessions.first_waiting_for(key).is_some() {
             return Err(Cause::GrantedTwice);
         }
         self.freed.push(key.into());
+        self.state.delay_if_asked(key, step);
         Ok(())
     }
 }

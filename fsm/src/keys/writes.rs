@@ -169,13 +169,12 @@ impl Operation for DestroySessionRequest {
         Generated::NOTHING
     }
 
-    fn apply(self, state: &mut State, _: Context, step: &mut Step) -> Applied<Self> {
+    fn apply(self, state: &mut State, context: Context, step: &mut Step) -> Applied<Self> {
         if let Some(session) = state.sessions.remove(&self.id, step) {
-            let mut session = Session::clone(&session);
-            if self.skips_lock_delay {
-                session.lock_delay_ms = 0;
-            }
-            state.free_keys_of(&session, step);
+            let skips_delay = |key: &str| {
+                self.skips_lock_delay && context.rights.may(Verb::Write, Subject::Key(key))
+            };
+            state.free_keys_of(&session, skips_delay, step);
         }
         Ok(step.written())
     }

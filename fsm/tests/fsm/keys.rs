@@ -45,7 +45,7 @@ enum Action {
 
 fn action() -> impl Strategy<Value = Action> {
     let session = || prop::sample::select(&SESSIONS[..]);
-    let operation = (1..=13, prop::sample::select(&KEYS[..]), "[xy]", 0..12_u64, session())
+    let operation = (1..=14, prop::sample::select(&KEYS[..]), "[xy]", 0..12_u64, session())
         .prop_map(|(verb, key, value, index, session)| {
             let verb = KeyVerb::try_from(verb).unwrap();
             KeyOperation::new(verb, key)
@@ -72,7 +72,11 @@ fn perform(state: &mut State, action: Action) -> crate::Applied {
         Action::Create { id, delay_ms, deletes_keys }
             if sessions(state).iter().all(|own| own.id != id) =>
         {
-            let session = Some(message!(Session { lock_delay_ms: delay_ms, deletes_keys }));
+            let session = Some(message!(Session {
+                lock_delay_ms: delay_ms,
+                deletes_keys,
+                delays_every_loss: id == "u"
+            }));
             (CreateSessionRequest { session }.into(), id)
         }
         Action::Destroy(id, skips_lock_delay) => {
@@ -180,4 +184,24 @@ fn deleted_keys_are_forgotten_without_any_index_falling() {
     }
     assert!(last < state.index() && under("0/").index(&reloaded(&state)) == last);
     assert!(state.snapshot_records().count() < 20_000);
+}
+
+#[test]
+fn large_results_leave_room_for_other_writes() {
+    let mut state = upgraded();
+    transact(&mut state, [KeyOperation::new(KeyVerb::Set, "big").with_value(vec![0; VALUE_BYTES])])
+        .unwrap();
+    let mut send = |id: usize, verbs: &[KeyVerb]| {
+        let operations = verbs
+            .iter()
+            .map(|&verb| KeyOperation::new(verb, if verb.is_write() { "small" } else { "big" }))
+            .collect();
+        let origin = Origin { request_id: &id.to_string(), ..Origin::default() };
+        submit_with(&mut state, TransactRequest { operations }.into(), &origin, "")
+            .0
+            .map_err(|error| error.reason())
+    };
+    let refusal = (0..1000).find_map(|id| send(id, &[KeyVerb::Get, KeyVerb::Set]).err());
+    assert_eq!(refusal, Some(Reason::NotApplied));
+    assert!(send(1000, &[KeyVerb::Set]).is_ok());
 }

@@ -21,7 +21,7 @@ impl Args {
                     ttl_ms: self.number("ttl").unwrap_or(0).into(),
                     lock_delay_ms: self.number("delay").unwrap_or(0).into(),
                     deletes_keys: self.named.contains_key("deletes"),
-                    consul: self.named.contains_key("consul").then(ConsulSession::default),
+                    delays_every_loss: self.named.contains_key("cautious"),
                 });
                 CreateSessionRequest { session: Some(session) }.into()
             }
