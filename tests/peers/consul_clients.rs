@@ -191,7 +191,8 @@ async fn they_follow_a_check_an_election_and_a_dead_node(is_protected: bool) {
     let prometheus = stage.prometheus((leader + 1) % 3);
     let script = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/peers/py_consul.py");
     let python = stage.run("python", stage.command(&installed("PYTHON_WITH_CONSUL"), &[script]));
-    let watch = ["watch", "-type=service", "-service=web", "-passingonly", "-shell=false", "cat"];
+    let watch =
+        ["watch", "-type=service", "-service=web", "-passingonly=true", "-shell=false", "cat"];
     let watch = stage.run("watch", stage.command("consul", &watch));
 
     let [first, second] = [0, 1].map(|at| stage.backends[at].port);
@@ -271,8 +272,11 @@ async fn keys_and_locks_work(stage: &Stage) {
     let consul = async |line: &str| {
         words(stage.command("consul", &line.split(' ').collect::<Vec<_>>())).await
     };
-    consul("kv put -flags=7 app/a one").await;
-    consul("kv put -cas -modify-index=0 -base64 app/dir/b AP8K").await;
+    consul("kv put app/a none").await;
+    let details = consul("kv get -detailed app/a").await;
+    let index = details.split(' ').skip_while(|word| *word != "ModifyIndex").nth(1).unwrap();
+    consul(&format!("kv put -cas -modify-index={index} -flags=7 app/a one")).await;
+    consul("kv put -base64 app/dir/b AP8K").await;
     assert_eq!(consul("kv get app/a").await, "one");
     assert_eq!(consul("kv get -keys app/").await, "app/a app/dir/");
     let export = consul("kv export app/").await;
