@@ -20,6 +20,8 @@ const CALL_LIMIT: Duration = Duration::from_secs(10);
 const STOP_LIMIT: Duration = Duration::from_secs(15 * 60);
 const DIRECTORY_LABEL: &str = "com.docker.compose.project.working_dir";
 const SERVICE_LABEL: &str = "com.docker.compose.service";
+/// The host's interface for the network that modules share.
+const BRIDGE: &str = "br-muster";
 const EVENTS: [&str; 7] =
     ["create", "start", "die", "destroy", "health_status", "pause", "unpause"];
 
@@ -89,7 +91,8 @@ fn has_status(error: &Error, wanted: u16) -> bool {
 /// Without `socket`, it meets the daemon that `docker` would meet by `DOCKER_HOST`.
 pub(crate) fn connect(socket: Option<&str>) -> io::Result<bollard::Docker> {
     let api = match socket {
-        Some(path) => bollard::Docker::connect_with_unix(path, 0, bollard::API_DEFAULT_VERSION),
+        // `connect_with_unix` would demand the newest version of the API, which older daemons refuse.
+        Some(path) => bollard::Docker::connect_with_host(&format!("unix://{path}")),
         None => bollard::Docker::connect_with_defaults(),
     };
     Ok(api.map_err(failed)?.with_timeout(CALL_LIMIT))
@@ -168,6 +171,14 @@ impl Docker {
         Ok(listed.volumes.into_iter().flatten().map(|volume| volume.name).collect())
     }
 
+    async fn has_network(&self, network: &str) -> io::Result<bool> {
+        match self.api.inspect_network(network, None).await {
+            Ok(_) => Ok(true),
+            Err(error) if has_status(&error, 404) => Ok(false),
+            Err(error) => Err(failed(error)),
+        }
+    }
+
     /// Makes `network` if it is missing, without a route to the outside.
     pub(crate) async fn attach(
         &self,
@@ -175,15 +186,20 @@ impl Docker {
         network: &str,
         aliases: &[String],
     ) -> io::Result<()> {
-        match self.api.inspect_network(network, None).await {
-            Ok(_) => {}
-            Err(error) if has_status(&error, 404) => {
-                let name = network.into();
-                let request =
-                    NetworkCreateRequest { name, internal: Some(true), ..Default::default() };
-                self.api.create_network(request).await.map_err(failed)?;
+        if !self.has_network(network).await? {
+            // Docker before 25 makes a second network of one name, after which neither can be joined.
+            // It does refuse a second one on the same bridge, so only one of two agents succeeds here.
+            let request = NetworkCreateRequest {
+                name: network.into(),
+                internal: Some(true),
+                options: Some([("com.docker.network.bridge.name".into(), BRIDGE.into())].into()),
+                ..Default::default()
+            };
+            if let Err(error) = self.api.create_network(request).await
+                && !self.has_network(network).await?
+            {
+                return Err(failed(error));
             }
-            Err(error) => return Err(failed(error)),
         }
         let endpoint = EndpointSettings { aliases: Some(aliases.into()), ..Default::default() };
         let request = NetworkConnectRequest {
