@@ -16,8 +16,8 @@ use futures::StreamExt;
 use muster_client::Lock;
 use rustix::io::Errno;
 use rustix::process::{
-    Pid, Signal, getpgid, getpgrp, getpid, getppid, kill_current_process_group, kill_process_group,
-    setpgid, test_kill_process_group,
+    Pid, Signal, getpid, getppid, kill_current_process_group, kill_process_group, setpgid,
+    test_kill_process_group,
 };
 use rustix::termios::{tcgetpgrp, tcsetpgrp};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
@@ -45,6 +45,17 @@ fn own_program() -> io::Result<PathBuf> {
     if cfg!(target_os = "linux") { Ok("/proc/self/exe".into()) } else { std::env::current_exe() }
 }
 
+/// A group whose leader is outside this PID namespace has the id 0, which rustix's calls do not allow for.
+fn group_of(process: Pid) -> Option<Pid> {
+    let process = nix::unistd::Pid::from_raw(process.as_raw_pid());
+    Pid::from_raw(nix::unistd::getpgid(Some(process)).ok()?.as_raw())
+}
+
+/// Whether this process's group is the terminal's foreground.
+fn has_terminal(terminal: impl AsFd) -> bool {
+    tcgetpgrp(terminal).is_ok_and(|foreground| group_of(getpid()) == Some(foreground))
+}
+
 impl Guard {
     /// Returns once the guard knows its first deadline.
     pub(super) async fn start(lock: &Lock) -> Result<Self> {
@@ -68,9 +79,7 @@ impl Guard {
         self.answer(lock).await.context("the lock's guard has ended")?;
         // Only the group in the foreground may read the terminal. In a pipeline, another command may need it.
         let is_interactive = io::stdin().is_terminal() && io::stdout().is_terminal();
-        if let Some(group) =
-            self.group.filter(|_| is_interactive && tcgetpgrp(io::stdin()) == Ok(getpgrp()))
-        {
+        if let Some(group) = self.group.filter(|_| is_interactive && has_terminal(io::stdin())) {
             tcsetpgrp(io::stdin(), group)?;
             self.signal(Signal::CONT);
         }
@@ -108,9 +117,9 @@ impl Guard {
 
 /// The guard's own program.
 pub(crate) async fn run() -> Result<()> {
-    let is_by_muster = getpgrp() == getpid() && !io::stdin().is_terminal();
+    let is_by_muster = group_of(getpid()) == Some(getpid()) && !io::stdin().is_terminal();
     anyhow::ensure!(is_by_muster, "only `muster lock` runs this");
-    let parents_group = getpgid(getppid())?;
+    let parents_group = getppid().and_then(group_of);
     // What is sent to the group is meant for the command.
     let _caught = catch(FORWARDED.into_iter().chain([Signal::TTIN, Signal::TTOU]))?;
     let mut suspensions = catch([Signal::TSTP])?;
@@ -126,7 +135,8 @@ pub(crate) async fn run() -> Result<()> {
         () = resuming => {}
     }
     if let Ok(terminal) = std::fs::File::open("/dev/tty")
-        && tcgetpgrp(&terminal) == Ok(getpgrp())
+        && has_terminal(&terminal)
+        && let Some(parents_group) = parents_group
     {
         let _ = tcsetpgrp(&terminal, parents_group);
     }
