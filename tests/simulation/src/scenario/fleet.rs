@@ -138,9 +138,13 @@ impl Fleet {
         self.servers_of(site).filter(|server| server.role.get() != Role::Spare)
     }
 
-    /// Whether the run uses keys, and no member of the region is meant to hold the cluster version back.
+    /// Whether a member of the region is meant to hold the cluster version back.
+    pub(super) fn is_held_at_0_1(&self, site: usize) -> bool {
+        self.members_of(site).any(|server| server.is_held_at_0_1.get())
+    }
+
     pub(super) fn may_have_keys(&self, site: usize) -> bool {
-        self.plan.has_keys && self.members_of(site).all(|server| !server.is_held_at_0_1.get())
+        self.plan.has_keys && !self.is_held_at_0_1(site)
     }
 
     /// The rpc addresses of a region's hosts, by name, so that they last when a host moves.

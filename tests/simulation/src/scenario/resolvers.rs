@@ -28,6 +28,10 @@ pub(super) async fn keep_asking(fleet: Rc<Fleet>, agent: Rc<Agent>) {
 
 /// Each agent of the region gives exactly the addresses of the passing instances.
 pub(super) async fn are_current(fleet: &Fleet, site: usize, client: &Client) -> Result<(), String> {
+    // An agent's DNS needs servers of 0.2.0.
+    if fleet.is_held_at_0_1(site) {
+        return Ok(());
+    }
     let rows = client.read(query::Service::named(SERVICE)).await.map_err(failed)?.value.instances;
     let expected: BTreeSet<String> = rows.into_iter().map(|row| row.address).collect();
     for agent in fleet.agents.iter().filter(|agent| agent.host.site == site) {
