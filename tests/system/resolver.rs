@@ -4,6 +4,8 @@ use crate::packaging::isolated;
 use crate::{MUSTER, run};
 
 const SCRIPT: &str = r#"
+# getaddrinfo looks for IPv4 addresses only on a host that has one beside 127.0.0.1.
+busybox ip address add 127.0.0.2/8 dev lo
 mkdir bin; ln -s "$MUSTER" bin/muster; PATH=$PWD/bin:$PATH
 echo 'nameserver 127.0.0.1' > resolv.conf; mount --bind resolv.conf /etc/resolv.conf
 export MUSTER_ADDR=127.0.0.11:7647,127.0.0.12:7647,127.0.0.13:7647
