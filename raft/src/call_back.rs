@@ -64,7 +64,11 @@ pub(crate) async fn is_callable_without(replica: &Replica, absent: Option<Server
 async fn ask(replica: &Replica, voter: &Member) -> CallBack {
     let link = replica.links.server(voter.id.0, &voter.profile.address, Lane::Control);
     let Ok((mut client, to)) = link else { return CallBack::Silent };
-    let request = CallBackRequest { to: Some(to), asker_id: replica.identity.id };
+    let request = CallBackRequest {
+        to: Some(to),
+        asker_id: replica.identity.id,
+        asker_address: replica.identity.profile.address.clone(),
+    };
     match timeout(ANSWER_TIMEOUT, client.call_back(request)).await {
         Ok(Ok(answer)) if answer.get_ref().has_got_through => CallBack::GotThrough,
         Ok(Ok(_)) => CallBack::Failed,
@@ -78,9 +82,14 @@ async fn ask(replica: &Replica, voter: &Member) -> CallBack {
 /// A firewall may let an old connection go on and refuse a new one. So the connection for forwarded
 /// requests is tried too, if it has failed or is yet to be used. It is not tried otherwise, since it
 /// waits behind the leader's callers.
-pub(crate) async fn answer(replica: &Replica, asker: ServerId) -> Result<CallBackResponse, Status> {
+pub(crate) async fn answer(
+    replica: &Replica,
+    request: CallBackRequest,
+) -> Result<CallBackResponse, Status> {
+    // The leader may be unable to tell this server of the asker's move, if this server has moved too.
+    replica.links.note_announcement(request.asker_id, &request.asker_address);
     let view = replica.view();
-    let asker = view.member(asker);
+    let asker = view.member(ServerId(request.asker_id));
     let asker = asker.ok_or_else(|| Status::unavailable("that server is not yet known here"))?;
     let links = &replica.links;
     let forwarding = async {

@@ -18,7 +18,7 @@ use crate::peer::wire::peer_server::{Peer, PeerServer};
 use crate::peer::wire::{self, Addressee, MAX_MESSAGE_BYTES, vote_of};
 use crate::storage::Snapshots;
 use crate::types::{Types, seeded};
-use crate::{Application, Replica, ServerId, call_back, comparison};
+use crate::{Application, Replica, call_back, comparison};
 
 type Answer<T> = Result<Response<T>, Status>;
 
@@ -224,7 +224,7 @@ impl<A: Application> Peer for PeerService<A> {
     ) -> Answer<wire::CallBackResponse> {
         let request = call.into_inner();
         check(&self.replica, request.to)?;
-        call_back::answer(&self.replica, ServerId(request.asker_id)).await.map(Response::new)
+        call_back::answer(&self.replica, request).await.map(Response::new)
     }
 
     async fn can_succeed(

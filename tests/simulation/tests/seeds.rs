@@ -45,6 +45,14 @@ fn it_gives_way_to_a_follower_that_alone_reaches_the_other() {
 }
 
 #[test]
+fn it_gives_way_to_a_follower_whose_new_address_the_other_has_missed() {
+    assert_passes(
+        "firewalled-and-moved",
+        &["recorded a server", "cannot call this server", "new leader"],
+    );
+}
+
+#[test]
 fn it_gives_way_to_no_server_behind_the_same_firewall() {
     for seed in 0..3 {
         let trace = trace(seed, &["--script", "firewalled-pair"]);

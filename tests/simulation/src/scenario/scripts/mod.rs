@@ -35,6 +35,8 @@ pub(crate) enum Script {
     FirewalledPair,
     /// A firewall drops every call to the leader, and then one follower falls silent to it
     FirewalledAndDeaf,
+    /// A firewall drops every call to the leader, and each follower has moved unknown to the other
+    FirewalledAndMoved,
     /// Every round trip between the leader and the other servers takes most of an election timeout
     FarLeader,
     /// A server that can open no new connection is made the leader, and has none yet for its log
@@ -135,6 +137,7 @@ impl Script {
                 let only_leader = [leader];
                 tokio::join!(stage.firewall(&only_leader), deafness);
             }
+            Self::FirewalledAndMoved => stage.move_both_behind_firewall().await,
             Self::PowerCutWhileStopping => stage.cut_power_while_stopping().await?,
             Self::FarLeader => {
                 let peers = stage.followers.iter().map(|server| &*server.host).collect();

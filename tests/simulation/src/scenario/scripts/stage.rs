@@ -68,6 +68,24 @@ impl Stage<'_> {
         sleep(LONG).await;
     }
 
+    /// The first follower is away while the second moves, and returns when it cannot call the leader.
+    pub(super) async fn move_both_behind_firewall(&self) {
+        let second_moves = async {
+            sleep(Duration::from_secs(1)).await;
+            move_away(self.followers[1], Duration::from_millis(100)).await;
+            sleep(Duration::from_secs(4)).await;
+            // That move has cost the majority, so there may have been an election.
+            let leader = self.fleet.regions[0].leader.borrow().clone();
+            if leader != self.leader.host.name {
+                let id = self.leader.id.borrow().clone();
+                let _ =
+                    self.fleet.client_of_server(self.leader).transfer_leadership(Some(&id)).await;
+            }
+            self.firewall(&[self.leader]).await;
+        };
+        tokio::join!(move_away(self.followers[0], Duration::from_secs(7)), second_moves);
+    }
+
     /// After each answer, a stream waits for the leader's word. The delay makes that outlast the server,
     /// which stops only once a write that it has forwarded is through.
     pub(super) async fn cut_power_while_stopping(&self) -> Result<(), String> {
