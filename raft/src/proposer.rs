@@ -2,7 +2,8 @@
 //!
 //! An entry costs far more than a command in it: a record, a sync, a round trip. Few entries
 //! are in flight at once, so under load the queue fills the next one, while a lone command leaves
-//! at once.
+//! at once. An entry with many commands shows such a load, so the next one waits until it is as
+//! large, or until the first has committed or proved slow.
 //!
 //! Overload is refused before it is proposed, so that its callers know that nothing was applied. A
 //! command that finds the queue full is refused at once, and one that stays in it is taken back.
@@ -16,7 +17,7 @@ use futures::StreamExt;
 use futures::stream::FuturesUnordered;
 use openraft::errors::{ClientWriteError, RaftError};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc, oneshot};
-use tokio::time::timeout;
+use tokio::time::{Instant, sleep_until, timeout};
 
 use crate::WriteError;
 use crate::applier::Raft;
@@ -25,6 +26,10 @@ use crate::types::{Batch, MAX_COMMAND_BYTES, Types};
 use crate::view::{Views, deposed};
 
 const ENTRIES_IN_FLIGHT: usize = 2;
+/// An entry of this many commands holds the next one back.
+const MANY_COMMANDS: usize = 16;
+/// It does so for no longer than this, so that distant servers still get entries that overlap.
+const LONGEST_HOLD: Duration = Duration::from_millis(10);
 const ENTRY_BYTES: usize = 256 << 10;
 const MAX_QUEUED_COMMANDS: usize = 8192;
 const MAX_PENDING_BYTES: usize = 64 << 20;
@@ -110,10 +115,19 @@ async fn pack(
     mut proposals: mpsc::Receiver<Proposal>,
 ) {
     let mut in_flight = FuturesUnordered::new();
+    // How many commands the newest entry has, and until when it holds the next one back.
+    let mut newest_commands = 0;
+    let mut held_until = None;
     loop {
+        if in_flight.is_empty() || proposals.len() >= newest_commands {
+            held_until = None;
+        }
         tokio::select! {
             Some(()) = in_flight.next() => {}
-            first = proposals.recv(), if in_flight.len() < ENTRIES_IN_FLIGHT => {
+            () = sleep_until(held_until.unwrap_or_else(Instant::now)), if held_until.is_some() => {
+                held_until = None;
+            }
+            first = proposals.recv(), if in_flight.len() < ENTRIES_IN_FLIGHT && held_until.is_none() => {
                 let Some(first) = first else { return };
                 let mut bytes = first.command.len();
                 let mut batch = vec![first];
@@ -121,6 +135,9 @@ async fn pack(
                     bytes += next.command.len();
                     batch.push(next);
                 }
+                newest_commands = batch.len();
+                let is_full = bytes >= ENTRY_BYTES;
+                held_until = (newest_commands >= MANY_COMMANDS && !is_full).then(|| Instant::now() + LONGEST_HOLD);
                 in_flight.push(commit_when_there_is_room(&raft, &views, &log_room, batch));
             }
         }
