@@ -1,6 +1,8 @@
 //! The catalog's writes. An *external* node has no agent: it sends no heartbeats, never goes down, and
 //! its checks stay as they were last given.
 
+use std::sync::Arc;
+
 use muster_proto::check::{Check, check_address, check_health_checks};
 use muster_proto::limits::{CHECKS, ID_BYTES};
 use muster_proto::{DEFAULT_NAMESPACE, NODE_ADDRESS, NODE_META, Quoted, message};
@@ -14,9 +16,18 @@ use crate::{Subject, Verb};
 impl CatalogRegister {
     /// Whether it makes its node, or changes more of it than its checks.
     fn changes_node(&self, stored: Option<&Stored>) -> bool {
-        stored.is_none_or(|stored| {
-            !self.skips_node_update && self.updated(&stored.node) != *stored.node
-        })
+        stored.is_none_or(|stored| !self.skips_node_update && !self.describes(&stored.node))
+    }
+
+    /// Whether [`Self::updated`] would leave `node` as it is.
+    fn describes(&self, node: &Node) -> bool {
+        let is_given = |(key, value): (&String, &String)| match key.strip_prefix(NODE_META) {
+            Some(key) => self.node_meta.get(key) == Some(value),
+            None => key == NODE_ADDRESS && *value == self.address,
+        };
+        (self.datacenter.is_empty() || self.datacenter == node.datacenter)
+            && node.attributes.len() == self.node_meta.len() + 1
+            && node.attributes.iter().all(is_given)
     }
 
     fn updated(&self, node: &Node) -> Node {
@@ -98,7 +109,9 @@ impl Operation for CatalogRegister {
     }
 
     fn apply(self, state: &mut State, context: Context, step: &mut Step) -> Applied<Self> {
-        let mut stored = state.external_node(&self, &context)?;
+        let old = state.nodes.named(&self.node);
+        let old_node = old.map(|old| old.node.clone());
+        let mut stored = state.external_node(&self, old, &context)?;
         let node_id = stored.node.id.clone();
         let mut rows: Vec<Instance> = Vec::new();
         if let Some(mut row) = self.service {
@@ -132,7 +145,9 @@ impl Operation for CatalogRegister {
             }
         }
 
-        let has_moved = state.nodes.get(&node_id).is_some_and(|old| {
+        // Most requests leave their node as it is, and `stored` then shares it with the table.
+        let is_node_changed = old_node.as_ref().is_none_or(|old| !Arc::ptr_eq(old, &stored.node));
+        let has_moved = old_node.filter(|_| is_node_changed).is_some_and(|old| {
             (old.attributes.get(NODE_ADDRESS), &old.datacenter)
                 != (stored.node.attributes.get(NODE_ADDRESS), &stored.node.datacenter)
         });
@@ -144,7 +159,9 @@ impl Operation for CatalogRegister {
             rows.extend(others);
         }
         let node = stored.node.clone();
-        state.store_node(stored, EventKind::NodeRegistration, step);
+        if is_node_changed {
+            state.store_node(stored, EventKind::NodeRegistration, step);
+        }
         for mut row in rows {
             if row.consul.as_ref().is_some_and(|own| !own.has_own_address) {
                 row.address = node.attributes.get(NODE_ADDRESS).cloned().unwrap_or_default();
@@ -176,9 +193,13 @@ fn has_agent(name: &str) -> Error {
 }
 
 impl State {
-    /// The node as `request` leaves it, but for its checks. Nothing is stored yet.
-    fn external_node(&self, request: &CatalogRegister, context: &Context) -> Result<Stored, Error> {
-        let old = self.nodes.named(&request.node);
+    /// The node as `request` leaves it, but for its checks. `old` has its name. Nothing is stored yet.
+    fn external_node(
+        &self,
+        request: &CatalogRegister,
+        old: Option<&Stored>,
+        context: &Context,
+    ) -> Result<Stored, Error> {
         let mut stored = match old {
             Some(old) if !old.node.is_external => return Err(has_agent(&request.node)),
             Some(old) if request.node_id.is_empty() || request.node_id == old.node.id => {

@@ -96,11 +96,10 @@ impl Keys {
         newest
     }
 
-    /// Fails if `key` cannot have a value of this size. A full table takes whatever does not grow it.
+    /// Fails if `new` cannot take the place of `old`. A full table takes whatever does not grow it.
     /// A delay counts as a key, since it may outlast its own.
-    pub(super) fn check_room(&self, key: &str, value_bytes: usize) -> Result<(), Error> {
-        let old = self.get(key);
-        let growth = (key.len() + value_bytes).saturating_sub(old.map_or(0, bytes_of));
+    pub(super) fn check_room(&self, old: Option<&KeyValue>, new: &KeyValue) -> Result<(), Error> {
+        let growth = bytes_of(new).saturating_sub(old.map_or(0, bytes_of));
         let limit = if old.is_none() && self.entries.len() + self.delays.len() >= KEYS {
             format!("{KEYS} keys")
         } else if growth > 0 && self.bytes + growth > ALL_KEYS_BYTES {

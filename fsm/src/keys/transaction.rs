@@ -120,13 +120,13 @@ impl Transaction<'_> {
                 if *index > 0 {
                     at_index()?;
                 }
-                let entry = self.written(operation)?;
+                let entry = self.written(stored, operation)?;
                 self.state.keys.store(entry, step).without_value()
             }
             KeyVerb::Lock => self.lock(operation, step)?,
             KeyVerb::Unlock => {
                 held()?;
-                let entry = self.written(operation)?;
+                let entry = self.written(stored, operation)?;
                 self.free(key, step)?;
                 self.state.release(entry, step).without_value()
             }
@@ -157,19 +157,24 @@ impl Transaction<'_> {
     }
 
     /// The key's entry with the operation's value and flags. It is not stored yet.
-    fn written(&self, operation: &KeyOperation) -> Result<KeyValue, Error> {
-        self.state.keys.check_room(&operation.key, operation.value.len())?;
-        let mut entry = self.state.entry_or_new(&operation.key);
+    fn written(
+        &self,
+        stored: Option<&KeyValue>,
+        operation: &KeyOperation,
+    ) -> Result<KeyValue, Error> {
+        let new = || message!(KeyValue { key: operation.key.clone() });
+        let mut entry = stored.cloned().unwrap_or_else(new);
         // The request's bytes may be a slice of a whole log entry, which they must not keep alive.
         entry.value = operation.value.to_vec().into();
         entry.flags = operation.flags;
+        self.state.keys.check_room(stored, &entry)?;
         Ok(entry)
     }
 
     fn lock(&mut self, operation: &KeyOperation, step: &mut Step) -> Result<KeyValue, Stop> {
         let KeyOperation { key, session, .. } = operation;
         self.state.sessions.get(session).ok_or(Cause::SessionMissing)?;
-        let entry = self.written(operation)?;
+        let entry = self.written(self.state.keys.get(key), operation)?;
         if entry.session == *session {
             return Ok(self.state.keys.store(entry, step).without_value());
         }
@@ -190,7 +195,7 @@ impl Transaction<'_> {
         if entry.session == session {
             return Ok(());
         }
-        self.state.keys.check_room(key, entry.value.len())?;
+        self.state.keys.check_room(self.state.keys.get(key), &entry)?;
         self.check_may_hold_more(session)?;
         if self.state.is_free(key) && self.state.sessions.first_waiting_for(key).is_none() {
             self.note_grant(key)?;

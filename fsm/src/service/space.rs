@@ -206,6 +206,16 @@ impl Space {
         (name, id)
     }
 
+    /// Returns the row's key. Nothing that is counted or indexed may differ from the old row.
+    pub(super) fn replace(&mut self, id: &str, row: Row, index: u64) -> Option<(Text, Text)> {
+        let (Hashed(_, id), name) = self.name_by_id.get_key_value(&Hashed::from(id))?;
+        let key = (name.clone(), id.clone());
+        *self.rows.get_mut(&key)? = row;
+        self.services.get_mut(name)?.index = index;
+        self.index = index;
+        Some(key)
+    }
+
     /// `instance` is as [`Self::get`] returned it.
     pub(super) fn remove(
         &mut self,

@@ -56,6 +56,16 @@ pub(crate) fn has_same_content(old: &Instance, new: &Instance) -> bool {
     normal(old) == normal(new)
 }
 
+/// Whether two versions of an instance agree in all that a [`Space`] counts or indexes.
+fn is_filed_alike(old: &Instance, new: &Instance) -> bool {
+    old.service_name == new.service_name
+        && old.node_id == new.node_id
+        && old.tags == new.tags
+        && old.ttl_ms == new.ttl_ms
+        && old.status() == new.status()
+        && old.grade() == new.grade()
+}
+
 impl Services {
     pub(crate) fn count_in(&self, namespace: &str) -> usize {
         self.spaces.get(namespace).map_or(0, |space| space.rows.len())
@@ -93,6 +103,9 @@ impl Services {
     pub(crate) fn upsert(&mut self, mut instance: Instance, step: &mut Step) {
         let old = self.get(&instance.namespace, &instance.id);
         if let Some(old) = &old {
+            if is_filed_alike(old, &instance) {
+                return self.rewrite(old, instance, step);
+            }
             if has_same_content(old, &instance) {
                 return;
             }
@@ -112,6 +125,28 @@ impl Services {
         let row = self.insert(instance);
         step.change(Topic::service(&row.key.0));
         step.announce(Change::stored(row, was_passing));
+    }
+
+    /// Replaces a row without touching the tables that are derived from it.
+    fn rewrite(&mut self, old: &Instance, mut instance: Instance, step: &mut Step) {
+        instance.create_index = old.create_index;
+        instance.modify_index = old.modify_index;
+        if instance == *old {
+            return;
+        }
+        self.note_change(&instance, step);
+        instance.modify_index = self.index;
+        instance.namespace.clear();
+        instance.service_name.clear();
+        instance.id.clear();
+        let row = Row::from(instance.encode_to_vec());
+        let Some((namespace, space)) = self.spaces.get_key_value_mut(&*old.namespace) else {
+            return;
+        };
+        let Some(key) = space.replace(&old.id, row.clone(), self.index) else { return };
+        step.change(Topic::service(&key.0));
+        let row = Encoded { namespace: namespace.clone(), key, row };
+        step.announce(Change::stored(row, old.status() == Health::Passing));
     }
 
     /// As it is, and unnoticed. No row may have its id.
