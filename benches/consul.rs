@@ -1,13 +1,17 @@
 //! Reads and registrations through Consul's API, beside the same through muster's own.
 //!
 //! `cargo bench --bench consul` fails if either is a fifth slower. With `--smoke` it only shows that it runs.
+//!
+//! Every instance of Consul's API has a node, so the target is set beside instances that have one too.
+//! Those without a node cost less, and are measured without a target.
 
 #![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic)]
 
 use std::cell::Cell;
 use std::time::{Duration, Instant};
 
-use futures::future::join_all;
+use futures::future::{join_all, try_join_all};
+use muster_client::NodeSpec;
 use muster_harness::{Builder, Connection, Request};
 use serde_json::{Value, json};
 
@@ -32,13 +36,17 @@ async fn main() {
     let is_smoke = std::env::args().any(|arg| arg == "--smoke");
     let (rounds, phase) = if is_smoke { (1, 200) } else { (41, 500) };
     let phase = Duration::from_millis(phase);
-    let cluster = Builder::new(env!("CARGO_BIN_EXE_muster"), 3).with_consul().start().await;
+    let builder = Builder::new(env!("CARGO_BIN_EXE_muster"), 3).flag("--heartbeat-ttl", "1h");
+    let cluster = builder.with_consul().start().await;
     let leader = &cluster[cluster.leader().await];
     for number in 0..INSTANCES {
         let mut body = on_own_node("web", number, 80);
         body["Check"] = json!({"Name": "up", "ServiceID": "web", "Status": "passing"});
         leader.consul.write("catalog/register", body).await;
     }
+    let client = leader.client();
+    let register = |number| client.register_node(NodeSpec::new(format!("own-{number}")));
+    let nodes = try_join_all((0..ROWS).map(register)).await.unwrap();
     let count = Cell::new(0);
     let next = || {
         count.set(count.get() + 1);
@@ -46,7 +54,16 @@ async fn main() {
     };
     let own_write = || {
         let (row, port) = next();
-        let row = json!({"ServiceName": "own", "ID": row.to_string(), "Address": "10.0.0.1", "Port": port, "Tags": ["a"]});
+        let node = &nodes[row as usize];
+        let row = json!({
+            "ServiceName": "own", "ID": format!("own-{}", node.id), "NodeID": node.id,
+            "Address": "10.0.0.1", "Port": port, "Tags": ["a"],
+        });
+        leader.put("/v1/services").token(&node.secret).json(json!({"Services": [row]}))
+    };
+    let nodeless_write = || {
+        let (row, port) = next();
+        let row = json!({"ServiceName": "nodeless", "ID": row.to_string(), "Address": "10.0.0.1", "Port": port, "Tags": ["a"]});
         leader.put("/v1/services").json(json!({"Services": [row]}))
     };
     let consul_write = || {
@@ -59,10 +76,13 @@ async fn main() {
         assert_eq!(read.send().await.json().as_array().unwrap().len(), INSTANCES as usize);
     }
 
-    let kinds: [(&str, [Load; 2]); 2] =
-        [("reads", [&own_read, &consul_read]), ("registrations", [&own_write, &consul_write])];
+    let kinds: [(&str, [Load; 2], Option<f64>); 3] = [
+        ("reads/s", [&own_read, &consul_read], Some(LEAST_RATIO)),
+        ("registrations/s", [&own_write, &consul_write], Some(LEAST_RATIO)),
+        ("registrations/s, own ones without a node", [&nodeless_write, &consul_write], None),
+    ];
     let mut is_met = true;
-    for (kind, [own, consul]) in kinds {
+    for (kind, [own, consul], target) in kinds {
         let mut pairs = Vec::new();
         for _ in 0..rounds {
             pairs.push([
@@ -78,14 +98,14 @@ async fn main() {
         let ratios = sorted(|[own, consul]| consul / own);
         let middle = rounds / 2;
         println!(
-            "{kind}/s: own API {:.0}, Consul's {:.0}; ratio {:.2} ({:.2}-{:.2}), the median of {rounds} alternating rounds",
+            "{kind}: own API {:.0}, Consul's {:.0}; ratio {:.2} ({:.2}-{:.2}), the median of {rounds} alternating rounds",
             sorted(|pair| pair[0])[middle],
             sorted(|pair| pair[1])[middle],
             ratios[middle],
             ratios[0],
             ratios[rounds - 1],
         );
-        is_met &= ratios[middle] >= LEAST_RATIO;
+        is_met &= target.is_none_or(|least| ratios[middle] >= least);
     }
     assert!(is_smoke || is_met);
 }
