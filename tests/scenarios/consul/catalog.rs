@@ -75,6 +75,32 @@ async fn a_dead_node_shows_in_serf_health_and_one_without_an_agent_never_dies() 
 }
 
 #[tokio::test]
+async fn a_registration_changes_its_node_only_where_that_differs() {
+    let cluster = cluster(1).start().await;
+    let api = &cluster[0].consul;
+    let mut last_index = Value::Null;
+    for (address, meta, is_change) in [
+        ("10.0.0.7", json!({"rack": "a"}), true),
+        ("10.0.0.7", json!({"rack": "a"}), false),
+        ("10.0.0.7", json!({"rack": "b"}), true),
+        ("10.0.0.7", json!({"row": "b"}), true),
+        ("10.0.0.7", json!({"row": "b", "rack": "a"}), true),
+        ("10.0.0.7", json!({"rack": "a"}), true),
+        ("10.0.0.8", json!({"rack": "a"}), true),
+    ] {
+        let mut body = external("ext", "web");
+        body["Address"] = json!(address);
+        body["NodeMeta"] = meta.clone();
+        api.write("catalog/register", body).await;
+        let node = &api.read("catalog/node/ext").await["Node"];
+        assert_eq!(node["Address"], address);
+        assert_eq!(node["Meta"], meta);
+        assert_eq!(node["ModifyIndex"] != last_index, is_change, "{node}");
+        last_index = node["ModifyIndex"].clone();
+    }
+}
+
+#[tokio::test]
 async fn dc_names_a_datacenter_or_another_region() {
     let mut regions = Regions::start(cluster(1), cluster(1).flag("--datacenter", "far")).await;
     let agent = Agent::start(&mut regions.primary, &["--datacenter", "dc2"]).await;
