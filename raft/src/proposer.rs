@@ -2,8 +2,8 @@
 //!
 //! An entry costs far more than a command in it: a record, a sync, a round trip. Few entries
 //! are in flight at once, so under load the queue fills the next one, while a lone command leaves
-//! at once. An entry with many commands shows such a load, so the next one waits until it is as
-//! large, or until the first has committed or proved slow.
+//! at once. An entry with many commands shows such a load, so the next one waits until the
+//! first has committed or proved slow, unless as many commands are queued already.
 //!
 //! Overload is refused before it is proposed, so that its callers know that nothing was applied. A
 //! command that finds the queue full is refused at once, and one that stays in it is taken back.
