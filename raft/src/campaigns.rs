@@ -1,9 +1,10 @@
-//! Two elections that need not wait for openraft's timer.
+//! Elections that need not wait for openraft's timer.
 //!
 //! That timer allows for a leader that is merely slow. These begin with a pre-vote, which no server
-//! grants within an election timeout of hearing from a leader, unless it has restarted since. So
-//! they depose a leader only if a majority has just restarted.
+//! grants within an election timeout of hearing from a leader, unless it has restarted since or
+//! `leader_watch` has ended that lease.
 
+use std::iter::repeat_n;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -14,7 +15,7 @@ use crate::applier::Raft;
 use crate::types::Types;
 use crate::view::LeaderContact;
 
-type Outcome<T = ()> = Result<T, openraft::errors::Fatal<Types>>;
+pub(crate) type Outcome<T = ()> = Result<T, openraft::errors::Fatal<Types>>;
 
 /// The longest random pause before an attempt, which keeps two servers from campaigning at once.
 const STAGGER: Duration = Duration::from_millis(50);
@@ -24,32 +25,35 @@ pub(crate) struct Campaigner {
     pub(crate) raft: Raft,
     pub(crate) contact: Arc<LeaderContact>,
     pub(crate) random: Arc<dyn Random>,
-    pub(crate) election_timeout: Duration,
 }
 
 impl Campaigner {
-    /// Returns once openraft has stopped.
-    pub(crate) async fn run(self) -> Outcome {
-        // All the servers may have restarted, and the others may be about to listen.
-        self.campaign(self.term().await?, ATTEMPTS_AT_START).await?;
-        loop {
-            // The leader's process may have died, and its system closed the connection.
-            self.contact.hung_up().await;
-            let term = self.term().await?;
-            let silence = self.contact.age();
-            sleep(self.election_timeout.saturating_sub(silence)).await;
-            if self.contact.age() >= self.election_timeout {
-                self.campaign(term, 2).await?;
-            }
-        }
+    /// All the servers may have restarted, and the others may be about to listen.
+    pub(crate) async fn campaign_at_start(&self) -> Outcome {
+        self.campaign_while_leaderless(self.term().await?, ATTEMPTS_AT_START).await
     }
 
-    /// Gives up once a leader is heard from, or an election after `term` has begun.
-    async fn campaign(&self, term: u64, attempts: usize) -> Outcome {
+    /// For a leader that has hung up, and has been silent for an election timeout.
+    pub(crate) async fn campaign_after_lease(&self, term: u64) -> Outcome {
+        self.campaign_while_leaderless(term, 2).await
+    }
+
+    async fn campaign_while_leaderless(&self, term: u64, attempts: usize) -> Outcome {
         let heard = self.contact.last();
-        for _ in 0..attempts {
-            sleep(self.random.up_to(STAGGER)).await;
-            if term == 0 || self.contact.last() != heard || self.term().await? != term {
+        self.campaign(term, repeat_n(STAGGER, attempts), || self.contact.last() == heard).await
+    }
+
+    /// Makes an attempt after a random share of each pause, while `goes_on` allows and no election
+    /// after `term` has begun.
+    pub(crate) async fn campaign(
+        &self,
+        term: u64,
+        pauses: impl IntoIterator<Item = Duration>,
+        goes_on: impl Fn() -> bool,
+    ) -> Outcome {
+        for pause in pauses {
+            sleep(self.random.up_to(pause)).await;
+            if term == 0 || !goes_on() || self.term().await? != term {
                 break;
             }
             self.raft.trigger().elect(true).await?;
@@ -57,7 +61,7 @@ impl Campaigner {
         Ok(())
     }
 
-    async fn term(&self) -> Outcome<u64> {
+    pub(crate) async fn term(&self) -> Outcome<u64> {
         self.raft.with_raft_state(|state| state.vote_ref().leader_id.term).await
     }
 }

@@ -65,33 +65,24 @@ async fn leave_when_uncallable(replica: &Replica) -> Infallible {
     }
 }
 
-/// Over a slow link, appends still keep a leader in office, while a follower's read, which takes up to
-/// three round trips, runs out of time.
+/// Over a slow link, appends still keep a leader in office, while a follower's read, which
+/// takes up to three round trips, runs out of time.
 async fn leave_when_far(replica: &Replica) -> Infallible {
-    let is_slow = async || {
-        let _ = replica.read_index.get().await;
-        replica.view().is_leader() && replica.read_index.was_slow()
-    };
+    let mut slow_rounds = 0;
     loop {
         sleep(CALL_BACK_INTERVAL).await;
-        if !replica.view().is_leader() || !replica.read_index.was_slow() {
+        let before = std::mem::replace(&mut slow_rounds, replica.read_index.slow_rounds());
+        let leads = || replica.view().is_leader();
+        if slow_rounds == before || !replica.read_index.is_mostly_slow(READ_TIMEOUT, leads).await {
             continue;
         }
-        let began = Instant::now();
-        while is_slow().await {
-            if began.elapsed() < READ_TIMEOUT {
-                sleep(POLL_INTERVAL).await;
-                continue;
-            }
-            let demands = Demands { min_entries: 0, must_be_near: true };
-            if let Some(successor) = independent_successor(replica, demands).await {
-                tracing::warn!(
-                    "most voters answer this server too late to confirm a read, so it gives up the \
-                     leadership; check its network"
-                );
-                let _ = transfer_to(replica, &successor).await;
-            }
-            break;
+        let demands = Demands { min_entries: 0, must_be_near: true };
+        if let Some(successor) = independent_successor(replica, demands).await {
+            tracing::warn!(
+                "most voters answer this server too late to confirm a read, so it gives up the \
+                 leadership; check its network"
+            );
+            let _ = transfer_to(replica, &successor).await;
         }
     }
 }

@@ -23,6 +23,7 @@ mod fault;
 mod file_checks;
 mod fitness;
 mod identity;
+mod leader_watch;
 mod machine;
 mod metrics;
 mod peer;

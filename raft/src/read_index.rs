@@ -4,12 +4,12 @@
 //! round waits for the next, since a write may have been acknowledged in between.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
 use openraft::ReadPolicy;
 use tokio::sync::{mpsc, oneshot};
-use tokio::time::Instant;
+use tokio::time::{Instant, sleep};
 
 use crate::NoLeader;
 use crate::applier::Raft;
@@ -18,25 +18,46 @@ use crate::peer::{Lane, Links};
 use crate::view::{Views, deposed};
 
 const MAX_WAITING: usize = 65_536;
+const PROBE_INTERVAL: Duration = Duration::from_millis(200);
 
 type Reply = oneshot::Sender<Result<u64, NoLeader>>;
 
+#[derive(Clone)]
 pub(crate) struct ReadIndex {
     queue: mpsc::Sender<Reply>,
-    was_slow: Arc<AtomicBool>,
+    slow_rounds: Arc<AtomicU64>,
 }
 
 impl ReadIndex {
     /// Returns the handle and the task that serves it.
     pub(crate) fn new(rounds: Rounds) -> (Self, impl Future<Output = ()>) {
         let (queue, waiting) = mpsc::channel(MAX_WAITING);
-        let was_slow = Arc::new(AtomicBool::new(false));
-        (Self { queue, was_slow: was_slow.clone() }, rounds.run(waiting, was_slow))
+        let slow_rounds = Arc::new(AtomicU64::new(0));
+        (Self { queue, slow_rounds: slow_rounds.clone() }, rounds.run(waiting, slow_rounds))
     }
 
-    /// Whether the last round failed, or took more than half an election timeout.
-    pub(crate) fn was_slow(&self) -> bool {
-        self.was_slow.load(Ordering::Relaxed)
+    /// How many rounds have failed, or have taken more than half an election timeout.
+    pub(crate) fn slow_rounds(&self) -> u64 {
+        self.slow_rounds.load(Ordering::Relaxed)
+    }
+
+    /// Makes rounds while `goes_on` allows, and returns whether the slow ones add up to `limit` before the
+    /// quick ones do. A lossy link lets some rounds through at once, so one quick round proves nothing.
+    pub(crate) async fn is_mostly_slow(&self, limit: Duration, goes_on: impl Fn() -> bool) -> bool {
+        let mut slow = Duration::ZERO;
+        let mut quick = Duration::ZERO;
+        while goes_on() && quick < limit {
+            if slow >= limit {
+                return true;
+            }
+            let began = Instant::now();
+            let slow_rounds = self.slow_rounds();
+            let _ = self.get().await;
+            let sum = if self.slow_rounds() > slow_rounds { &mut slow } else { &mut quick };
+            sleep(PROBE_INTERVAL).await;
+            *sum += began.elapsed();
+        }
+        false
     }
 
     /// How many entries must be applied to see every write acknowledged before this call.
@@ -56,14 +77,15 @@ pub(crate) struct Rounds {
 }
 
 impl Rounds {
-    async fn run(self, mut queue: mpsc::Receiver<Reply>, was_slow: Arc<AtomicBool>) {
+    async fn run(self, mut queue: mpsc::Receiver<Reply>, slow_rounds: Arc<AtomicU64>) {
         let mut waiting = Vec::new();
         while queue.recv_many(&mut waiting, MAX_WAITING).await > 0 {
             let began = Instant::now();
             let entries =
                 tokio::time::timeout(self.timeout, self.round()).await.unwrap_or(Err(NoLeader));
-            was_slow
-                .store(entries.is_err() || began.elapsed() > self.timeout / 4, Ordering::Relaxed);
+            if entries.is_err() || began.elapsed() > self.timeout / 4 {
+                slow_rounds.fetch_add(1, Ordering::Relaxed);
+            }
             for reply in waiting.drain(..) {
                 let _ = reply.send(entries);
             }

@@ -11,6 +11,7 @@ use crate::applier::{Progress, Raft};
 use crate::cluster::formation;
 use crate::cluster::health::HealthRecords;
 use crate::identity::Identity;
+use crate::leader_watch::Findings;
 use crate::peer::wire::{DescribeRequest, Description, ForwardRequest};
 use crate::peer::{Lane, Links, has_failed_to_connect};
 use crate::proposer::{COMMIT_TIMEOUT, HANDOVER_GRACE, Proposer};
@@ -39,6 +40,7 @@ pub struct Replica {
     pub(crate) log_checker: LogChecker,
     pub(crate) views: Views,
     pub(crate) contact: Arc<LeaderContact>,
+    pub(crate) findings: Arc<Findings>,
     pub(crate) read_index: ReadIndex,
     pub(crate) recent_callers: RecentCallers,
     pub(crate) health_records: HealthRecords,

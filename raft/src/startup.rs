@@ -13,6 +13,7 @@ use crate::cluster::{announcer, autopilot, changes};
 use crate::compaction::Compactor;
 use crate::fault::Fault;
 use crate::identity::Identity;
+use crate::leader_watch::{Findings, LeaderWatch};
 use crate::peer::{Links, Network};
 use crate::proposer::Proposer;
 use crate::read_index::{ReadIndex, Rounds};
@@ -103,10 +104,18 @@ pub async fn open(
         forced_purges,
         min_log_bytes: config.snapshot_after_bytes,
     };
+    let findings = Arc::new(Findings::new(contact.clone()));
     let campaigner = Campaigner {
         raft: raft.clone(),
         contact: contact.clone(),
         random: platform.random.clone(),
+    };
+    let leader_watch = LeaderWatch {
+        campaigner,
+        findings: findings.clone(),
+        links: links.clone(),
+        read_index: read_index.clone(),
+        views: views.clone(),
         election_timeout: config.election_timeout,
     };
     let mut tasks = JoinSet::new();
@@ -115,7 +124,7 @@ pub async fn open(
     tasks.spawn(view_publisher.run());
     // These two fail only once openraft has stopped, which `BackgroundTasks::run` reports.
     tasks.spawn(async { drop(compactor.run().await) });
-    tasks.spawn(async { drop(campaigner.run().await) });
+    tasks.spawn(async { drop(leader_watch.run().await) });
 
     let replica = Arc::new(Replica {
         config,
@@ -127,6 +136,7 @@ pub async fn open(
         log_checker,
         views,
         contact,
+        findings,
         read_index,
         recent_callers: RecentCallers::default(),
         health_records: HealthRecords::default(),

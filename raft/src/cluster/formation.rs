@@ -54,6 +54,8 @@ pub(crate) fn describe(replica: &Replica, request: DescribeRequest) -> Descripti
         has_diverged: replica.has_diverged(),
         lacks_leader: view.leader.is_none(),
         term: view.term,
+        dead_leaders_term: replica.findings.dead_leaders_term().unwrap_or(0),
+        slow_leaders_term: replica.findings.slow_leaders_term().unwrap_or(0),
         last_contact_ms: replica.last_contact().as_millis() as u64,
         unix_ms: replica.config.environment.platform.clock.unix_time().as_millis() as u64,
         notice: replica.notice.lock().clone(),

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::error::Error as _;
+use std::io;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
@@ -181,6 +182,17 @@ impl Links {
         let address = self.address_of(member.id.0, &member.profile.address);
         let description = self.describe(address, lane, DescribeRequest::default()).await?;
         (description.server_id == member.id.0).then_some(description)
+    }
+
+    /// Whether the member's host answers that nothing listens at its address.
+    pub(crate) async fn is_refused_by(&self, member: &Member) -> bool {
+        let address = self.address_of(member.id.0, &member.profile.address);
+        let Ok(mut client) = self.address(address, Lane::Control) else { return false };
+        let answer = timeout(DESCRIBE_TIMEOUT, client.describe(DescribeRequest::default())).await;
+        let Ok(Err(status)) = answer else { return false };
+        let causes = std::iter::successors(status.source(), |&cause| cause.source());
+        let mut errors = causes.filter_map(|cause| cause.downcast_ref::<io::Error>());
+        errors.any(|error| error.kind() == io::ErrorKind::ConnectionRefused)
     }
 
     /// A host name is resolved again at each reconnection.

@@ -21,6 +21,11 @@ fn assert_passes(script: &str, events: &[&str]) {
     }
 }
 
+fn seconds_at(trace: &str, event: &str) -> f64 {
+    let line = trace.lines().find(|line| line.contains(event)).unwrap();
+    line.split_whitespace().next().unwrap().parse().unwrap()
+}
+
 #[test]
 fn two_runs_of_a_seed_are_the_same_and_differ_from_those_of_another() {
     let mut endings = Vec::new();
@@ -73,7 +78,8 @@ fn a_leader_that_can_send_only_heartbeats_is_replaced() {
 
 #[test]
 fn a_leader_that_has_refused_connections_for_a_moment_leads_on() {
-    assert!(!trace(0, &["--script", "brief-refusal"]).contains("gives up the leadership"));
+    let trace = trace(0, &["--script", "brief-refusal"]);
+    assert!(!trace.contains("gives up the leadership") && !trace.contains("view.term=2"));
 }
 
 #[test]
@@ -154,9 +160,18 @@ fn a_watcher_leaves_a_server_that_loses_power_while_it_stops() {
 #[test]
 fn a_silent_candidate_does_not_delay_a_handover() {
     let trace = trace(0, &["--script", "firewalled-and-deaf"]);
-    let seconds_at = |event: &str| -> f64 {
-        let line = trace.lines().find(|line| line.contains(event)).unwrap();
-        line.split_whitespace().next().unwrap().parse().unwrap()
-    };
-    assert!(seconds_at("cannot call this server") - seconds_at("FirewalledAndDeaf") < 5.0);
+    let began = seconds_at(&trace, "FirewalledAndDeaf");
+    assert!(seconds_at(&trace, "cannot call this server") - began < 5.0);
+}
+
+#[test]
+fn followers_replace_a_leader_that_loses_many_packets() {
+    let traces = (0..4).map(|seed| trace(seed, &["--script", "lossy-leader"]));
+    assert!(traces.filter(|trace| trace.contains("so they replace it")).count() >= 2);
+}
+
+#[test]
+fn a_killed_leader_is_replaced_within_half_an_election_timeout() {
+    let trace = trace(0, &["--script", "killed-leader"]);
+    assert!(seconds_at(&trace, "view.term=2") - seconds_at(&trace, "KilledLeader") < 0.2);
 }

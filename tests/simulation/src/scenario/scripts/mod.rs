@@ -39,6 +39,10 @@ pub(crate) enum Script {
     FirewalledAndMoved,
     /// Every round trip between the leader and the other servers takes most of an election timeout
     FarLeader,
+    /// The leader of five servers loses 30% of its packets
+    LossyLeader,
+    /// The leader's process is killed
+    KilledLeader,
     /// A server that can open no new connection is made the leader, and has none yet for its log
     LeaderCannotConnect,
     /// The leader refuses new connections for a moment
@@ -75,7 +79,7 @@ impl Script {
     pub(super) fn plan(self, seed: u64) -> Plan {
         let shape = match self {
             Self::LoneServerMoves => Shape::OneServer,
-            Self::FirewalledPair | Self::Minority => Shape::FiveServers,
+            Self::FirewalledPair | Self::LossyLeader | Self::Minority => Shape::FiveServers,
             Self::AllReplaced => Shape::ThreeAndThreeSpares,
             Self::SecondaryStopsAlone | Self::LostPrimary => Shape::TwoRegions,
             _ => Shape::ThreeServers,
@@ -86,7 +90,11 @@ impl Script {
             starts_at_0_1: plan.starts_at_0_1 && self != Self::LostPrimary,
             has_access_control: self == Self::FastClock,
             uses_shared_names: matches!(self, Self::AllReplaced | Self::HungFirstAddress),
-            election_timeout: Duration::from_millis(400),
+            election_timeout: if self == Self::LossyLeader {
+                plan.election_timeout
+            } else {
+                Duration::from_millis(400)
+            },
             heartbeat_ttl: Duration::from_secs(8),
             snapshot_after_bytes: 4 << 10,
             remove_dead_servers_after: (self == Self::DeadServer).then_some(LONG / 5),
@@ -144,6 +152,13 @@ impl Script {
                 let _slow = stage.impose(HostSet::of(&leader.host), peers, Effect::DelayMs(400));
                 sleep(LONG).await;
             }
+            Self::LossyLeader => {
+                let lossy = HostSet::of(&leader.host);
+                let _in_force = [(lossy, lossy.others()), (lossy.others(), lossy)]
+                    .map(|(from, to)| stage.impose(from, to, Effect::LosePackets(0.3)));
+                sleep(2 * LONG).await;
+            }
+            Self::KilledLeader => kill_for(&[leader], TWO_SNAPSHOTS).await,
             Self::LeaderCannotConnect => stage.hand_over_behind_firewall().await,
             Self::BriefRefusal => stage.refuse_briefly().await,
             Self::MoveAfterSnapshot => stage.move_after_snapshot().await,
