@@ -49,6 +49,12 @@ impl Command {
     }
 }
 
+fn leases_of(rows: &[Instance]) -> impl Iterator<Item = Lease> {
+    rows.iter().filter(|row| row.ttl_ms > 0).map(|row| {
+        Lease::Instance(namespace_or_default(&row.namespace).into(), row.id.as_str().into())
+    })
+}
+
 impl State {
     /// Applies `command` to a copy, so that an answer without the log follows the log's rules.
     pub fn dry_run(&self, command: &Command) -> DryRun {
@@ -69,11 +75,7 @@ impl State {
                 (node(&registered.id), false)
             }
             (Renews::Instances(rows), Some(outcome::Result::Registered(_))) => {
-                let lease = |row: &Instance| {
-                    let namespace = namespace_or_default(&row.namespace);
-                    Lease::Instance(namespace.into(), row.id.as_str().into())
-                };
-                let leases: Vec<_> = rows.iter().filter(|row| row.ttl_ms > 0).map(lease).collect();
+                let leases: Vec<_> = leases_of(rows).collect();
                 let all_have_ttls = leases.len() == rows.len();
                 (leases, all_have_ttls)
             }
@@ -82,6 +84,15 @@ impl State {
             }
         };
         DryRun { outcome, renewed, needs_no_log: only_renews && copy.index == self.index }
+    }
+
+    /// The leases that `command` would renew, if they are all of instances that do not exist yet. Such
+    /// a command needs the log in any case.
+    pub fn first_leases(&self, command: &Command) -> Option<Vec<Lease>> {
+        let Renews::Instances(rows) = command.renews() else { return None };
+        let is_new =
+            |row: &Instance| self.instance(namespace_or_default(&row.namespace), &row.id).is_none();
+        rows.iter().all(is_new).then(|| leases_of(rows).collect())
     }
 
     /// Each ready node, and each instance and session with a TTL, and how long it may be silent.

@@ -44,7 +44,7 @@ use crate::capacity::Capacity;
 use crate::cluster::Cluster;
 use crate::wire::forward::Notice;
 use brake::{Brake, Change};
-use timers::{TICK, Timers};
+use timers::{PendingExpiries, TICK, Timers};
 
 /// A command takes no further lease once it changes this many rows, unless the backlog is large.
 pub(super) const ROWS_AT_ONCE: usize = 256;
@@ -86,6 +86,11 @@ impl Leases {
 
     /// Performs a command that may renew leases. It is logged only if it must be.
     pub(super) async fn renew(&self, command: &Command) -> Result<Outcome, NoLeader> {
+        let first_leases = self.cluster.state().first_leases(command);
+        if let Some(leases) = first_leases {
+            let pending = self.timers.lock().renew(leases, Instant::now());
+            return self.renew_through_log(command, pending).await;
+        }
         self.cluster.confirm_leadership().await?;
         let (index, first) = self.dry_run(command).await;
         let pending = self.timers.lock().renew(first.renewed, Instant::now());
@@ -99,6 +104,14 @@ impl Leases {
                 return Ok(second.outcome);
             }
         }
+        self.renew_through_log(command, pending).await
+    }
+
+    async fn renew_through_log(
+        &self,
+        command: &Command,
+        pending: PendingExpiries,
+    ) -> Result<Outcome, NoLeader> {
         if !pending.is_empty() {
             // This waits for the expiry, so that the renewal follows it in the log.
             drop(self.expiring.lock().await);
