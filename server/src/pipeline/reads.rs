@@ -55,29 +55,25 @@ impl Reads {
         wait: Wait,
         query: Arc<Q>,
     ) -> Result<PendingAnswer<Q>, Error> {
-        self.read_past(call, wait, query, None).await
+        let began = (wait.index == 0).then(Instant::now);
+        let reading = async {
+            self.authorizer.admit(call)?;
+            let is_stale = prepare_read(&self.cluster, call, wait).await?;
+            self.read_past(call, wait, query, None, is_stale).await
+        };
+        let result = reading.await;
+        count_request(&self.metrics, Q::operation(), began, &result);
+        result
     }
 
-    /// As [`Self::read`], and it also blocks while the query has the fingerprint `seen`.
+    /// Reads from a state that is fresh enough. It also blocks while the query has the fingerprint `seen`.
     async fn read_past<Q: Query>(
         &self,
         call: &Call,
         wait: Wait,
         query: Arc<Q>,
         seen: Option<Fingerprint>,
-    ) -> Result<PendingAnswer<Q>, Error> {
-        let began = (wait.index == 0).then(Instant::now);
-        let result = self.read_uncounted(call, wait, query, seen).await;
-        count_request(&self.metrics, Q::operation(), began, &result);
-        result
-    }
-
-    async fn read_uncounted<Q: Query>(
-        &self,
-        call: &Call,
-        wait: Wait,
-        query: Arc<Q>,
-        seen: Option<Fingerprint>,
+        is_stale: bool,
     ) -> Result<PendingAnswer<Q>, Error> {
         let check = |state: &State, rights: &Rights| query.authorize(state, rights);
         let rule = Rule { operation: Q::operation(), check: &check };
@@ -90,8 +86,6 @@ impl Reads {
             query.index_for(state, rights) > wait.index && !is_as_seen()
         };
 
-        self.authorizer.admit(call)?;
-        let is_stale = prepare_read(&self.cluster, call, wait).await?;
         let caller = self.authorizer.authorize(call, &rule, is_stale).await?;
         if has_changed(&caller) {
             return Ok(self.answer(query, caller, is_stale));
@@ -217,8 +211,9 @@ impl<Q: Query> Watcher<Q> {
     async fn next(&mut self) -> Result<PendingAnswer<Q>, Error> {
         let wait = Wait { index: self.seen.index, limit: LONGEST_WAIT, stale: self.accepts_stale };
         while !self.reads.cluster.is_stopping() {
-            let query = self.query.clone();
-            let answer = self.reads.read_past(&self.call, wait, query, self.fingerprint).await?;
+            let answer = self.read_again(wait).await;
+            count_request(&self.reads.metrics, Q::operation(), None, &answer);
+            let answer = answer?;
             let meta = answer.meta;
             let has_lost_leader =
                 self.accepts_stale && self.seen.known_leader && !meta.known_leader;
@@ -229,5 +224,15 @@ impl<Q: Query> Watcher<Q> {
             }
         }
         Err(stopping())
+    }
+
+    /// The stream's first answer saw every earlier write, and this server's state only moves on. So the
+    /// leader need not be asked again.
+    async fn read_again(&self, wait: Wait) -> Result<PendingAnswer<Q>, Error> {
+        let Self { reads, call, .. } = self;
+        reads.authorizer.admit(call)?;
+        reads.cluster.check_not_diverged()?;
+        let is_stale = wait.stale && prepare_read(&reads.cluster, call, wait).await?;
+        reads.read_past(call, wait, self.query.clone(), self.fingerprint, is_stale).await
     }
 }
