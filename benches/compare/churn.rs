@@ -9,7 +9,8 @@ use muster_harness::resident_mib;
 
 use crate::load::{Counter, fill, lasting, rate};
 use crate::row::{Row, service_of};
-use crate::systems::muster::{Caller, Muster};
+use crate::systems::muster::{Muster, Via};
+use crate::systems::muster_caller::Caller;
 use crate::systems::{Connection, System};
 
 const WRITERS: usize = 256;
@@ -25,7 +26,7 @@ pub(crate) async fn run(muster: Muster, rows: usize, time: Duration) -> bool {
     let term = async || muster.admin(leader).status().await.unwrap().term;
     let first_term = term().await;
     for at in 0..WRITERS {
-        callers.push(muster.connect_by(leader, at % 2 == 1).await.unwrap());
+        callers.push(muster.connect_via(leader, [Via::Http, Via::Library][at % 2]).await.unwrap());
     }
     // By place, the number of the row that has it. A writer takes a place out while it works on it.
     let places = RefCell::new((0..rows).collect::<std::collections::VecDeque<_>>());

@@ -3,7 +3,7 @@
 use std::cell::Cell;
 use std::time::Duration;
 
-use crate::load::{Counter, lasting, rate, to_leader};
+use crate::load::{Counter, connect, lasting, rate};
 use crate::row::Row;
 use crate::systems::{Connection, System};
 
@@ -27,7 +27,7 @@ pub(crate) async fn puts<S: System>(system: &S, time: Duration) -> f64 {
 /// holder does not count.
 pub(crate) async fn handovers<S: System>(system: &S, time: Duration) -> f64 {
     let mut contenders = Vec::new();
-    for (id, mut connection) in to_leader(system, CONTENDERS).await.into_iter().enumerate() {
+    for (id, mut connection) in connect(system, CONTENDERS).await.into_iter().enumerate() {
         contenders.push((id, connection.open_session().await, connection));
     }
     let last_holder = Cell::new(usize::MAX);

@@ -7,7 +7,7 @@ use futures::StreamExt;
 use futures::stream::FuturesUnordered;
 
 use crate::figures::ms;
-use crate::row::{ROWS_PER_SERVICE, Row};
+use crate::row::{NODES, Row};
 use crate::systems::{Connection, System};
 
 /// Hands out 0, 1, 2 and so on to tasks of one thread.
@@ -24,11 +24,11 @@ impl Counter {
     }
 }
 
-pub(crate) async fn to_leader<S: System>(system: &S, count: usize) -> Vec<S::Connection> {
-    let leader = system.leader().await;
+pub(crate) async fn connect<S: System>(system: &S, count: usize) -> Vec<S::Connection> {
+    let contact = system.contact().await;
     let mut connections = Vec::new();
     for _ in 0..count {
-        connections.push(system.connect(leader).await.unwrap());
+        connections.push(system.connect(contact).await.unwrap());
     }
     connections
 }
@@ -73,17 +73,15 @@ pub(crate) async fn latencies(time: Duration, mut step: impl AsyncFnMut()) -> Ve
     taken
 }
 
-/// All the rows of the service that comes at `position`.
-pub(crate) fn service_rows(position: usize, port: u16) -> Vec<Row> {
-    let numbers = position * ROWS_PER_SERVICE..(position + 1) * ROWS_PER_SERVICE;
-    numbers.map(|number| Row::numbered(number).at_port(port)).collect()
-}
-
-/// Writes the first `rows` rows, untimed.
+/// Writes the first `rows` rows, untimed, in batches that each belong to one node.
 pub(crate) async fn fill(system: &impl System, rows: usize) {
-    let goes_on = |position| position < rows / ROWS_PER_SERVICE;
-    rate(to_leader(system, 16).await, goes_on, async |connection, position| {
-        connection.write_all(&service_rows(position, 8080)).await
-    })
-    .await;
+    const BATCH_ROWS: usize = 100;
+    let batches = NODES * rows.div_ceil(NODES * BATCH_ROWS);
+    let write = async |connection: &mut _, position| {
+        let first = position % NODES + position / NODES * NODES * BATCH_ROWS;
+        let numbers = (first..rows).step_by(NODES).take(BATCH_ROWS);
+        let batch: Vec<Row> = numbers.map(Row::numbered).collect();
+        Connection::write_all(connection, &batch).await;
+    };
+    rate(connect(system, 16).await, |position| position < batches, write).await;
 }

@@ -43,8 +43,8 @@ enum Study {
     Peers,
     /// muster with ten times the rows, and with five servers
     Growth,
-    /// muster with TLS and with ACLs
-    Security,
+    /// muster on the other paths that users take
+    Paths,
     /// muster under full load at a constant size
     Churn,
     /// muster beside the binary that --previous names
@@ -107,13 +107,13 @@ async fn main() {
             Study::Peers => {
                 let columns = args.follow(plans::peers()).await;
                 let ours =
-                    columns.iter().filter(|column| ["muster", "gRPC"].contains(&column.name));
+                    columns.iter().filter(|column| ["muster", "library"].contains(&column.name));
                 args.chart
                     .iter()
                     .for_each(|path| chart::draw(path, &columns, ours.clone().count()).unwrap());
             }
             Study::Growth => drop(args.follow(plans::growth()).await),
-            Study::Security => drop(args.follow(plans::security()).await),
+            Study::Paths => drop(args.follow(plans::paths()).await),
             Study::Release => {
                 let binaries = [&*args.binary, args.previous.as_deref().unwrap()];
                 let (starts, rounds) = if args.smoke { (1, 1) } else { (4, 40) };

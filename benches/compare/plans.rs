@@ -1,7 +1,8 @@
 //! What is set beside what, and the targets.
 
 use crate::figures::Figure::{self, *};
-use crate::systems::muster::Options;
+use crate::systems::muster::{Options, Via};
+use crate::systems::muster_caller::Writes;
 
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Kind {
@@ -35,7 +36,14 @@ pub(crate) struct Plan {
     pub(crate) targets: Vec<Target>,
 }
 
-const HTTP: Options = Options { grpc: false, tls: false, acl: false, consul: true };
+const HTTP: Options = Options {
+    via: Via::Http,
+    writes: Writes::AsNode,
+    calls_follower: false,
+    tls: false,
+    acl: false,
+    consul: true,
+};
 
 fn column(name: &'static str, kind: Kind, figures: &[&[Figure]]) -> Column {
     Column { name, kind, figures: figures.concat(), servers: 3, size: 1 }
@@ -46,32 +54,43 @@ pub(crate) fn peers() -> Plan {
     let ours = &[Allocations, Puts, Reads, Listing, WakeUp, QuietWatchers];
     let columns = vec![
         column("muster", Kind::Muster(HTTP), &[all, ours]),
-        column("gRPC", Kind::Muster(Options { grpc: true, ..HTTP }), &[all, ours, &[Handovers]]),
+        column(
+            "library",
+            Kind::Muster(Options { via: Via::Library, ..HTTP }),
+            &[all, ours, &[Handovers]],
+        ),
         column("Nomad", Kind::Nomad, &[all, &[Reads, Listing, WakeUp]]),
         column("etcd", Kind::Etcd, &[all, &[Allocations, Puts, Handovers, Reads, WakeUp]]),
         column("ZooKeeper", Kind::ZooKeeper, &[all, &[Allocations]]),
     ];
     let targets = [
-        (Registrations, Some("Nomad"), 5.0),
-        (Registrations, Some("etcd"), 2.0),
+        (Registrations, Some("Nomad"), 7.0),
+        (Registrations, Some("etcd"), 3.0),
         (Registrations, Some("ZooKeeper"), 2.0),
         (WriteLatency, Some("etcd"), 0.7),
         (WriteLatency, Some("ZooKeeper"), 0.7),
-        (Allocations, Some("etcd"), 3.0),
-        (Allocations, Some("ZooKeeper"), 2.0),
+        (Allocations, Some("etcd"), 8.0),
+        (Allocations, Some("ZooKeeper"), 3.0),
         (Puts, Some("etcd"), 3.0),
-        (Reads, Some("Nomad"), 2.0),
-        (Listing, Some("Nomad"), 0.02),
+        (Reads, Some("Nomad"), 3.0),
+        (Listing, Some("Nomad"), 0.0025),
         (WakeUp, Some("etcd"), 1.0),
         (QuietWatchers, None, 1.2),
-        (Failover, Some("etcd"), 0.6),
-        (Memory, Some("etcd"), 1.0),
-        (Restart, Some("etcd"), 0.5),
+        (Failover, Some("etcd"), 0.15),
+        (Memory, Some("etcd"), 0.5),
+        (Restart, Some("etcd"), 0.3),
     ];
     let targets = targets.map(|(figure, over, bound)| Target { figure, of: "muster", over, bound });
     // Only muster's own API has a queue for a lock, as etcd's has.
-    let handovers = Target { figure: Handovers, of: "gRPC", over: Some("etcd"), bound: 1.0 };
-    Plan { columns, targets: targets.into_iter().chain([handovers]).collect() }
+    let of_library =
+        [(Handovers, "etcd", 1.0), (Registrations, "muster", 0.8), (Reads, "muster", 0.8)];
+    let of_library = of_library.map(|(figure, over, bound)| Target {
+        figure,
+        of: "library",
+        over: Some(over),
+        bound,
+    });
+    Plan { columns, targets: targets.into_iter().chain(of_library).collect() }
 }
 
 pub(crate) fn growth() -> Plan {
@@ -113,19 +132,18 @@ pub(crate) fn growth() -> Plan {
     Plan { targets: ratios.chain(latencies).chain(stalls).collect(), columns }
 }
 
-pub(crate) fn security() -> Plan {
-    let secured = |name, tls, acl| {
-        column(
-            name,
-            Kind::Muster(Options { tls, acl, ..HTTP }),
-            &[&[Registrations, WriteLatency, Reads]],
-        )
-    };
-    let columns = vec![
-        secured("open", false, false),
-        secured("TLS", true, false),
-        secured("ACLs", false, true),
-        secured("both", true, true),
+pub(crate) fn paths() -> Plan {
+    let paths = [
+        ("as a node", HTTP),
+        ("no node", Options { writes: Writes::WithoutNode, ..HTTP }),
+        ("idempotency key", Options { writes: Writes::WithIdempotencyKey, ..HTTP }),
+        ("TTL", Options { writes: Writes::WithTtl, ..HTTP }),
+        ("follower", Options { calls_follower: true, ..HTTP }),
+        ("TLS and ACLs", Options { tls: true, acl: true, ..HTTP }),
+        ("library", Options { via: Via::Library, ..HTTP }),
+        ("shared client", Options { via: Via::SharedClient, ..HTTP }),
     ];
-    Plan { columns, targets: Vec::new() }
+    let figures = [Registrations, WriteLatency, Reads];
+    let columns = paths.map(|(name, options)| column(name, Kind::Muster(options), &[&figures]));
+    Plan { columns: columns.into(), targets: Vec::new() }
 }

@@ -5,7 +5,7 @@ use std::path::Path;
 use std::time::Duration;
 
 use crate::figures::{Figure, percentile};
-use crate::load::{lasting, latencies, rate, to_leader};
+use crate::load::{connect, lasting, latencies, rate};
 use crate::report::rounded;
 use crate::row::Row;
 use crate::systems::Connection;
@@ -26,7 +26,7 @@ impl Contender {
     async fn take_turn(&self, figure: Figure, round: usize) -> f64 {
         tokio::time::sleep(PAUSE).await;
         if figure == Figure::WriteLatency {
-            let mut lone = to_leader(&self.muster, 1).await.remove(0);
+            let mut lone = connect(&self.muster, 1).await.remove(0);
             let taken = latencies(TURN, async || self.rewrites.next(&mut lone).await).await;
             return percentile(&taken, 50);
         }
@@ -34,7 +34,7 @@ impl Contender {
             let row = Row::numbered((round * 7919 + number) % self.rows).at_port(round as u16);
             assert!(Connection::write(connection, &row).await);
         };
-        rate(to_leader(&self.muster, 256).await, lasting(TURN), register).await
+        rate(connect(&self.muster, 256).await, lasting(TURN), register).await
     }
 }
 

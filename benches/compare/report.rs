@@ -28,7 +28,7 @@ impl Runs {
 
 /// Three digits, or all that come before the point.
 pub(crate) fn rounded(value: f64) -> String {
-    let decimals = (2.0 - value.max(0.01).log10().floor()).clamp(0.0, 3.0) as usize;
+    let decimals = (2.0 - value.max(0.001).log10().floor()).clamp(0.0, 4.0) as usize;
     format!("{value:.decimals$}")
 }
 

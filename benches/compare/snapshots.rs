@@ -5,36 +5,33 @@ use std::os::unix::fs::MetadataExt;
 use std::time::{Duration, Instant};
 
 use crate::figures::{ms, percentile};
-use crate::load::{service_rows, timed, to_leader};
-use crate::row::ROWS_PER_SERVICE;
+use crate::load::{connect, timed};
+use crate::row::{NODES, Row};
 use crate::systems::{Connection, System};
-use crate::work::{Rewrites, Scale};
+use crate::work::Rewrites;
 
 /// The purge of the log, which follows a snapshot, is part of its cost.
 const AFTERMATH: Duration = Duration::from_secs(1);
 
-/// Rewrites rows in bulk until the log is worth a snapshot, and from then on only one at a time.
+/// Rewrites one node's rows in bulk until the log is worth a snapshot, and from then on only one at a time.
 /// Returns the ms from the first server's start to the last one's end, and those of the slowest write.
-pub(crate) async fn time_and_stall(
-    system: &impl System,
-    scale: Scale,
-    rewrites: &Rewrites,
-) -> (f64, f64) {
+pub(crate) async fn time_and_stall(system: &impl System, rewrites: &Rewrites) -> (f64, f64) {
     let dirs: Vec<_> = (0..system.size()).map(|server| system.data_dir(server)).collect();
     let is_writing = || {
         let mut files = dirs.iter().flat_map(|dir| fs::read_dir(dir).unwrap());
         files.any(|file| file.unwrap().file_name().to_string_lossy().starts_with("draft-"))
     };
     let stored = || dirs.iter().map(|dir| Some(fs::metadata(dir.join("snapshot")).ok()?.ino()));
-    let mut writer = to_leader(system, 1).await.remove(0);
+    let mut writer = connect(system, 1).await.remove(0);
     while is_writing() {
         tokio::time::sleep(AFTERMATH).await;
     }
-    let (old, services): (Vec<_>, _) = (stored().collect(), scale.rows / ROWS_PER_SERVICE);
+    let old: Vec<_> = stored().collect();
     let mut count = 0;
     let mut last_bulk = 0.0;
     while !is_writing() && stored().eq(old.iter().copied()) {
-        let rows = service_rows(count % services, 1 + (count / services) as u16);
+        let row = |at| Row::new("bulk".into(), at * NODES).at_port(count);
+        let rows: Vec<Row> = (0..100).map(row).collect();
         count += 1;
         last_bulk = timed(writer.write_all(&rows)).await;
     }

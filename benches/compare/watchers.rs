@@ -8,7 +8,7 @@ use futures::stream::{FuturesUnordered, select_all};
 use tokio::time::sleep;
 
 use crate::figures::{ms, percentile};
-use crate::load::{latencies, to_leader};
+use crate::load::{connect, latencies};
 use crate::row::{Row, service_of};
 use crate::systems::{Connection, System, Watcher};
 use crate::work::{Rewrites, SMALL, Scale};
@@ -16,18 +16,18 @@ use crate::work::{Rewrites, SMALL, Scale};
 /// Long enough for every blocking read to have been sent again and to be waiting.
 const SETTLE: Duration = Duration::from_millis(300);
 
-/// The median over several writes, of the time until 99% of the watchers have shown the write.
+/// The p99 of the time until a watcher shows a write, over all watchers and several writes together.
 pub(crate) async fn wake_up(system: &impl System, scale: Scale) -> f64 {
-    let mut writer = to_leader(system, 1).await.remove(0);
+    let mut writer = connect(system, 1).await.remove(0);
     let mut watchers = Vec::new();
-    let mut connections = to_leader(system, scale.watchers).await;
+    let mut connections = connect(system, scale.watchers).await;
     for connection in &mut connections {
         watchers.push(connection.watch(SMALL).await);
     }
-    let mut rounds = Vec::new();
+    let mut delays = Vec::new();
     let began = Instant::now();
     let mut port = 9000;
-    while rounds.is_empty() || began.elapsed() < 2 * scale.phase {
+    while delays.is_empty() || began.elapsed() < 2 * scale.phase {
         port += 1;
         let woken = async |watcher: &mut Watcher| {
             assert_eq!(watcher.next().await, Some(port));
@@ -41,9 +41,9 @@ pub(crate) async fn wake_up(system: &impl System, scale: Scale) -> f64 {
         };
         let all = watchers.iter_mut().map(woken).collect::<FuturesUnordered<_>>();
         let (moments, sent) = join(all.collect::<Vec<_>>(), write).await;
-        rounds.push(percentile(&moments.iter().map(|at| ms(*at - sent)).collect::<Vec<_>>(), 99));
+        delays.extend(moments.iter().map(|at| ms(*at - sent)));
     }
-    percentile(&rounds, 50)
+    percentile(&delays, 99)
 }
 
 /// A lone writer's p99 while ten times [`Scale::watchers`] watch other services, over its p99
@@ -53,13 +53,13 @@ pub(crate) async fn cost_of_quiet_ones(
     scale: Scale,
     rewrites: &Rewrites,
 ) -> f64 {
-    let mut writer = to_leader(system, 1).await.remove(0);
+    let mut writer = connect(system, 1).await.remove(0);
     let mut churn = async |time| {
         sleep(3 * SETTLE).await;
         latencies(time, async || rewrites.next(&mut writer).await).await
     };
     let before = churn(scale.phase).await;
-    let mut connections = to_leader(system, 10).await;
+    let mut connections = connect(system, 10).await;
     let mut watchers = Vec::new();
     for number in 0..10 * scale.watchers {
         watchers.push(connections[number % 10].watch(&service_of(number * 100 % scale.rows)).await);

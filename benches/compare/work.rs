@@ -10,7 +10,7 @@ use muster_harness::{PATIENCE, resident_mib};
 use tokio::time::{sleep, timeout};
 
 use crate::figures::{Figure, Figures, ms, percentile};
-use crate::load::{Counter, fill, lasting, latencies, rate, timed, to_leader};
+use crate::load::{Counter, connect, fill, lasting, latencies, rate, timed};
 use crate::row::{ROWS_PER_SERVICE, Row, service_of};
 use crate::systems::{Connection, System};
 use crate::{coordination, snapshots, watchers};
@@ -53,13 +53,16 @@ pub(crate) async fn measure(mut system: impl System, scale: Scale, wanted: &[Fig
         };
         figures.insert(
             Registrations,
-            rate(to_leader(&system, 256).await, |number| number < scale.rows, register).await,
+            rate(connect(&system, 256).await, |number| number < scale.rows, register).await,
         );
     } else {
         fill(&system, scale.rows).await;
     }
-    let small: Vec<Row> = (0..10).map(|number| Row::new(SMALL.into(), number)).collect();
-    to_leader(&system, 1).await[0].write_all(&small).await;
+    let mut writer = connect(&system, 1).await.remove(0);
+    for number in 0..10 {
+        assert!(writer.write(&Row::new(SMALL.into(), number)).await);
+    }
+    drop(writer);
     check_rows(&system, scale.rows).await;
 
     // Memory comes before the watchers and the allocations add to it, and the failover last.
@@ -79,7 +82,7 @@ pub(crate) async fn measure(mut system: impl System, scale: Scale, wanted: &[Fig
         Failover,
     ];
     for figure in order.into_iter().filter(|figure| wanted.contains(figure)) {
-        let mut lone = to_leader(&system, 1).await.remove(0);
+        let mut lone = connect(&system, 1).await.remove(0);
         let value = match figure {
             WriteLatency => percentile(
                 &latencies(scale.phase, async || rewrites.next(&mut lone).await).await,
@@ -89,13 +92,13 @@ pub(crate) async fn measure(mut system: impl System, scale: Scale, wanted: &[Fig
                 &latencies(scale.phase, async || read_small(&mut lone, 0).await).await,
                 50,
             ),
-            Reads => rate(to_leader(&system, 64).await, lasting(scale.phase), read_small).await,
+            Reads => rate(connect(&system, 64).await, lasting(scale.phase), read_small).await,
             Listing => listing(&mut lone, &rewrites, services.len()).await,
             Memory => (0..system.size())
                 .map(|server| resident_mib(system.pid(server)))
                 .fold(0.0, f64::max),
             SnapshotTime => {
-                let (time, stall) = snapshots::time_and_stall(&system, scale, &rewrites).await;
+                let (time, stall) = snapshots::time_and_stall(&system, &rewrites).await;
                 figures.insert(SnapshotStall, stall);
                 time
             }
@@ -117,7 +120,7 @@ async fn read_small(connection: &mut impl Connection, _: usize) {
 }
 
 async fn check_rows(system: &impl System, rows: usize) {
-    let mut connection = to_leader(system, 1).await.remove(0);
+    let mut connection = connect(system, 1).await.remove(0);
     for number in (0..rows).step_by(rows / 10).chain([rows - 1]) {
         assert_eq!(connection.read(&service_of(number)).await, Some(ROWS_PER_SERVICE));
     }
@@ -139,19 +142,20 @@ async fn allocations<S: System>(system: &S, time: Duration) -> f64 {
         let number = connection.allocate(&format!("name-{count}")).await;
         assert!(issued.borrow_mut().insert(number), "{number} was issued twice");
     };
-    rate(to_leader(system, 64).await, lasting(time), allocate).await
+    rate(connect(system, 64).await, lasting(time), allocate).await
 }
 
 /// From the start of the processes, after a SIGKILL of each, to the first write.
 async fn restart(system: &mut impl System, rows: usize) -> f64 {
-    assert!(to_leader(system, 1).await[0].write(&Row::new(SMALL.into(), 10)).await);
+    assert!(connect(system, 1).await[0].write(&Row::new(SMALL.into(), 10)).await);
     (0..system.size()).for_each(|server| system.kill(server));
     let began = Instant::now();
     (0..system.size()).for_each(|server| system.restart(server));
     first_write(system, 0).await;
     let taken = ms(began.elapsed());
     check_rows(system, rows).await;
-    assert_eq!(to_leader(system, 1).await[0].read(SMALL).await, Some(11), "the last write is lost");
+    assert_eq!(connect(system, 1).await[0].read(SMALL).await, Some(11), "the last write is lost");
+    system.warm_up().await;
     taken
 }
 

@@ -5,11 +5,8 @@ use std::process::Command;
 use futures::{StreamExt, stream};
 use muster_harness::{Ports, eventually};
 use prost::Message;
-use tonic::Request;
-use tonic::client::Grpc;
-use tonic::transport::{Channel, Endpoint};
-use tonic_prost::ProstCodec;
 
+use super::bare_grpc::BareGrpc;
 use super::processes::{Processes, by_processes, version_from};
 use super::service_api::numbers;
 use super::{Connection, System, Watcher};
@@ -145,15 +142,14 @@ impl Etcd {
 }
 
 impl System for Etcd {
-    type Connection = Grpc<Channel>;
+    type Connection = BareGrpc;
 
     by_processes!();
 
     async fn leader(&self) -> usize {
         let leads = async |server| {
             let status: StatusResponse =
-                call(&mut self.connect(server).await?, "/etcdserverpb.Maintenance/Status", ())
-                    .await?;
+                self.connect(server).await?.call("/etcdserverpb.Maintenance/Status", ()).await?;
             (status.header.member_id == status.leader).then_some(server)
         };
         eventually("etcd's leader", async || {
@@ -164,27 +160,12 @@ impl System for Etcd {
     }
 
     async fn connect(&self, server: usize) -> Option<Self::Connection> {
-        Endpoint::from_shared(self.urls[server][0].clone())
-            .unwrap()
-            .connect()
-            .await
-            .ok()
-            .map(Grpc::new)
+        BareGrpc::connect(self.urls[server][0].trim_start_matches("http://")).await
     }
 }
 
-async fn call<M, T>(grpc: &mut Grpc<Channel>, path: &'static str, message: M) -> Option<T>
-where
-    M: Message + 'static,
-    T: Message + Default + 'static,
-{
-    grpc.ready().await.ok()?;
-    let answer = grpc.unary(Request::new(message), path.parse().unwrap(), ProstCodec::default());
-    answer.await.ok().map(tonic::Response::into_inner)
-}
-
-async fn put(grpc: &mut Grpc<Channel>, key: String, value: String) -> Option<()> {
-    call(grpc, "/etcdserverpb.KV/Put", KeyAnd { key, value_or_end: value }).await
+async fn put(grpc: &mut BareGrpc, key: String, value: String) -> Option<()> {
+    grpc.call("/etcdserverpb.KV/Put", KeyAnd { key, value_or_end: value }).await
 }
 
 fn keys_of(service: &str) -> KeyAnd {
@@ -192,7 +173,7 @@ fn keys_of(service: &str) -> KeyAnd {
     KeyAnd { key: format!("{service}/"), value_or_end: format!("{service}0") }
 }
 
-impl Connection for Grpc<Channel> {
+impl Connection for BareGrpc {
     async fn write(&mut self, row: &Row) -> bool {
         put(self, format!("{}/{}", row.service, row.id), row.json()).await.is_some()
     }
@@ -203,23 +184,23 @@ impl Connection for Grpc<Channel> {
 
     async fn open_session(&mut self) -> String {
         let granted =
-            call(self, "/etcdserverpb.Lease/LeaseGrant", LeaseRequest { seconds: 3600 }).await;
+            self.call("/etcdserverpb.Lease/LeaseGrant", LeaseRequest { seconds: 3600 }).await;
         granted.map(|lease: LeaseResponse| lease.id.to_string()).unwrap()
     }
 
     async fn lock(&mut self, name: &str, session: &str) -> String {
         let request = LockRequest { key: name.into(), lease: session.parse().unwrap() };
-        call::<_, LockResponse>(self, "/v3lockpb.Lock/Lock", request).await.unwrap().key
+        self.call::<LockResponse>("/v3lockpb.Lock/Lock", request).await.unwrap().key
     }
 
     async fn unlock(&mut self, key: &str, _: &str) {
-        call::<_, ()>(self, "/v3lockpb.Lock/Unlock", LockRequest { key: key.into(), lease: 0 })
+        self.call::<()>("/v3lockpb.Lock/Unlock", LockRequest { key: key.into(), lease: 0 })
             .await
             .unwrap();
     }
 
     async fn read(&mut self, service: &str) -> Option<usize> {
-        let range: RangeResponse = call(self, "/etcdserverpb.KV/Range", keys_of(service)).await?;
+        let range: RangeResponse = self.call("/etcdserverpb.KV/Range", keys_of(service)).await?;
         Some(range.rows.len())
     }
 
@@ -230,7 +211,7 @@ impl Connection for Grpc<Channel> {
             let claim =
                 Transaction { condition: NeverWritten { key: put.key.clone() }, then: Put { put } };
             let answer: TransactionResponse =
-                call(self, "/etcdserverpb.KV/Txn", claim).await.unwrap();
+                self.call("/etcdserverpb.KV/Txn", claim).await.unwrap();
             if answer.succeeded {
                 return number;
             }
@@ -238,16 +219,14 @@ impl Connection for Grpc<Channel> {
     }
 
     async fn watch(&mut self, service: &str) -> Watcher {
-        let requests =
-            stream::iter([WatchRequest { create: keys_of(service) }]).chain(stream::pending());
-        let path = "/etcdserverpb.Watch/Watch".parse().unwrap();
-        let codec = ProstCodec::<_, WatchResponse>::default();
-        self.ready().await.unwrap();
-        let mut answers =
-            self.streaming(Request::new(requests), path, codec).await.unwrap().into_inner();
-        answers.message().await.unwrap();
-        answers
-            .map(|answer| numbers(&answer.unwrap().events.concat(), "\"Port\":").max().unwrap())
-            .boxed_local()
+        let mut grpc = BareGrpc::connect(&self.address).await.unwrap();
+        let request = WatchRequest { create: keys_of(service) };
+        grpc.open("/etcdserverpb.Watch/Watch", request).await.unwrap();
+        grpc.next_answer::<WatchResponse>().await.unwrap();
+        let wake_ups = stream::unfold(grpc, async |mut grpc| {
+            let answer: WatchResponse = grpc.next_answer().await.unwrap();
+            Some((numbers(&answer.events.concat(), "\"Port\":").max().unwrap(), grpc))
+        });
+        wake_ups.boxed_local()
     }
 }

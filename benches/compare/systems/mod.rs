@@ -1,7 +1,9 @@
 //! The systems that are measured, each with its default settings, behind one interface.
 
+mod bare_grpc;
 pub(crate) mod etcd;
 pub(crate) mod muster;
+pub(crate) mod muster_caller;
 pub(crate) mod nomad;
 mod processes;
 mod service_api;
@@ -31,6 +33,14 @@ pub(crate) trait System {
 
     /// Makes what must exist before these services are written, outside the timed part.
     async fn prepare(&self, _services: &[String]) {}
+
+    /// Brings servers that have just started to their full speed.
+    async fn warm_up(&self) {}
+
+    /// The server that the timed clients call.
+    async fn contact(&self) -> usize {
+        self.leader().await
+    }
 }
 
 /// A method with a body here is for work that some system lacks, and is not given.
@@ -40,7 +50,7 @@ pub(crate) trait Connection {
     /// A read that sees every acknowledged write. Returns how many instances it gave.
     async fn read(&mut self, service: &str) -> Option<usize>;
 
-    /// As few requests as the system allows.
+    /// Writes rows of one node, in as few requests as the system allows.
     async fn write_all(&mut self, rows: &[Row]) {
         for row in rows {
             assert!(self.write(row).await);

@@ -1,13 +1,10 @@
-//! muster, over HTTP or through its client library, which speaks gRPC.
+//! A cluster of muster, with the nodes that the rows belong to.
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures::{StreamExt, stream};
-use muster_client::{
-    Client, KeyOperation, KeyVerb, PolicySpec, Registration, SessionSpec, Tls, TokenSpec, query,
-};
+use muster_client::{Client, NodeSpec, PolicySpec, Tls, TokenSpec};
 use muster_harness::{Builder, Cluster, eventually, require, widen_default_pool};
 use tokio_rustls::TlsConnector;
 use tokio_rustls::rustls::crypto::aws_lc_rs;
@@ -15,16 +12,30 @@ use tokio_rustls::rustls::pki_types::CertificateDer;
 use tokio_rustls::rustls::pki_types::pem::PemObject;
 use tokio_rustls::rustls::{ClientConfig, RootCertStore};
 
-use super::service_api::{Endpoint, ServiceApi, numbers};
-use super::{Connection, System, Watcher};
-use crate::row::{Row, TAGS};
+use super::System;
+use super::muster_caller::{Api, Caller, Writes};
+use super::service_api::Endpoint;
+use crate::load::rate;
+use crate::row::{NODES, Node};
 
 const RIGHTS: &str =
     r#"namespace "default" { policy = "write" } identity_prefix "" { policy = "write" }"#;
 
 #[derive(Clone, Copy, Default, PartialEq)]
+pub(crate) enum Via {
+    #[default]
+    Http,
+    /// The client library, with a connection for each caller, as agents have.
+    Library,
+    /// The client library, with one connection for all callers, as the tasks of one program have.
+    SharedClient,
+}
+
+#[derive(Clone, Copy, Default, PartialEq)]
 pub(crate) struct Options {
-    pub(crate) grpc: bool,
+    pub(crate) via: Via,
+    pub(crate) writes: Writes,
+    pub(crate) calls_follower: bool,
     pub(crate) tls: bool,
     pub(crate) acl: bool,
     /// Keys are served over HTTP only by Consul's API, which release 0.1.0 lacks.
@@ -33,7 +44,9 @@ pub(crate) struct Options {
 
 pub(crate) struct Muster {
     cluster: Cluster,
-    grpc: bool,
+    options: Options,
+    /// One for each server.
+    shared_clients: Vec<Client>,
     tls: Option<(Tls, TlsConnector)>,
     admin_token: String,
     token: Option<Arc<str>>,
@@ -46,13 +59,19 @@ pub(crate) fn version(binary: &Path) -> Option<String> {
 
 impl Muster {
     pub(crate) async fn start(binary: &Path, size: usize, options: Options) -> Self {
-        let builder = Builder::new(binary, size);
+        let builder = Builder::new(binary, size).flag("--heartbeat-ttl", "1h");
         let builder = if options.consul { builder.with_consul() } else { builder };
         let mut cluster = if options.acl { builder.switch("--acl") } else { builder }.plan();
         let tls = if options.tls { Some(secure(&mut cluster).await) } else { None };
         cluster.servers.iter_mut().for_each(|server| server.start());
-        let mut muster =
-            Self { cluster, grpc: options.grpc, tls, admin_token: String::new(), token: None };
+        let mut muster = Self {
+            cluster,
+            options,
+            shared_clients: Vec::new(),
+            tls,
+            admin_token: String::new(),
+            token: None,
+        };
         for server in 0..size {
             eventually("a healthy server", async || muster.admin(server).check_health().await)
                 .await;
@@ -64,6 +83,13 @@ impl Muster {
             muster.token = Some(token.unwrap().secret.into());
         }
         widen_default_pool(&muster.admin(0)).await;
+        let register = async |client: &mut Client, number| {
+            let node = Node(number);
+            let spec = NodeSpec::new(node.name()).id(node.id()).secret(node.secret());
+            client.register_node(spec).await.unwrap();
+        };
+        rate(vec![muster.admin(0); 64], |number| number < NODES, register).await;
+        muster.shared_clients = (0..size).map(|server| muster.client(server)).collect();
         muster
     }
 
@@ -77,21 +103,27 @@ impl Muster {
         client.unwrap().with_token(&self.admin_token)
     }
 
-    pub(crate) async fn connect_by(&self, server: usize, grpc: bool) -> Option<Caller> {
-        if grpc {
-            let client = self.admin(server).with_token(self.token.as_deref().unwrap_or_default());
-            // One attempt, as on a bare connection. The health check makes the connection.
-            let client = client.with_timeout(Duration::ZERO);
-            let _ = client.check_health().await;
-            return Some(Caller::Grpc(client));
-        }
-        self.connect_to(&self.cluster[server].http).await
+    /// It makes one attempt, as a bare connection does.
+    fn client(&self, server: usize) -> Client {
+        let client = self.admin(server).with_token(self.token.as_deref().unwrap_or_default());
+        client.with_timeout(Duration::ZERO).pinned()
+    }
+
+    pub(crate) async fn connect_via(&self, server: usize, via: Via) -> Option<Caller> {
+        let client = match via {
+            Via::Http => return self.connect_to(&self.cluster[server].http).await,
+            Via::Library => self.client(server),
+            Via::SharedClient => self.shared_clients[server].clone(),
+        };
+        // The health check makes the connection.
+        let _ = client.check_health().await;
+        Some(Caller { api: Api::Library(client), writes: self.options.writes })
     }
 
     async fn connect_to(&self, address: &str) -> Option<Caller> {
         let tls = self.tls.as_ref().map(|(_, connector)| connector.clone());
         let endpoint = Endpoint { address: address.into(), tls, token: self.token.clone() };
-        endpoint.open().await.map(Caller::Http)
+        Some(Caller { api: Api::Http(endpoint.open().await?), writes: self.options.writes })
     }
 }
 
@@ -132,11 +164,15 @@ impl System for Muster {
     }
 
     async fn connect(&self, server: usize) -> Option<Caller> {
-        self.connect_by(server, self.grpc).await
+        self.connect_via(server, self.options.via).await
+    }
+
+    async fn contact(&self) -> usize {
+        (self.leader().await + usize::from(self.options.calls_follower)) % self.size()
     }
 
     async fn connect_for_keys(&self, server: usize) -> Option<Caller> {
-        if self.grpc {
+        if self.options.via != Via::Http {
             self.connect(server).await
         } else {
             self.connect_to(&self.cluster[server].consul.0).await
@@ -157,133 +193,5 @@ impl System for Muster {
 
     fn restart(&mut self, server: usize) {
         self.cluster[server].start();
-    }
-}
-
-pub(crate) enum Caller {
-    Http(ServiceApi),
-    Grpc(Client),
-}
-
-fn registration(row: &Row) -> Registration {
-    let new = Registration::new(&row.service, &row.id).datacenter("dc1").job(&row.service);
-    let placed = new.allocation(&row.allocation).address(&row.address).port(row.port);
-    TAGS.into_iter().fold(placed, Registration::tag)
-}
-
-impl Caller {
-    fn client(&self) -> &Client {
-        let Self::Grpc(client) = self else { panic!("only the client library does this") };
-        client
-    }
-
-    async fn register(&mut self, rows: &[Row]) -> bool {
-        match self {
-            Self::Http(api) => {
-                let rows: Vec<String> = rows.iter().map(Row::json).collect();
-                let body = format!(r#"{{"Services":[{}]}}"#, rows.join(","));
-                api.send("PUT", "/v1/services", body).await.is_some()
-            }
-            Self::Grpc(client) => client.register(rows.iter().map(registration)).await.is_ok(),
-        }
-    }
-
-    pub(crate) async fn delete(&mut self, Row { service, id, .. }: &Row) -> bool {
-        match self {
-            Self::Http(api) => api
-                .send("DELETE", &format!("/v1/service/{service}/{id}"), String::new())
-                .await
-                .is_some(),
-            Self::Grpc(client) => client.deregister("default", id).await.is_ok(),
-        }
-    }
-}
-
-impl Connection for Caller {
-    async fn write(&mut self, row: &Row) -> bool {
-        self.register(std::slice::from_ref(row)).await
-    }
-
-    async fn write_all(&mut self, rows: &[Row]) {
-        assert!(self.register(rows).await);
-    }
-
-    async fn read(&mut self, service: &str) -> Option<usize> {
-        match self {
-            Self::Http(api) => api.read(service).await,
-            Self::Grpc(client) => {
-                Some(client.read(query::Service::named(service)).await.ok()?.value.instances.len())
-            }
-        }
-    }
-
-    async fn allocate(&mut self, name: &str) -> u64 {
-        match self {
-            Self::Http(api) => {
-                let reply = api.send("PUT", &format!("/v1/identity/{name}"), String::new()).await;
-                numbers(&reply.unwrap().body, "\"UID\":").next().unwrap()
-            }
-            Self::Grpc(client) => client.ensure_identity(name).await.unwrap().identity.uid.into(),
-        }
-    }
-
-    async fn put(&mut self, key: &str, value: String) {
-        match self {
-            Self::Http(api) => assert_eq!(
-                api.send("PUT", &format!("/v1/kv/{key}"), value).await.unwrap().body,
-                b"true"
-            ),
-            Self::Grpc(client) => _ = client.put_key(key, value).await.unwrap(),
-        }
-    }
-
-    async fn open_session(&mut self) -> String {
-        self.client()
-            .create_session(SessionSpec::new("").ttl(Duration::from_secs(3600)))
-            .await
-            .unwrap()
-            .id
-    }
-
-    async fn lock(&mut self, name: &str, session: &str) -> String {
-        let wait = KeyOperation::new(KeyVerb::Wait, name).with_session(session);
-        let joined =
-            self.client().transact([wait, KeyOperation::new(KeyVerb::Get, name)]).await.unwrap();
-        if joined.results[0].session != session {
-            let mut watch =
-                self.client().watch(query::Session::with_id(session)).after(joined.index);
-            assert_eq!(watch.next().await.unwrap().value.unwrap().waits_for, "");
-        }
-        name.into()
-    }
-
-    /// This fails unless the session has held the lock.
-    async fn unlock(&mut self, key: &str, session: &str) {
-        self.client()
-            .transact([KeyOperation::new(KeyVerb::Unlock, key).with_session(session)])
-            .await
-            .unwrap();
-    }
-
-    async fn list(&mut self) -> usize {
-        match self {
-            Self::Http(api) => api.list().await,
-            Self::Grpc(client) => {
-                client.read(query::Services::in_namespace("default")).await.unwrap().value.len()
-            }
-        }
-    }
-
-    async fn watch(&mut self, service: &str) -> Watcher {
-        let mut watch = match self {
-            Self::Http(api) => return api.watch(service).await,
-            Self::Grpc(client) => client.watch(query::Service::named(service)),
-        };
-        watch.next().await.unwrap();
-        let wake_ups = stream::unfold(watch, async |mut watch| {
-            let instances = watch.next().await.unwrap().value.instances;
-            Some((instances.iter().map(|instance| instance.port as u16).max().unwrap(), watch))
-        });
-        wake_ups.boxed_local()
     }
 }

@@ -4,8 +4,8 @@
 use std::process::Command;
 
 use muster_harness::{Ports, eventually};
-use serde::Deserialize;
 use serde::de::IgnoredAny;
+use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
@@ -13,10 +13,9 @@ use tokio::net::TcpStream;
 use super::processes::{Processes, by_processes, version_from};
 use super::service_api::{Endpoint, ServiceApi};
 use super::{Connection, System, Watcher};
-use crate::row::{Row, TAGS};
+use crate::load::{connect, rate};
+use crate::row::{NODES, Node, Row, TAGS};
 
-const NODE: &str = "00000000-0000-4000-8000-000000000001";
-const NODE_SECRET: &str = "00000000-0000-4000-8000-000000000002";
 /// The first byte of a connection, which says that calls follow.
 const PLAIN_CALLS: u8 = 1;
 
@@ -58,15 +57,15 @@ impl Nomad {
             command
         });
         let nomad = Self { processes, addresses, _ports: ports };
-        let node = json!({"Region": "global", "Node": {
-            "ID": NODE, "SecretID": NODE_SECRET, "Name": "load", "Datacenter": "dc1",
-            "Status": "ready", "Attributes": {"kernel.name": "linux"},
-        }});
         eventually("Nomad take a node", async || {
             let mut caller = nomad.connect(nomad.leader().await).await.ok_or("no connection")?;
-            caller.call("Node.Register", &node).await
+            caller.register(Node(0)).await
         })
         .await;
+        let register = async |caller: &mut Caller, number| {
+            caller.register(Node(number)).await.unwrap();
+        };
+        rate(connect(&nomad, 64).await, |number| number < NODES, register).await;
         nomad
     }
 
@@ -102,6 +101,41 @@ pub(crate) struct Caller {
     http: ServiceApi,
 }
 
+#[derive(Serialize)]
+struct CallHead<'a> {
+    #[serde(rename = "ServiceMethod")]
+    method: &'a str,
+    #[serde(rename = "Seq")]
+    sequence: u64,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "PascalCase")]
+struct Upsert<'a> {
+    region: &'a str,
+    auth_token: String,
+    services: [Service<'a>; 1],
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "PascalCase")]
+struct Service<'a> {
+    #[serde(rename = "ID")]
+    id: &'a str,
+    service_name: &'a str,
+    namespace: &'a str,
+    #[serde(rename = "NodeID")]
+    node_id: String,
+    datacenter: &'a str,
+    #[serde(rename = "JobID")]
+    job_id: &'a str,
+    #[serde(rename = "AllocID")]
+    allocation: &'a str,
+    tags: [&'a str; 3],
+    address: &'a str,
+    port: u16,
+}
+
 #[derive(Deserialize)]
 struct ReplyHead {
     #[serde(rename = "Error")]
@@ -109,10 +143,18 @@ struct ReplyHead {
 }
 
 impl Caller {
+    async fn register(&mut self, node: Node) -> Result<(), String> {
+        let node = json!({"Region": "global", "Node": {
+            "ID": node.id(), "SecretID": node.secret(), "Name": node.name(), "Datacenter": "dc1",
+            "Status": "ready", "Attributes": {"kernel.name": "linux"},
+        }});
+        self.call("Node.Register", &node).await
+    }
+
     /// A call and a reply are each two values, a head and a body, with no length before them.
-    async fn call(&mut self, method: &str, arguments: &Value) -> Result<(), String> {
-        let head = json!({"ServiceMethod": method, "Seq": 0});
-        let call = [&head, arguments].map(|value| rmp_serde::to_vec(value).unwrap()).concat();
+    async fn call(&mut self, method: &str, arguments: &impl Serialize) -> Result<(), String> {
+        let mut call = rmp_serde::to_vec_named(&CallHead { method, sequence: 0 }).unwrap();
+        rmp_serde::encode::write_named(&mut call, arguments).unwrap();
         self.rpc.write_all(&call).await.map_err(|error| error.to_string())?;
         let mut received = Vec::with_capacity(1024);
         while self.rpc.read_buf(&mut received).await.is_ok_and(|bytes| bytes > 0) {
@@ -129,11 +171,20 @@ impl Caller {
 
 impl Connection for Caller {
     async fn write(&mut self, row: &Row) -> bool {
-        let upsert = json!({"Region": "global", "AuthToken": NODE_SECRET, "Services": [{
-            "ID": row.id, "ServiceName": row.service, "Namespace": "default", "NodeID": NODE,
-            "Datacenter": "dc1", "JobID": row.service, "AllocID": row.allocation, "Tags": TAGS,
-            "Address": row.address, "Port": row.port,
-        }]});
+        let service = Service {
+            id: &row.id,
+            service_name: &row.service,
+            namespace: "default",
+            node_id: row.node.id(),
+            datacenter: "dc1",
+            job_id: &row.service,
+            allocation: &row.allocation,
+            tags: TAGS,
+            address: &row.address,
+            port: row.port,
+        };
+        let upsert =
+            Upsert { region: "global", auth_token: row.node.secret(), services: [service] };
         self.call("ServiceRegistration.Upsert", &upsert).await.is_ok()
     }
 

@@ -47,12 +47,23 @@ impl Endpoint {
 impl ServiceApi {
     /// `None` unless the answer is a 200.
     pub(super) async fn send(&mut self, method: &str, path: &str, body: String) -> Option<Reply> {
-        let Endpoint { address, token, .. } = &self.endpoint;
+        let token = self.endpoint.token.as_ref();
+        let headers = token.map(|token| format!("X-Nomad-Token: {token}\r\n")).unwrap_or_default();
+        self.send_with(method, path, &headers, body).await
+    }
+
+    /// As [`Self::send`], with these lines of headers in place of the endpoint's token.
+    pub(super) async fn send_with(
+        &mut self,
+        method: &str,
+        path: &str,
+        headers: &str,
+        body: String,
+    ) -> Option<Reply> {
+        let address = &self.endpoint.address;
         let length = body.len();
-        let token =
-            token.as_ref().map(|token| format!("X-Nomad-Token: {token}\r\n")).unwrap_or_default();
         let request = format!(
-            "{method} {path} HTTP/1.1\r\nHost: {address}\r\n{token}Content-Length: {length}\r\n\r\n{body}"
+            "{method} {path} HTTP/1.1\r\nHost: {address}\r\n{headers}Content-Length: {length}\r\n\r\n{body}"
         );
         self.stream.write_all(request.as_bytes()).await.ok()?;
         self.stream.flush().await.ok()?;

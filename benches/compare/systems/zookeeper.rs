@@ -52,11 +52,11 @@ pub(crate) struct ZooKeeper {
     /// Each server's for clients, replication and elections.
     addresses: Vec<[String; 3]>,
     _pings: JoinSet<()>,
+    warm_up: Duration,
     _ports: Ports,
 }
 
 impl ZooKeeper {
-    /// Returns after `warm_up` of load, which lets the JVM compile its code.
     pub(crate) async fn start(size: usize, warm_up: Duration) -> Self {
         let mut ports = Ports::claim();
         let addresses: Vec<_> = (0..size).map(|_| [(); 3].map(|()| ports.take())).collect();
@@ -77,25 +77,8 @@ impl ZooKeeper {
             command
         });
         let _pings = addresses.iter().map(|[client, ..]| keep_awake(client.clone())).collect();
-        let zookeeper = Self { processes, addresses, _pings, _ports: ports };
-        let leader = zookeeper.leader().await;
-        let began = Instant::now();
-        let warm = async |number| {
-            let mut client = zookeeper.connect(leader).await.unwrap();
-            let path = format!("/warm-{number}");
-            while began.elapsed() < warm_up {
-                client.create(&path, &Row::numbered(number).json(), PLAIN).await.unwrap();
-                client
-                    .call(
-                        SET_DATA,
-                        &[&text(&path), &text(&Row::numbered(0).json()), &int(ANY_VERSION)],
-                    )
-                    .await
-                    .unwrap();
-                client.call(DELETE, &[&text(&path), &int(ANY_VERSION)]).await.unwrap();
-            }
-        };
-        join_all((0..64).map(warm)).await;
+        let zookeeper = Self { processes, addresses, _pings, warm_up, _ports: ports };
+        zookeeper.warm_up().await;
         zookeeper
     }
 
@@ -138,6 +121,23 @@ impl System for ZooKeeper {
 
     async fn connect(&self, server: usize) -> Option<Client> {
         Client::connect(&self.addresses[server][0]).await
+    }
+
+    /// Load lets the JVM compile its code.
+    async fn warm_up(&self) {
+        let leader = self.leader().await;
+        let began = Instant::now();
+        let warm = async |number| {
+            let mut client = self.connect(leader).await.unwrap();
+            let row = Row::numbered(number).json();
+            while began.elapsed() < self.warm_up {
+                let flags = [PLAIN, NUMBERED][number % 2];
+                let path = client.create(&format!("/warm-{number}"), &row, flags).await.unwrap();
+                client.call(SET_DATA, &[&path, &text(&row), &int(ANY_VERSION)]).await.unwrap();
+                client.call(DELETE, &[&path, &int(ANY_VERSION)]).await.unwrap();
+            }
+        };
+        join_all((0..64).map(warm)).await;
     }
 
     async fn prepare(&self, services: &[String]) {
