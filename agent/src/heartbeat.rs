@@ -1,8 +1,9 @@
 //! Heartbeats.
 
 use std::convert::Infallible;
+use std::pin::pin;
 
-use tokio::time::{Instant, sleep, sleep_until};
+use tokio::time::{Instant, sleep, sleep_until, timeout};
 
 use crate::connection::{Connection, is_outage};
 use crate::reporter::Reporter;
@@ -16,9 +17,8 @@ pub(crate) async fn keep_sending(
     let mut heard_at = None::<Instant>;
     let mut index = 0;
     loop {
-        // A heartbeat brings a down node's instances back, so they must be right first.
         if heard_at.is_none_or(|at| at.elapsed() > connection.heartbeat_ttl()) {
-            reporter.caught_up().await;
+            hold_back_while_down(connection, reporter).await;
         }
         let sent = Instant::now();
         match connection.heartbeat_client().heartbeat(&node.id, &node.session).await {
@@ -44,6 +44,17 @@ pub(crate) async fn keep_sending(
                 };
                 sleep(retry.after(&error, connection.heartbeat_ttl() / 5)).await;
             }
+        }
+    }
+}
+
+/// A heartbeat brings a down node's instances back, so they must be right first. A node that is ready
+/// must not wait for a slow report, or it would go down meanwhile.
+async fn hold_back_while_down(connection: &Connection<'_>, reporter: &Reporter<'_>) {
+    let mut caught_up = pin!(reporter.caught_up());
+    while timeout(connection.heartbeat_ttl() / 5, &mut caught_up).await.is_err() {
+        if reporter.has_seen_ready_within(connection.heartbeat_ttl() / 2) {
+            return;
         }
     }
 }

@@ -39,6 +39,8 @@ pub(crate) struct Reporter<'a> {
     outputs_due: Cell<Instant>,
     /// The last revision of the outputs that the cluster has.
     outputs_sent: Cell<u64>,
+    /// When the node was last read, if it was then ready and this agent's.
+    seen_ready_at: Cell<Option<Instant>>,
 }
 
 enum Failure {
@@ -70,6 +72,7 @@ impl<'a> Reporter<'a> {
             holds: RefCell::default(),
             outputs_due: Cell::new(Instant::now() + OUTPUT_INTERVAL),
             outputs_sent: Cell::new(0),
+            seen_ready_at: Cell::new(None),
         }
     }
 
@@ -80,6 +83,17 @@ impl<'a> Reporter<'a> {
     /// Resolves once the cluster has been told all that is wanted now.
     pub(crate) async fn caught_up(&self) {
         self.registry.reported().await;
+    }
+
+    pub(crate) fn has_seen_ready_within(&self, span: Duration) -> bool {
+        self.seen_ready_at.get().is_some_and(|at| at.elapsed() < span)
+    }
+
+    fn note_status(&self, node: Option<&Node>) {
+        let session = &self.connection.node().session;
+        let is_ready =
+            |node: &Node| node.status() == NodeStatus::Ready && !has_other_session(node, session);
+        self.seen_ready_at.set(node.is_some_and(is_ready).then(Instant::now));
     }
 
     /// Ends only if this agent turns out to be a duplicate.
@@ -170,6 +184,7 @@ impl<'a> Reporter<'a> {
             }
             result => result?,
         };
+        self.note_status(Some(&node));
         let mut stored = instances(&client, &node.id).await?;
         self.log_holds(&mut stored);
         self.connection.note_datacenter(&node.datacenter);
@@ -230,6 +245,7 @@ impl<'a> Reporter<'a> {
         let name = &self.options.name;
         // The servers would log a denial of a secret that they cannot know yet.
         let stored = if own.is_unsent.take() { None } else { stored_node(client, &own.id).await? };
+        self.note_status(stored.as_ref());
         if stored.as_ref().is_some_and(|node| {
             node.status() == NodeStatus::Ready && has_other_session(node, &own.session)
         }) {

@@ -175,3 +175,8 @@ fn a_killed_leader_is_replaced_within_half_an_election_timeout() {
     let trace = trace(0, &["--script", "killed-leader"]);
     assert!(seconds_at(&trace, "view.term=2") - seconds_at(&trace, "KilledLeader") < 0.2);
 }
+
+#[test]
+fn a_slow_repair_holds_back_no_heartbeat_of_a_node_that_is_ready() {
+    assert!(!trace(0, &["--script", "stalled-repair"]).contains("missed its heartbeats"));
+}

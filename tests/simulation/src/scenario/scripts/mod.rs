@@ -67,6 +67,8 @@ pub(crate) enum Script {
     AllReplaced,
     /// The first address of the agents' one name belongs to a server that hangs
     HungFirstAddress,
+    /// An agent restarts with an instance to repair, while no server can write
+    StalledRepair,
     /// Thirty nodes register, and none sends a heartbeat
     MassSilence,
     /// The leader's clock is two years ahead, and later a follower's is three days ahead
@@ -178,6 +180,7 @@ impl Script {
             Self::Minority => kill_for(&stage.followers[..3], LONG).await,
             Self::AllReplaced => stage.replace_all().await,
             Self::HungFirstAddress => stage.hang_first_address().await,
+            Self::StalledRepair => stage.stall_repair().await,
             Self::MassSilence => {
                 let client = fleet.client_of_region(site);
                 for number in 0..30 {

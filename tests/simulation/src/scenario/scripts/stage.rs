@@ -156,6 +156,28 @@ impl Stage<'_> {
         first.change(|conditions| conditions.is_paused = false);
     }
 
+    /// Heartbeats need no disk, so they get through while the repair does not.
+    pub(super) async fn stall_repair(&self) {
+        let agent = &self.fleet.agents[0];
+        let client = self.fleet.client_of_region(0);
+        let of_node = query::Instances::in_namespace("*").of_node(agent.node_id.borrow().clone());
+        let rows = client.read(of_node).await.unwrap().value;
+        let row = rows.iter().find(|row| row.service_name == "web").unwrap();
+        agent.holds.set(1);
+        agent.host.kill();
+        client.deregister(&row.namespace, &row.id).await.unwrap();
+        let hang_disks = |is_hung| {
+            for server in self.followers.iter().chain([&self.leader]) {
+                server.host.change(|conditions| conditions.is_disk_hung = is_hung);
+            }
+        };
+        hang_disks(true);
+        agent.holds.set(0);
+        sleep(LONG).await;
+        hang_disks(false);
+        sleep(LONG / 5).await;
+    }
+
     /// The end of the run checks that the cluster no longer counts the dead server.
     pub(super) async fn replace_dead_server(&self) {
         let dead = self.followers[0];
