@@ -27,13 +27,14 @@ use tonic::transport::Channel;
 use super::links::{Lane, Links, has_failed_to_connect};
 use super::outages::Outages;
 use super::wire::peer_client::PeerClient;
-use super::wire::{self, Addressee, AppendRequest, SnapshotChunk, vote_of};
+use super::wire::{self, Addressee, AppendRequest, DescribeRequest, SnapshotChunk, vote_of};
 use crate::storage::Snapshots;
 use crate::types::{Profile, Snapshot, Types, Vote, entries_through};
 use crate::view::LeaderContact;
 
 const SNAPSHOT_CHUNK_BYTES: usize = 256 << 10;
 const ANSWER_TIMEOUT: Duration = Duration::from_secs(15);
+const PROBE_INTERVAL: Duration = Duration::from_secs(1);
 /// A broken link is found sooner, by pings. This bounds a transfer that creeps.
 const SNAPSHOT_TIMEOUT: Duration = Duration::from_secs(1800);
 
@@ -103,6 +104,20 @@ impl Connection {
         Ok(VoteResponse::new(vote_of(answer.ballot)?, answer.last.map(Into::into), answer.granted))
     }
 
+    /// A host that has forgotten a connection, as after a power cut, says so only when it is sent something.
+    /// Nothing is sent while a ping is outstanding, and the snapshot's lane waits long for that.
+    async fn probe_until<T>(&self, end: impl Future<Output = T>) -> T {
+        let links = &self.network.links;
+        let mut end = std::pin::pin!(end);
+        loop {
+            if let Ok(ending) = timeout(PROBE_INTERVAL, &mut end).await {
+                return ending;
+            }
+            let address = links.address_of(self.target, &self.address);
+            links.describe(address, Lane::Snapshot, DescribeRequest::default()).await;
+        }
+    }
+
     async fn send_snapshot(&self, vote: Vote, file: File) -> Result<Vote, Status> {
         if self.network.snapshots.dir.has_diverged() {
             return Err(Status::unavailable(crate::DIVERGED));
@@ -125,7 +140,7 @@ impl Connection {
             answer = timeout(SNAPSHOT_TIMEOUT, client.install_snapshot(chunks)) => {
                 answer.map_err(|_| Status::deadline_exceeded("snapshot"))?
             }
-            status = moved => return Err(status),
+            status = self.probe_until(moved) => return Err(status),
         };
         if answer.as_ref().is_err_and(has_failed_to_connect) {
             self.network.outages.note_failure(target);

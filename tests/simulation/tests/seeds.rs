@@ -180,3 +180,9 @@ fn a_killed_leader_is_replaced_within_half_an_election_timeout() {
 fn a_slow_repair_holds_back_no_heartbeat_of_a_node_that_is_ready() {
     assert!(!trace(0, &["--script", "stalled-repair"]).contains("missed its heartbeats"));
 }
+
+#[test]
+fn a_snapshot_is_sent_again_soon_after_its_receiver_has_lost_power() {
+    let trace = trace(0, &["--script", "power-cut-during-snapshot"]);
+    assert!(seconds_at(&trace, "installed a snapshot") - seconds_at(&trace, "loses power") < 5.0);
+}

@@ -49,6 +49,8 @@ pub(crate) enum Script {
     BriefRefusal,
     /// A server that has been sent a snapshot returns at a new address, and needs another
     MoveAfterSnapshot,
+    /// A server loses power while a snapshot and a ping wait for its answer
+    PowerCutDuringSnapshot,
     /// A cluster's only server returns at a new address
     LoneServerMoves,
     /// A server loses power while it is stopping, and still has a watcher's stream
@@ -164,6 +166,7 @@ impl Script {
             Self::LeaderCannotConnect => stage.hand_over_behind_firewall().await,
             Self::BriefRefusal => stage.refuse_briefly().await,
             Self::MoveAfterSnapshot => stage.move_after_snapshot().await,
+            Self::PowerCutDuringSnapshot => stage.cut_power_during_snapshot().await,
             Self::LoneServerMoves => move_away(leader, Duration::from_secs(1)).await,
             Self::SecondaryStopsAlone => {
                 leader.stop.borrow().cancel();

@@ -68,6 +68,18 @@ impl Stage<'_> {
         sleep(LONG).await;
     }
 
+    /// With its disk hung, the follower takes connections at its start and answers nothing.
+    pub(super) async fn cut_power_during_snapshot(&self) {
+        let follower = &self.followers[0].host;
+        kill_for(&self.followers[..1], 2 * TWO_SNAPSHOTS).await;
+        follower.change(|conditions| conditions.is_disk_hung = true);
+        sleep(Duration::from_secs(5)).await;
+        follower.cut_power();
+        self.fleet.timeline().note("fault", format_args!("{} loses power", follower.name));
+        follower.change(|conditions| conditions.is_disk_hung = false);
+        sleep(LONG).await;
+    }
+
     /// The first follower is away while the second moves, and returns when it cannot call the leader.
     pub(super) async fn move_both_behind_firewall(&self) {
         let second_moves = async {
