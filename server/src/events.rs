@@ -33,10 +33,31 @@ pub(crate) struct EventLog(Mutex<Buffer>);
 
 #[derive(Default)]
 struct Buffer {
-    frames: VecDeque<Arc<Frame>>,
+    frames: VecDeque<Slot>,
     bytes: usize,
     /// Every later change is in `frames`.
     lost_through: u64,
+}
+
+/// Most indexes have one change, and on most servers nobody reads it. So the first reader makes the frame.
+struct Slot {
+    index: u64,
+    bytes: usize,
+    /// These two hold the changes until then.
+    first: Option<Change>,
+    rest: Vec<Change>,
+    frame: Option<Arc<Frame>>,
+}
+
+impl Slot {
+    fn frame(&mut self) -> Arc<Frame> {
+        let Self { index, bytes, first, rest, frame } = self;
+        let make = || {
+            let changes = first.take().into_iter().chain(std::mem::take(rest)).collect();
+            Arc::new(Frame { index: *index, changes, bytes: *bytes, decoded: Default::default() })
+        };
+        frame.get_or_insert_with(make).clone()
+    }
 }
 
 impl EventLog {
@@ -44,12 +65,12 @@ impl EventLog {
     pub(crate) fn append(&self, changes: Vec<(u64, Change)>) {
         let mut buffer = self.0.lock();
         let mut changes = changes.into_iter().peekable();
-        while let Some(&(index, _)) = changes.peek() {
+        while let Some((index, first)) = changes.next() {
             let same_index =
                 std::iter::from_fn(|| Some(changes.next_if(|(at, _)| *at == index)?.1));
-            let mut changes: Vec<Change> = same_index.collect();
-            changes.shrink_to_fit();
-            let bytes = changes.iter().map(Change::bytes).sum();
+            let mut rest: Vec<Change> = same_index.collect();
+            rest.shrink_to_fit();
+            let bytes = first.bytes() + rest.iter().map(Change::bytes).sum::<usize>();
             while (buffer.frames.len() >= MAX_FRAMES || buffer.bytes + bytes > MAX_BYTES)
                 && let Some(oldest) = buffer.frames.pop_front()
             {
@@ -57,12 +78,7 @@ impl EventLog {
                 buffer.lost_through = oldest.index;
             }
             buffer.bytes += bytes;
-            buffer.frames.push_back(Arc::new(Frame {
-                index,
-                changes,
-                bytes,
-                decoded: Default::default(),
-            }));
+            buffer.frames.push_back(Slot { index, bytes, first: Some(first), rest, frame: None });
         }
     }
 
@@ -82,7 +98,7 @@ impl EventLog {
     }
 
     pub(crate) fn after(&self, index: u64) -> Option<Next> {
-        let buffer = self.0.lock();
+        let mut buffer = self.0.lock();
         if index < buffer.lost_through {
             // The reader must read the state again, and would fall behind anew from the oldest frame.
             return Some(Next::Lost(
@@ -90,6 +106,6 @@ impl EventLog {
             ));
         }
         let at = buffer.frames.partition_point(|frame| frame.index <= index);
-        buffer.frames.get(at).cloned().map(Next::Frame)
+        buffer.frames.get_mut(at).map(|slot| Next::Frame(slot.frame()))
     }
 }

@@ -59,6 +59,11 @@ impl Command {
         }
     }
 
+    /// Whether it is a caller's write. Only the leader's own commands can prove unreadable halfway.
+    pub fn is_write(&self) -> bool {
+        self.request().is_some()
+    }
+
     /// Whether applying it may take long, however small it is.
     pub fn may_be_slow(&self) -> bool {
         if let Some(Action::Replicate(replicate)) = &self.action {
