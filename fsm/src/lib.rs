@@ -5,8 +5,8 @@
 //! refused command changes nothing.
 //!
 //! Tables are persistent maps. Cloning the [`State`] is therefore cheap, which is how readers and
-//! snapshots get a fixed view while writes go on. The cost is that a write copies the path from
-//! the root to each row that it touches.
+//! snapshots get a fixed view while writes go on. While such a view is held, a write copies the path
+//! from the root to each row that it touches.
 
 #![warn(clippy::disallowed_methods, clippy::disallowed_types)]
 
@@ -18,6 +18,7 @@ mod consul;
 mod counts;
 mod event;
 mod glob;
+mod hashed;
 mod identity;
 mod keys;
 mod liveness;

@@ -114,10 +114,11 @@ impl Keys {
 
     /// Sets the entry's indexes, and returns it as it then stands. An equal entry changes nothing.
     pub(super) fn store(&mut self, mut entry: KeyValue, step: &mut Step) -> Arc<KeyValue> {
-        if let Some(old) = self.entries.get(&*entry.key).filter(|old| ***old == entry) {
-            return old.clone();
-        }
-        let key = Key::from(&*entry.key);
+        let key = match self.entries.get_key_value(&*entry.key) {
+            Some((_, old)) if **old == entry => return old.clone(),
+            Some((key, _)) => key.clone(),
+            None => Key::from(&*entry.key),
+        };
         entry.modify_index = step.change(Topic::Key(key.clone()));
         if entry.create_index == 0 {
             entry.create_index = entry.modify_index;

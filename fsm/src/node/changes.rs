@@ -26,7 +26,7 @@ impl State {
         caller: &Caller,
         step: &mut Step,
     ) -> Result<RegisterNodeResponse, Error> {
-        let secret_holder = self.nodes.id_by_secret.get(&generated.secret_hash[..]).map(|id| &**id);
+        let secret_holder = self.nodes.with_secret(&generated.secret_hash).map(|id| &**id);
         let id = match (request.id.as_str(), secret_holder) {
             ("", Some(holder)) => holder.to_owned(),
             ("", None) => generated.id,

@@ -14,6 +14,7 @@ use muster_proto::{Error, Quoted};
 pub use queries::{GetNode, ListNodes};
 
 use crate::Topic;
+use crate::hashed::Hashed;
 use crate::log::NodeRecord;
 use crate::spellings::{capitalized, spellings};
 use crate::state::FIRST_INDEX;
@@ -33,7 +34,7 @@ pub(crate) struct Nodes {
     id_by_name: OrdMap<Arc<str>, Arc<str>>,
     /// The names that have a capital, each after its lower-case form.
     capitalized: OrdSet<(Arc<str>, Arc<str>)>,
-    id_by_secret: OrdMap<Arc<[u8]>, Arc<str>>,
+    id_by_secret: OrdMap<Hashed<Arc<[u8]>>, Arc<str>>,
     /// How many nodes each datacenter has.
     pub(crate) datacenters: OrdMap<Arc<str>, usize>,
     pub(crate) index: u64,
@@ -100,7 +101,7 @@ impl Nodes {
     }
 
     pub(crate) fn with_secret(&self, secret_hash: &[u8]) -> Option<&Arc<str>> {
-        self.id_by_secret.get(secret_hash)
+        self.id_by_secret.get(&Hashed::from(secret_hash))
     }
 
     pub(crate) fn is_anothers_name(&self, name: &str, id: &str) -> bool {
@@ -148,7 +149,7 @@ impl Nodes {
         self.capitalized.extend(capitalized(&stored.node.name));
         let id: Arc<str> = stored.node.id.as_str().into();
         self.id_by_name.insert(stored.node.name.as_str().into(), id.clone());
-        self.id_by_secret.insert(stored.secret_hash.clone(), id.clone());
+        self.id_by_secret.insert(stored.secret_hash.clone().into(), id.clone());
         let datacenter = stored.node.datacenter.as_str().into();
         if self.by_id.insert(id, stored).is_none() {
             *self.datacenters.entry(datacenter).or_default() += 1;
@@ -159,7 +160,7 @@ impl Nodes {
         let stored = self.by_id.remove(id)?;
         self.id_by_name.remove(&*stored.node.name);
         capitalized(&stored.node.name).and_then(|pair| self.capitalized.remove(&pair));
-        self.id_by_secret.remove(&stored.secret_hash);
+        self.id_by_secret.remove(&Hashed::from(&*stored.secret_hash));
         let datacenter = &*stored.node.datacenter;
         match self.datacenters.get_mut(datacenter).filter(|count| **count > 1) {
             Some(count) => *count -= 1,

@@ -102,7 +102,7 @@ impl Query for ListInstances {
     fn cost(&self, state: &State) -> usize {
         let rows = |(_, space): (_, &Space)| match &*self.node_id {
             "" => space.rows.len(),
-            id => space.ids_of(id).count(),
+            id => space.count_of(id),
         };
         spaces(state, &self.namespace).into_iter().map(rows).sum::<usize>()
             + state.holds.cost_if(self.include_held && self.node_id.is_empty())

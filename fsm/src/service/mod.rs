@@ -16,7 +16,7 @@ use muster_proto::v1::{
     CheckStatus, DeleteInstanceRequest, DrainInstanceRequest, Health, Instance, Reason,
     RegisterInstancesRequest, RegisterInstancesResponse,
 };
-use muster_proto::{Error, Quoted, namespace_or_default};
+use muster_proto::{DEFAULT_NAMESPACE, Error, Quoted, namespace_or_default};
 
 pub use across::{Inventory, ListInstances};
 pub use queries::{GetService, ListServices, Page};
@@ -137,10 +137,12 @@ impl State {
     }
 
     pub(crate) fn with_defaults(&self, mut instance: Instance) -> Instance {
-        instance.namespace = namespace_or_default(&instance.namespace).to_owned();
+        if instance.namespace.is_empty() {
+            instance.namespace = DEFAULT_NAMESPACE.to_owned();
+        }
         instance.weight.get_or_insert(1);
-        if let Some(node) =
-            self.nodes.get(&instance.node_id).filter(|_| instance.datacenter.is_empty())
+        if instance.datacenter.is_empty()
+            && let Some(node) = self.nodes.get(&instance.node_id)
         {
             instance.datacenter.clone_from(&node.datacenter);
         }

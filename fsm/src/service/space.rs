@@ -11,6 +11,7 @@ use imbl::{OrdMap, OrdSet};
 use muster_proto::v1::{CheckStatus, Health, Instance};
 use prost::Message;
 
+use crate::hashed::{Hashed, checksum};
 use crate::spellings::{capitalized, spellings};
 
 pub(super) type Text = Arc<str>;
@@ -28,8 +29,7 @@ pub(super) struct Space {
     /// How often each tag occurs, by service name and tag.
     pub(super) tags: OrdMap<(Text, Text), Count>,
     name_by_id: OrdMap<Hashed<Text>, Text>,
-    /// Node id and instance id.
-    owned: OrdSet<(Text, Text)>,
+    pub(super) owned: OrdSet<Ownership>,
     pub(super) ttl_ms_by_id: OrdMap<Text, u64>,
     /// The service names that have a capital, each after its lower-case form.
     capitalized: OrdSet<(Text, Text)>,
@@ -50,6 +50,12 @@ pub(super) struct Count {
 }
 
 impl Count {
+    fn of(instance: &Instance) -> Self {
+        let mut count = Self::default();
+        count.add(instance, 1);
+        count
+    }
+
     pub(super) fn all(self) -> usize {
         self.all as usize
     }
@@ -78,26 +84,33 @@ impl Count {
     }
 }
 
-/// An id after its checksum. Ids share long prefixes and lie all over the heap, so comparing them
-/// would cost a cache miss at each step of a search.
+/// That a node owns an instance. A search reads no id until the checksums of both are equal.
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) struct Hashed<T>(u32, T);
+pub(super) struct Ownership {
+    node_checksum: u32,
+    id_checksum: u32,
+    node_id: Text,
+    id: Text,
+}
 
-impl<T: AsRef<str>> From<T> for Hashed<T> {
-    fn from(id: T) -> Self {
-        Self(crc32fast::hash(id.as_ref().as_bytes()), id)
+impl Ownership {
+    pub(super) fn new(node_id: Text, id: Text) -> Self {
+        Self { node_checksum: checksum(&*node_id), id_checksum: checksum(&*id), node_id, id }
     }
 }
 
-impl Equivalent<Hashed<Text>> for Hashed<&str> {
-    fn equivalent(&self, key: &Hashed<Text>) -> bool {
+/// Finds a service's tag without allocating a key.
+struct TagOf<'a>(&'a str, &'a str);
+
+impl Equivalent<(Text, Text)> for TagOf<'_> {
+    fn equivalent(&self, key: &(Text, Text)) -> bool {
         self.compare(key).is_eq()
     }
 }
 
-impl Comparable<Hashed<Text>> for Hashed<&str> {
-    fn compare(&self, key: &Hashed<Text>) -> Ordering {
-        self.0.cmp(&key.0).then_with(|| self.1.cmp(&key.1))
+impl Comparable<(Text, Text)> for TagOf<'_> {
+    fn compare(&self, (name, tag): &(Text, Text)) -> Ordering {
+        (self.0, self.1).cmp(&(name, tag))
     }
 }
 
@@ -134,8 +147,7 @@ pub(super) fn decode(namespace: &str, (name, id): &(Text, Text), row: &Row) -> I
 
 impl Space {
     pub(super) fn get(&self, namespace: &str, id: &str) -> Option<Instance> {
-        let (Hashed(_, id), name) = self.name_by_id.get_key_value(&Hashed::from(id))?;
-        let key = (name.clone(), id.clone());
+        let key = self.key_of(id)?;
         Some(decode(namespace, &key, self.rows.get(&key)?))
     }
 
@@ -149,9 +161,34 @@ impl Space {
         rows.map(|(key, row)| decode(namespace, key, row))
     }
 
+    fn key_of(&self, id: &str) -> Option<(Text, Text)> {
+        let (id, name) = self.name_by_id.get_key_value(&Hashed::from(id))?;
+        Some((name.clone(), id.1.clone()))
+    }
+
+    /// In no order that a caller may rely on.
+    fn unordered_ids_of<'a>(&'a self, node_id: &'a str) -> impl Iterator<Item = &'a Text> {
+        let node_checksum = checksum(node_id);
+        let least = Ownership {
+            node_checksum,
+            id_checksum: 0,
+            node_id: Text::default(),
+            id: Text::default(),
+        };
+        let alike =
+            self.owned.range(least..).take_while(move |own| own.node_checksum == node_checksum);
+        alike.filter(move |own| *own.node_id == *node_id).map(|own| &own.id)
+    }
+
+    /// The ids of the node's instances, in order.
     pub(super) fn ids_of<'a>(&'a self, node_id: &'a str) -> impl Iterator<Item = &'a Text> {
-        let from_there = self.owned.range(start_of(node_id)..);
-        from_there.take_while(move |pair| *pair.0 == *node_id).map(|pair| &pair.1)
+        let mut ids: Vec<_> = self.unordered_ids_of(node_id).collect();
+        ids.sort_unstable();
+        ids.into_iter()
+    }
+
+    pub(super) fn count_of(&self, node_id: &str) -> usize {
+        self.unordered_ids_of(node_id).count()
     }
 
     /// The service of each of the node's instances.
@@ -174,7 +211,7 @@ impl Space {
     }
 
     /// Returns the row's key, whose name is the one copy that the service's keys share. It must
-    /// then be given to [`Self::index_id`].
+    /// then be given to [`Self::index_id`], and be added to `owned` if the instance has a node.
     pub(super) fn insert(
         &mut self,
         name: &str,
@@ -183,20 +220,27 @@ impl Space {
         row: Row,
         index: u64,
     ) -> (Text, Text) {
-        let (name, mut instances) = match self.services.get_key_value(name) {
-            Some((name, service)) => (name.clone(), service.instances),
+        let name = match self.services.get_key_value_mut(name) {
+            Some((name, service)) => {
+                service.index = index;
+                service.instances.add(instance, 1);
+                name.clone()
+            }
             None => {
-                self.capitalized.extend(capitalized(name));
-                (name.into(), Count::default())
+                let name = Text::from(name);
+                self.capitalized.extend(capitalized(&name));
+                self.services
+                    .insert(name.clone(), Service { index, instances: Count::of(instance) });
+                name
             }
         };
-        instances.add(instance, 1);
-        self.services.insert(name.clone(), Service { index, instances });
         for tag in &instance.tags {
-            self.tags.entry((name.clone(), tag.as_str().into())).or_default().add(instance, 1);
-        }
-        if !instance.node_id.is_empty() {
-            self.owned.insert((instance.node_id.as_str().into(), id.clone()));
+            match self.tags.get_mut(&TagOf(&name, tag)) {
+                Some(count) => count.add(instance, 1),
+                None => {
+                    _ = self.tags.insert((name.clone(), tag.as_str().into()), Count::of(instance))
+                }
+            }
         }
         if instance.ttl_ms > 0 {
             self.ttl_ms_by_id.insert(id.clone(), instance.ttl_ms);
@@ -208,10 +252,9 @@ impl Space {
 
     /// Returns the row's key. Nothing that is counted or indexed may differ from the old row.
     pub(super) fn replace(&mut self, id: &str, row: Row, index: u64) -> Option<(Text, Text)> {
-        let (Hashed(_, id), name) = self.name_by_id.get_key_value(&Hashed::from(id))?;
-        let key = (name.clone(), id.clone());
+        let key = self.key_of(id)?;
         *self.rows.get_mut(&key)? = row;
-        self.services.get_mut(name)?.index = index;
+        self.services.get_mut(&key.0)?.index = index;
         self.index = index;
         Some(key)
     }
@@ -222,8 +265,8 @@ impl Space {
         instance: &Instance,
         index: u64,
     ) -> Option<((Text, Text), Row)> {
-        let (Hashed(_, id), name) =
-            self.name_by_id.remove_with_key(&Hashed::from(&*instance.id))?;
+        let (hashed_id, name) = self.name_by_id.remove_with_key(&Hashed::from(&*instance.id))?;
+        let id = hashed_id.1;
         self.index = index;
         if let Some(service) =
             self.services.get_mut(&name).filter(|service| service.instances.all > 1)
@@ -235,7 +278,7 @@ impl Space {
             capitalized(&name).and_then(|pair| self.capitalized.remove(&pair));
         }
         for tag in &instance.tags {
-            let key = (name.clone(), tag.as_str().into());
+            let key = TagOf(&name, tag);
             match self.tags.get_mut(&key).filter(|count| count.all > 1) {
                 Some(count) => count.add(instance, -1),
                 None => {
@@ -243,7 +286,7 @@ impl Space {
                 }
             }
         }
-        self.owned.remove(&(instance.node_id.as_str().into(), id.clone()));
+        self.owned.remove(&Ownership::new(instance.node_id.as_str().into(), id.clone()));
         self.ttl_ms_by_id.remove(&id);
         self.rows.remove_with_key(&(name, id))
     }

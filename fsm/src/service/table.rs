@@ -9,7 +9,8 @@ use muster_proto::DEFAULT_NAMESPACE;
 use muster_proto::v1::{Health, Instance};
 use prost::Message;
 
-use super::space::{Encoded, Hashed, Row, Service, Space, Text, start_of};
+use super::space::{Encoded, Ownership, Row, Service, Space, Text, start_of};
+use crate::hashed::Hashed;
 use crate::log::record::Content;
 use crate::log::{IndexRecord, InstanceRecord};
 use crate::state::FIRST_INDEX;
@@ -25,8 +26,8 @@ pub(crate) struct Services {
     /// Of the last time that an instance left a service. An absent service reports it, so its
     /// index cannot fall, and no tombstone is needed.
     pub(crate) departure_index: u64,
-    /// By node id, of the last change to one of its instances.
-    owner_indexes: OrdMap<Text, u64>,
+    /// By node id, of the last change to one of its instances. Its rows share this copy of the id.
+    owner_indexes: OrdMap<Hashed<Text>, u64>,
     /// By lower-case name. `joined.rs` explains these.
     pub(super) joined_indexes: OrdMap<Text, u64>,
 }
@@ -85,11 +86,11 @@ impl Services {
     }
 
     pub(crate) fn count_owned_by(&self, node_id: &str) -> usize {
-        self.spaces.values().map(|space| space.ids_of(node_id).count()).sum()
+        self.spaces.values().map(|space| space.count_of(node_id)).sum()
     }
 
     pub(crate) fn index_of_owner(&self, node_id: &str) -> u64 {
-        self.owner_indexes.get(node_id).copied().unwrap_or(0)
+        self.owner_indexes.get(&Hashed::from(node_id)).copied().unwrap_or(0)
     }
 
     pub(crate) fn leases(&self) -> impl Iterator<Item = (Lease, Duration)> {
@@ -151,15 +152,30 @@ impl Services {
 
     /// As it is, and unnoticed. No row may have its id.
     pub(crate) fn insert(&mut self, mut instance: Instance) -> Encoded {
-        let namespace = Text::from(std::mem::take(&mut instance.namespace));
+        let namespace = self.shared_namespace(&std::mem::take(&mut instance.namespace));
         let name = std::mem::take(&mut instance.service_name);
         let id = std::mem::take(&mut instance.id);
+        let owner = self.shared_node_id(&instance.node_id);
         let space = self.spaces.entry(namespace.clone()).or_default();
         let row = Row::from(instance.encode_to_vec());
         space.index = self.index;
         let key = space.insert(&name, id.into(), &instance, row.clone(), self.index);
         space.index_id(key.1.clone().into(), key.0.clone());
+        space.owned.extend(owner.map(|node_id| Ownership::new(node_id, key.1.clone())));
         Encoded { namespace, key, row }
+    }
+
+    fn shared_namespace(&self, name: &str) -> Text {
+        self.spaces.get_key_value(name).map_or_else(|| name.into(), |(name, _)| name.clone())
+    }
+
+    /// Returns `None` for the empty id of an instance without a node.
+    fn shared_node_id(&self, id: &str) -> Option<Text> {
+        if id.is_empty() {
+            return None;
+        }
+        let known = self.owner_indexes.get_key_value(&Hashed::from(id));
+        Some(known.map_or_else(|| id.into(), |(id, _)| id.1.clone()))
     }
 
     /// `instance` is as [`Self::get`] returned it.
@@ -188,9 +204,9 @@ impl Services {
     }
 
     pub(crate) fn note_change_of_owner(&mut self, instance: &Instance, step: &mut Step) {
-        if !instance.node_id.is_empty() {
-            let owner = Text::from(&*instance.node_id);
-            self.owner_indexes.insert(owner.clone(), step.change(Topic::Node(owner)));
+        if let Some(owner) = self.shared_node_id(&instance.node_id) {
+            let index = step.change(Topic::Node(owner.clone()));
+            self.owner_indexes.insert(owner.into(), index);
         }
     }
 
@@ -198,7 +214,7 @@ impl Services {
         for instance in self.owned_by(node_id).iter() {
             self.remove(instance, step);
         }
-        self.owner_indexes.remove(node_id);
+        self.owner_indexes.remove(&Hashed::from(node_id));
     }
 
     /// Raises every index but the rows' own, which a read raises as it decodes them.
@@ -227,10 +243,11 @@ impl Services {
 
     pub(crate) fn records(&self) -> impl Iterator<Item = Content> {
         let index_record = |name: &Text, index| IndexRecord { name: String::from(&**name), index };
-        let owners = self
-            .owner_indexes
-            .iter()
-            .map(move |(id, &index)| Content::Owner(index_record(id, index)));
+        let mut owners: Vec<_> =
+            self.owner_indexes.iter().map(|(id, &index)| (&id.1, index)).collect();
+        owners.sort_unstable();
+        let owners =
+            owners.into_iter().map(move |(id, index)| Content::Owner(index_record(id, index)));
         let joined = self.joined_indexes.iter();
         let joined = joined.map(move |(name, &index)| Content::Joined(index_record(name, index)));
         owners.chain(joined).chain(self.spaces.iter().flat_map(move |(namespace, space)| {
@@ -252,7 +269,7 @@ impl Services {
     }
 
     pub(crate) fn load_owner(&mut self, record: &IndexRecord) {
-        self.owner_indexes.insert(record.name.as_str().into(), record.index);
+        self.owner_indexes.insert(Text::from(&*record.name).into(), record.index);
     }
 
     /// The row is not whole until `loaded` is given to [`Self::finish_loading`].
@@ -264,29 +281,73 @@ impl Services {
         loaded: &mut Loaded,
     ) -> io::Result<()> {
         let instance = Instance::decode(&row.rest[..])?;
-        let stored = self.spaces.entry(space.name.as_str().into());
-        let namespace = stored.key().clone();
-        let stored = stored.or_default();
+        let namespace = self.shared_namespace(&space.name);
+        let owner = self.shared_node_id(&instance.node_id);
+        let stored = self.spaces.entry(namespace.clone()).or_default();
         stored.index = space.index;
         let (name, id) =
             stored.insert(&service.name, row.id.into(), &instance, row.rest.into(), service.index);
-        loaded.0.entry(namespace).or_default().push((id.into(), name));
+        let unindexed = loaded.0.entry(namespace).or_default();
+        unindexed.owned.extend(owner.map(|node_id| Ownership::new(node_id, id.clone())));
+        unindexed.names_by_id.push((id.into(), name));
         Ok(())
     }
 
     pub(crate) fn finish_loading(&mut self, Loaded(all): Loaded) -> io::Result<()> {
-        for (namespace, mut keys) in all {
-            keys.sort_unstable();
+        for (namespace, Unindexed { mut names_by_id, mut owned }) in all {
+            names_by_id.sort_unstable();
             let space = self.spaces.entry(namespace).or_default();
-            if !keys.into_iter().all(|(id, name)| space.index_id(id, name)) {
+            if !names_by_id.into_iter().all(|(id, name)| space.index_id(id, name)) {
                 return Err(io::Error::new(io::ErrorKind::InvalidData, "an instance occurs twice"));
             }
+            owned.sort_unstable();
+            space.owned.extend(owned);
         }
         Ok(())
     }
 }
 
-/// By namespace, the id and service of each loaded row that cannot yet be found by id. Indexing them
-/// in the snapshot's order would miss the cache at every row.
+/// By namespace, the loaded rows that cannot yet be found by id or by node. Indexing them in the
+/// snapshot's order would miss the cache at every row.
 #[derive(Default)]
-pub(crate) struct Loaded(BTreeMap<Text, Vec<(Hashed<Text>, Text)>>);
+pub(crate) struct Loaded(BTreeMap<Text, Unindexed>);
+
+#[derive(Default)]
+struct Unindexed {
+    names_by_id: Vec<(Hashed<Text>, Text)>,
+    owned: Vec<Ownership>,
+}
+
+#[cfg(test)]
+mod tests {
+    use muster_proto::message;
+
+    use super::*;
+    use crate::Effects;
+    use crate::hashed::checksum;
+
+    #[test]
+    fn nodes_and_ids_with_equal_checksums_stay_apart_and_in_order() {
+        let [first, second] = ["buckeroo", "plumless"];
+        assert_eq!(checksum(first), checksum(second));
+        let mut services = Services::default();
+        let mut effects = Effects::default();
+        let step = &mut Step::after(FIRST_INDEX, &mut effects);
+        for (node_id, id) in
+            [(first, "z"), (first, second), (second, "m"), (first, first), (first, "a")]
+        {
+            let row = message!(Instance { id: id.into(), node_id: node_id.into() });
+            services.upsert(row, step);
+        }
+        let ids = |services: &Services, node_id| {
+            services.owned_by(node_id).into_iter().map(|row| row.id).collect::<Vec<_>>()
+        };
+        assert_eq!(ids(&services, first), ["a", first, second, "z"]);
+        assert_eq!(services.count_owned_by(second), 1);
+
+        services.delete_all_of(first, step);
+        assert_eq!(services.counts().1, 1);
+        assert_eq!(ids(&services, second), ["m"]);
+        assert!(services.index_of_owner(second) > 0);
+    }
+}
