@@ -43,7 +43,7 @@ pub fn salvage(data_dir: &Path, machine: &dyn Machine) -> Result<Salvage, Error>
             Payload::Normal(batch) if is_committed => {
                 machine.apply(&batch.0)?;
             }
-            Payload::Normal(batch) => unconfirmed.extend(batch.0),
+            Payload::Normal(batch) => unconfirmed.extend_from_slice(&batch.0),
             Payload::Blank | Payload::Membership(_) => {}
         }
         Ok(())

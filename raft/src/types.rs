@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::fmt;
 use std::str::FromStr;
+use std::sync::Arc;
 
 use bytes::Bytes;
 use muster_platform::{File, Random};
@@ -41,9 +42,9 @@ pub struct Profile {
     pub labels: BTreeMap<String, String>,
 }
 
-/// The commands that share one log entry.
+/// The commands that share one log entry. Clones share them.
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub(crate) struct Batch(pub(crate) Vec<Bytes>);
+pub(crate) struct Batch(pub(crate) Arc<[Bytes]>);
 
 impl fmt::Display for Batch {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {

@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use muster_platform::{Disk, File, Open, Platform};
+use serde::de::DeserializeOwned;
 
 use super::frame::{self, Framed};
 use crate::Error;
@@ -75,7 +76,10 @@ impl Sector {
         replace(platform, dir, name, &Self::encode(record)?)
     }
 
-    pub(super) fn open<T: Framed>(disk: &dyn Disk, path: &Path) -> Result<(Self, T), Error> {
+    pub(super) fn open<T: Framed + DeserializeOwned>(
+        disk: &dyn Disk,
+        path: &Path,
+    ) -> Result<(Self, T), Error> {
         let read = || {
             let mut file = disk.open(path, Open::Update)?;
             let mut sector = [0; SECTOR_BYTES];

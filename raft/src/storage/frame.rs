@@ -3,8 +3,7 @@
 use std::io;
 
 use bincode::config::{Config, standard};
-use serde::Serialize;
-use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
 
 use crate::error::invalid_data;
 
@@ -14,7 +13,7 @@ const MAX_DECODED_BYTES: usize = 32 << 20;
 /// A kind of record. Each has a version of its own, so that one can change without the others.
 ///
 /// A new version may be written only once the cluster version shows that every server reads it.
-pub(super) trait Framed: Serialize + DeserializeOwned {
+pub(super) trait Framed: Serialize {
     const VERSION: u8;
 }
 
@@ -30,7 +29,12 @@ fn checksum(version: u8, body: &[u8]) -> [u8; 4] {
 }
 
 pub(super) fn encode<T: Framed>(record: &T) -> io::Result<Vec<u8>> {
-    let mut frame = vec![0; HEADER_BYTES];
+    encode_into(Vec::new(), record)
+}
+
+/// As [`encode`], into an empty vector that may have room for the frame already.
+pub(super) fn encode_into<T: Framed>(mut frame: Vec<u8>, record: &T) -> io::Result<Vec<u8>> {
+    frame.resize(HEADER_BYTES, 0);
     bincode::serde::encode_into_std_write(record, &mut frame, encoding())
         .map_err(io::Error::other)?;
     Ok(seal(T::VERSION, frame))
@@ -44,7 +48,7 @@ pub(super) fn seal(version: u8, mut frame: Vec<u8>) -> Vec<u8> {
     frame
 }
 
-pub(super) fn decode<T: Framed>(frame: &[u8]) -> io::Result<T> {
+pub(super) fn decode<'a, T: Framed + Deserialize<'a>>(frame: &'a [u8]) -> io::Result<T> {
     let Some((&[version, ref sum @ ..], body)) = frame.split_first_chunk::<HEADER_BYTES>() else {
         return Err(invalid_data("a record is cut short"));
     };
@@ -56,7 +60,7 @@ pub(super) fn decode<T: Framed>(frame: &[u8]) -> io::Result<T> {
         return Err(io::Error::new(io::ErrorKind::Unsupported, message));
     }
     let (record, used) =
-        bincode::serde::decode_from_slice(body, encoding()).map_err(invalid_data)?;
+        bincode::serde::borrow_decode_from_slice(body, encoding()).map_err(invalid_data)?;
     if used != body.len() {
         return Err(invalid_data("a record has bytes left over"));
     }

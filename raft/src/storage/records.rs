@@ -14,7 +14,7 @@ use super::frame::{self, Framed};
 use crate::error::invalid_data;
 use crate::types::{
     Batch, Entry, LogId, Membership, Payload, Profile, SnapshotMeta, StoredMembership, Vote,
-    log_id, vote,
+    log_id, vote, weight,
 };
 
 impl Framed for ServerRecord {
@@ -33,7 +33,7 @@ impl Framed for SegmentHeader {
     const VERSION: u8 = 1;
 }
 
-impl Framed for LogRecord {
+impl<C: Serialize> Framed for LogRecord<C> {
     const VERSION: u8 = 1;
 }
 
@@ -153,17 +153,18 @@ impl TryFrom<MembershipRecord> for Membership {
     }
 }
 
+/// `C` is a list of byte strings, which is borrowed from the entry or from the frame.
 #[derive(Serialize, Deserialize)]
-enum Content {
+enum Content<C> {
     Blank,
-    Commands(Vec<Bytes>),
+    Commands(C),
     Membership(MembershipRecord),
 }
 
 #[derive(Serialize, Deserialize)]
-struct LogRecord {
+struct LogRecord<C> {
     position: Position,
-    content: Content,
+    content: Content<C>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -185,22 +186,35 @@ impl EncodedEntry {
 }
 
 pub(crate) fn encode_entry(entry: &Entry) -> io::Result<Vec<u8>> {
-    let content = match &entry.payload {
-        Payload::Blank => Content::Blank,
-        Payload::Normal(batch) => Content::Commands(batch.0.clone()),
-        Payload::Membership(membership) => Content::Membership(membership.into()),
+    /// The most that the length of a command takes.
+    const LENGTH_BYTES: usize = 5;
+    let (content, commands) = match &entry.payload {
+        Payload::Blank => (Content::Blank, 0),
+        Payload::Normal(batch) => (Content::Commands(&*batch.0), batch.0.len()),
+        Payload::Membership(membership) => (Content::Membership(membership.into()), 0),
     };
-    frame::encode(&LogRecord { position: entry.log_id.into(), content })
+    let room = Vec::with_capacity(weight(entry) + commands * LENGTH_BYTES);
+    frame::encode_into(room, &LogRecord { position: entry.log_id.into(), content })
 }
 
+/// The entry's commands share one copy of `bytes`.
 pub(crate) fn decode_entry(bytes: &[u8]) -> io::Result<Entry> {
-    let record: LogRecord = frame::decode(bytes)?;
+    let bytes = Bytes::copy_from_slice(bytes);
+    let record: LogRecord<Vec<&[u8]>> = frame::decode(&bytes)?;
     let payload = match record.content {
         Content::Blank => Payload::Blank,
-        Content::Commands(commands) => Payload::Normal(Batch(commands)),
+        Content::Commands(commands) => {
+            Payload::Normal(Batch(commands.iter().map(|own| bytes.slice_ref(own)).collect()))
+        }
         Content::Membership(membership) => Payload::Membership(membership.try_into()?),
     };
     Ok(Entry { log_id: record.position.into(), payload })
+}
+
+/// Checks the frame of an entry, and copies none of its commands.
+pub(super) fn decode_entry_id(bytes: &[u8]) -> io::Result<LogId> {
+    let record: LogRecord<Vec<&[u8]>> = frame::decode(bytes)?;
+    Ok(record.position.into())
 }
 
 #[derive(Serialize, Deserialize)]

@@ -13,9 +13,8 @@ use std::io::{self, BufReader, Read, Seek};
 use muster_platform::File;
 
 use super::frame;
-use super::records::{EncodedEntry, SegmentHeader, decode_entry};
+use super::records::{EncodedEntry, SegmentHeader, decode_entry_id};
 use crate::error::invalid_data;
-use crate::types::LogId;
 
 const PREFIX_BYTES: u64 = 8;
 const HEADER_SALT: u32 = 0;
@@ -50,7 +49,8 @@ impl Segment {
 
     /// Makes the entries durable with one sync.
     pub(super) fn append(&mut self, entries: &[EncodedEntry]) -> io::Result<()> {
-        let mut bytes = Vec::new();
+        let size = entries.iter().map(|entry| PREFIX_BYTES as usize + entry.frame.len()).sum();
+        let mut bytes = Vec::with_capacity(size);
         for entry in entries {
             push_record(&mut bytes, self.salt, &entry.frame);
         }
@@ -119,7 +119,7 @@ impl SegmentReader {
         let Some(record) = self.read_record()?.filter(|record| record.is_whole) else {
             return Ok(None);
         };
-        let id: LogId = decode_entry(&record.frame)?.log_id;
+        let id = decode_entry_id(&record.frame)?;
         if id.index != self.next_index {
             return Err(invalid_data(format!("entry {} is out of place", id.index)));
         }

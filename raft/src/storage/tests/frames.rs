@@ -56,7 +56,7 @@ fn the_bytes_of_every_frame_are_pinned() {
     let server = ServerRecord { id: 7, cluster_id: Some(8), stage: Stage::CaughtUp, founders };
     let frames = [
         record(Payload::Blank),
-        record(Payload::Normal(Batch(vec!["ab".into(), "c".into()]))),
+        record(Payload::Normal(Batch(["ab".into(), "c".into()].into()))),
         record(Payload::Membership(membership)),
         records::encode_snapshot_header(&meta),
         frame::encode(&Some(VoteRecord::from(vote(2, 7, true)))),

@@ -79,7 +79,7 @@ fn open(temp: &TempDir) -> Result<Log, Error> {
 
 fn entry(term: u64, index: u64, bytes: usize) -> Entry {
     let command = Bytes::from(vec![index as u8; bytes]);
-    Entry { log_id: log_id(term, 1, index), payload: Payload::Normal(Batch(vec![command])) }
+    Entry { log_id: log_id(term, 1, index), payload: Payload::Normal(Batch([command].into())) }
 }
 
 /// What a restart would find if the process were killed now.
