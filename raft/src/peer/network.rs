@@ -34,6 +34,9 @@ use crate::view::LeaderContact;
 
 const SNAPSHOT_CHUNK_BYTES: usize = 256 << 10;
 const ANSWER_TIMEOUT: Duration = Duration::from_secs(15);
+/// Word of a commit waits this long for the next entries to take it along. A read on a follower does not
+/// wait for it, since the read round's heartbeat brings the commit index.
+const COMMIT_NOTICE_DELAY: Duration = Duration::from_millis(1);
 const PROBE_INTERVAL: Duration = Duration::from_secs(1);
 /// A broken link is found sooner, by pings. This bounds a transfer that creeps.
 const SNAPSHOT_TIMEOUT: Duration = Duration::from_secs(1800);
@@ -231,12 +234,18 @@ impl NetStreamAppend<Types> for Connection {
             let sending = counts.clone();
             let answering = counts.clone();
             let pump = async move {
-                let mut requests = stream::iter([first]).chain(requests);
+                let mut requests = std::pin::pin!(stream::iter([first]).chain(requests).peekable());
+                let mut has_sent_entries = false;
                 while let Some(request) = requests.next().await {
-                    // Word of a commit can wait until the leader has answered the callers of that entry.
-                    if request.entries.is_empty() && !is_heartbeat {
-                        tokio::task::yield_now().await;
+                    // Every later request carries the commit index too.
+                    let is_only_commit = request.entries.is_empty() && has_sent_entries;
+                    if is_only_commit
+                        && let Ok(Some(_)) =
+                            timeout(COMMIT_NOTICE_DELAY, requests.as_mut().peek()).await
+                    {
+                        continue;
                     }
+                    has_sent_entries |= !request.entries.is_empty();
                     let lacks_majority = contact.has_lapsed_in(request.vote.leader_id.term);
                     let request =
                         AppendRequest::encode_for(to, request, is_heartbeat, lacks_majority)?;
