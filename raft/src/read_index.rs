@@ -2,14 +2,17 @@
 //!
 //! One round serves every caller that was waiting when it began. A caller that arrives during a
 //! round waits for the next, since a write may have been acknowledged in between.
+//!
+//! A round costs every server more than a dozen reads cost this one. A round with many callers shows
+//! such a load, so the next one waits a moment for as many. A lone read waits for nobody.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
 use std::time::Duration;
 
 use openraft::ReadPolicy;
-use tokio::sync::{mpsc, oneshot};
-use tokio::time::{Instant, sleep};
+use tokio::sync::{Notify, mpsc, oneshot};
+use tokio::time::{Instant, sleep, timeout};
 
 use crate::NoLeader;
 use crate::applier::Raft;
@@ -19,21 +22,56 @@ use crate::view::{Views, deposed};
 
 const MAX_WAITING: usize = 65_536;
 const PROBE_INTERVAL: Duration = Duration::from_millis(200);
+/// A round of this many callers holds the next one back, for no longer than [`LONGEST_HOLD`].
+const MANY_CALLERS: usize = 8;
+const LONGEST_HOLD: Duration = Duration::from_millis(1);
 
 type Reply = oneshot::Sender<Result<u64, NoLeader>>;
 
 #[derive(Clone)]
 pub(crate) struct ReadIndex {
     queue: mpsc::Sender<Reply>,
+    gathering: Arc<Gathering>,
     slow_rounds: Arc<AtomicU64>,
+}
+
+/// Lets callers gather without waking the task for each of them.
+#[derive(Default)]
+struct Gathering {
+    /// How many callers the next round waits for, or 0.
+    wanted: AtomicUsize,
+    enough: Notify,
+}
+
+impl Gathering {
+    fn note_waiting(&self, callers: usize) {
+        if (1..=callers).contains(&self.wanted.load(Ordering::Relaxed)) {
+            self.enough.notify_one();
+        }
+    }
+
+    async fn hold_after(&self, served: usize, queue: &mpsc::Receiver<Reply>) {
+        if served < MANY_CALLERS {
+            return;
+        }
+        self.wanted.store(served, Ordering::Relaxed);
+        let gathered = async {
+            while queue.len() < served {
+                self.enough.notified().await;
+            }
+        };
+        let _ = timeout(LONGEST_HOLD, gathered).await;
+        self.wanted.store(0, Ordering::Relaxed);
+    }
 }
 
 impl ReadIndex {
     /// Returns the handle and the task that serves it.
     pub(crate) fn new(rounds: Rounds) -> (Self, impl Future<Output = ()>) {
         let (queue, waiting) = mpsc::channel(MAX_WAITING);
-        let slow_rounds = Arc::new(AtomicU64::new(0));
-        (Self { queue, slow_rounds: slow_rounds.clone() }, rounds.run(waiting, slow_rounds))
+        let handle = Self { queue, gathering: Arc::default(), slow_rounds: Arc::default() };
+        let task = rounds.run(waiting, handle.gathering.clone(), handle.slow_rounds.clone());
+        (handle, task)
     }
 
     /// How many rounds have failed, or have taken more than half an election timeout.
@@ -64,6 +102,7 @@ impl ReadIndex {
     pub(crate) async fn get(&self) -> Result<u64, NoLeader> {
         let (reply, entries) = oneshot::channel();
         self.queue.send(reply).await.map_err(|_| NoLeader)?;
+        self.gathering.note_waiting(MAX_WAITING - self.queue.capacity());
         entries.await.unwrap_or(Err(NoLeader))
     }
 }
@@ -77,18 +116,24 @@ pub(crate) struct Rounds {
 }
 
 impl Rounds {
-    async fn run(self, mut queue: mpsc::Receiver<Reply>, slow_rounds: Arc<AtomicU64>) {
+    async fn run(
+        self,
+        mut queue: mpsc::Receiver<Reply>,
+        gathering: Arc<Gathering>,
+        slow_rounds: Arc<AtomicU64>,
+    ) {
         let mut waiting = Vec::new();
         while queue.recv_many(&mut waiting, MAX_WAITING).await > 0 {
             let began = Instant::now();
-            let entries =
-                tokio::time::timeout(self.timeout, self.round()).await.unwrap_or(Err(NoLeader));
+            let entries = timeout(self.timeout, self.round()).await.unwrap_or(Err(NoLeader));
             if entries.is_err() || began.elapsed() > self.timeout / 4 {
                 slow_rounds.fetch_add(1, Ordering::Relaxed);
             }
+            let served = waiting.len();
             for reply in waiting.drain(..) {
                 let _ = reply.send(entries);
             }
+            gathering.hold_after(served, &queue).await;
         }
     }
 
@@ -107,5 +152,32 @@ impl Rounds {
             }
             () = deposed(&self.views, leader.id) => Err(NoLeader),
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// How long a round of `served` callers holds back the next, for which `arriving` come at once.
+    async fn hold(served: usize, arriving: usize) -> Duration {
+        let (queue, waiting) = mpsc::channel(MAX_WAITING);
+        let gathering = Gathering::default();
+        let began = Instant::now();
+        let arrive = async {
+            for callers in 1..=arriving {
+                queue.try_send(oneshot::channel().0).unwrap();
+                gathering.note_waiting(callers);
+            }
+        };
+        tokio::join!(biased; gathering.hold_after(served, &waiting), arrive);
+        began.elapsed()
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn only_a_busy_round_holds_the_next_back_and_only_until_as_many_wait() {
+        assert_eq!(hold(MANY_CALLERS - 1, 1).await, Duration::ZERO);
+        assert_eq!(hold(20, 20).await, Duration::ZERO);
+        assert_eq!(hold(20, 19).await, LONGEST_HOLD);
     }
 }
