@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use axum::extract::State;
 use bytes::Bytes;
 use futures::stream::BoxStream;
 use futures::{StreamExt, TryStreamExt};
@@ -11,6 +12,8 @@ use muster_proto::v1::{ReadMeta, WatchResponse};
 use prost::Message;
 use tonic::{Request, Response, Status};
 
+use super::framing::{decode, framed, respond};
+use crate::answer_cache::{Answers, Cached};
 use crate::call::Call;
 use crate::pipeline::{Authorizer, PendingAnswer, Pipeline, Wait};
 use crate::protocol::Applied;
@@ -20,22 +23,57 @@ pub(super) type Answer<T> = Result<Response<T>, Status>;
 pub(super) type Updates = BoxStream<'static, Result<Bytes, Error>>;
 
 /// The request of a read: its query, and how the query's answer becomes a response.
-pub(super) trait Read: Send + 'static {
+pub(super) trait Read: Message + Default + 'static {
     type Query: Query;
-    type Response: Send + 'static;
+    type Response: Message + 'static;
 
-    fn into_query(self, authorizer: &Authorizer) -> Result<(Wait, Self::Query), Error>;
+    /// Whether many callers ask the same, and the answer depends on nothing but the request, the
+    /// index and the audience. It is then encoded once for all of them.
+    const IS_SHARED: bool;
+
+    /// Leaves only what decides the answer.
+    fn take_wait(&mut self) -> Wait;
+    fn into_query(self, authorizer: &Authorizer) -> Result<Self::Query, Error>;
     fn response(meta: ReadMeta, answer: <Self::Query as Query>::Answer) -> Self::Response;
     fn update(response: Self::Response) -> WatchResponse;
 }
 
-/// The type that implements every public service.
+/// What a caller asks, apart from when it wants the answer.
+#[derive(Clone, PartialEq, Eq, Hash)]
+struct Question {
+    operation: &'static str,
+    is_watch: bool,
+    /// This is `None` if the answer is not shared.
+    request: Option<Bytes>,
+}
+
+#[derive(Clone, PartialEq, Eq, Hash)]
+struct Key {
+    question: Question,
+    meta: ReadMeta,
+    audience: Option<String>,
+}
+
+impl Cached for Key {
+    fn bytes(&self) -> usize {
+        self.question.request.as_ref().map_or(0, Bytes::len)
+    }
+}
+
+impl Cached for Bytes {
+    fn bytes(&self) -> usize {
+        self.len()
+    }
+}
+
+/// The state of every public service.
 #[derive(Clone)]
 pub(super) struct Grpc {
     pub(super) pipeline: Arc<Pipeline>,
+    answers: Arc<Answers<Bytes, Key>>,
 }
 
-/// Splits a request into its call and its message, and gives both to `work`.
+/// Splits a request of tonic's into its call and its message, and gives both to `work`.
 pub(super) async fn answer<M, T, F>(
     request: Request<M>,
     work: impl FnOnce(Call, M) -> F,
@@ -48,52 +86,78 @@ where
     work(call, message).await.map(Response::new).map_err(Error::into_status)
 }
 
-/// What comes before a message of `bytes` in a gRPC body: that it is not compressed, and its length.
-pub(super) fn prefix(bytes: usize) -> Vec<u8> {
-    [&[0][..], &u32::try_from(bytes).unwrap_or(u32::MAX).to_be_bytes()].concat()
+pub(super) async fn write<R: muster_fsm::Request<Response: Message> + Message + Default>(
+    State(grpc): State<Grpc>,
+    request: axum::extract::Request,
+) -> axum::response::Response {
+    let writing = async {
+        let (call, request) = decode::<R>(request).await?;
+        Ok(framed(&grpc.pipeline.writes.write(call, request).await?))
+    };
+    let mut response = respond(writing.await);
+    response.extensions_mut().insert(Applied);
+    response
 }
 
-pub(super) fn framed(message: &impl Message) -> Bytes {
-    let bytes = message.encoded_len();
-    let mut output = prefix(bytes);
-    output.reserve_exact(bytes);
-    // A vector has room for anything.
-    let _ = message.encode(&mut output);
-    output.into()
-}
-
-async fn respond<R: Read>(pending: PendingAnswer<R::Query>) -> Result<R::Response, Error> {
-    let meta = pending.meta;
-    pending.render(move |answer| R::response(meta, answer)).await
+pub(super) async fn read<R: Read>(
+    State(grpc): State<Grpc>,
+    request: axum::extract::Request,
+) -> axum::response::Response {
+    let reading = async {
+        let (call, request) = decode::<R>(request).await?;
+        let (wait, question, query) = grpc.prepare(request, false)?;
+        let pending = grpc.pipeline.reads.read(&call, wait, query).await?;
+        grpc.encode::<R>(question, pending).await
+    };
+    respond(reading.await)
 }
 
 impl Grpc {
-    pub(super) async fn write<R: muster_fsm::Request>(
-        &self,
-        request: Request<R>,
-    ) -> Answer<R::Response> {
-        let mut response =
-            answer(request, |call, request| self.pipeline.writes.write(call, request)).await?;
-        response.extensions_mut().insert(Applied);
-        Ok(response)
-    }
-
-    pub(super) async fn read<R: Read>(&self, request: Request<R>) -> Answer<R::Response> {
-        answer(request, async |call, request: R| {
-            let (wait, query) = request.into_query(&self.pipeline.authorizer)?;
-            let pending = self.pipeline.reads.read(&call, wait, Arc::new(query)).await?;
-            respond::<R>(pending).await
-        })
-        .await
+    pub(super) fn new(pipeline: Arc<Pipeline>) -> Self {
+        Self { pipeline, answers: Arc::default() }
     }
 
     pub(super) async fn stream<R: Read>(&self, call: Call, request: R) -> Result<Updates, Error> {
-        let (wait, query) = request.into_query(&self.pipeline.authorizer)?;
-        let answers = self.pipeline.reads.clone().stream(call, wait, Arc::new(query)).await?;
-        let encode = |pending: PendingAnswer<R::Query>| {
-            let meta = pending.meta;
-            pending.render(move |answer| framed(&R::update(R::response(meta, answer))))
+        let (wait, question, query) = self.prepare(request, true)?;
+        let answers = self.pipeline.reads.clone().stream(call, wait, query).await?;
+        let grpc = self.clone();
+        let encode = move |pending| {
+            let grpc = grpc.clone();
+            let question = question.clone();
+            async move { grpc.encode::<R>(question, pending).await }
         };
         Ok(answers.and_then(encode).boxed())
+    }
+
+    fn prepare<R: Read>(
+        &self,
+        mut request: R,
+        is_watch: bool,
+    ) -> Result<(Wait, Question, Arc<R::Query>), Error> {
+        let wait = request.take_wait();
+        let question = Question {
+            operation: R::Query::operation(),
+            is_watch,
+            request: R::IS_SHARED.then(|| request.encode_to_vec().into()),
+        };
+        Ok((wait, question, Arc::new(request.into_query(&self.pipeline.authorizer)?)))
+    }
+
+    async fn encode<R: Read>(
+        &self,
+        question: Question,
+        pending: PendingAnswer<R::Query>,
+    ) -> Result<Bytes, Error> {
+        let meta = pending.meta;
+        let is_watch = question.is_watch;
+        let key = R::IS_SHARED.then(|| Key { question, meta, audience: pending.audience() });
+        let encoding = pending.render(move |answer| {
+            let response = R::response(meta, answer);
+            if is_watch { framed(&R::update(response)) } else { framed(&response) }
+        });
+        match key {
+            Some(key) => self.answers.get_or(key, encoding).await,
+            None => encoding.await,
+        }
     }
 }

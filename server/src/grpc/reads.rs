@@ -8,18 +8,24 @@ use super::handler::{Grpc, Read, Updates};
 use crate::call::Call;
 use crate::pipeline::{Authorizer, Wait};
 
-/// A read's query and its variant in a watch share one name.
+/// A read's query and its variant in a watch share one name. `(shared)` sets [`Read::IS_SHARED`].
 macro_rules! reads {
-    ($($name:ident: |$asked:ident: $request:ty $(, $authorizer:ident)?| $query:expr,
+    ($($name:ident $(($shared:ident))?: |$asked:ident: $request:ty $(, $authorizer:ident)?| $query:expr,
        |$answer:pat_param| $response:ident { $($field:ident),* };)*) => {
         $(impl Read for $request {
             type Query = $name;
             type Response = $response;
 
-            fn into_query(self, _authorizer: &Authorizer) -> Result<(Wait, $name), Error> {
+            const IS_SHARED: bool = !concat!($(stringify!($shared))?).is_empty();
+
+            fn take_wait(&mut self) -> Wait {
+                self.options.take().into()
+            }
+
+            fn into_query(self, _authorizer: &Authorizer) -> Result<$name, Error> {
                 let $asked = self;
                 $(let $authorizer = _authorizer;)?
-                Ok(($asked.options.into(), $query))
+                Ok($query)
             }
 
             fn response(meta: ReadMeta, $answer: <$name as Query>::Answer) -> $response {
@@ -43,39 +49,39 @@ macro_rules! reads {
 }
 
 reads! {
-    ListServices: |r: ListServicesRequest| ListServices {
+    ListServices(shared): |r: ListServicesRequest| ListServices {
             namespace: r.namespace, prefix: r.prefix, include_critical: r.include_critical,
             include_held: r.include_uninitialized, denies_nobody: false,
         },
         |services| ListServicesResponse { services };
-    GetService: |r: GetServiceRequest| r.try_into()?,
+    GetService(shared): |r: GetServiceRequest| r.try_into()?,
         |Page { instances, next_token }| GetServiceResponse { instances, next_token };
     ListInstances: |r: ListInstancesRequest| ListInstances {
             namespace: r.namespace, node_id: r.node_id, tags: r.tags, include_critical: r.include_critical,
             include_held: r.include_uninitialized,
         },
         |Inventory { instances, node_names }| ListInstancesResponse { instances, node_names };
-    ResolveName: |r: ResolveNameRequest| r.into(),
+    ResolveName(shared): |r: ResolveNameRequest| r.into(),
         |Resolution { exists, targets }| ResolveNameResponse { exists, targets };
     ListNamespaces: |r: ListNamespacesRequest| ListNamespaces { prefix: r.prefix },
         |namespaces| ListNamespacesResponse { namespaces };
     GetNamespace: |r: GetNamespaceRequest| GetNamespace { name: r.name },
         |namespace| GetNamespaceResponse { namespace };
-    ListNodes: |r: ListNodesRequest| r.try_into()?,
+    ListNodes(shared): |r: ListNodesRequest| r.try_into()?,
         |nodes| ListNodesResponse { nodes };
     GetNode: |r: GetNodeRequest| GetNode { id: r.id },
         |node| GetNodeResponse { node };
-    ListIdentities: |r: ListIdentitiesRequest| ListIdentities,
+    ListIdentities(shared): |_r: ListIdentitiesRequest| ListIdentities,
         |identities| ListIdentitiesResponse { identities };
     GetIdentity: |r: GetIdentityRequest| GetIdentity { name: r.name },
         |identity| GetIdentityResponse { identity };
-    ExportIdentities: |r: ExportIdentitiesRequest| ExportIdentities { format: account_format(r.format)?, include_retired: r.include_retired },
+    ExportIdentities(shared): |r: ExportIdentitiesRequest| ExportIdentities { format: account_format(r.format)?, include_retired: r.include_retired },
         |text| ExportIdentitiesResponse { text };
-    ListPools: |r: ListPoolsRequest| ListPools,
+    ListPools: |_r: ListPoolsRequest| ListPools,
         |pools| ListPoolsResponse { pools };
-    GetKey: |r: GetKeyRequest| GetKey { key: r.key },
+    GetKey(shared): |r: GetKeyRequest| GetKey { key: r.key },
         |entry| GetKeyResponse { entry };
-    ListKeys: |r: ListKeysRequest| ListKeys { prefix: r.prefix, omits_values: r.omits_values },
+    ListKeys(shared): |r: ListKeysRequest| ListKeys { prefix: r.prefix, omits_values: r.omits_values },
         |entries| ListKeysResponse { entries };
     GetSession: |r: GetSessionRequest| GetSession { id: r.id },
         |session| GetSessionResponse { session };
@@ -93,7 +99,7 @@ reads! {
         |folders| ListFoldersResponse { folders };
     GetInitializer: |r: GetInitializerRequest| GetInitializer { name: r.name },
         |initializer| GetInitializerResponse { initializer };
-    ListInitializers: |r: ListInitializersRequest| ListInitializers,
+    ListInitializers: |_r: ListInitializersRequest| ListInitializers,
         |initializers| ListInitializersResponse { initializers };
     ListHeld: |r: ListHeldRequest| ListHeld { initializer: r.initializer, limit: r.limit },
         |objects| ListHeldResponse { objects };

@@ -14,8 +14,17 @@ use super::handler::{Answer, Grpc};
 use crate::call::Call;
 
 const WATCH_INTERVAL: Duration = Duration::from_secs(1);
-const SERVICES: [&str; 8] =
-    ["Access", "Admission", "Catalog", "Cluster", "Consul", "Identities", "Modules", "Watches"];
+const SERVICES: [&str; 9] = [
+    "Access",
+    "Admission",
+    "Catalog",
+    "Cluster",
+    "Consul",
+    "Identities",
+    "Keys",
+    "Modules",
+    "Watches",
+];
 
 pub(super) fn routes(grpc: Grpc) -> Result<Routes, Error> {
     let reflection = || {
@@ -74,5 +83,22 @@ impl Health for Grpc {
             },
         );
         Ok(Response::new(changes.boxed()))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use prost::Message;
+    use prost_types::FileDescriptorSet;
+
+    use super::*;
+
+    #[test]
+    fn health_knows_every_service() {
+        let files = FileDescriptorSet::decode(muster_proto::SCHEMA).unwrap().file;
+        let services = files.iter().flat_map(|file| &file.service);
+        let mut names: Vec<_> = services.map(|service| service.name()).collect();
+        names.sort_unstable();
+        assert_eq!(names, SERVICES);
     }
 }
