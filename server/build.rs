@@ -9,6 +9,7 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
         .extern_path(".muster.fsm.v1", "::muster_fsm::log");
     let for_regions = builder.clone().extern_path(".muster.forward.v1", "crate::wire::forward");
     for_regions.compile_fds(protox::compile(["region.proto"], includes)?)?;
+    let builder = builder.boxed(".muster.forward.v1.ForwardedRequest.task.write");
     builder.compile_fds(protox::compile(["backup.proto", "forward.proto"], includes)?)?;
     Ok(())
 }

@@ -72,7 +72,7 @@ mod tests {
         let routes = Router::new().fallback(name_the_thread);
         let callers = System.start_runtime("callers").unwrap();
         let protocol = Protocol::Grpc(PeerRoutes { is_peer: |_| false, is_consensus: |_| false });
-        let service = Service { protocol, routes, tls: None, callers };
+        let service = Service { protocol, handler: routes.into(), tls: None, callers };
         tokio::spawn(serve(socket, service, 16, CancellationToken::new()));
         let client = ClusterClient::connect(format!("http://{address}")).await.unwrap();
         let burst =

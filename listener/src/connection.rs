@@ -7,17 +7,15 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
-use axum::Router;
 use futures::FutureExt;
 use futures::future::Either;
 use hyper::body::{Body as _, Incoming};
 use hyper::server::conn::{http1, http2};
-use hyper::service::{Service as _, service_fn};
+use hyper::service::service_fn;
 use hyper_util::rt::{TokioIo, TokioTimer};
 use hyper_util::server::graceful::Watcher;
-use hyper_util::service::TowerToHyperService;
 use muster_platform::{ByteStream, Connection};
-use muster_tls::{Accepted, Bearer, Tls};
+use muster_tls::{Accepted, Tls};
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::runtime::Handle;
 use tokio::time::timeout;
@@ -26,6 +24,7 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::half_close::HalfClosable;
+use super::handler::Handler;
 use super::slots::{Slot, Trial};
 
 const GREETING_TIMEOUT: Duration = Duration::from_secs(10);
@@ -63,7 +62,7 @@ pub struct PeerRoutes {
 #[derive(Clone)]
 pub struct Service {
     pub protocol: Protocol,
-    pub routes: Router,
+    pub handler: Handler,
     pub tls: Option<Tls>,
     /// The runtime for everything but Raft's own calls.
     pub callers: Handle,
@@ -123,11 +122,10 @@ impl Service {
     ) -> hyper::Result<()> {
         let is_answering = Arc::new(AtomicBool::new(false));
         let io = TokioIo::new(HalfClosable::new(stream, is_answering.clone()));
-        let routes = TowerToHyperService::new(self.routes);
         let service = service_fn(move |request| {
             let is_answering = is_answering.clone();
             is_answering.store(true, Ordering::Relaxed);
-            let answer = routes.call(with_bearer(request, &bearer));
+            let answer = self.handler.call(request, &bearer);
             answer.inspect(move |answer| {
                 let is_streamed = answer
                     .as_ref()
@@ -150,7 +148,7 @@ impl Service {
         watcher: Watcher,
         trial: Trial,
     ) -> hyper::Result<()> {
-        let Self { routes, tls, callers, .. } = self;
+        let Self { handler, tls, callers, .. } = self;
         let may_be_server = tls.is_none() || bearer.is_some();
         // After the preface, pings find a caller that has gone silent.
         let mut received = 0;
@@ -166,7 +164,6 @@ impl Service {
         let is_callers = CancellationToken::new();
         let executor = RequestSpawner { is_callers: is_callers.clone(), callers: callers.clone() };
         let noticed = is_callers.clone();
-        let routes = TowerToHyperService::new(routes);
         let service = service_fn(move |request: hyper::Request<Incoming>| {
             let path = request.uri().path();
             if trial.is_only_for_servers {
@@ -179,7 +176,7 @@ impl Service {
             if !may_be_server || !(peers.is_consensus)(path) {
                 noticed.cancel();
             }
-            Either::Right(routes.call(with_bearer(request, &bearer)))
+            Either::Right(handler.call(request, &bearer))
         });
         let mut builder = http2::Builder::new(executor);
         builder.timer(TokioTimer::new()).keep_alive_interval(PING_INTERVAL);
@@ -193,13 +190,6 @@ impl Service {
             None => AbortOnDropHandle::new(callers.spawn(connection)).await.unwrap_or(Ok(())),
         }
     }
-}
-
-fn with_bearer<B>(mut request: hyper::Request<B>, bearer: &Option<Bearer>) -> hyper::Request<B> {
-    if let Some(bearer) = bearer {
-        request.extensions_mut().insert(bearer.clone());
-    }
-    request
 }
 
 /// Starts a connection's requests. One poll can accept thousands, before the connection has moved.

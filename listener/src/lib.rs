@@ -5,9 +5,11 @@
 mod accept;
 mod connection;
 mod half_close;
+mod handler;
 mod limits;
 mod slots;
 
 pub use accept::serve;
 pub use connection::{PeerRoutes, Protocol, Service};
+pub use handler::Handler;
 pub use limits::ConnectionLimits;

@@ -6,14 +6,14 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use axum::body::{Body, HttpBody};
-use axum::extract::{Request, State};
+use axum::extract::Request;
 use axum::http::HeaderMap;
-use axum::middleware::Next;
 use axum::response::Response;
 use bytes::Bytes;
 use futures::StreamExt;
 use http_body_util::{BodyStream, StreamBody};
 use hyper::body::Frame;
+use muster_listener::Handler;
 use muster_proto::Error;
 use muster_proto::limits::BODY_BYTES;
 use muster_proto::v1::Reason;
@@ -27,6 +27,7 @@ const BODY_TIMEOUT: Duration = Duration::from_secs(30);
 const GRPC_PREFIX_BYTES: usize = 5;
 /// Two bytes of protobuf can decode to hundreds, so the count is bounded before decoding.
 const GRPC_FIELDS: usize = 50_000;
+const _: () = assert!(GRPC_FIELDS > SMALL_BYTES, "a small body's fields are not counted");
 
 /// These routes stream, within limits of their own.
 const STREAMS: [&str; 4] = [
@@ -36,50 +37,63 @@ const STREAMS: [&str; 4] = [
     "/v1/operator/snapshot",
 ];
 
-pub(crate) async fn admit(
-    State((capacity, protocol)): State<(Arc<Capacity>, Protocol)>,
-    request: Request,
-    next: Next,
-) -> Response {
-    let (path, protocol) = match request.uri().path().strip_prefix(FORWARDED_HTTP_PREFIX) {
-        Some(path) => (path, Protocol::Http),
-        None => (request.uri().path(), protocol),
-    };
-    if STREAMS.iter().any(|start| path.starts_with(start)) {
-        return next.run(request).await;
-    }
-    let response = match serve(&capacity, protocol, request, next).await {
-        Ok(response) => response,
-        Err(error) => return protocol.refusal(error),
-    };
-    // The HTTP front end counts its own answers, since many callers can share one.
-    if protocol == Protocol::Http || response.extensions().get::<Applied>().is_some() {
-        return response;
-    }
-    response.map(|body| count_grpc_body(capacity, body))
+/// Puts the intake before a `front_end`.
+pub(crate) fn before<F: Future<Output = Response> + Send + 'static>(
+    front_end: impl Fn(Request) -> F + Send + Sync + 'static,
+    capacity: Arc<Capacity>,
+    protocol: Protocol,
+) -> Handler {
+    let intake = Arc::new(Intake { front_end, capacity });
+    Handler::new(move |request| intake.clone().admit(request, protocol))
 }
 
-async fn serve(
-    capacity: &Capacity,
-    protocol: Protocol,
-    request: Request,
-    next: Next,
-) -> Result<Response, Error> {
-    let _request_permit = capacity.begin_request()?;
-    if request.body().is_end_stream() {
-        return Ok(next.run(request).await);
-    }
-    let (head, body) = request.into_parts();
-    let received = tokio::time::timeout(BODY_TIMEOUT, receive(capacity, protocol, body)).await;
-    let (bytes, _body_permits) = received.map_err(|_| broke_off())??;
-    let size = bytes.len();
-    let handling = async {
-        if protocol == Protocol::Grpc && has_too_many_fields(&bytes) {
-            return Err(Reason::TooLarge.because("the request holds too many items; split it"));
+struct Intake<E> {
+    front_end: E,
+    capacity: Arc<Capacity>,
+}
+
+impl<E: Fn(Request) -> F, F: Future<Output = Response>> Intake<E> {
+    async fn admit(self: Arc<Self>, request: Request, protocol: Protocol) -> Response {
+        let (path, protocol) = match request.uri().path().strip_prefix(FORWARDED_HTTP_PREFIX) {
+            Some(path) => (path, Protocol::Http),
+            None => (request.uri().path(), protocol),
+        };
+        if STREAMS.iter().any(|start| path.starts_with(start)) {
+            return (self.front_end)(request).await;
         }
-        Ok(next.run(Request::from_parts(head, bytes.into())).await)
-    };
-    capacity.run_by_size(size, handling).await
+        let response = match self.serve(request, protocol).await {
+            Ok(response) => response,
+            Err(error) => return protocol.refusal(error),
+        };
+        // The HTTP front end counts its own answers, since many callers can share one.
+        if protocol == Protocol::Http || response.extensions().get::<Applied>().is_some() {
+            return response;
+        }
+        response.map(|body| count_grpc_body(self.capacity.clone(), body))
+    }
+
+    async fn serve(&self, mut request: Request, protocol: Protocol) -> Result<Response, Error> {
+        let _request_permit = self.capacity.begin_request()?;
+        if request.body().is_end_stream() {
+            return Ok((self.front_end)(request).await);
+        }
+        let receiving = receive(&self.capacity, protocol, std::mem::take(request.body_mut()));
+        let received = tokio::time::timeout(BODY_TIMEOUT, receiving).await;
+        let (bytes, _body_permits) = received.map_err(|_| broke_off())??;
+        let size = bytes.len();
+        if size <= SMALL_BYTES {
+            *request.body_mut() = bytes.into();
+            return Ok((self.front_end)(request).await);
+        }
+        let handling = async {
+            if protocol == Protocol::Grpc && has_too_many_fields(&bytes) {
+                return Err(Reason::TooLarge.because("the request holds too many items; split it"));
+            }
+            *request.body_mut() = bytes.into();
+            Ok((self.front_end)(request).await)
+        };
+        self.capacity.run_by_size(size, Box::pin(handling)).await
+    }
 }
 
 fn broke_off() -> Error {

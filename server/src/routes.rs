@@ -4,8 +4,12 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use axum::Router;
+use axum::extract::Request;
 use axum::middleware::from_fn_with_state;
+use futures::FutureExt;
+use muster_listener::Handler;
 use muster_raft::Replica;
+use tower::Service;
 
 use crate::consul::Consul;
 use crate::only_servers::only_servers;
@@ -16,9 +20,9 @@ use crate::regions::Link;
 use crate::{Config, consul, grpc, http, intake};
 
 pub(crate) struct Routes {
-    pub(crate) rpc: Router,
-    pub(crate) http: Router,
-    pub(crate) consul: Router,
+    pub(crate) rpc: Handler,
+    pub(crate) http: Handler,
+    pub(crate) consul: Handler,
 }
 
 /// What the routes lead to.
@@ -51,7 +55,9 @@ pub(crate) fn build(config: &Config, targets: Targets) -> Result<Routes, String>
         routes.layer(from_fn_with_state(Arc::new(forwarder), forward))
     };
     let with_intake = |routes: Router, protocol: Protocol| {
-        routes.layer(from_fn_with_state((pipeline.capacity.clone(), protocol), intake::admit))
+        let answer =
+            move |request: Request| routes.clone().call(request).map(|Ok(response)| response);
+        intake::before(answer, pipeline.capacity.clone(), protocol)
     };
 
     let http = http::routes(pipeline.clone());
@@ -64,6 +70,10 @@ pub(crate) fn build(config: &Config, targets: Targets) -> Result<Routes, String>
     Ok(Routes {
         rpc: with_intake(rpc, Protocol::Grpc),
         http: with_intake(with_forwarding(http, Protocol::Http), Protocol::Http),
-        consul: with_intake(consul::routes(consul), Protocol::Http),
+        consul: intake::before(
+            move |request| consul::serve(consul.clone(), request),
+            pipeline.capacity.clone(),
+            Protocol::Http,
+        ),
     })
 }

@@ -176,8 +176,8 @@ pub async fn run(
         acl = config.acl,
         "serving"
     );
-    let serve = |socket, protocol, routes, max_connections| {
-        let service = Service { protocol, routes, tls: tls.clone(), callers: callers.clone() };
+    let serve = |socket, protocol, handler, max_connections| {
+        let service = Service { protocol, handler, tls: tls.clone(), callers: callers.clone() };
         muster_listener::serve(socket, service, max_connections, stopping.clone())
     };
     let mut listeners = JoinSet::new();

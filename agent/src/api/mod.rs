@@ -110,7 +110,12 @@ pub(crate) async fn start(
     });
 
     let routes = Router::new().fallback(serve).with_state(api.clone());
-    let service = Service { protocol: Protocol::Http, routes, tls, callers: Handle::current() };
+    let service = Service {
+        protocol: Protocol::Http,
+        handler: routes.into(),
+        tls,
+        callers: Handle::current(),
+    };
     let connections = ConnectionLimits::of_agent(platform.network.raise_socket_limit(), KEPT_FILES);
     let listening = muster_listener::serve(socket, service, connections, CancellationToken::new());
     Ok(Some(AbortOnDropHandle::new(tokio::spawn(async move {

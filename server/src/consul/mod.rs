@@ -9,9 +9,7 @@ mod regions;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use axum::Router;
 use axum::body::to_bytes;
-use axum::extract::State;
 use axum::http::HeaderValue;
 use axum::http::header::AUTHORIZATION;
 use axum::response::Response;
@@ -33,11 +31,7 @@ pub(crate) struct Consul {
     answers: Answers<Listing>,
 }
 
-pub(crate) fn routes(consul: Arc<Consul>) -> Router {
-    Router::new().fallback(serve).with_state(consul)
-}
-
-async fn serve(State(consul): State<Arc<Consul>>, request: axum::extract::Request) -> Response {
+pub(crate) async fn serve(consul: Arc<Consul>, request: axum::extract::Request) -> Response {
     let (mut head, body) = request.into_parts();
     let mut is_cached = false;
     let answering = async {
@@ -83,7 +77,9 @@ impl Consul {
         let datacenter = match self.place_of(&call, &asked).await? {
             Place::Region => None,
             Place::Datacenter => Some(asked),
-            Place::Elsewhere(link) => return self.pass_on(link, call, sent, &request).await,
+            Place::Elsewhere(link) => {
+                return Box::pin(self.pass_on(link, call, sent, &request)).await;
+            }
         };
         if let Some(work) = work {
             return self.perform(call, &request, work, datacenter).await;
@@ -93,7 +89,7 @@ impl Consul {
             Route::Keys(route) => {
                 return self.answer_keys(call, &request, route.clone(), &sent.node).await;
             }
-            _ => self.describe(&call, &request).await?,
+            _ => Box::pin(self.describe(&call, &request)).await?,
         };
         Ok(Reply::json(&value, request.has("pretty")))
     }

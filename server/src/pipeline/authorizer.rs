@@ -78,7 +78,7 @@ impl Authorizer {
     /// In a secondary region, asks the primary about a secret that is unknown here.
     pub(super) async fn resolve_remotely(&self, credential: &str) -> Result<(), Error> {
         match &self.remote_tokens {
-            Some(tokens) => tokens.refresh(credential).await,
+            Some(tokens) => Box::pin(tokens.refresh(credential)).await,
             None => Ok(()),
         }
     }

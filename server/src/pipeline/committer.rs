@@ -40,7 +40,7 @@ struct Decision {
 impl Committer {
     pub(super) async fn commit(
         &self,
-        write: Write,
+        write: Box<Write>,
         request: &ForwardedRequest,
     ) -> Result<Outcome, NoLeader> {
         tracing::debug!(
@@ -118,7 +118,7 @@ impl Committer {
             audit.changing(subject.name, subject.id);
         }
         let outcome = if command.may_renew() {
-            self.leases.renew(command).await?
+            Box::pin(self.leases.renew(command)).await?
         } else {
             self.log.commit(command).await?
         };

@@ -82,7 +82,7 @@ impl Dispatcher {
         if leader.id == view.me {
             return Box::pin(self.leader.perform(request.clone())).await;
         }
-        self.forward(leader, request).await
+        Box::pin(self.forward(leader, request)).await
     }
 
     async fn forward(

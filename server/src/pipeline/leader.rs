@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use bytes::Bytes;
-use muster_fsm::log::{Outcome, Write};
+use muster_fsm::log::Outcome;
 use muster_proto::FIRST_VERSION;
 use muster_proto::v1::Reason;
 use muster_raft::{Application, NoLeader, Profile};
@@ -35,7 +35,7 @@ impl Application for Leader {
     async fn forwarded(&self, request: Bytes) -> Bytes {
         let _in_progress = self.writes_in_progress.token();
         let performing =
-            self.capacity.run_promptly(request.len(), self.decode_and_perform(request));
+            self.capacity.run_promptly(request.len(), Box::pin(self.decode_and_perform(request)));
         let outcome = performing.await.unwrap_or_else(|refusal| Ok(Err(refusal).into()));
         Reply { outcome: outcome.ok() }.encode_to_vec().into()
     }
@@ -65,12 +65,12 @@ impl Leader {
             Some(Task::Write(write)) => write,
             // These two are never gated, since removing a server is one way to open the gate.
             Some(Task::RemoveServer(removal)) => {
-                return self.members.remove(&removal.id, &request).await;
+                return Box::pin(self.members.remove(&removal.id, &request)).await;
             }
             Some(Task::TransferLeadership(transfer)) => {
-                return self.members.transfer_leadership(&transfer.id, &request).await;
+                return Box::pin(self.members.transfer_leadership(&transfer.id, &request)).await;
             }
-            None => Write::default(),
+            None => Box::default(),
         };
         let stated = request.min_version.parse().unwrap_or(FIRST_VERSION);
         if let Err(error) = self.gate.require(&stated.max(FIRST_VERSION)).await {

@@ -15,6 +15,9 @@
 //! 1. [`reads`] takes it from a front end, and has [`freshness`] catch up with the leader.
 //! 2. [`authorizer`] checks the caller, and waits for a change if the read is a blocking one.
 //! 3. [`pending_answer`] builds the answer from local state.
+//!
+//! A request's future is as large as its largest branch, and is copied whenever it is moved. So the rare
+//! branches of reads and writes are boxed.
 
 mod applicants;
 mod assembly;

@@ -91,8 +91,8 @@ impl Reads {
             return Ok(self.answer(query, caller, is_stale));
         }
         drop(caller); // A waiter must keep no old state alive.
-        let changed = self.authorizer.wait_until(call, &rule, query.topic(), has_changed);
-        self.block(changed, wait.limit, is_stale).await?;
+        let changed = Box::pin(self.authorizer.wait_until(call, &rule, query.topic(), has_changed));
+        Box::pin(self.block(changed, wait.limit, is_stale)).await?;
         let caller = self.authorizer.authorize_locally(call, &rule)?;
         Ok(self.answer(query, caller, is_stale))
     }

@@ -34,7 +34,7 @@ impl Writes {
         request: R,
     ) -> Result<R::Response, Error> {
         let began = Instant::now();
-        let write: Write = request.into();
+        let write: Box<Write> = Box::new(request.into());
         let operation = write.operation();
         // A leader of an older release would drop the fields that it does not know.
         let may_meet_older = self.secondary.is_some() || !is_fully_open(&self.cluster);
@@ -50,13 +50,13 @@ impl Writes {
         response
     }
 
-    async fn route(&self, mut call: Call, write: Write) -> Result<Outcome, Error> {
+    async fn route(&self, mut call: Call, write: Box<Write>) -> Result<Outcome, Error> {
         if call.trace_id.is_empty() {
             call.trace_id = format!("{:016x}", self.random.next_u64());
         }
         match &self.secondary {
             None => self.dispatcher.send_to_leader(call, Task::Write(write)).await,
-            Some(secondary) => Box::pin(secondary.write(call, write)).await,
+            Some(secondary) => Box::pin(secondary.write(call, *write)).await,
         }
     }
 

@@ -61,7 +61,7 @@ impl ForSecondaries {
         self.check_no_local_token(&call, &write).await?;
         let outcome = self
             .dispatcher
-            .send_to_leader(Call { problems: request.problems, ..call }, Task::Write(write))
+            .send_to_leader(Call { problems: request.problems, ..call }, Task::Write(write.into()))
             .await?;
         self.cluster
             .catch_up()

@@ -55,7 +55,7 @@ impl SecondaryWrites {
     }
 
     async fn write_here(&self, call: Call, write: Write) -> Result<Outcome, Error> {
-        self.dispatcher.send_to_leader(call, Task::Write(write)).await
+        self.dispatcher.send_to_leader(call, Task::Write(write.into())).await
     }
 
     /// This region tries the write first, so that a refused write spends no number.
