@@ -1,7 +1,7 @@
-//! A fleet's heartbeats through the loss of the leader, and the memory of an idle agent.
+//! A fleet's heartbeats through the loss of the leader, its watchers, and the memory of an idle agent.
 //!
-//! `cargo bench --bench fleet` fails if a target is missed. With `--smoke` it runs a small fleet,
-//! and judges only what does not depend on the machine or the build.
+//! `cargo bench --bench fleet` fails if a target is missed. With `--large` the fleet has 1,000,000
+//! instances. With `--smoke` it is small, and only what depends on neither machine nor build is judged.
 
 #![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic)]
 
@@ -11,7 +11,7 @@ use std::time::Duration;
 use futures::{StreamExt, stream};
 use hickory_proto::op::{Message, Query};
 use hickory_proto::rr::{Name, RecordType};
-use muster_client::{Client, NodeCredentials, NodeSpec, NodeStatus, Registration, query};
+use muster_client::{Client, NodeCredentials, NodeSpec, NodeStatus, Registration, Watch, query};
 use muster_harness::{
     Backend, Builder, Cluster, Host, PATIENCE, eventually, require, resident_mib,
 };
@@ -22,9 +22,13 @@ use tokio::time::{Instant, sleep, sleep_until, timeout};
 
 const AGENT_SERVICES: usize = 50;
 const AGENT_MIB: f64 = 25.0;
+const INSTANCES_PER_SERVICE: usize = 100;
+const WAKE_UP: Duration = Duration::from_secs(1);
 
 struct Scale {
     nodes: usize,
+    instances: usize,
+    watchers: usize,
     /// Nodes share connections, so that the bench fits in one process's files.
     connections: usize,
     ttl: Duration,
@@ -33,10 +37,25 @@ struct Scale {
 #[tokio::main]
 async fn main() {
     let is_smoke = std::env::args().any(|arg| arg == "--smoke");
+    let usual = Scale {
+        nodes: 10_000,
+        instances: 10_000,
+        watchers: 10_000,
+        connections: 500,
+        ttl: Duration::from_secs(15),
+    };
     let scale = if is_smoke {
-        Scale { nodes: 100, connections: 10, ttl: Duration::from_secs(6) }
+        Scale {
+            nodes: 100,
+            instances: 300,
+            watchers: 100,
+            connections: 10,
+            ttl: Duration::from_secs(6),
+        }
+    } else if std::env::args().any(|arg| arg == "--large") {
+        Scale { nodes: 30_000, instances: 1_000_000, ..usual }
     } else {
-        Scale { nodes: 10_000, connections: 500, ttl: Duration::from_secs(15) }
+        usual
     };
     let builder = Builder::new(env!("CARGO_BIN_EXE_muster"), 3);
     let builder = builder.flag("--hold-mass-expiry-for", "0s");
@@ -47,7 +66,8 @@ async fn main() {
         "idle agent with {AGENT_SERVICES} checked services in its DNS cache: {agent_mib:.1} MiB resident"
     );
     assert!(is_smoke || agent_mib < AGENT_MIB);
-    fleet(&mut cluster, &scale).await;
+    let slowest_watcher = fleet(&mut cluster, &scale).await;
+    assert!(is_smoke || slowest_watcher < WAKE_UP);
 }
 
 /// The most that it holds over two TTLs, with each service checked every second and its name in
@@ -93,20 +113,29 @@ async fn resolve(server: &str, name: &str) {
     assert_eq!(Message::from_vec(&reply).unwrap().answers.len(), 1);
 }
 
-async fn fleet(cluster: &mut Cluster, &Scale { nodes, connections, ttl }: &Scale) {
+/// Returns how long one change took to reach the last of the watchers.
+async fn fleet(cluster: &mut Cluster, scale: &Scale) -> Duration {
+    let &Scale { nodes, instances, watchers, connections, ttl } = scale;
     let clients: Vec<Client> = (0..connections).map(|at| cluster.client_from(at % 3)).collect();
     let latencies = Arc::new(Mutex::new(Vec::new()));
     let mut beating = JoinSet::new();
-    let mut joining =
-        stream::iter(0..nodes).map(|at| join(&clients[at % connections], at)).buffer_unordered(64);
+    let mut joining = stream::iter(0..nodes)
+        .map(|at| join(&clients[at % connections], at, scale))
+        .buffer_unordered(64);
     while let Some((client, node)) = joining.next().await {
         beating.spawn(keep_beating(client, node, latencies.clone()));
     }
     let status =
         async |cluster: &Cluster| cluster[cluster.leader().await].client().status().await.unwrap();
 
+    let slowest_watcher = wake_watchers(&clients, watchers).await;
+    println!("one change reaches {watchers} watchers in {slowest_watcher:.0?}");
+
     let start = status(cluster).await;
+    latencies.lock().await.clear();
     sleep(ttl).await;
+    let mib = cluster.servers.iter().map(|server| resident_mib(server.pid())).fold(0.0, f64::max);
+    println!("{instances} instances on {nodes} nodes: the largest server holds {mib:.0} MiB");
     let steady = status(cluster).await;
     let leader = cluster.leader().await;
     report("steady", ttl, std::mem::take(&mut *latencies.lock().await));
@@ -134,15 +163,47 @@ async fn fleet(cluster: &mut Cluster, &Scale { nodes, connections, ttl }: &Scale
     );
     let all = cluster.client().read(query::Nodes::all()).await.unwrap().value;
     assert_eq!(all.iter().filter(|node| node.status() == NodeStatus::Down).count(), nodes);
+    slowest_watcher
 }
 
-async fn join(client: &Client, at: usize) -> (Client, NodeCredentials) {
+/// The slowest of five changes to a service of ten instances, from the write to the last watcher.
+async fn wake_watchers(clients: &[Client], count: usize) -> Duration {
+    let row = |at: u16, port| Registration::new("watched", format!("watched-{at}")).port(port);
+    clients[0].register((0..10).map(|at| row(at, 0))).await.unwrap();
+    let open = async |client: &Client| {
+        let mut watch = client.watch(query::Service::named("watched"));
+        watch.next().await.unwrap();
+        watch
+    };
+    let opening = stream::iter(clients.iter().cycle().take(count)).map(open);
+    let mut watches: Vec<_> = opening.buffer_unordered(64).collect().await;
+    let mut slowest = Duration::ZERO;
+    for port in 1..=5 {
+        let sent = Instant::now();
+        clients[0].register([row(0, port)]).await.unwrap();
+        let shows_change = async |watch: &mut Watch<query::Service>| {
+            let page: query::Page = watch.next().await.unwrap().value;
+            assert_eq!(page.instances[0].port, u32::from(port));
+        };
+        stream::iter(&mut watches).for_each_concurrent(None, shows_change).await;
+        slowest = slowest.max(sent.elapsed());
+    }
+    drop(watches);
+    for at in 0..10 {
+        clients[0].deregister("default", &format!("watched-{at}")).await.unwrap();
+    }
+    slowest
+}
+
+async fn join(client: &Client, at: usize, scale: &Scale) -> (Client, NodeCredentials) {
     let node = client.register_node(NodeSpec::new(format!("node-{at}"))).await.unwrap();
     let client = client.with_token(&node.secret);
-    client
-        .register([Registration::new(format!("s{}", at % 100), &node.id).node(&node.id)])
-        .await
-        .unwrap();
+    let row = |number| {
+        let service = format!("s{}", number / INSTANCES_PER_SERVICE);
+        let id = format!("{}-{service}", node.id);
+        Registration::new(service, id).node(&node.id).address("10.0.0.1").port(8080).tag("http")
+    };
+    client.register((at..scale.instances).step_by(scale.nodes).map(row)).await.unwrap();
     (client, node)
 }
 
