@@ -171,9 +171,9 @@ async fn a_directory_is_handed_over_whole_and_the_command_runs_until_it_has_succ
     machine.start(&cluster, "", &command).await;
     client.take_folder(&machine.id().await, &machine.path("d")).await.unwrap();
     machine.assign("m", json!({})).await;
-    assert!(machine.report().await.problems[0].contains(
-        "cannot run on_change for module \"m\": sh ended with exit status: 1: cat: allowed"
-    ));
+    let problem = machine.report().await.problems.remove(0);
+    assert!(problem.contains("cannot run on_change for module \"m\": \""), "{problem}");
+    assert!(problem.contains(" failed: sh ended with exit status: 1: cat: allowed"), "{problem}");
     assert_eq!(
         machine.shell("find . -uid 50000 | sort | xargs"),
         "./d ./d/new ./d/new/deep ./d/sub ./d/sub/old"

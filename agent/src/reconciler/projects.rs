@@ -6,6 +6,7 @@ use std::time::Duration;
 use std::{fs, io};
 
 use muster_platform::{Disk, System};
+use muster_proto::Quoted;
 use muster_proto::module::{Declaration, Item};
 use tokio::process::Command;
 use tokio::runtime::Handle;
@@ -159,7 +160,10 @@ impl<'a> Projects<'a> {
         }
         let start = || {
             data_dir::write(&System, &dir, PENDING, "")?;
-            self.run(line, name).map_err(|error| sources::without_secrets(error, module))?;
+            self.run(line, name).map_err(|error| {
+                let cause = sources::without_secrets(error, module);
+                io::Error::other(format!("{} failed: {cause}", Quoted(line)))
+            })?;
             fs::remove_file(dir.join(PENDING))
         };
         let is_done = findings.change(format_args!("run on_change for module {name:?}"), start);
