@@ -41,6 +41,16 @@ async fn its_command_line_shows_services_members_and_nodes() {
     has(health, "FailureTolerance: 1");
     has(nomad(&["node", "status"]).await, "host-7 <none> false eligible ready");
     has(nomad(&["node", "status", "-verbose", &row.node_id[..8]]).await, "os.name = linux");
+    for change in ["-enable", "-disable"] {
+        let mut drain = command("nomad", &cluster);
+        drain.args(["node", "drain", change, "-yes", &row.node_id]);
+        let refused =
+            drain.env("NOMAD_ADDR", format!("http://{}", cluster[0].http)).output().unwrap();
+        assert!(
+            String::from_utf8_lossy(&refused.stderr).contains("`muster node drain"),
+            "{refused:?}"
+        );
+    }
     cluster.cli_ok(&["node", "drain", "host-7"]).await;
     has(nomad(&["node", "status"]).await, "host-7 <none> true ineligible ready");
     has(nomad(&["node", "status", &row.node_id]).await, "Name = host-7");

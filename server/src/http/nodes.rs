@@ -55,12 +55,27 @@ async fn heartbeat(
     context.write(HeartbeatRequest { id, session }).await
 }
 
+/// What `nomad node drain` sends, whether it begins a drain or ends it.
+#[derive(Deserialize)]
+struct NomadDrainBody {
+    #[serde(rename = "MarkEligible")]
+    _mark_eligible: bool,
+}
+
 async fn drain(
     context: RequestContext,
     PathParams(id): PathParams<String>,
     Payload(body): Payload,
 ) -> Reply {
-    let DrainBody { enable, reason } = json::decode(&body)?;
+    let DrainBody { enable, reason } = json::decode(&body).map_err(|error| {
+        if json::decode::<NomadDrainBody>(&body).is_err() {
+            return error;
+        }
+        Reason::Invalid.because(
+            "muster moves no jobs, so it has no drain of Nomad's kind; `muster node drain NODE` takes \
+             a node's instances out of service, and --disable puts them back",
+        )
+    })?;
     context.write(DrainNodeRequest { id, enable, reason }).await
 }
 
