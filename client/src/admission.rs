@@ -13,6 +13,7 @@ use crate::requests::whole_ms;
 use crate::writes::send;
 use crate::{Client, Error, query};
 
+/// A pass takes this many objects, or twice as many as the last pass left for later.
 const OBJECTS_AT_ONCE: u32 = 1024;
 const PAUSE: Duration = Duration::from_secs(1);
 
@@ -140,6 +141,9 @@ impl Client {
     /// `act` must bear being repeated: after a crash, after a change to the object, or by a second
     /// controller. A change by `act` itself counts too, so it is asked once more after one.
     ///
+    /// A controller may start before its initializer is made. If there is none of that name, it logs a
+    /// warning through `tracing`, provided that its token may read initializers.
+    ///
     /// ```no_run
     /// use muster_client::Verdict;
     ///
@@ -155,9 +159,22 @@ impl Client {
         initializer: &str,
         mut act: impl AsyncFnMut(&HeldObject) -> Verdict,
     ) -> Result<Infallible, Error> {
+        if let Ok(found) = self.read(query::Initializer::named(initializer)).await
+            && found.value.is_none()
+        {
+            tracing::warn!(
+                "there is no initializer {initializer:?}, so its controller has nothing to do yet; \
+                 see `muster initializer list`"
+            );
+        }
+        let mut limit = OBJECTS_AT_ONCE;
         loop {
-            match self.control_once(initializer, &mut act).await {
-                Ok(true) => {}
+            match self.control_once(initializer, limit, &mut act).await {
+                Ok(0) => limit = OBJECTS_AT_ONCE,
+                Ok(postponed) => {
+                    limit = OBJECTS_AT_ONCE.max(postponed.saturating_mul(2));
+                    sleep(PAUSE).await;
+                }
                 Err(error)
                     if !matches!(
                         error.reason(),
@@ -166,20 +183,22 @@ impl Client {
                 {
                     return Err(error);
                 }
-                _ => sleep(PAUSE).await,
+                Err(_) => sleep(PAUSE).await,
             }
         }
     }
 
-    /// Waits for objects, and judges them. False if one is to be judged later.
+    /// Waits for objects, and judges the oldest `limit`. Returns how many are to be judged later.
     async fn control_once(
         &self,
         initializer: &str,
+        limit: u32,
         act: &mut impl AsyncFnMut(&HeldObject) -> Verdict,
-    ) -> Result<bool, Error> {
-        let mut watch = self.watch(query::Held::all().awaiting(initializer).limit(OBJECTS_AT_ONCE));
+    ) -> Result<u32, Error> {
+        let waiting = query::Held::all().awaiting(initializer).limit(limit);
+        let mut watch = self.watch(waiting.clone());
         let mut objects = Vec::new();
-        let mut is_settled = true;
+        let mut postponed = 0;
         while objects.is_empty() {
             objects = watch.next().await?.value;
         }
@@ -191,7 +210,7 @@ impl Client {
                 Verdict::Done => self.complete(initializer, held, None).await,
                 Verdict::Failed(reason) => self.complete(initializer, held, Some(&reason)).await,
                 Verdict::Later => {
-                    is_settled = false;
+                    postponed += 1;
                     continue;
                 }
             };
@@ -200,18 +219,17 @@ impl Client {
                 // A caller who may not read every service is denied an object that is gone.
                 Err(error)
                     if error.reason() == Reason::Denied
-                        && !self.still_holds(initializer, held).await? => {}
+                        && !self.is_among(waiting.clone(), held).await? => {}
                 completed => {
                     completed?;
                 }
             }
         }
-        Ok(is_settled)
+        Ok(postponed)
     }
 
-    async fn still_holds(&self, initializer: &str, held: &Held) -> Result<bool, Error> {
-        let waiting =
-            self.read(query::Held::all().awaiting(initializer).limit(OBJECTS_AT_ONCE)).await?.value;
+    async fn is_among(&self, waiting: query::Held, held: &Held) -> Result<bool, Error> {
+        let waiting = self.read(waiting).await?.value;
         Ok(waiting.iter().any(|object| object.held.as_ref() == Some(held)))
     }
 }

@@ -5,7 +5,9 @@ mod firewall;
 
 use std::time::{Duration, Instant};
 
-use muster_client::{InitializerRule, InitializerSpec, OnTimeout, Registration, query};
+use muster_client::{
+    HeldObject, InitializerRule, InitializerSpec, OnTimeout, Registration, Verdict, query,
+};
 use muster_harness::{Host, eventually, require};
 use serde_json::json;
 
@@ -119,4 +121,41 @@ async fn dns_answers_for_an_agents_service_only_once_the_example_controller_has_
 
     cluster.cli_ok(&["initializer", "delete", "firewall"]).await;
     shows(&admin, &["ssh", "web"]).await;
+}
+
+#[tokio::test]
+async fn a_controller_gets_past_many_objects_that_it_leaves_for_later() {
+    let cluster = crate::steady(1).await;
+    let client = cluster.client();
+    let spec = InitializerSpec::new("gate").rule(InitializerRule::any());
+    client.put_initializer(spec).await.unwrap();
+    client.register(crate::rows("slow", 1100)).await.unwrap();
+    client.register([Registration::new("web", "newest")]).await.unwrap();
+    let judge = async |object: &HeldObject| match &object.instance {
+        Some(instance) if instance.service_name == "web" => Verdict::Done,
+        _ => Verdict::Later,
+    };
+    tokio::select! {
+        Err(error) = client.control("gate", judge) => panic!("{error}"),
+        () = shows(&client, &["web"]) => {}
+    }
+}
+
+#[tokio::test]
+async fn a_controller_warns_of_an_initializer_that_does_not_exist() {
+    let cluster = crate::steady(1).await;
+    let client = cluster.client();
+    let path = cluster.dir().join("controller.log");
+    let log = std::sync::Arc::new(std::fs::File::create(&path).unwrap());
+    let subscriber = tracing_subscriber::fmt().with_writer(log).finish();
+    let _logging = tracing::subscriber::set_default(subscriber);
+    let warned = eventually("the warning", async || {
+        require(std::fs::read_to_string(&path).unwrap(), |log| {
+            log.contains("no initializer \"gaet\"")
+        })
+    });
+    tokio::select! {
+        Err(error) = client.control("gaet", async |_| Verdict::Done) => panic!("{error}"),
+        _ = warned => {}
+    }
 }
