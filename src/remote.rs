@@ -8,6 +8,7 @@ use muster_client::{Client, Reason};
 use muster_proto::parse_duration;
 use muster_proto::v1::WriteResponse;
 use muster_server::json::ToJson;
+use sha2::{Digest, Sha256};
 
 use crate::output::{print, remark};
 use crate::tls::TlsFlags;
@@ -65,8 +66,9 @@ impl<A: clap::Args> Group<A> {
             None => Client::new(addresses),
         }?
         .with_timeout(timeout);
-        if let Some(token) = token.filter(|token| !token.is_empty()) {
-            client = client.with_token(&token);
+        let token = token.filter(|token| !token.is_empty());
+        if let Some(token) = &token {
+            client = client.with_token(token);
         }
         if let Some(region) = region.filter(|region| !region.is_empty()) {
             client = client.with_region(&region);
@@ -74,7 +76,7 @@ impl<A: clap::Args> Group<A> {
         if let Some(id) = &request_id {
             client = client.with_request_id(id);
         }
-        command(self.args, Remote { client, json, request_id }).await
+        command(self.args, Remote { client, json, token, request_id }).await
     }
 }
 
@@ -91,6 +93,7 @@ pub(crate) struct ReadFlags {
 pub(crate) struct Remote {
     pub(crate) client: Client,
     json: bool,
+    token: Option<String>,
     request_id: Option<String>,
 }
 
@@ -101,6 +104,20 @@ impl Remote {
 
     pub(crate) fn has_request_id(&self) -> bool {
         self.request_id.is_some()
+    }
+
+    /// A new secret that is the same whenever this caller gives this request id, so that a second run
+    /// repeats the first one's request. Without the caller's own secret it could be guessed.
+    pub(crate) fn repeatable_secret(&self) -> Option<String> {
+        let id = self.request_id.as_ref().filter(|id| !id.trim().is_empty())?;
+        // The log holds other hashes of the same two texts, which the label keeps apart from this one.
+        let digest = Sha256::new()
+            .chain_update("muster token secret\0")
+            .chain_update(self.token.as_ref()?)
+            .chain_update([0])
+            .chain_update(id)
+            .finalize();
+        Some(uuid::Builder::from_random_bytes(*digest.first_chunk()?).into_uuid().to_string())
     }
 
     /// For one of a command's several writes, which cannot share a request id.

@@ -22,12 +22,15 @@ pub(super) enum Command {
         name: String,
         /// Nomad's HCL or JSON, or - for standard input
         file: PathBuf,
-        /// What it is for
+        /// What it is for [default: as before]
         #[arg(long)]
         description: Option<String>,
-        /// Count only in this region; repeat for more [default: everywhere]
+        /// Count only in this region; repeat for more [default: as before, and at first everywhere]
         #[arg(long = "in-region", value_name = "NAME", value_delimiter = ',')]
         regions: Vec<String>,
+        /// Lift an earlier limit to some regions
+        #[arg(long, conflicts_with = "regions")]
+        everywhere: bool,
         #[command(flatten)]
         condition: Condition,
     },
@@ -53,9 +56,16 @@ pub(super) enum Command {
 
 pub(super) async fn run(command: Command, remote: Remote) -> Result<()> {
     match command {
-        Command::Apply { name, file, description, regions, condition } => {
+        Command::Apply { name, file, description, mut regions, everywhere, condition } => {
             let rules = read_text(&file)?;
-            let spec = PolicySpec::new(&name, rules).description(description.unwrap_or_default());
+            // New rules alone must not widen the policy to every region.
+            let old =
+                remote.client.read(query::Policy::named(&name)).await?.value.unwrap_or_default();
+            if regions.is_empty() && !everywhere {
+                regions = old.regions;
+            }
+            let spec =
+                PolicySpec::new(&name, rules).description(description.unwrap_or(old.description));
             let spec = condition
                 .if_index
                 .into_iter()

@@ -114,7 +114,7 @@ pub(super) async fn run(command: Command, remote: Remote) -> Result<()> {
             let spec = described
                 .into_spec()
                 .ttl(ttl.unwrap_or_default())
-                .secret(new.chosen()?.unwrap_or_default());
+                .secret(new.chosen()?.or_else(|| remote.repeatable_secret()).unwrap_or_default());
             show_issued(
                 &remote,
                 remote.client.create_token(if global { spec.global() } else { spec }).await?,

@@ -162,6 +162,12 @@ async fn the_command_line_manages_all_of_it_and_explains_a_denial() {
         ("policy apply shop shop.hcl --if-index 0", 0, "applied"),
         ("policy apply shop shop.hcl --if-index 0", 4, "exists already"),
         ("policy apply far shop.hcl --in-region west", 0, "applied"),
+        ("policy apply near shop.hcl --in-region west --description old", 0, "applied"),
+        ("policy apply near shop.hcl", 0, "applied"),
+        ("policy show near", 0, "Description  old\nRegions      west\n"),
+        ("policy apply near shop.hcl --everywhere", 0, "applied"),
+        ("policy show near", 0, "Regions      -\n"),
+        ("policy delete near", 0, "deleted"),
         ("policy show shop", 0, rules),
         ("role apply team --policy absent", 2, "no policy \"absent\""),
         ("role apply team --policy far", 0, "applied"),
@@ -175,6 +181,11 @@ async fn the_command_line_manages_all_of_it_and_explains_a_denial() {
         let (status, printed) = run(line).await;
         assert!(status == code && printed.contains(words), "{line}: {status} {printed}");
     }
+    let first = run("token create --policy shop --ttl 1h --request-id one").await;
+    assert!(first.0 == 0 && first.1.contains("Secret"), "{first:?}");
+    assert_eq!(run("token create --policy shop --ttl 1h --request-id one").await, first);
+    let (status, other_secret) = run("token create --policy shop --quiet --request-id two").await;
+    assert!(status == 0 && !first.1.contains(other_secret.trim()), "{other_secret}");
     let create =
         format!("acl token create --role team --policy later --ttl 1h --json --token {ADMIN}");
     let made: serde_json::Value =
