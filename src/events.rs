@@ -50,9 +50,17 @@ pub(crate) async fn run(args: Args, remote: Remote) -> Result<()> {
     }
     loop {
         match events.next().await {
-            Ok(frame) => remote.show(&frame, || {
-                frame.events.iter().map(|event| line(frame.index, event)).collect()
-            })?,
+            Ok(mut frame) => {
+                frame.events.retain(|event| match &event.subject {
+                    Some(Subject::Instance(row)) => args.health.keeps(row),
+                    _ => true,
+                });
+                if !frame.events.is_empty() {
+                    let lines =
+                        || frame.events.iter().map(|event| line(frame.index, event)).collect();
+                    remote.show(&frame, lines)?;
+                }
+            }
             Err(error) => outlast(error).await?,
         }
     }

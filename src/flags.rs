@@ -1,15 +1,26 @@
 //! Flags that the commands for services, modules and events share.
 
+use muster_client::{Health, Instance};
+
 #[derive(clap::Args)]
 pub(crate) struct HealthFlag {
-    /// With any, critical instances count too
-    #[arg(long, default_value = "passing", value_parser = ["passing", "any"])]
+    /// Which instances count
+    #[arg(long, default_value = "passing", value_parser = ["passing", "critical", "any"])]
     health: String,
 }
 
 impl HealthFlag {
     pub(crate) fn includes_critical(&self) -> bool {
-        self.health == "any"
+        self.health != "passing"
+    }
+
+    pub(crate) fn is_only_critical(&self) -> bool {
+        self.health == "critical"
+    }
+
+    /// The servers can add critical instances to an answer, but not leave the passing ones out.
+    pub(crate) fn keeps(&self, instance: &Instance) -> bool {
+        !self.is_only_critical() || instance.status() == Health::Critical
     }
 
     pub(crate) fn widen<Q>(&self, query: Q, including_critical: impl FnOnce(Q) -> Q) -> Q {

@@ -1,32 +1,60 @@
 //! Instances and their checks, as tables for people.
 
-use muster_client::{CheckStatus, Instance};
+use muster_client::{CheckStatus, Health, Instance, Node, NodeStatus};
 
+use crate::node::Names;
 use crate::output::{fields, table};
 
 /// A table, and below it what is amiss with each instance.
-pub(crate) fn listing(instances: &[Instance]) -> String {
+pub(crate) fn listing(instances: &[Instance], nodes: &Names) -> String {
     let heading = ["ID", "NAMESPACE", "ADDRESS", "PORT", "STATUS", "NODE", "TAGS"];
-    let causes = fields(
-        instances.iter().flat_map(|instance| causes(instance).map(|why| (&*instance.id, why))),
-    );
+    let causes = fields(instances.iter().flat_map(|instance| {
+        let all = own_causes(instance).chain(cause_in_node(instance, nodes));
+        all.map(|why| (&*instance.id, why))
+    }));
     let gap = if causes.is_empty() { "" } else { "\n" };
-    format!("{}{gap}{causes}", table(heading, instances.iter().map(row)))
+    format!("{}{gap}{causes}", table(heading, instances.iter().map(|own| row(own, nodes))))
 }
 
-fn row(instance: &Instance) -> [String; 7] {
+fn row(instance: &Instance, nodes: &Names) -> [String; 7] {
     let drained = if instance.drained { ",drained" } else { "" };
     let held = if instance.initializers.is_some() { ",held" } else { "" };
     let status = format!("{}{drained}{held}", instance.grade().name());
     let Instance { id, namespace, address, port, node_id, tags, .. } = instance.clone();
-    [id, namespace, address, port.to_string(), status, node_id, tags.join(",")]
+    [id, namespace, address, port.to_string(), status, nodes.of(&node_id), tags.join(",")]
 }
 
-fn causes(instance: &Instance) -> impl Iterator<Item = String> {
-    let drain = instance.drained.then(|| match &*instance.drain_reason {
-        "" => "is drained".to_owned(),
-        reason => format!("is drained: {reason}"),
-    });
+/// `nodes` may be older than `instance`, or lack a node that the caller may not read.
+fn cause_in_node(instance: &Instance, nodes: &Names) -> Option<String> {
+    if instance.status() != Health::Critical {
+        return None;
+    }
+    let has_own_cause = instance.drained
+        || !instance.failure.is_empty()
+        || instance.has_check_that_is(CheckStatus::Critical);
+    let trouble = nodes.node(&instance.node_id).and_then(trouble_of);
+    let trouble =
+        trouble.or((!has_own_cause).then(|| "is down, drained or failing a check".into()))?;
+    Some(format!("its node {} {trouble}", nodes.of(&instance.node_id)))
+}
+
+fn trouble_of(node: &Node) -> Option<String> {
+    if node.status() == NodeStatus::Down {
+        return Some("is down".into());
+    }
+    if node.drained {
+        return Some(drain(&node.drain_reason));
+    }
+    let check = node.checks.iter().find(|check| check.status() == CheckStatus::Critical)?;
+    Some(format!("fails its check {:?}", check.id))
+}
+
+fn drain(reason: &str) -> String {
+    if reason.is_empty() { "is drained".into() } else { format!("is drained: {reason}") }
+}
+
+fn own_causes(instance: &Instance) -> impl Iterator<Item = String> {
+    let drain = instance.drained.then(|| drain(&instance.drain_reason));
     let own_words =
         [(&instance.failure, CheckStatus::Critical), (&instance.warning, CheckStatus::Warning)];
     let troubles = own_words.into_iter().filter_map(|(text, status)| {

@@ -234,8 +234,9 @@ pub(crate) async fn id_of(client: &Client, id_or_name: &str) -> Result<String> {
     }
 }
 
-/// The nodes' names, as far as the caller may read them.
-pub(crate) struct Names(BTreeMap<String, String>);
+/// The nodes by id, as far as the caller may read them.
+#[derive(Default)]
+pub(crate) struct Names(BTreeMap<String, Node>);
 
 impl Names {
     pub(crate) async fn fetch(client: &Client) -> Result<Self> {
@@ -243,17 +244,22 @@ impl Names {
             Err(error) if error.reason() == Reason::Denied => Vec::new(),
             read => read?.value,
         };
-        Ok(Self(nodes.into_iter().map(|node| (node.id, node.name)).collect()))
+        Ok(Self(nodes.into_iter().map(|node| (node.id.clone(), node)).collect()))
     }
 
     pub(crate) fn of(&self, id: &str) -> String {
-        self.0.get(id).map_or(id, String::as_str).to_owned()
+        self.node(id).map_or(id, |node| &node.name).to_owned()
+    }
+
+    pub(crate) fn node(&self, id: &str) -> Option<&Node> {
+        self.0.get(id)
     }
 
     /// As [`id_of`]; empty for none.
     pub(crate) fn id(&self, id_or_name: Option<String>) -> String {
         let given = id_or_name.unwrap_or_default();
-        let named = self.0.iter().find(|(_, name)| **name == given && !self.0.contains_key(&given));
+        let named =
+            self.0.iter().find(|(_, node)| node.name == given && !self.0.contains_key(&given));
         named.map_or(given, |(id, _)| id.clone())
     }
 }

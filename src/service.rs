@@ -1,11 +1,12 @@
 //! `muster service`
 
+use std::cell::Cell;
 use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::Result;
 use muster_client::query::{self, Instances, Service, Services};
-use muster_client::{Instance, Registration};
+use muster_client::{Client, Instance, Registration, ServiceSummary};
 use muster_proto::limits::BODY_BYTES;
 use muster_proto::parse_duration;
 use muster_server::json::{ByNamespace, registration_from_file};
@@ -13,6 +14,7 @@ use muster_server::json::{ByNamespace, registration_from_file};
 use crate::flags::{HealthFlag, HeldFlag, OwnList};
 use crate::input::read_bytes;
 use crate::instance_tables::{checks, listing};
+use crate::node::{Names, id_of};
 use crate::output::{remark, table};
 use crate::remote::{ReadFlags, Remote};
 use crate::values::key_value;
@@ -297,7 +299,8 @@ pub(crate) async fn run(Args { namespace, command }: Args, remote: Remote) -> Re
         }
         Command::List { prefix, breadth, read } => {
             let query = Services::in_namespace(namespace).prefix(prefix.unwrap_or_default());
-            let render = |services| {
+            let render = |mut services: Vec<ServiceSummary>| {
+                services.retain(|own| !breadth.health.is_only_critical() || own.critical > 0);
                 let services = ByNamespace(services);
                 let rows = services
                     .0
@@ -316,35 +319,85 @@ pub(crate) async fn run(Args { namespace, command }: Args, remote: Remote) -> Re
             let mut query =
                 tags.into_iter().fold(Instances::in_namespace(namespace), Instances::tagged);
             if let Some(node) = node {
-                query = query.of_node(crate::node::id_of(&remote.reader(&read), &node).await?);
+                query = query.of_node(id_of(&remote.reader(&read), &node).await?);
             }
             let query = breadth.widen(
                 query,
                 Instances::including_critical,
                 Instances::including_uninitialized,
             );
-            remote.list(read, query, |all| listing(all)).await
-        }
-        Command::Show { selection, breadth, read } => {
-            let for_people = |instances: &[Instance]| {
-                if instances.is_empty() && !breadth.health.includes_critical() {
-                    remark(
-                        "no instance is passing; --health any shows critical ones, \
-                 and --include-uninitialized held ones",
-                    );
-                }
-                listing(instances)
+            let nodes = nodes_for_people(&remote, &read).await?;
+            let render = |mut all: Vec<Instance>| {
+                all.retain(|instance| breadth.health.keeps(instance));
+                remote.render(&all, || listing(&all, &nodes))
             };
-            let render = |page: query::Page| {
-                if let Some(token) = &page.next_token {
-                    remark(&format!("more follow: --next-token {token:?}"));
-                }
-                remote.render(&page.instances, || for_people(&page.instances))
-            };
-            let query = selection.into_query(&namespace);
-            let query =
-                breadth.widen(query, Service::including_critical, Service::including_uninitialized);
             remote.read(read, query, render).await
         }
+        Command::Show { selection, breadth, read } => {
+            show(&remote, &namespace, selection, &breadth, read).await
+        }
     }
+}
+
+async fn nodes_for_people(remote: &Remote, read: &ReadFlags) -> Result<Names> {
+    if remote.is_json() { Ok(Names::default()) } else { Names::fetch(&remote.reader(read)).await }
+}
+
+async fn show(
+    remote: &Remote,
+    namespace: &str,
+    mut selection: Selection,
+    breadth: &Breadth,
+    read: ReadFlags,
+) -> Result<()> {
+    // The server must leave the passing ones out, since it makes the pages.
+    if breadth.health.is_only_critical() {
+        selection.filter = Some(match selection.filter.filter(|given| !given.trim().is_empty()) {
+            Some(given) => format!("({given}) and Status == critical"),
+            None => "Status == critical".into(),
+        });
+    }
+    let name = selection.name.clone();
+    let query = selection.into_query(namespace);
+    let query = breadth.widen(query, Service::including_critical, Service::including_uninitialized);
+    let nodes = nodes_for_people(remote, &read).await?;
+    let reader = remote.reader(&read);
+    let is_empty = Cell::new(false);
+    let render = |page: query::Page| {
+        if let Some(token) = &page.next_token {
+            remark(&format!("more follow: --next-token {token:?}"));
+        }
+        is_empty.set(page.instances.is_empty());
+        remote.render(&page.instances, || listing(&page.instances, &nodes))
+    };
+    remote.read(read, query, render).await?;
+    if is_empty.get() && !remote.is_json() {
+        remark(&why_empty(&reader, namespace, &name, breadth).await?);
+    }
+    Ok(())
+}
+
+async fn why_empty(
+    client: &Client,
+    namespace: &str,
+    name: &str,
+    breadth: &Breadth,
+) -> Result<String> {
+    let all = Service::named(name).namespace(namespace).including_critical();
+    let has_any = async |query: Service| {
+        Ok::<_, anyhow::Error>(!client.read(query.per_page(1)).await?.value.instances.is_empty())
+    };
+    Ok(if !has_any(all.clone().including_uninitialized()).await? {
+        format!(
+            "there is no service {name:?} in namespace {namespace:?}; see `muster service list -n '*' --health any`"
+        )
+    } else if !has_any(all).await? {
+        format!("initializers hold every instance of {name:?}; --include-uninitialized shows them")
+    } else if !breadth.health.includes_critical()
+        && !has_any(Service::named(name).namespace(namespace)).await?
+    {
+        format!("no instance of {name:?} is passing; --health any shows critical ones, and why")
+    } else {
+        format!("{name:?} has instances, but none is as asked")
+    })
 }

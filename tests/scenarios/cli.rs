@@ -198,3 +198,28 @@ async fn a_server_takes_its_flags_from_a_file_and_flags_and_variables_win() {
         assert!(line.starts_with(&format!("error: server.toml:{start}")), "{line}");
     }
 }
+
+#[tokio::test]
+async fn it_names_nodes_and_says_why_an_instance_is_out_or_an_answer_is_empty() {
+    let cluster = steady(1).await;
+    let node = json(&cluster, "node register host-7").await;
+    let [id, secret] = ["ID", "SecretID"].map(|field| node[field].as_str().unwrap());
+    run(&cluster, &format!("service register web --id web-1 --node {id} --token {secret}")).await;
+    run(&cluster, "service register web --id web-2 --port 80").await;
+    run(&cluster, "service register db --id db-1").await;
+    run(&cluster, "node drain host-7 --reason disk").await;
+
+    for line in ["service show web --health critical", "service instances --health critical"] {
+        let shown = run(&cluster, line).await;
+        assert!(shown.contains("web-1  its node host-7 is drained: disk"), "{shown}");
+        assert!(!shown.contains("web-2") && !shown.contains(id), "{shown}");
+    }
+    let listed = run(&cluster, "service list --health critical").await;
+    assert!(listed.contains("web") && !listed.contains("db"), "{listed}");
+
+    let none = "service show web --health critical --filter Port==80";
+    assert_fails(&cluster, none, 0, "has instances, but none is as asked").await;
+    assert_fails(&cluster, "service show wbe", 0, "there is no service \"wbe\"").await;
+    run(&cluster, "service delete web-2").await;
+    assert_fails(&cluster, "service show web", 0, "no instance of \"web\" is passing").await;
+}
