@@ -7,6 +7,7 @@ mod connection;
 mod half_close;
 mod handler;
 mod limits;
+mod other_sites;
 mod slots;
 
 pub use accept::serve;

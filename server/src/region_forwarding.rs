@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use axum::body::Body;
 use axum::extract::{Request, State};
-use axum::http::header::{EXPECT, HOST, USER_AGENT};
+use axum::http::header::{EXPECT, HOST, ORIGIN, USER_AGENT};
 use axum::http::{HeaderValue, Method, Version};
 use axum::middleware::Next;
 use axum::response::Response;
@@ -64,7 +64,7 @@ async fn pass_on(
     *request.version_mut() = Version::HTTP_2;
     request.extensions_mut().clear();
     let headers = request.headers_mut();
-    for name in [HOST, EXPECT, USER_AGENT] {
+    for name in [HOST, ORIGIN, EXPECT, USER_AGENT] {
         headers.remove(name);
     }
     headers.insert(

@@ -67,9 +67,11 @@ pub(crate) fn build(config: &Config, targets: Targets) -> Result<Routes, String>
     let for_regions = only_for_servers(grpc::region_routes(for_secondaries, http.clone()), None);
     let for_callers = with_forwarding(grpc::routes(&pipeline, consul.clone())?, Protocol::Grpc);
     let rpc = for_peers.merge(for_regions).merge(for_callers.reset_fallback());
+    let advertised = &pipeline.cluster.profile().address;
+    let own_host = advertised.rsplit_once(':').map_or("", |(host, _)| host);
     Ok(Routes {
         rpc: with_intake(rpc, Protocol::Grpc),
-        http: with_intake(with_forwarding(http, Protocol::Http), Protocol::Http),
+        http: with_intake(with_forwarding(http, Protocol::Http), Protocol::Http).known_as(own_host),
         consul: intake::before(
             move |request| consul::serve(consul.clone(), request),
             pipeline.capacity.clone(),

@@ -1,5 +1,6 @@
 //! Headers, and the parameters that stand for them.
 
+use muster_harness::Request;
 use serde_json::json;
 
 use crate::{ADMIN, cluster, guarded, steady};
@@ -60,4 +61,21 @@ async fn what_only_nomad_accepts_is_read_or_is_refused_with_its_cause() {
         let write = server.put("/v1/services").json(json!({"Services": [row]}));
         write.send().await.assert_error(400, "invalid", cause);
     }
+}
+
+#[tokio::test]
+async fn a_page_of_another_site_can_write_through_no_listener() {
+    let cluster = cluster(1).with_consul().start().await;
+    let server = &cluster[0];
+    let writes = [
+        server.request("POST", "/v1/identity/web"),
+        Request::new(&server.consul.0, "PUT", "/v1/kv/a"),
+    ];
+    for write in &writes {
+        let refused = write.clone().header("Origin", "http://shop.example").send().await;
+        refused.assert_error(403, "denied", "another site");
+    }
+    assert_eq!(server.get("/v1/identities").send().await.json(), json!([]));
+    let own_page = writes[0].clone().header("Origin", &format!("http://{}", server.http));
+    assert_eq!(own_page.send().await.json()["UID"], 50_000);
 }
