@@ -6,7 +6,8 @@ mod firewall;
 use std::time::{Duration, Instant};
 
 use muster_client::{
-    HeldObject, InitializerRule, InitializerSpec, OnTimeout, Registration, Verdict, query,
+    CheckStatus, HealthCheck, HeldObject, InitializerRule, InitializerSpec, OnTimeout, Reason,
+    Registration, Verdict, query,
 };
 use muster_harness::{Host, eventually, require};
 use serde_json::json;
@@ -158,4 +159,17 @@ async fn a_controller_warns_of_an_initializer_that_does_not_exist() {
         Err(error) = client.control("gaet", async |_| Verdict::Done) => panic!("{error}"),
         _ = warned => {}
     }
+}
+
+#[tokio::test]
+async fn a_writer_may_report_the_checks_of_anothers_held_instance_and_change_nothing_else() {
+    let (_cluster, admin) = crate::guarded(crate::cluster(1)).await;
+    admin.put_initializer(InitializerSpec::new("gate").rule(InitializerRule::any())).await.unwrap();
+    let row = Registration::new("web", "web-1");
+    admin.register([row.clone()]).await.unwrap();
+    let writer =
+        admin.with_token(&crate::token_for(&admin, "web", "service web { policy = write }").await);
+    let check = HealthCheck::new("http", CheckStatus::Critical, "refused");
+    writer.register([row.clone().warning("slow").check(check)]).await.unwrap();
+    assert_eq!(writer.register([row.port(22)]).await.unwrap_err().reason(), Reason::Denied);
 }

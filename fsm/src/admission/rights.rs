@@ -48,6 +48,8 @@ impl State {
         let only_reports_or_renews = |held: &Instance| {
             let mut sent = row.clone();
             sent.failure = held.failure.clone();
+            sent.warning = held.warning.clone();
+            sent.checks = held.checks.clone();
             sent.initializers = None;
             has_same_content(held, &self.with_defaults(sent))
         };
