@@ -1,5 +1,6 @@
 //! `muster module status`
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use anyhow::Result;
@@ -55,6 +56,18 @@ fn is_as_assigned(assignment: &Assignment) -> bool {
     status_of(assignment).state() == wanted
 }
 
+/// Since when each assignment has failed without a break, by its node and its module.
+type Failures = BTreeMap<(String, String), Instant>;
+
+fn still_failing<'a>(
+    before: &Failures,
+    failing: impl IntoIterator<Item = &'a Assignment>,
+    now: Instant,
+) -> Failures {
+    let keys = failing.into_iter().map(|own| (own.node_id.clone(), own.module.clone()));
+    keys.map(|key| (key.clone(), before.get(&key).copied().unwrap_or(now))).collect()
+}
+
 /// Returns the last that was seen, and why the wait has failed if it has.
 async fn wait_until_running(
     remote: &Remote,
@@ -64,7 +77,7 @@ async fn wait_until_running(
     let deadline = Instant::now() + limit;
     let mut watch = remote.client.watch(query);
     let mut last = watch.next().await?.value;
-    let mut failing_since = None;
+    let mut failing_since = BTreeMap::new();
     loop {
         if last.is_empty() {
             return Err(Reason::NotFound.because("there is no such assignment to wait for").into());
@@ -73,10 +86,10 @@ async fn wait_until_running(
         if pending.is_empty() {
             return Ok((last, None));
         }
-        let is_failing = pending.iter().any(|own| status_of(own).state() != ModuleState::Starting);
-        failing_since = is_failing.then(|| failing_since.unwrap_or_else(Instant::now));
-        let end =
-            failing_since.map_or(deadline, |since| deadline.min(since + PATIENCE_WITH_FAILURE));
+        let failing = pending.iter().filter(|own| status_of(own).state() != ModuleState::Starting);
+        failing_since = still_failing(&failing_since, failing.copied(), Instant::now());
+        let earliest = failing_since.values().min();
+        let end = earliest.map_or(deadline, |&since| deadline.min(since + PATIENCE_WITH_FAILURE));
         match timeout_at(end, watch.next()).await {
             Ok(Ok(answer)) => last = answer.value,
             Ok(Err(error)) => outlast(error).await?,
@@ -103,4 +116,22 @@ fn listing(all: &[Assignment], names: &Names) -> String {
         [assignment.module.clone(), names.of(&assignment.node_id), revision, state, status.reason]
     };
     table(["MODULE", "NODE", "REVISION", "STATE", "REASON"], all.iter().map(row))
+}
+
+#[cfg(test)]
+mod tests {
+    use muster_proto::message;
+
+    use super::*;
+
+    #[test]
+    fn overlapping_failures_of_two_modules_do_not_add_up() {
+        let [a, b] = ["a", "b"].map(|name| message!(Assignment { module: name.into() }));
+        let start = Instant::now();
+        let [_, second, third] = [0, 1, 2].map(|seconds| start + Duration::from_secs(seconds));
+        let failures = still_failing(&Failures::new(), [&a], start);
+        let failures = still_failing(&failures, [&a, &b], second);
+        assert_eq!(failures.values().min(), Some(&start));
+        assert_eq!(still_failing(&failures, [&b], third).values().min(), Some(&second));
+    }
 }
