@@ -9,6 +9,7 @@ use clap::builder::BoolishValueParser;
 use muster_client::Reason;
 use muster_proto::Version;
 use muster_proto::limits::TTL;
+use muster_server::backup::Schedule;
 use muster_server::{Config, Environment};
 use tokio::signal::unix::{SignalKind, signal};
 
@@ -19,6 +20,8 @@ use crate::values::address;
 use crate::values::{name, within};
 
 pub(crate) const RELEASE: &str = env!("CARGO_PKG_VERSION");
+const BACKUP_EVERY: Duration = Duration::from_secs(3600);
+const BACKUPS_KEPT: u16 = 24;
 
 #[derive(clap::Args)]
 #[command(
@@ -104,6 +107,16 @@ pub(crate) struct Args {
     #[arg(long, env = "MUSTER_REMOVE_DEAD_SERVERS_AFTER", value_name = "DURATION")]
     #[arg(value_parser = within(Duration::from_secs(1)..=Duration::from_secs(100_000 * 3600)))]
     remove_dead_servers_after: Option<Duration>,
+    /// Save backups into this directory, which is made if it is missing [default: none are saved]
+    #[arg(long, env = "MUSTER_BACKUP_DIR", value_name = "DIR")]
+    backup_dir: Option<PathBuf>,
+    /// How often a backup is saved there [default: 1h]
+    #[arg(long, env = "MUSTER_BACKUP_EVERY", value_name = "DURATION")]
+    #[arg(value_parser = within(Duration::from_secs(1)..=Duration::from_secs(31 * 24 * 3600)))]
+    backup_every: Option<Duration>,
+    /// How many of this server's newest backups stay there [default: 24]
+    #[arg(long, env = "MUSTER_BACKUP_KEEP", value_name = "N", value_parser = clap::value_parser!(u16).range(1..=10_000))]
+    backup_keep: Option<u16>,
     #[command(flatten)]
     tls: TlsFlags,
     /// Require a certificate of every caller, and a client's of a node
@@ -151,7 +164,20 @@ fn version(text: &str) -> Result<Version, String> {
     }
 }
 
+fn backup_schedule(args: &Args) -> Result<Option<Schedule>> {
+    if args.backup_dir.is_none() && (args.backup_every.is_some() || args.backup_keep.is_some()) {
+        let message = "--backup-every and --backup-keep need --backup-dir, or no backup is saved";
+        return Err(Reason::Invalid.because(message).into());
+    }
+    Ok(args.backup_dir.clone().map(|dir| Schedule {
+        dir,
+        every: args.backup_every.unwrap_or(BACKUP_EVERY),
+        keep: args.backup_keep.unwrap_or(BACKUPS_KEPT).into(),
+    }))
+}
+
 pub(crate) async fn run(args: Args) -> Result<()> {
+    let backups = backup_schedule(&args)?;
     let stop = args.daemon.start()?;
     let mut hangup = signal(SignalKind::hangup())?;
     let tls = args.tls.files()?;
@@ -193,6 +219,7 @@ pub(crate) async fn run(args: Args) -> Result<()> {
         snapshot_after_bytes: args.snapshot_after_bytes,
         check_state_every: args.check_state_every,
         remove_dead_servers_after: args.remove_dead_servers_after,
+        backups,
         tls,
         tls_verify_client: args.tls_verify_client,
         acl: args.acl,

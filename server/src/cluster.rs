@@ -11,6 +11,7 @@ use muster_fsm::State;
 use muster_proto::v1::{ReadMeta, Reason};
 use muster_proto::{Error, Quoted};
 use muster_raft::{NoLeader, Profile, Replica, Survey, View};
+use parking_lot::Mutex;
 use prost::Message;
 use tokio::sync::watch;
 use tokio::time::{Instant, timeout, timeout_at};
@@ -38,6 +39,7 @@ pub(crate) struct Cluster {
     replica: Arc<Replica>,
     store: Arc<Store>,
     stopping: CancellationToken,
+    notice: Mutex<Notice>,
     /// The names of this region and of the others, sorted.
     pub(crate) known_regions: Vec<String>,
 }
@@ -57,7 +59,7 @@ impl Cluster {
         let mut known_regions: Vec<String> = config.region_addrs.keys().cloned().collect();
         known_regions.push(config.region.clone());
         known_regions.sort_unstable();
-        Self { replica, store, stopping, known_regions }
+        Self { replica, store, stopping, notice: Mutex::default(), known_regions }
     }
 
     /// The state that this server has applied. It may be old unless the server has just caught up.
@@ -124,8 +126,10 @@ impl Cluster {
         muster_raft::survey(&self.replica).await
     }
 
-    /// Sets what other servers learn from this one in a [`Self::survey`].
-    pub(crate) fn set_notice(&self, notice: &Notice) {
+    /// Changes what other servers learn from this one in a [`Self::survey`].
+    pub(crate) fn update_notice(&self, change: impl FnOnce(&mut Notice)) {
+        let mut notice = self.notice.lock();
+        change(&mut notice);
         self.replica.set_notice(notice.encode_to_vec().into());
     }
 

@@ -8,6 +8,8 @@ use muster_proto::Version;
 use muster_raft::{Environment, Metrics, Profile};
 use muster_tls::Tls;
 
+use crate::backup::Schedule;
+
 const VERSION: &str = "version";
 const DATACENTER: &str = "datacenter";
 const REGION: &str = "region";
@@ -39,6 +41,7 @@ pub struct Config {
     pub snapshot_after_bytes: u64,
     pub check_state_every: Duration,
     pub remove_dead_servers_after: Option<Duration>,
+    pub backups: Option<Schedule>,
     pub tls: Option<muster_tls::Files>,
     pub tls_verify_client: bool,
     pub acl: bool,

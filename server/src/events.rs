@@ -2,13 +2,15 @@
 
 use std::collections::VecDeque;
 use std::sync::{Arc, Weak};
+use std::time::Duration;
 
 use muster_fsm::Change;
 use parking_lot::Mutex;
+use tokio::time::Instant;
 
 use crate::shared_events::{Decoded, Encodings};
 
-const MAX_FRAMES: usize = 16_384;
+pub(crate) const MAX_FRAMES: usize = 16_384;
 const MAX_BYTES: usize = 16 << 20;
 /// What a reader that names no index is sent. Traefik reloads everything for each frame.
 const REPLAYED_FRAMES: usize = 256;
@@ -37,12 +39,15 @@ struct Buffer {
     bytes: usize,
     /// Every later change is in `frames`.
     lost_through: u64,
+    /// The server has caught up since its start, so a change is applied at about the time that it is made.
+    is_live: bool,
 }
 
 /// Most indexes have one change, and on most servers nobody reads it. So the first reader makes the frame.
 struct Slot {
     index: u64,
     bytes: usize,
+    applied: Option<Instant>,
     /// These two hold the changes until then.
     first: Option<Change>,
     rest: Vec<Change>,
@@ -51,7 +56,7 @@ struct Slot {
 
 impl Slot {
     fn frame(&mut self) -> Arc<Frame> {
-        let Self { index, bytes, first, rest, frame } = self;
+        let Self { index, bytes, first, rest, frame, .. } = self;
         let make = || {
             let changes = first.take().into_iter().chain(std::mem::take(rest)).collect();
             Arc::new(Frame { index: *index, changes, bytes: *bytes, decoded: Default::default() })
@@ -64,6 +69,7 @@ impl EventLog {
     /// The newest frame is kept whatever its size.
     pub(crate) fn append(&self, changes: Vec<(u64, Change)>) {
         let mut buffer = self.0.lock();
+        let applied = buffer.is_live.then(Instant::now);
         let mut changes = changes.into_iter().peekable();
         while let Some((index, first)) = changes.next() {
             let same_index =
@@ -78,13 +84,34 @@ impl EventLog {
                 buffer.lost_through = oldest.index;
             }
             buffer.bytes += bytes;
-            buffer.frames.push_back(Slot { index, bytes, first: Some(first), rest, frame: None });
+            buffer.frames.push_back(Slot {
+                index,
+                bytes,
+                applied,
+                first: Some(first),
+                rest,
+                frame: None,
+            });
         }
     }
 
     /// For a state that was replaced whole.
     pub(crate) fn restart_after(&self, index: u64) {
-        *self.0.lock() = Buffer { lost_through: index, ..Buffer::default() };
+        let mut buffer = self.0.lock();
+        *buffer = Buffer { lost_through: index, is_live: buffer.is_live, ..Buffer::default() };
+    }
+
+    /// From now on, each change is kept with the time at which it was applied.
+    pub(crate) fn go_live(&self) {
+        self.0.lock().is_live = true;
+    }
+
+    /// The newest frame whose index is at most `index`, and its age if that is known.
+    pub(crate) fn newest_up_to(&self, index: u64) -> Option<(Arc<Frame>, Option<Duration>)> {
+        let mut buffer = self.0.lock();
+        let at = buffer.frames.partition_point(|frame| frame.index <= index).checked_sub(1)?;
+        let slot = buffer.frames.get_mut(at)?;
+        Some((slot.frame(), slot.applied.map(|applied| applied.elapsed())))
     }
 
     /// The index after which a reader that names none starts.

@@ -43,7 +43,8 @@ pub(crate) fn start() -> Result<(Metrics, PrometheusHandle), String> {
     let exporter = recorder.handle();
     let metrics = Metrics::new(recorder);
     metrics.describe_gauge("muster_log_bytes", "The size of the write-ahead log.");
-    metrics.describe_gauge(LAST_BACKUP, "When this server last sent a whole backup, or 0.");
+    metrics
+        .describe_gauge(LAST_BACKUP, "When this server last saved or sent a whole backup, or 0.");
 
     // An alert on a series' increase needs the series to exist beforehand.
     metrics.gauge(LAST_BACKUP, &[]).set(0.0);

@@ -1,5 +1,7 @@
 //! Assembles a server, and takes it down in order.
 
+use std::convert::Infallible;
+use std::future::pending;
 use std::io;
 use std::sync::Arc;
 use std::time::Duration;
@@ -11,7 +13,7 @@ use muster_raft::{Environment, hand_over, is_consensus_route, is_peer_route};
 use muster_tls::Tls;
 use tokio::runtime::Handle;
 use tokio::task::JoinSet;
-use tokio::time::timeout;
+use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
 use crate::cluster::Cluster;
@@ -23,6 +25,7 @@ use crate::{Config, metrics};
 
 /// How long requests in progress may take to finish at shutdown.
 const DRAIN_TIMEOUT: Duration = Duration::from_secs(2);
+const CATCH_UP_POLL: Duration = Duration::from_millis(100);
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
@@ -99,6 +102,24 @@ fn read_dns_token(config: &Config, platform: &Platform) -> Result<String, String
     }
 }
 
+/// The changes that a server replays or catches up on at its start were made at unknown times.
+async fn time_events_once_caught_up(cluster: Arc<Cluster>) -> Infallible {
+    while !cluster.has_caught_up() {
+        sleep(CATCH_UP_POLL).await;
+    }
+    cluster.events().go_live();
+    pending().await
+}
+
+fn announce_expiry(cluster: &Cluster, tls: Option<&Tls>) {
+    let expiry = tls.map(Tls::expiry).unwrap_or_default();
+    let in_ms = |seconds: i64| u64::try_from(seconds).unwrap_or(0).saturating_mul(1000);
+    cluster.update_notice(|notice| {
+        notice.certificate_expiry_ms = in_ms(expiry.own);
+        notice.authority_expiry_ms = in_ms(expiry.ca);
+    });
+}
+
 /// Serves until `stop` resolves, or until the server cannot go on. Raft runs on the current runtime.
 ///
 /// `on_open` is called once the data directory has been checked and replayed. Each time that
@@ -141,6 +162,7 @@ pub async fn run(
     let stopping = CancellationToken::new();
     let cluster = Arc::new(Cluster::new(&config, replica.clone(), store, stopping.clone()));
     pipeline::check_role(&cluster, cluster.profile()).map_err(Error::Config)?;
+    announce_expiry(&cluster, tls.as_ref());
     let foundation = Foundation {
         platform: platform.clone(),
         replica: replica.clone(),
@@ -196,6 +218,7 @@ pub async fn run(
     if let Some(tls) = tls.clone() {
         background.spawn_on(async move { tls.keep_warning_of_expiry().await }, &callers);
     }
+    background.spawn_on(time_events_once_caught_up(cluster.clone()), &callers);
     for task in parts.tasks {
         background.spawn_on(task, &callers);
     }
@@ -204,6 +227,7 @@ pub async fn run(
         loop {
             reload().await;
             let certificates = tls.as_ref().map_or(Ok(()), Tls::reload);
+            announce_expiry(&cluster, tls.as_ref());
             let token = read_dns_token(&config, &platform).map(|token| directory.set_token(token));
             match certificates.and(token) {
                 Ok(()) => tracing::info!("reloaded"),

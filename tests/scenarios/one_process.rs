@@ -46,6 +46,7 @@ fn config(dir: &TempDir, at: usize, http: &[String], rpc: &[String]) -> Config {
         snapshot_after_bytes: 1 << 20,
         check_state_every: Duration::from_secs(60),
         remove_dead_servers_after: None,
+        backups: None,
         tls: None,
         tls_verify_client: false,
         acl: false,

@@ -28,6 +28,7 @@ use super::lock_delays::LockDelays;
 use super::members::Members;
 use super::reads::Reads;
 use super::regions::{ForSecondaries, RegionStatuses, Replicator, SecondaryWrites};
+use super::scheduled_backups::ScheduledBackups;
 use super::status::Status;
 use super::timeouts::Timeouts;
 use super::voters::VoterStreams;
@@ -103,6 +104,15 @@ pub(crate) fn assemble(config: &Config, foundation: Foundation) -> Assembled {
         lock_delays.run().boxed(),
         cleanup.run().boxed(),
     ];
+    if let Some(schedule) = config.backups.clone() {
+        let backups = ScheduledBackups {
+            schedule,
+            cluster: cluster.clone(),
+            platform: platform.clone(),
+            metrics: metrics.clone(),
+        };
+        tasks.push(backups.run().boxed());
+    }
 
     // Only a secondary region has these three.
     let mut primary = None;

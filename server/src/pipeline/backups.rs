@@ -94,13 +94,14 @@ impl Backups {
             .map_err(|_| save_broke_off())?;
 
         let clock = self.platform.clock.clone();
-        let last_backup = self.metrics.gauge(LAST_BACKUP, &[]);
+        let cluster = self.cluster.clone();
+        let metrics = self.metrics.clone();
         let ending = async move {
             if !matches!(sent.await, Ok(Ok(()))) {
                 return Some(Err(save_broke_off()));
             }
             if will_be_kept {
-                last_backup.set(clock.unix_time().as_secs_f64());
+                note_backup(&cluster, &metrics, clock.unix_time());
             }
             None
         };
@@ -186,6 +187,12 @@ impl Backups {
         file.rewind().map_err(cannot_spool)?;
         Ok(file)
     }
+}
+
+/// Tells the metrics and the other servers of a backup that was `made` at this Unix time.
+pub(super) fn note_backup(cluster: &Cluster, metrics: &Metrics, made: Duration) {
+    metrics.gauge(LAST_BACKUP, &[]).set(made.as_secs_f64());
+    cluster.update_notice(|notice| notice.last_backup_ms = made.as_millis() as u64);
 }
 
 /// Encodes the backup as fast as `sender`'s reader takes it. The encoding blocks.

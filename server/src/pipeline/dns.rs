@@ -68,6 +68,9 @@ impl DnsDirectory {
                          services into that file, as docs/security.md shows"
                     );
                 }
+                self.reads.cluster.update_notice(|notice| {
+                    notice.dns_problem = if is_blind { cause.into() } else { String::new() };
+                });
                 has_warned = is_blind;
             }
             sleep(TOKEN_CHECK_INTERVAL).await;

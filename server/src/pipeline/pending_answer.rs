@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use muster_fsm::{Fingerprint, Query};
+use muster_fsm::{Fingerprint, Query, Rights};
 use muster_proto::Error;
 use muster_proto::v1::ReadMeta;
 
@@ -29,6 +29,10 @@ impl<Q: Query> PendingAnswer<Q> {
     pub(crate) fn audience(&self) -> Option<String> {
         let rights = &self.caller.rights;
         (rights.is_checked() && self.query.is_filtered()).then(|| rights.audience())
+    }
+
+    pub(crate) fn rights(&self) -> &Rights {
+        &self.caller.rights
     }
 
     pub(super) fn fingerprint(&self) -> Option<Fingerprint> {

@@ -6,6 +6,7 @@ use std::time::Duration;
 use muster_fsm::{Rights, Subject, Verb};
 use muster_proto::v1::{CheckHealthResponse, ClusterStatus, Reason, Server};
 use muster_proto::{Error, message};
+use muster_raft::{MemberHealth, Survey};
 use prost::Message;
 
 use super::authorizer::Authorizer;
@@ -18,8 +19,20 @@ use crate::wire::forward::Notice;
 
 const HEALTH_TIMEOUT: Duration = Duration::from_secs(1);
 
-pub(super) fn may_see_status(rights: &Rights) -> bool {
+pub(crate) fn may_see_status(rights: &Rights) -> bool {
     rights.may(Verb::Read, Subject::Agent) || rights.may(Verb::Read, Subject::Operator)
+}
+
+/// Release 0.1.0 does not tell its time of day.
+fn time_of(member: &MemberHealth) -> Option<u64> {
+    member.status.map(|status| status.unix_ms).filter(|&ms| ms > 0)
+}
+
+/// The median, which one wrong clock among three does not move.
+fn time_of_most(survey: &Survey) -> u64 {
+    let mut times: Vec<u64> = survey.members.iter().filter_map(time_of).collect();
+    times.sort_unstable();
+    times.get(times.len() / 2).copied().unwrap_or(0)
 }
 
 pub(crate) struct Status {
@@ -57,9 +70,11 @@ impl Status {
         let survey = self.cluster.survey().await;
         let statuses = survey.members.iter().filter_map(|health| health.status);
         let furthest = statuses.map(|status| status.applied_entries).max().unwrap_or(0);
+        let time_ms = time_of_most(&survey);
         let servers = survey.members.iter().map(|health| {
             let member = &health.member;
             let status = health.status;
+            let notice = Notice::decode(&*health.notice).unwrap_or_default();
             message!(Server {
                 id: member.id.to_string(),
                 name: member.profile.name.clone(),
@@ -75,6 +90,13 @@ impl Status {
                 log_entries: status.map_or(0, |status| status.applied_entries),
                 last_contact_ms: health.last_contact.as_millis() as u64,
                 stable_ms: health.stable_for.as_millis() as u64,
+                clock_ahead_ms: time_of(health).map_or(0, |own| own.wrapping_sub(time_ms) as i64),
+                certificate_expiry_ms: notice.certificate_expiry_ms,
+                authority_expiry_ms: notice.authority_expiry_ms,
+                last_backup_ms: notice.last_backup_ms,
+                backup_interval_ms: notice.backup_interval_ms,
+                backup_error: notice.backup_error,
+                dns_problem: notice.dns_problem,
             })
         });
         let leader =
@@ -95,6 +117,7 @@ impl Status {
             log_entries: self.cluster.applied_entries(),
             silent_nodes_held: notice.held_nodes,
             hold_left_ms: notice.hold_left_ms,
+            time_ms,
             failure_tolerance: Some(survey.failure_tolerance()),
             heartbeat_ttl_ms: self.heartbeat_ttl.as_millis() as u64,
         }))

@@ -42,7 +42,6 @@ use super::command_log::CommandLog;
 use crate::Config;
 use crate::capacity::Capacity;
 use crate::cluster::Cluster;
-use crate::wire::forward::Notice;
 use brake::{Brake, Change};
 use timers::{PendingExpiries, TICK, Timers};
 
@@ -163,7 +162,7 @@ impl Leases {
         let term = self.cluster.leading_term().filter(|_| takes_commands);
         if term.is_none() {
             self.brake.lock().reset();
-            self.cluster.set_notice(&Notice::default());
+            self.announce_hold(0, Duration::ZERO);
         }
         self.timers.lock().tick(term, Instant::now())
     }
@@ -240,11 +239,16 @@ impl Leases {
             }
             None => {}
         }
-        self.cluster.set_notice(&Notice {
-            held_nodes: time_left.map_or(0, |_| silence.overdue as u64),
-            hold_left_ms: time_left.unwrap_or_default().as_millis() as u64,
-        });
+        let held_nodes = time_left.map_or(0, |_| silence.overdue as u64);
+        self.announce_hold(held_nodes, time_left.unwrap_or_default());
         time_left.is_some()
+    }
+
+    fn announce_hold(&self, nodes: u64, time_left: Duration) {
+        self.cluster.update_notice(|notice| {
+            notice.held_nodes = nodes;
+            notice.hold_left_ms = time_left.as_millis() as u64;
+        });
     }
 }
 

@@ -10,7 +10,7 @@ mod network;
 mod platform;
 mod scheduler;
 
-pub(crate) use disk::Trap;
+pub(crate) use disk::{BACKUP_DIR, Trap};
 pub(crate) use host::{Conditions, Exit, Host};
 pub(crate) use network::{Effect, HostSet, Rule, RuleInForce};
 pub(crate) use scheduler::{Scheduler, World};

@@ -1,6 +1,7 @@
 //! What the operator learns from the logs of the servers and the agents.
 
 use super::fleet::Fleet;
+use crate::machine::BACKUP_DIR;
 use crate::timeline::LogLine;
 
 /// Words of a log line, and the rare path that it shows.
@@ -22,6 +23,8 @@ const RARE_PATHS: &[(&str, &str)] = &[
     ("state machine has stalled", "Members: a leader's state machine stalled"),
     ("a server is unhealthy", "Members: a server was found unhealthy"),
     ("restored a backup", "State: a backup was restored"),
+    ("saved a backup", "State: a scheduled backup was saved"),
+    ("the scheduled backup has failed", "State: a scheduled backup failed"),
     ("replication is held up", "State: a secondary region lost its primary"),
 ];
 
@@ -49,6 +52,10 @@ fn note_facts(fleet: &Fleet, line: &LogLine) {
     let agent = fleet.agents.iter().find(|agent| agent.host.name == line.host);
     match (&*line.message, server, agent) {
         ("serving", Some(server), _) => drop(server.id.replace(line.fields["id"].clone())),
+        // The line may be read after the disk has been replaced.
+        ("saved a backup", Some(server), _) if server.host.has_directory(BACKUP_DIR) => {
+            server.has_saved_backup.set(true);
+        }
         ("starting", _, Some(agent)) => drop(agent.node_id.replace(line.fields["id"].clone())),
         ("registered the node" | "updated the node", _, Some(agent)) => {
             agent.note_registration(fleet.now_ms());

@@ -1,6 +1,7 @@
 //! One run: a fleet is started, suffers faults under load, heals, and is checked.
 
 mod agents;
+mod backups;
 mod downs;
 mod ending;
 mod faults;

@@ -72,6 +72,7 @@ pub(super) struct Plan {
     pub(super) snapshot_after_bytes: u64,
     pub(super) check_state_every: Duration,
     pub(super) remove_dead_servers_after: Option<Duration>,
+    pub(super) backup_every: Option<Duration>,
     /// The longest that a client waits between two bursts of calls. Most of a run's real time goes to them.
     pub(super) longest_rest_ms: u64,
     /// One client writes enough to fill several segments of the log.
@@ -115,6 +116,8 @@ impl Plan {
             snapshot_after_bytes: pick(random, [4 << 10, 16 << 10, 64 << 10]),
             check_state_every: Duration::from_secs(pick(random, [1, 5, 5, 15])),
             remove_dead_servers_after: None,
+            backup_every: pick(&mut random_for(seed, "backups"), [None, None, Some(2), Some(7)])
+                .map(Duration::from_secs),
             has_bulk_writes: random.random_bool(0.01),
             has_keys: random_for(seed, "keys").random(),
             faults,

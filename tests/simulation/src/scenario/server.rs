@@ -16,7 +16,7 @@ use tokio_util::sync::CancellationToken;
 use super::fleet::Fleet;
 use super::plan::Plan;
 use super::roles::Role;
-use super::until;
+use super::{backups, until};
 use crate::machine::{Exit, Host};
 
 pub(super) const RPC_PORT: u16 = 7647;
@@ -33,6 +33,8 @@ pub(super) struct Server {
     pub(super) wipes: Cell<u32>,
     /// A bit has flipped since it last opened its data directory, so it may refuse to start.
     pub(super) may_be_damaged: Cell<bool>,
+    /// Its log has told of a scheduled backup since its disk was new.
+    pub(super) has_saved_backup: Cell<bool>,
     /// Its id among the members, from its log.
     pub(super) id: RefCell<String>,
     /// Stands for SIGTERM.
@@ -52,6 +54,7 @@ impl Server {
             holds: Cell::new(0),
             wipes: Cell::new(0),
             may_be_damaged: Cell::new(false),
+            has_saved_backup: Cell::new(false),
             id: RefCell::default(),
             stop: RefCell::default(),
             wrote_at_ms: Cell::new(0),
@@ -69,6 +72,7 @@ impl Server {
         self.host.power_on();
         self.wipes.set(self.wipes.get() + 1);
         self.may_be_damaged.set(false);
+        self.has_saved_backup.set(false);
         self.role.set(new_role);
     }
 
@@ -110,6 +114,7 @@ impl Server {
             snapshot_after_bytes: plan.snapshot_after_bytes,
             check_state_every: plan.check_state_every,
             remove_dead_servers_after: plan.remove_dead_servers_after,
+            backups: backups::schedule(fleet),
             tls: None,
             tls_verify_client: false,
             acl: plan.has_access_control,
@@ -142,6 +147,7 @@ impl Server {
     }
 
     fn start(self: &Rc<Self>, fleet: &Fleet) {
+        backups::check_at_start(fleet, self);
         let config = self.config(fleet);
         let stop = CancellationToken::new();
         self.stop.replace(stop.clone());

@@ -1,9 +1,10 @@
 //! What a scenario can do to a host's disk.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use rand::seq::IndexedRandom;
 
+use super::BACKUP_DIR;
 use super::file_system::{FileSystem, Node, Trap};
 use crate::machine::host::Host;
 
@@ -20,6 +21,17 @@ impl Host {
     /// Whether the disk has refused an operation since the last call.
     pub(crate) fn take_disk_refusal(&self) -> bool {
         std::mem::take(&mut self.disk().has_refused)
+    }
+
+    pub(crate) fn has_directory(&self, path: &str) -> bool {
+        self.disk().directory(Path::new(path)).is_ok()
+    }
+
+    /// Every file below `dir`, with its contents.
+    pub(crate) fn read_files(&self, dir: &Path) -> Vec<(PathBuf, Vec<u8>)> {
+        let mut disk = self.disk();
+        let files = disk.files_in(dir).into_iter();
+        files.map(|(path, id)| (path, disk.file(id).unwrap().bytes().to_vec())).collect()
     }
 
     pub(crate) fn remove_file(&self, path: &Path) {
@@ -41,9 +53,10 @@ impl Host {
         for id in 0..disk.nodes.len() {
             disk.sync(id);
         }
-        let files = disk.files_in(Path::new("/"));
+        let mut files = disk.files_in(Path::new("/"));
+        files.retain(|(path, _)| !path.starts_with(BACKUP_DIR));
         // Bits flip where there are many. Any damage to a small file only stops the server.
-        let weight = |(path, _): &(std::path::PathBuf, _)| {
+        let weight = |(path, _): &(PathBuf, _)| {
             let is_large = path.components().count() > 3 || path.ends_with("snapshot");
             if is_large { 6 } else { 1 }
         };

@@ -8,6 +8,7 @@ use std::sync::Arc;
 use muster_platform::{Disk, File, Open, OpenFile};
 use parking_lot::MutexGuard;
 
+use super::BACKUP_DIR;
 use super::contents::Contents;
 use super::directory::{Directory, NodeId};
 use super::file_system::{FileSystem, Node};
@@ -49,9 +50,9 @@ impl HostDisk {
     }
 
     /// Fails while the disk is full. An operation that needs no new block does not ask.
-    pub(super) fn take_room(&self, disk: &mut FileSystem) -> io::Result<()> {
+    pub(super) fn take_room(&self, disk: &mut FileSystem, path: &Path) -> io::Result<()> {
         if self.0.conditions().is_disk_full {
-            disk.has_refused = true;
+            disk.has_refused |= !path.starts_with(BACKUP_DIR);
             return Err(ErrorKind::StorageFull.into());
         }
         Ok(())
@@ -62,7 +63,7 @@ impl HostDisk {
         let found = self.0.disk().find(path);
         found.or_else(|_| {
             let mut disk = self.begin("create", path)?;
-            self.take_room(&mut disk)?;
+            self.take_room(&mut disk, path)?;
             disk.add(path, new)
         })
     }
@@ -84,7 +85,7 @@ impl Disk for HostDisk {
     fn scratch_file(&self, dir: &Path) -> io::Result<File> {
         let path = dir.join("(unnamed)");
         let mut disk = self.begin("create", &path)?;
-        self.take_room(&mut disk)?;
+        self.take_room(&mut disk, &path)?;
         Ok(self.open_node(disk.add_unnamed(Node::File(Contents::default())), &path))
     }
 
@@ -189,7 +190,8 @@ impl OpenFile for HostFile {
     fn write_at(&self, bytes: &[u8], offset: u64) -> io::Result<()> {
         let room = self.size()?.saturating_sub(offset) as usize;
         let mut disk = self.disk.begin("write", &self.path)?;
-        let result = if bytes.len() > room { self.disk.take_room(&mut disk) } else { Ok(()) };
+        let result =
+            if bytes.len() > room { self.disk.take_room(&mut disk, &self.path) } else { Ok(()) };
         let written = if result.is_ok() { bytes } else { &bytes[..room] };
         disk.file(self.id)?.write(offset as usize, written);
         result

@@ -113,7 +113,7 @@ impl OpenStore {
             return Ok(());
         }
         let mut disk = self.disk.begin("write", &self.path)?;
-        self.disk.take_room(&mut disk)?;
+        self.disk.take_room(&mut disk, &self.path)?;
         let store = store_in(&mut disk, self.id)?;
         let values = batch.iter().filter_map(|(_, value)| value.as_ref());
         store.file_bytes += values.map(|value| value.len() as u64).sum::<u64>();
