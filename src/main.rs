@@ -6,6 +6,7 @@ mod config;
 mod daemon;
 mod dev;
 mod dns;
+mod doctor;
 mod document;
 mod events;
 mod exit;
@@ -63,6 +64,13 @@ enum Command {
     /// Show the servers, the leader, versions and lag
     #[command(after_help = "Example: muster status --watch")]
     Status(Group<status::Args>),
+    /// Check the cluster, and say what to do about each finding
+    #[command(
+        after_help = "It exits with 4 if it finds a problem, and with 0 if it finds only warnings.
+
+Example: muster doctor"
+    )]
+    Doctor(Group<doctor::Args>),
     /// Register, find and delete service instances
     Service(Group<service::Args>),
     /// Follow changes to instances, nodes, identities, keys and sessions
@@ -152,6 +160,7 @@ async fn run(command: Command) -> anyhow::Result<()> {
             Ok(output::print(&String::from_utf8_lossy(&script))?)
         }
         Command::Status(group) => group.run(status::run).await,
+        Command::Doctor(group) => group.run(doctor::run).await,
         Command::Service(group) => group.run(service::run).await,
         Command::Identity(group) => group.run(identity::run).await,
         Command::Pool(group) => group.run(pool::run).await,

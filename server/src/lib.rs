@@ -15,6 +15,7 @@ mod capacity;
 mod cluster;
 mod config;
 mod consul;
+pub mod doctor;
 mod events;
 mod grpc;
 mod http;

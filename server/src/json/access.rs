@@ -1,15 +1,13 @@
 //! Tokens, policies and roles in answers.
 
-use std::time::Duration;
-
-use muster_proto::format_duration;
 use muster_proto::v1::*;
+use schemars::JsonSchema;
 use serde::Serialize;
-use serde_json::{Value, json};
 use time::OffsetDateTime;
 use time::format_description::well_known::Rfc3339;
 
-use super::answers::ToJson;
+use super::answers::duration;
+use super::to_json::{Json, ToJson, object};
 
 pub(super) const NANOS_PER_MS: i128 = 1_000_000;
 
@@ -19,104 +17,110 @@ pub fn time_text(unix_ms: u64) -> Option<String> {
     time.filter(|_| unix_ms > 0)?.format(&Rfc3339).ok()
 }
 
-impl ToJson for ServiceIdentity {
-    fn to_json(&self) -> impl Serialize {
-        json!({"ServiceName": self.service_name, "Namespace": self.namespace, "Regions": self.regions})
+/// Nomad lists some names as objects.
+#[derive(Serialize, JsonSchema)]
+#[serde(rename_all = "PascalCase")]
+pub(super) struct Named<'a> {
+    name: &'a str,
+}
+
+impl<'a> Named<'a> {
+    pub(super) fn all(names: &'a [String]) -> Vec<Self> {
+        names.iter().map(|name| Self { name }).collect()
     }
 }
 
-fn token(token: &Token) -> Value {
-    let ttl = token.expiration_time_ms.checked_sub(token.create_time_ms).filter(|&ms| ms > 0);
-    json!({
-        "AccessorID": token.accessor_id,
-        "Name": token.name,
-        "Type": if token.management { "management" } else { "client" },
-        "Policies": token.policies,
-        "Roles": token.roles.iter().map(|role| json!({"ID": role.id, "Name": role.name})).collect::<Value>(),
-        "ServiceIdentities": token.service_identities.to_json(),
-        "Global": token.global,
-        "CreateTime": time_text(token.create_time_ms),
-        "ExpirationTime": time_text(token.expiration_time_ms),
-        "ExpirationTTL": ttl.map(Duration::from_millis).map(format_duration).unwrap_or_default(),
-        "CreateIndex": token.create_index,
-        "ModifyIndex": token.modify_index,
-    })
+object!(ServiceIdentity, |identity| {
+    ServiceName: &'a str = &identity.service_name,
+    Namespace: &'a str = &identity.namespace,
+    Regions: &'a [String] = &identity.regions,
+});
+
+object!(RoleLink, |role| {
+    ID: &'a str = &role.id,
+    Name: &'a str = &role.name,
+});
+
+object!(Token, |token| {
+    AccessorID: &'a str = &token.accessor_id,
+    Name: &'a str = &token.name,
+    Type: &'a str = if token.management { "management" } else { "client" },
+    Policies: &'a [String] = &token.policies,
+    Roles: Json<'a, Vec<RoleLink>> = Json(&token.roles),
+    ServiceIdentities: Json<'a, Vec<ServiceIdentity>> = Json(&token.service_identities),
+    Global: bool = token.global,
+    CreateTime: Option<String> = time_text(token.create_time_ms),
+    ExpirationTime: Option<String> = time_text(token.expiration_time_ms),
+    ExpirationTTL: String = duration(token.expiration_time_ms.saturating_sub(token.create_time_ms)),
+    CreateIndex: u64 = token.create_index,
+    ModifyIndex: u64 = token.modify_index,
+});
+
+object!(PutTokenResponse, |stored| {
+    #[serde(flatten)]
+    Token: Option<Json<'a, Token>> = stored.token.as_ref().map(Json),
+    #[serde(skip_serializing_if = "str::is_empty")]
+    SecretID: &'a str = &stored.secret,
+});
+
+#[derive(Serialize, JsonSchema)]
+#[serde(rename_all = "PascalCase")]
+struct PolicySummary<'a> {
+    name: &'a str,
+    description: &'a str,
+    regions: &'a [String],
+    create_index: u64,
+    modify_index: u64,
 }
 
-impl ToJson for Token {
-    fn to_json(&self) -> impl Serialize {
-        token(self)
+impl<'a> From<&'a Policy> for PolicySummary<'a> {
+    fn from(policy: &'a Policy) -> Self {
+        let &Policy { ref name, ref description, ref regions, create_index, modify_index, .. } =
+            policy;
+        Self { name, description, regions, create_index, modify_index }
     }
 }
 
-impl ToJson for PutTokenResponse {
-    fn to_json(&self) -> impl Serialize {
-        let mut object = token(&self.token.clone().unwrap_or_default());
-        if !self.secret.is_empty() {
-            object["SecretID"] = json!(self.secret);
-        }
-        object
-    }
-}
-
-fn policy_without_rules(policy: &Policy) -> Value {
-    json!({
-        "Name": policy.name,
-        "Description": policy.description,
-        "Regions": policy.regions,
-        "CreateIndex": policy.create_index,
-        "ModifyIndex": policy.modify_index,
-    })
-}
-
-impl ToJson for Policy {
-    fn to_json(&self) -> impl Serialize {
-        let mut object = policy_without_rules(self);
-        object["Rules"] = json!(self.rules);
-        if !self.warnings.is_empty() {
-            object["Warnings"] = json!(self.warnings);
-        }
-        object
-    }
-}
+object!(Policy, |policy| {
+    #[serde(flatten)]
+    Summary: PolicySummary<'a> = policy.into(),
+    Rules: &'a str = &policy.rules,
+    #[serde(skip_serializing_if = "<[String]>::is_empty")]
+    Warnings: &'a [String] = &policy.warnings,
+});
 
 /// A list of policies. It has no `Rules`, so that an entry which is sent back cannot empty them.
 pub struct WithoutRules(pub Vec<Policy>);
 
 impl ToJson for WithoutRules {
-    fn to_json(&self) -> impl Serialize {
-        self.0.iter().map(policy_without_rules).collect::<Value>()
+    fn to_json(&self) -> impl Serialize + JsonSchema {
+        self.0.iter().map(PolicySummary::from).collect::<Vec<_>>()
     }
 }
 
 impl ToJson for PutPolicyResponse {
-    fn to_json(&self) -> impl Serialize {
-        self.policy.as_ref().map(ToJson::to_json)
+    fn to_json(&self) -> impl Serialize + JsonSchema {
+        self.policy.to_json()
     }
 }
 
-impl ToJson for Role {
-    fn to_json(&self) -> impl Serialize {
-        json!({
-            "ID": self.id,
-            "Name": self.name,
-            "Description": self.description,
-            "Policies": self.policies.iter().map(|name| json!({"Name": name})).collect::<Value>(),
-            "ServiceIdentities": self.service_identities.to_json(),
-            "CreateIndex": self.create_index,
-            "ModifyIndex": self.modify_index,
-        })
-    }
-}
+object!(Role, |role| {
+    ID: &'a str = &role.id,
+    Name: &'a str = &role.name,
+    Description: &'a str = &role.description,
+    Policies: Vec<Named<'a>> = Named::all(&role.policies),
+    ServiceIdentities: Json<'a, Vec<ServiceIdentity>> = Json(&role.service_identities),
+    CreateIndex: u64 = role.create_index,
+    ModifyIndex: u64 = role.modify_index,
+});
 
 impl ToJson for PutRoleResponse {
-    fn to_json(&self) -> impl Serialize {
-        self.role.as_ref().map(ToJson::to_json)
+    fn to_json(&self) -> impl Serialize + JsonSchema {
+        self.role.to_json()
     }
 }
 
-impl ToJson for Explanation {
-    fn to_json(&self) -> impl Serialize {
-        json!({"Allowed": self.allowed, "Reasons": self.reasons})
-    }
-}
+object!(Explanation, |explanation| {
+    Allowed: bool = explanation.allowed,
+    Reasons: &'a [String] = &explanation.reasons,
+});

@@ -5,22 +5,22 @@ use std::time::Duration;
 
 use muster_proto::v1::*;
 use muster_proto::{Error, message, parse_duration};
+use schemars::JsonSchema;
 use serde::Deserialize;
-use serde::de::IgnoredAny;
 use serde_json::Value;
 use time::OffsetDateTime;
 use time::format_description::well_known::Rfc3339;
 
 use super::access::NANOS_PER_MS;
-use super::decode::{Object, Scalar, or_empty};
+use super::decode::{Ignored, Object, Scalar, or_empty};
 
-#[derive(Default, Deserialize)]
+#[derive(Default, Deserialize, JsonSchema)]
 #[serde(rename_all = "PascalCase", deny_unknown_fields, default)]
 pub(crate) struct BootstrapBody {
     pub(crate) bootstrap_secret: String,
 }
 
-#[derive(Default, Deserialize)]
+#[derive(Default, Deserialize, JsonSchema)]
 #[serde(rename_all = "PascalCase", deny_unknown_fields, default)]
 struct LinkBody {
     #[serde(rename = "ID")]
@@ -28,30 +28,30 @@ struct LinkBody {
     name: String,
 }
 
-#[derive(Default, Deserialize)]
+#[derive(Default, Deserialize, JsonSchema)]
 #[serde(rename_all = "PascalCase", deny_unknown_fields, default)]
-struct IdentityBody {
+struct ServiceIdentityBody {
     service_name: String,
     namespace: String,
     #[serde(deserialize_with = "or_empty")]
     regions: Vec<String>,
 }
 
-fn identities(bodies: Vec<Object<IdentityBody>>) -> Vec<ServiceIdentity> {
-    let identity = |Object(IdentityBody { service_name, namespace, regions })| {
+fn identities(bodies: Vec<Object<ServiceIdentityBody>>) -> Vec<ServiceIdentity> {
+    let identity = |Object(ServiceIdentityBody { service_name, namespace, regions })| {
         message!(ServiceIdentity { service_name, namespace, regions })
     };
     bodies.into_iter().map(identity).collect()
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 enum TokenType {
     Client,
     Management,
 }
 
-#[derive(Default, Deserialize)]
+#[derive(Default, Deserialize, JsonSchema)]
 #[serde(rename_all = "PascalCase", deny_unknown_fields, default)]
 pub(crate) struct TokenBody {
     #[serde(rename = "AccessorID")]
@@ -65,7 +65,7 @@ pub(crate) struct TokenBody {
     #[serde(deserialize_with = "or_empty")]
     roles: Vec<Object<LinkBody>>,
     #[serde(deserialize_with = "or_empty")]
-    service_identities: Vec<Object<IdentityBody>>,
+    service_identities: Vec<Object<ServiceIdentityBody>>,
     global: bool,
     expiration_time: Option<String>,
     /// A duration, or Go's nanoseconds.
@@ -73,11 +73,11 @@ pub(crate) struct TokenBody {
     expiration_ttl: Scalar,
     modify_index: u64,
     #[serde(rename = "CreateIndex")]
-    _create_index: IgnoredAny,
+    _create_index: Ignored,
     #[serde(rename = "CreateTime")]
-    _create_time: IgnoredAny,
+    _create_time: Ignored,
     #[serde(rename = "Hash")]
-    _hash: IgnoredAny,
+    _hash: Ignored,
 }
 
 impl TokenBody {
@@ -136,7 +136,7 @@ impl TryFrom<TokenBody> for PutTokenRequest {
     }
 }
 
-#[derive(Default, Deserialize)]
+#[derive(Default, Deserialize, JsonSchema)]
 #[serde(rename_all = "PascalCase", deny_unknown_fields, default)]
 pub(crate) struct PolicyBody {
     name: String,
@@ -148,13 +148,13 @@ pub(crate) struct PolicyBody {
     #[serde(rename = "JobACL", deserialize_with = "or_empty")]
     job_acl: std::collections::BTreeMap<String, String>,
     #[serde(rename = "CreateIndex")]
-    _create_index: IgnoredAny,
+    _create_index: Ignored,
     #[serde(rename = "Hash")]
-    _hash: IgnoredAny,
+    _hash: Ignored,
     #[serde(rename = "RulesJSON")]
-    _rules_json: IgnoredAny,
+    _rules_json: Ignored,
     #[serde(rename = "Warnings")]
-    _warnings: IgnoredAny,
+    _warnings: Ignored,
 }
 
 impl TryFrom<PolicyBody> for PutPolicyRequest {
@@ -179,7 +179,7 @@ impl TryFrom<PolicyBody> for PutPolicyRequest {
     }
 }
 
-#[derive(Default, Deserialize)]
+#[derive(Default, Deserialize, JsonSchema)]
 #[serde(rename_all = "PascalCase", deny_unknown_fields, default)]
 pub(crate) struct RoleBody {
     #[serde(rename = "ID")]
@@ -189,12 +189,12 @@ pub(crate) struct RoleBody {
     #[serde(deserialize_with = "or_empty")]
     policies: Vec<Object<LinkBody>>,
     #[serde(deserialize_with = "or_empty")]
-    service_identities: Vec<Object<IdentityBody>>,
+    service_identities: Vec<Object<ServiceIdentityBody>>,
     modify_index: u64,
     #[serde(rename = "CreateIndex")]
-    _create_index: IgnoredAny,
+    _create_index: Ignored,
     #[serde(rename = "Hash")]
-    _hash: IgnoredAny,
+    _hash: Ignored,
 }
 
 impl From<RoleBody> for PutRoleRequest {

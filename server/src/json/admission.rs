@@ -2,16 +2,15 @@
 
 use muster_proto::v1::*;
 use muster_proto::{Error, message};
-use serde::de::IgnoredAny;
-use serde::{Deserialize, Serialize};
-use serde_json::{Value, json};
+use schemars::JsonSchema;
+use serde::Deserialize;
 
 use super::access::time_text;
-use super::answers::{ToJson, duration, object};
-use super::decode::{Millis, Object, agreed, decode, or_empty};
-use super::initializers::list;
+use super::answers::duration;
+use super::decode::{Ignored, Millis, Object, agreed, decode, or_empty};
+use super::to_json::{Json, object};
 
-#[derive(Deserialize, PartialEq)]
+#[derive(Deserialize, PartialEq, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 enum Kind {
     Service,
@@ -24,7 +23,7 @@ impl From<Kind> for i32 {
     }
 }
 
-#[derive(Default, Deserialize)]
+#[derive(Default, Deserialize, JsonSchema)]
 #[serde(rename_all = "PascalCase", deny_unknown_fields, default)]
 struct RuleBody {
     #[serde(deserialize_with = "or_empty")]
@@ -54,7 +53,7 @@ impl From<Object<RuleBody>> for InitializerRule {
     }
 }
 
-#[derive(Default, Deserialize)]
+#[derive(Default, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 enum OnTimeoutBody {
     #[default]
@@ -64,7 +63,7 @@ enum OnTimeoutBody {
 }
 
 /// One that was read can be sent back.
-#[derive(Default, Deserialize)]
+#[derive(Default, Deserialize, JsonSchema)]
 #[serde(rename_all = "PascalCase", deny_unknown_fields, default)]
 pub(crate) struct InitializerBody {
     name: Option<String>,
@@ -73,9 +72,9 @@ pub(crate) struct InitializerBody {
     timeout: Option<Millis>,
     on_timeout: OnTimeoutBody,
     #[serde(rename = "CreateIndex")]
-    _create_index: IgnoredAny,
+    _create_index: Ignored,
     #[serde(rename = "ModifyIndex")]
-    _modify_index: IgnoredAny,
+    _modify_index: Ignored,
 }
 
 impl InitializerBody {
@@ -102,7 +101,7 @@ pub fn initializer_from_file(bytes: &[u8], name: &str) -> Result<Initializer, Er
     Ok(decode::<InitializerBody>(bytes)?.named(name.into())?.initializer.unwrap_or_default())
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(rename_all = "PascalCase", deny_unknown_fields)]
 pub(crate) struct CompleteBody {
     kind: Kind,
@@ -126,16 +125,16 @@ impl CompleteBody {
     }
 }
 
-#[derive(Default, Deserialize)]
+#[derive(Default, Deserialize, JsonSchema)]
 #[serde(rename_all = "PascalCase", deny_unknown_fields, default)]
 pub(super) struct ListBody {
     #[serde(deserialize_with = "or_empty")]
     pending: Vec<Object<PendingBody>>,
     #[serde(rename = "Result")]
-    _result: IgnoredAny,
+    _result: Ignored,
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(rename_all = "PascalCase", deny_unknown_fields)]
 struct PendingBody {
     name: String,
@@ -147,14 +146,15 @@ impl From<ListBody> for Initializers {
     }
 }
 
-fn rule(rule: &InitializerRule) -> Value {
-    let kinds: Vec<_> = rule.kinds().map(ObjectKind::name).collect();
-    json!({"Kinds": kinds, "Namespaces": rule.namespaces, "Names": rule.names})
-}
+object!(InitializerRule, |rule| {
+    Kinds: Vec<&'a str> = rule.kinds().map(ObjectKind::name).collect(),
+    Namespaces: &'a [String] = &rule.namespaces,
+    Names: &'a [String] = &rule.names,
+});
 
 object!(Initializer, |initializer| {
     Name: &'a str = &initializer.name,
-    Rules: Vec<Value> = initializer.rules.iter().map(rule).collect(),
+    Rules: Json<'a, Vec<InitializerRule>> = Json(&initializer.rules),
     Order: i32 = initializer.order,
     Timeout: String = duration(initializer.timeout_ms),
     OnTimeout: &'a str = initializer.on_timeout().name(),
@@ -167,31 +167,22 @@ object!(Held, |held| {
     Namespace: &'a str = &held.namespace,
     ID: &'a str = &held.id,
     Name: &'a str = &held.name,
-    Initializers: Option<Value> = held.initializers.as_ref().map(list),
+    Initializers: Json<'a, Option<Initializers>> = Json(&held.initializers),
     CreateTime: Option<String> = time_text(held.create_time_ms),
     ModifyIndex: u64 = held.modify_index,
 });
 
-impl ToJson for HeldObject {
-    fn to_json(&self) -> impl Serialize {
-        let mut object = json!(self.held.as_ref().map(ToJson::to_json));
-        object["Service"] = json!(self.instance.as_ref().map(ToJson::to_json));
-        object["Module"] = json!(self.module.as_ref().map(ToJson::to_json));
-        object
-    }
-}
+object!(HeldObject, |object| {
+    #[serde(flatten)]
+    Held: Option<Json<'a, Held>> = object.held.as_ref().map(Json),
+    Service: Json<'a, Option<Instance>> = Json(&object.instance),
+    Module: Json<'a, Option<Module>> = Json(&object.module),
+});
 
-impl ToJson for RegisterInstancesResponse {
-    fn to_json(&self) -> impl Serialize {
-        #[derive(Serialize)]
-        #[serde(rename_all = "PascalCase")]
-        struct Registered {
-            index: u64,
-            #[serde(flatten)]
-            held: Option<Value>,
-        }
-        let held = (self.held_count > 0)
-            .then(|| json!({"HeldCount": self.held_count, "Held": self.held.to_json()}));
-        Registered { index: self.index, held }
-    }
-}
+object!(RegisterInstancesResponse, |registered| {
+    Index: u64 = registered.index,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    HeldCount: Option<u32> = Some(registered.held_count).filter(|&count| count > 0),
+    #[serde(skip_serializing_if = "Json::is_empty")]
+    Held: Json<'a, Vec<Held>> = Json(&registered.held),
+});

@@ -5,44 +5,11 @@ use std::time::Duration;
 
 use muster_proto::format_duration;
 use muster_proto::v1::*;
-use serde::{Serialize, Serializer};
-use serde_json::{Value, json};
+use schemars::JsonSchema;
+use serde::Serialize;
 
-/// A value's form in the HTTP API.
-pub trait ToJson {
-    fn to_json(&self) -> impl Serialize;
-}
-
-impl<T: ToJson> ToJson for Vec<T> {
-    fn to_json(&self) -> impl Serialize {
-        self.iter().map(ToJson::to_json).collect::<Vec<_>>()
-    }
-}
-
-impl ToJson for Value {
-    fn to_json(&self) -> impl Serialize {
-        self
-    }
-}
-
-/// Implements [`ToJson`] as an object with these keys, in this order, without building a tree.
-macro_rules! object {
-    ($type:ty, |$row:ident| { $($(#[$how:meta])* $key:ident: $field_type:ty = $value:expr,)* }) => {
-        impl ToJson for $type {
-            fn to_json(&self) -> impl Serialize {
-                #[derive(Serialize)]
-                #[allow(non_snake_case)]
-                struct Object<'a> {
-                    $($(#[$how])* $key: $field_type,)*
-                }
-                let $row = self;
-                Object { $($key: $value,)* }
-            }
-        }
-    };
-}
-
-pub(super) use object;
+use super::access::time_text;
+use super::to_json::{Json, ToJson, object};
 
 type Map = BTreeMap<String, String>;
 
@@ -73,10 +40,10 @@ object!(Instance, |row| {
     Drain: bool = row.drained,
     #[serde(skip_serializing_if = "str::is_empty")]
     DrainReason: &'a str = &row.drain_reason,
-    #[serde(skip_serializing_if = "<[HealthCheck]>::is_empty", serialize_with = "each")]
-    Checks: &'a [HealthCheck] = &row.checks,
+    #[serde(skip_serializing_if = "Json::is_empty")]
+    Checks: Json<'a, Vec<HealthCheck>> = Json(&row.checks),
     #[serde(skip_serializing_if = "Option::is_none")]
-    Initializers: Option<Value> = row.initializers.as_ref().map(super::initializers::list),
+    Initializers: Option<Json<'a, Initializers>> = row.initializers.as_ref().map(Json),
     CreateIndex: u64 = row.create_index,
     ModifyIndex: u64 = row.modify_index,
 });
@@ -89,10 +56,6 @@ object!(HealthCheck, |check| {
     Output: &'a str = &check.output,
     Notes: &'a str = &check.notes,
 });
-
-fn each<S: Serializer>(items: &[impl ToJson], serializer: S) -> Result<S::Ok, S::Error> {
-    serializer.collect_seq(items.iter().map(ToJson::to_json))
-}
 
 object!(ServiceSummary, |service| {
     ServiceName: &'a str = &service.name,
@@ -119,14 +82,14 @@ object!(Node, |node| {
     Exempt: bool = node.exempt,
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     External: bool = node.is_external,
-    #[serde(skip_serializing_if = "<[HealthCheck]>::is_empty", serialize_with = "each")]
-    Checks: &'a [HealthCheck] = &node.checks,
+    #[serde(skip_serializing_if = "Json::is_empty")]
+    Checks: Json<'a, Vec<HealthCheck>> = Json(&node.checks),
     Attributes: &'a Map = &node.attributes,
     Links: &'a Map = &node.links,
     Contract: u32 = node.contract,
     ToolRunner: &'a str = &node.tool_runner,
     Accounts: &'a BTreeMap<String, u32> = &node.accounts,
-    Report: Value = json!(node.report.as_ref().map(ToJson::to_json)),
+    Report: Json<'a, Option<HostReport>> = Json(&node.report),
     // `nomad node status ID` crashes without these two.
     NodeResources: Map = Map::new(),
     ReservedResources: Map = Map::new(),
@@ -152,10 +115,15 @@ object!(Identity, |identity| {
     ModifyIndex: u64 = identity.modify_index,
 });
 
+object!(Range, |range| {
+    Low: u32 = range.low,
+    High: u32 = range.high,
+});
+
 object!(Pool, |pool| {
     Name: &'a str = &pool.name,
     Prefix: &'a str = &pool.prefix,
-    Ranges: Vec<Value> = pool.ranges.iter().map(|r| json!({"Low": r.low, "High": r.high})).collect(),
+    Ranges: Json<'a, Vec<Range>> = Json(&pool.ranges),
     Size: u32 = pool.size(),
     Issued: u32 = pool.issued,
     Next: Option<u32> = pool.next,
@@ -179,6 +147,13 @@ object!(Server, |server| {
     Diverged: bool = server.diverged,
     Healthy: bool = server.is_healthy(),
     Problem: &'a str = &server.problem,
+    ClockAheadMillis: i64 = server.clock_ahead_ms,
+    CertificateExpiry: Option<String> = time_text(server.certificate_expiry_ms),
+    AuthorityExpiry: Option<String> = time_text(server.authority_expiry_ms),
+    LastBackup: Option<String> = time_text(server.last_backup_ms),
+    BackupInterval: String = duration(server.backup_interval_ms),
+    BackupError: &'a str = &server.backup_error,
+    DNSProblem: &'a str = &server.dns_problem,
 });
 
 object!(RegionStatus, |region| {
@@ -193,76 +168,54 @@ object!(RestoreBackupResponse, |restored| {
     FencedPools: &'a [String] = &restored.fenced_pools,
 });
 
-impl ToJson for ImportIdentitiesResponse {
-    fn to_json(&self) -> impl Serialize {
-        json!({
-            "Applied": self.applied,
-            "Adopted": self.adopted.to_json(),
-            "Known": self.known,
-            "Ignored": self.ignored,
-            "Conflicts": self.conflicts,
-            "SafeNext": self.safe_next,
-            "Strays": self.strays,
-            "FencedPools": self.fenced_pools,
-        })
-    }
-}
+object!(ImportIdentitiesResponse, |report| {
+    Applied: bool = report.applied,
+    Adopted: Json<'a, Vec<Identity>> = Json(&report.adopted),
+    Known: u32 = report.known,
+    Ignored: u32 = report.ignored,
+    Conflicts: &'a [String] = &report.conflicts,
+    SafeNext: &'a BTreeMap<String, u32> = &report.safe_next,
+    Strays: &'a [String] = &report.strays,
+    FencedPools: &'a [String] = &report.fenced_pools,
+});
 
-impl ToJson for ClusterStatus {
-    fn to_json(&self) -> impl Serialize {
-        json!({
-            "ClusterID": self.cluster_id,
-            "Region": self.region,
-            "ClusterVersion": self.cluster_version,
-            "Term": self.term,
-            "Index": self.index,
-            "AnsweredBy": self.answered_by,
-            "Obstacle": self.obstacle,
-            "AwaitingRestore": self.awaiting_restore,
-            "LogEntries": self.log_entries,
-            "HeartbeatTTL": duration(self.heartbeat_ttl_ms),
-            "FailureTolerance": self.failure_tolerance,
-            "SilentNodesHeld": self.silent_nodes_held,
-            "HoldLeft": duration(self.hold_left_ms),
-            "Servers": self.servers.to_json(),
-            "Regions": self.regions.to_json(),
-        })
-    }
-}
+object!(ClusterStatus, |status| {
+    ClusterID: &'a str = &status.cluster_id,
+    Region: &'a str = &status.region,
+    ClusterVersion: &'a str = &status.cluster_version,
+    Term: u64 = status.term,
+    Index: u64 = status.index,
+    Time: Option<String> = time_text(status.time_ms),
+    AnsweredBy: &'a str = &status.answered_by,
+    Obstacle: &'a str = &status.obstacle,
+    AwaitingRestore: bool = status.awaiting_restore,
+    LogEntries: u64 = status.log_entries,
+    HeartbeatTTL: String = duration(status.heartbeat_ttl_ms),
+    FailureTolerance: Option<u32> = status.failure_tolerance,
+    SilentNodesHeld: u64 = status.silent_nodes_held,
+    HoldLeft: String = duration(status.hold_left_ms),
+    Servers: Json<'a, Vec<Server>> = Json(&status.servers),
+    Regions: Json<'a, Vec<RegionStatus>> = Json(&status.regions),
+});
 
-impl ToJson for HeartbeatResponse {
-    fn to_json(&self) -> impl Serialize {
-        json!({"HeartbeatTTL": duration(self.heartbeat_ttl_ms), "Index": self.index})
-    }
-}
+object!(HeartbeatResponse, |beat| {
+    HeartbeatTTL: String = duration(beat.heartbeat_ttl_ms),
+    Index: u64 = beat.index,
+});
 
-impl ToJson for WriteResponse {
-    fn to_json(&self) -> impl Serialize {
-        #[derive(Serialize)]
-        #[serde(rename_all = "PascalCase")]
-        struct Written {
-            index: u64,
-        }
-        Written { index: self.index }
-    }
-}
+object!(WriteResponse, |written| {
+    Index: u64 = written.index,
+});
 
-impl ToJson for EnsureIdentityResponse {
-    fn to_json(&self) -> impl Serialize {
-        #[derive(Serialize)]
-        #[serde(rename_all = "PascalCase")]
-        struct Ensured<T> {
-            #[serde(flatten)]
-            identity: T,
-            created: bool,
-        }
-        Ensured { identity: self.identity.as_ref().map(ToJson::to_json), created: self.created }
-    }
-}
+object!(EnsureIdentityResponse, |ensured| {
+    #[serde(flatten)]
+    Identity: Option<Json<'a, Identity>> = ensured.identity.as_ref().map(Json),
+    Created: bool = ensured.created,
+});
 
 impl ToJson for PutPoolResponse {
-    fn to_json(&self) -> impl Serialize {
-        self.pool.as_ref().map(ToJson::to_json)
+    fn to_json(&self) -> impl Serialize + JsonSchema {
+        self.pool.to_json()
     }
 }
 
@@ -270,17 +223,18 @@ impl ToJson for PutPoolResponse {
 pub struct ByNamespace(pub Vec<ServiceSummary>);
 
 impl ToJson for ByNamespace {
-    fn to_json(&self) -> impl Serialize {
-        #[derive(Serialize)]
+    fn to_json(&self) -> impl Serialize + JsonSchema {
+        #[derive(Serialize, JsonSchema)]
         #[serde(rename_all = "PascalCase")]
-        struct Group<'a, T> {
+        struct ServicesOfNamespace<'a, T> {
             namespace: Option<&'a String>,
             services: Vec<T>,
         }
-        let groups = self.0.chunk_by(|a, b| a.namespace == b.namespace).map(|group| Group {
-            namespace: group.first().map(|first| &first.namespace),
-            services: group.iter().map(ToJson::to_json).collect(),
-        });
+        let groups =
+            self.0.chunk_by(|a, b| a.namespace == b.namespace).map(|group| ServicesOfNamespace {
+                namespace: group.first().map(|first| &first.namespace),
+                services: group.iter().map(ToJson::to_json).collect(),
+            });
         groups.collect::<Vec<_>>()
     }
 }

@@ -6,8 +6,9 @@ use std::marker::PhantomData;
 
 use muster_proto::v1::Reason;
 use muster_proto::{Error, parse_duration};
+use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::de::value::MapAccessDeserializer;
-use serde::de::{DeserializeOwned, MapAccess, Visitor};
+use serde::de::{DeserializeOwned, IgnoredAny, MapAccess, Visitor};
 use serde::{Deserialize, Deserializer};
 use serde_json::Value;
 
@@ -61,6 +62,8 @@ where
 }
 
 /// A `T` that was written as an object. serde would also fill it from an array, by position.
+#[derive(JsonSchema)]
+#[schemars(inline, with = "T", bound = "T: JsonSchema", description = "")]
 pub(super) struct Object<T>(pub(super) T);
 
 impl<'de, T: Deserialize<'de>> Deserialize<'de> for Object<T> {
@@ -158,6 +161,35 @@ impl<const BITS: u32> TryFrom<Scalar> for Number<BITS> {
             .ok_or_else(|| format!("must be a whole number from 0 to {max}, not {value}"))
     }
 }
+
+/// A field of an answer, which is accepted so that the answer can be sent back.
+#[derive(Default, Deserialize)]
+pub(super) struct Ignored(IgnoredAny);
+
+/// Gives the schema of a type that is decoded by hand.
+macro_rules! described_as {
+    ($type:ty, $schema:tt) => {
+        impl JsonSchema for $type {
+            fn inline_schema() -> bool {
+                true
+            }
+
+            fn schema_name() -> Cow<'static, str> {
+                stringify!($type).into()
+            }
+
+            fn json_schema(_: &mut SchemaGenerator) -> Schema {
+                json_schema!($schema)
+            }
+        }
+    };
+}
+
+described_as!(Ignored, {"description": "It is ignored, so that an answer can be sent back."});
+described_as!(Scalar, {"type": ["string", "integer", "null"]});
+described_as!(Millis, {"type": "string", "description": "A duration.", "examples": ["30s"]});
+described_as!(Number<16>, {"type": "integer", "minimum": 0, "maximum": u16::MAX});
+described_as!(Number<32>, {"type": "integer", "minimum": 0, "maximum": u32::MAX});
 
 /// What the path names, which the body may repeat.
 pub(crate) fn agreed(field: &str, in_path: String, in_body: &str) -> Result<String, Error> {

@@ -2,10 +2,11 @@
 
 use muster_proto::v1::event::Subject;
 use muster_proto::v1::{Event, EventFrame, EventKind};
+use schemars::JsonSchema;
 use serde::Serialize;
 use serde_json::{Value, json};
 
-use super::answers::ToJson;
+use super::to_json::ToJson;
 
 /// The topic of what is said about the stream itself, which every reader gets.
 const STREAM: &str = "Stream";
@@ -79,13 +80,13 @@ pub(crate) fn event(index: u64, event: &Event) -> Value {
 }
 
 impl ToJson for EventFrame {
-    fn to_json(&self) -> impl Serialize {
+    fn to_json(&self) -> impl Serialize + JsonSchema {
         frame(self.index, self.events.iter().map(|one| event(self.index, one)).collect())
     }
 }
 
-fn frame(index: u64, events: Vec<Value>) -> impl Serialize {
-    #[derive(Serialize)]
+fn frame(index: u64, events: Vec<Value>) -> impl Serialize + JsonSchema {
+    #[derive(Serialize, JsonSchema)]
     #[serde(rename_all = "PascalCase")]
     struct Frame {
         index: u64,
@@ -101,7 +102,7 @@ pub(crate) struct StreamNotice {
 }
 
 impl ToJson for StreamNotice {
-    fn to_json(&self) -> impl Serialize {
+    fn to_json(&self) -> impl Serialize + JsonSchema {
         let Self { kind, index } = *self;
         let heading =
             Heading { topic: STREAM, kind, key: "", namespace: "", filter_keys: Vec::new() };

@@ -3,10 +3,9 @@
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use muster_proto::v1::{KeyValue, Session, TransactResponse};
-use serde::Serialize;
-use serde_json::json;
 
-use super::answers::{ToJson, duration, object};
+use super::answers::duration;
+use super::to_json::{Json, object};
 
 object!(KeyValue, |entry| {
     Key: &'a str = &entry.key,
@@ -32,8 +31,7 @@ object!(Session, |session| {
     ModifyIndex: u64 = session.modify_index,
 });
 
-impl ToJson for TransactResponse {
-    fn to_json(&self) -> impl Serialize {
-        json!({"Index": self.index, "Results": self.results.to_json()})
-    }
-}
+object!(TransactResponse, |done| {
+    Index: u64 = done.index,
+    Results: Json<'a, Vec<KeyValue>> = Json(&done.results),
+});

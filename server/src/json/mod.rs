@@ -12,6 +12,7 @@ mod modules;
 mod registration;
 mod requests;
 mod targets;
+mod to_json;
 
 pub use access::{WithoutRules, time_text};
 pub(crate) use access_requests::{BootstrapBody, PolicyBody, RoleBody, TokenBody};
@@ -23,7 +24,9 @@ pub use events::Heading;
 pub(crate) use events::{StreamNotice, event};
 pub use modules::document;
 pub(crate) use modules::{AssignmentBody, ReportsBody};
-pub(crate) use registration::registration;
 pub use registration::registration_from_file;
+pub(crate) use registration::{RegistrationBody, registration};
 pub(crate) use requests::{DrainBody, IdentityBody, NamespaceBody, NodeBody, PoolBody, ResumeBody};
 pub(crate) use targets::Targets;
+pub use to_json::ToJson;
+pub(crate) use to_json::{Json, object};

@@ -4,21 +4,23 @@ use std::collections::BTreeMap;
 
 use muster_proto::v1::*;
 use muster_proto::{Error, Quoted, message};
-use serde::{Deserialize, Serialize};
+use schemars::JsonSchema;
+use serde::Deserialize;
+use serde_json::Value;
 use serde_json::value::RawValue;
-use serde_json::{Value, json};
 
-use super::answers::{ToJson, object};
+use super::to_json::{Json, object};
 
 /// `null` for one that was left out.
 pub fn document(text: &str) -> Value {
     serde_json::from_str(text).unwrap_or_default()
 }
 
-#[derive(Default, Deserialize)]
+#[derive(Default, Deserialize, JsonSchema)]
 #[serde(rename_all = "PascalCase", deny_unknown_fields, default)]
 pub(crate) struct AssignmentBody {
     revision: Option<u64>,
+    #[schemars(with = "Option<BTreeMap<String, Value>>")]
     settings: Option<Box<RawValue>>,
 }
 
@@ -30,22 +32,22 @@ impl AssignmentBody {
     }
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(rename_all = "PascalCase", deny_unknown_fields)]
 pub(crate) struct ReportsBody {
-    reports: Vec<ReportBody>,
+    reports: Vec<ModuleReportBody>,
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(rename_all = "PascalCase", deny_unknown_fields)]
-struct ReportBody {
+struct ModuleReportBody {
     module: String,
     revision: u64,
     assignment_index: u64,
     status: StatusBody,
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(rename_all = "PascalCase", deny_unknown_fields)]
 struct StatusBody {
     state: String,
@@ -57,7 +59,7 @@ struct StatusBody {
 
 impl ReportsBody {
     pub(crate) fn of(self, node_id: String) -> Result<ReportModulesRequest, Error> {
-        let report = |ReportBody { module, revision, assignment_index, status }| {
+        let report = |ModuleReportBody { module, revision, assignment_index, status }| {
             let mut states = (0..).map_while(|number| ModuleState::try_from(number).ok());
             let state = states.find(|state| state.name() == status.state).ok_or_else(|| {
                 let name = Quoted(&status.state);
@@ -76,7 +78,7 @@ object!(RevisionResponse, |stored| {
     Warnings: &'a [String] = &stored.warnings,
     Index: u64 = stored.index,
     #[serde(skip_serializing_if = "Option::is_none")]
-    Initializers: Option<Value> = stored.initializers.as_ref().map(super::initializers::list),
+    Initializers: Option<Json<'a, Initializers>> = stored.initializers.as_ref().map(Json),
 });
 
 object!(Module, |module| {
@@ -86,7 +88,7 @@ object!(Module, |module| {
     UID: Option<u32> = module.uid,
     Manifest: Value = document(&module.manifest),
     #[serde(skip_serializing_if = "Option::is_none")]
-    Initializers: Option<Value> = module.initializers.as_ref().map(super::initializers::list),
+    Initializers: Option<Json<'a, Initializers>> = module.initializers.as_ref().map(Json),
     CreateIndex: u64 = module.create_index,
     ModifyIndex: u64 = module.modify_index,
 });
@@ -97,9 +99,13 @@ object!(Assignment, |assignment| {
     Revision: u64 = assignment.revision,
     Settings: Value = document(&assignment.settings),
     #[serde(skip_serializing_if = "Option::is_none")]
-    Status: Option<Value> = assignment.status.as_ref().map(|status| {
-        json!({"State": status.state().name(), "Reason": status.reason, "Revision": status.revision})
-    }),
+    Status: Option<Json<'a, ModuleStatus>> = assignment.status.as_ref().map(Json),
+});
+
+object!(ModuleStatus, |status| {
+    State: &'a str = status.state().name(),
+    Reason: &'a str = &status.reason,
+    Revision: u64 = status.revision,
 });
 
 object!(Folder, |folder| {

@@ -4,6 +4,7 @@ use muster_proto::check::{Check, Problems};
 use muster_proto::limits::{INSTANCES_PER_REQUEST, PROBLEMS_LISTED};
 use muster_proto::v1::*;
 use muster_proto::{Error, message};
+use schemars::JsonSchema;
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 use serde::de::value::MapDeserializer;
@@ -11,17 +12,18 @@ use serde_json::Value;
 use serde_json::value::RawValue;
 
 use super::admission::ListBody;
-use super::decode::{self, Millis, Number, Object, one_line, or_empty};
+use super::decode::{self, Ignored, Millis, Number, Object, one_line, or_empty};
 use super::requests::Map;
 use crate::wire::forward::Problem;
 
 /// Finding all the mistakes of a row takes many times its size. A longer row gets only the first.
 const SALVAGED_ROW_BYTES: usize = 128 << 10;
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(rename_all = "PascalCase", deny_unknown_fields)]
-struct RegistrationBody<Row> {
-    #[serde(default = "Vec::new")]
+#[schemars(rename = "RegistrationBody")]
+pub(crate) struct RegistrationBody<Row = InstanceBody> {
+    #[serde(default = "Vec::<Row>::new")]
     services: Vec<Row>,
 }
 
@@ -36,9 +38,9 @@ fn check_row_count(text: &str) -> Result<(), Error> {
     problems.into_result()
 }
 
-#[derive(Default, Deserialize)]
+#[derive(Default, Deserialize, JsonSchema)]
 #[serde(rename_all = "PascalCase", deny_unknown_fields, default)]
-struct InstanceBody {
+pub(crate) struct InstanceBody {
     #[serde(rename = "ID")]
     id: String,
     service_name: String,
@@ -67,16 +69,16 @@ struct InstanceBody {
     checks: Vec<Object<CheckBody>>,
     initializers: Option<Object<ListBody>>,
     #[serde(rename = "CreateIndex")]
-    _create_index: IgnoredAny,
+    _create_index: Ignored,
     #[serde(rename = "ModifyIndex")]
-    _modify_index: IgnoredAny,
+    _modify_index: Ignored,
     #[serde(rename = "Drain")]
-    _drain: IgnoredAny,
+    _drain: Ignored,
     #[serde(rename = "DrainReason")]
-    _drain_reason: IgnoredAny,
+    _drain_reason: Ignored,
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(rename_all = "PascalCase", deny_unknown_fields)]
 pub(super) struct CheckBody {
     #[serde(rename = "ID")]
@@ -92,7 +94,7 @@ pub(super) struct CheckBody {
     notes: String,
 }
 
-#[derive(Clone, Copy, Deserialize)]
+#[derive(Clone, Copy, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 enum Status {
     Passing,

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 
 use muster_proto::message;
 use muster_proto::v1::*;
+use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::decode::{Number, Object, or_empty};
@@ -12,7 +13,7 @@ use super::registration::CheckBody;
 
 pub(super) type Map = BTreeMap<String, String>;
 
-#[derive(Default, Deserialize)]
+#[derive(Default, Deserialize, JsonSchema)]
 #[serde(rename_all = "PascalCase", default)]
 pub(crate) struct NamespaceBody {
     // Since unknown fields pass here, one in lower case would be lost without a word.
@@ -30,7 +31,7 @@ impl From<NamespaceBody> for PutNamespaceRequest {
     }
 }
 
-#[derive(Default, Deserialize)]
+#[derive(Default, Deserialize, JsonSchema)]
 #[serde(rename_all = "PascalCase", deny_unknown_fields, default)]
 pub(crate) struct NodeBody {
     name: String,
@@ -48,14 +49,14 @@ pub(crate) struct NodeBody {
     tool_runner: String,
     #[serde(deserialize_with = "or_empty")]
     accounts: BTreeMap<String, Number<32>>,
-    report: Option<Object<ReportBody>>,
+    report: Option<Object<HostReportBody>>,
     #[serde(deserialize_with = "or_empty")]
     checks: Vec<Object<CheckBody>>,
 }
 
-#[derive(Default, Deserialize)]
+#[derive(Default, Deserialize, JsonSchema)]
 #[serde(rename_all = "PascalCase", deny_unknown_fields, default)]
-struct ReportBody {
+struct HostReportBody {
     declaration_index: u64,
     problems: Vec<String>,
     warnings: Vec<String>,
@@ -70,7 +71,7 @@ impl From<NodeBody> for RegisterNodeRequest {
         } = body;
         let accounts = body.accounts.into_iter().map(|(name, uid)| (name, uid.0)).collect();
         let report = body.report.map(
-            |Object(ReportBody {
+            |Object(HostReportBody {
                  declaration_index,
                  problems,
                  warnings,
@@ -104,7 +105,7 @@ impl From<NodeBody> for RegisterNodeRequest {
     }
 }
 
-#[derive(Default, Deserialize)]
+#[derive(Default, Deserialize, JsonSchema)]
 #[serde(rename_all = "PascalCase", deny_unknown_fields, default)]
 pub(crate) struct IdentityBody {
     #[serde(deserialize_with = "or_empty")]
@@ -125,14 +126,14 @@ impl IdentityBody {
     }
 }
 
-#[derive(Default, Deserialize)]
+#[derive(Default, Deserialize, JsonSchema)]
 #[serde(rename_all = "PascalCase", deny_unknown_fields, default)]
 pub(crate) struct PoolBody {
     ranges: Vec<Object<RangeBody>>,
     prefix: Option<String>,
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(rename_all = "PascalCase", deny_unknown_fields)]
 struct RangeBody {
     low: Number<32>,
@@ -147,7 +148,7 @@ impl PoolBody {
     }
 }
 
-#[derive(Default, Deserialize)]
+#[derive(Default, Deserialize, JsonSchema)]
 #[serde(rename_all = "PascalCase", deny_unknown_fields, default)]
 pub(crate) struct ResumeBody {
     next: Number<32>,
@@ -160,7 +161,7 @@ impl ResumeBody {
 }
 
 /// `Enable` is required, or an empty body would end a drain.
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(rename_all = "PascalCase", deny_unknown_fields)]
 pub(crate) struct DrainBody {
     pub(crate) enable: bool,

@@ -4,13 +4,15 @@ use std::collections::BTreeMap;
 
 use muster_fsm::Inventory;
 use muster_proto::v1::Instance;
+use schemars::JsonSchema;
 use serde::Serialize;
 
-use super::answers::ToJson;
+use super::to_json::ToJson;
 
 pub(crate) struct Targets(pub(crate) Inventory);
 
-#[derive(Serialize)]
+#[derive(Serialize, JsonSchema)]
+#[schemars(rename = "TargetGroup")]
 struct Group {
     targets: [String; 1],
     labels: BTreeMap<String, String>,
@@ -51,12 +53,14 @@ impl Targets {
 }
 
 impl ToJson for Targets {
-    fn to_json(&self) -> impl Serialize {
+    fn to_json(&self) -> impl Serialize + JsonSchema {
         Groups(self)
     }
 }
 
 /// Builds one group at a time, since each takes several times the memory of its text.
+#[derive(JsonSchema)]
+#[schemars(inline, with = "Vec<Group>")]
 struct Groups<'a>(&'a Targets);
 
 impl Serialize for Groups<'_> {
