@@ -1,6 +1,8 @@
 //! How much a state holds, for metrics and for the summary of a backup.
 
-use muster_proto::v1::Pool;
+use std::sync::Arc;
+
+use muster_proto::v1::{Node, Pool};
 
 use crate::State;
 
@@ -40,6 +42,11 @@ impl State {
 
     pub fn has_node_named(&self, name: &str) -> bool {
         self.nodes.named(name).is_some()
+    }
+
+    /// Every node, in order of id. This copies none of them.
+    pub fn all_nodes(&self) -> impl Iterator<Item = &Arc<Node>> {
+        self.nodes.by_id.values().map(|stored| &stored.node)
     }
 
     /// The datacenters that have a node.

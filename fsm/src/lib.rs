@@ -59,7 +59,8 @@ pub use query::{Fingerprint, Query, Topic};
 pub use region::{Changes, Secondary};
 pub use restore::Backup;
 pub use service::{
-    GetService, Inventory, ListInstances, ListServices, Page, Resolution, ResolveName, Search,
+    FoundInstances, GetService, Inventory, ListInstances, ListServices, Page, Resolution,
+    ResolveName, Search, SearchInstances, Within,
 };
 pub use snapshot::next_record;
 pub use state::State;

@@ -1,136 +1,159 @@
-// What each table shows. Users' text only ever becomes a text node.
+// The columns of each table.
+
+import { answerFolder, drainInstance } from "./actions.js";
+import { badge, element, lines, link, localTime, moduleLink, nodeLink, number, output, serviceLink } from "./dom.js";
 
 /**
- * A row, as the HTTP API spells it.
- * @typedef {Record<string, any>} Row
- * @typedef {string | number | Node} Cell
- * @typedef {{title: string, columns: Record<string, (row: Row) => Cell>}} Table
+ * @typedef {import("./dom.js").Row} Row
+ * @typedef {import("./dom.js").Content} Content
  */
 
-/**
- * @param {string} tag
- * @param {Record<string, string>} attributes
- * @param {Cell[]} children
- * @returns {HTMLElement}
- */
-export function element(tag, attributes, ...children) {
-  const made = document.createElement(tag);
-  Object.entries(attributes).forEach(([name, value]) => made.setAttribute(name, value));
-  made.append(...children.map((child) => (child instanceof Node ? child : String(child))));
-  return made;
-}
-
-const GOOD = ["passing", "ready", "applied", "taken", "leader", "follower", "active"];
-const BAD = ["critical", "diverged", "down", "failed", "unreachable", "fenced"];
-
-/** @type {(state: string) => Cell} */
-function badge(state) {
-  const kind = GOOD.includes(state) ? "good" : BAD.includes(state) ? "bad" : "waiting";
-  return element("span", { class: kind }, state);
-}
-
-/** @type {(table: string, search: string) => Cell} */
-function link(table, search) {
-  return element("a", { href: `#${new URLSearchParams({ table, search })}` }, search);
-}
-
-/** @type {(pool: Row) => Cell} */
-function fullness(pool) {
-  const meter = element("meter", { max: pool.Size, value: pool.Issued, high: `${pool.Size * 0.9}`, optimum: "0" });
-  return element("span", {}, meter, `${pool.Issued.toLocaleString("en")} of ${pool.Size.toLocaleString("en")}`);
+/** @type {(pool: Row) => Content} */
+function fullness({ Size, Issued }) {
+  const meter = element("meter", { max: Size, value: Issued, high: `${Size * 0.9}`, optimum: "0" });
+  return element("span", {}, meter, `${number(Issued)} of ${number(Size)}`);
 }
 
 /** @type {(server: Row) => string} */
 function role(server) {
   if (server.Lag === null) return "unreachable";
   if (server.Diverged) return "diverged";
+  if (!server.Healthy) return "unhealthy";
   return server.Leader ? "leader" : server.Voter ? "follower" : "learner";
 }
 
-/** @type {Record<string, Table>} */
-export const TABLES = {
+/** @type {(service: Row) => string} */
+function serviceHealth({ Passing, Warning, Critical }) {
+  if (Critical > 0) return Passing === 0 ? "critical" : "degraded";
+  return Warning > 0 ? "warning" : "passing";
+}
+
+/** @type {(instance: Row) => string} */
+function address({ Address, Port }) {
+  const host = Address.includes(":") ? `[${Address}]` : Address;
+  return Port === 0 ? host : `${host}:${Port}`;
+}
+
+/** @type {(node: Row) => Content} */
+export const nodeStatus = (node) => element("span", {}, badge(node.Status), " ", node.Drain ? badge("drained") : "");
+
+/** @type {(row: Row) => Content[]} */
+export function checks({ Checks = [] }) {
+  return Checks.map((/** @type {Row} */ { Status, Name, ID, Output }) =>
+    element("div", { class: "check" }, badge(Status), ` ${Name || ID}`, Output === "" ? "" : output(Output)));
+}
+
+/**
+ * The causes that the list of checks does not show.
+ * @type {(instance: Row) => string[]}
+ */
+const otherCauses = ({ Causes, Checks }) => Causes.filter((/** @type {string} */ cause) => !(Checks && cause.startsWith('check "')));
+
+/** @type {(list: Row) => string} */
+const pending = (list) => list.Pending.map((/** @type {Row} */ one) => one.Name).join(", ");
+
+/** @type {(row: Row) => Content} */
+const keyLink = ({ Key }) => link({ view: "key", name: Key }, Key);
+
+/** @type {Record<string, import("./dom.js").Columns>} */
+export const COLUMNS = {
   servers: {
-    title: "Servers",
-    columns: {
-      Name: (row) => row.Name,
-      Role: (row) => badge(role(row)),
-      Address: (row) => row.Address,
-      Datacenter: (row) => row.Datacenter,
-      Version: (row) => row.Version,
-      "Lag in entries": (row) => (row.Lag === null ? "" : row.Lag),
-    },
+    Server: (row) => row.Name,
+    Role: (row) => badge(role(row)),
+    Address: (row) => row.Address,
+    Datacenter: (row) => row.Datacenter,
+    Version: (row) => row.Version,
+    "Lag in entries": (row) => (row.Lag === null ? "" : number(row.Lag)),
+    "Last backup": (row) => localTime(row.LastBackup),
   },
   services: {
-    title: "Services",
-    columns: {
-      Service: (row) => link("instances", row.ServiceName),
-      Namespace: (row) => row.Namespace,
-      Health: (row) => badge(row.Critical === 0 ? "passing" : row.Passing === 0 ? "critical" : "degraded"),
-      Passing: (row) => `${row.Passing} of ${row.Passing + row.Critical}`,
-      Tags: (row) => row.Tags.join(", "),
-    },
+    Service: (row) => serviceLink(row.Namespace, row.ServiceName),
+    Namespace: (row) => row.Namespace,
+    Health: (row) => badge(serviceHealth(row)),
+    Passing: (row) => `${number(row.Passing)} of ${number(row.Passing + row.Critical)}`,
+    Tags: (row) => row.Tags.join(", "),
   },
   instances: {
-    title: "Instances",
-    columns: {
-      Service: (row) => row.ServiceName,
-      ID: (row) => row.ID,
-      Namespace: (row) => row.Namespace,
-      Address: (row) => (row.Address.includes(":") ? `[${row.Address}]:${row.Port}` : `${row.Address}:${row.Port}`),
-      Health: (row) => badge(row.Status),
-      Tags: (row) => row.Tags.join(", "),
-      Failure: (row) => row.Failure,
-    },
+    Instance: (row) => row.ID,
+    Service: (row) => serviceLink(row.Namespace, row.ServiceName, row.Namespace === "default" ? row.ServiceName : `${row.ServiceName} (${row.Namespace})`),
+    Node: (row) => nodeLink(row.NodeID, row.NodeName),
+    Module: (row) => (row.IsOfModule ? moduleLink(row.JobID) : ""),
+    Address: address,
+    Tags: (row) => row.Tags.join(", "),
+    Health: (row) => badge(row.Grade),
+    "Causes and checks": (row) => lines([...otherCauses(row), ...checks(row)]),
+    Action: drainInstance,
   },
   nodes: {
-    title: "Nodes",
-    columns: {
-      Name: (row) => row.Name,
-      Status: (row) => badge(row.Drain && row.Status === "ready" ? "drained" : row.Status),
-      Datacenter: (row) => row.Datacenter,
-      ID: (row) => link("instances", row.ID),
-      Host: (row) => (row.Report ? badge(row.Report.State) : ""),
-      Problems: (row) => (row.Report ? row.Report.Problems.join("; ") : ""),
-    },
+    Node: (row) => nodeLink(row.ID, row.Name),
+    Status: nodeStatus,
+    Datacenter: (row) => row.Datacenter,
+    Host: (row) => (row.Report ? badge(row.Report.State) : ""),
+    Problems: (row) => (row.Report ? lines(row.Report.Problems) : ""),
   },
-  identities: {
-    title: "Identities",
-    columns: {
-      Name: (row) => row.Name,
-      "uid and gid": (row) => row.UID,
-      Account: (row) => row.Account,
-      Pool: (row) => row.Pool,
-      State: (row) => badge(row.Retired ? "retired" : "active"),
-    },
+  modules: {
+    Module: (row) => moduleLink(row.Name),
+    Revision: (row) => row.Revision,
+    "uid and gid": (row) => (row.UID === null ? "" : row.UID),
+    "Held by": (row) => (row.Initializers ? pending(row.Initializers) : ""),
   },
-  pools: {
-    title: "Pools",
-    columns: {
-      Name: (row) => row.Name,
-      Issued: fullness,
-      Ranges: (row) => row.Ranges.map((/** @type {Row} */ range) => `${range.Low}-${range.High}`).join(", "),
-      Next: (row) => (row.Fenced ? badge("fenced") : row.Next === null ? badge("full") : row.Next),
-    },
-  },
-  held: {
-    title: "Held",
-    columns: {
-      Kind: (row) => row.Kind,
-      Name: (row) => row.Name,
-      ID: (row) => row.ID,
-      Namespace: (row) => row.Namespace,
-      "Held by": (row) => row.Initializers.Pending.map((/** @type {Row} */ one) => one.Name).join(", "),
-      Since: (row) => new Date(row.CreateTime).toLocaleString(),
-      Failure: (row) => row.Initializers.Result || "",
-    },
+  assignments: {
+    Module: (row) => moduleLink(row.Module),
+    Node: (row) => nodeLink(row.NodeID, row.NodeName),
+    State: (row) => (row.Status ? badge(row.Status.State) : ""),
+    "Started revision": (row) => (row.Status && row.Status.Revision) || "",
+    Reason: (row) => (row.Status ? row.Status.Reason : ""),
   },
   folders: {
-    title: "Folders",
-    columns: {
-      Path: (row) => row.Path,
-      State: (row) => badge(row.State),
-      Node: (row) => link("nodes", row.NodeID),
-      Modules: (row) => row.Modules.join(", "),
-    },
+    Folder: (row) => row.Path,
+    State: (row) => badge(row.State),
+    Node: (row) => nodeLink(row.NodeID, row.NodeName),
+    Modules: (row) => lines(row.Modules.map((/** @type {string} */ name) => moduleLink(name))),
+    Action: answerFolder,
+  },
+  identities: {
+    Name: (row) => row.Name,
+    "uid and gid": (row) => row.UID,
+    Account: (row) => row.Account,
+    Pool: (row) => row.Pool,
+    State: (row) => badge(row.Retired ? "retired" : "active"),
+  },
+  pools: {
+    Pool: (row) => row.Name,
+    Issued: fullness,
+    Ranges: (row) => row.Ranges.map((/** @type {Row} */ range) => `${range.Low}-${range.High}`).join(", "),
+    Next: (row) => (row.Fenced ? badge("fenced") : row.AwaitedUIDs ? badge("waiting") : row.Next === null ? badge("full") : row.Next),
+  },
+  held: {
+    Kind: (row) => row.Kind,
+    Name: (row) => (row.Kind === "module" ? moduleLink(row.Name) : row.Name),
+    ID: (row) => row.ID,
+    Namespace: (row) => row.Namespace,
+    "Held by": (row) => pending(row.Initializers),
+    Since: (row) => localTime(row.CreateTime),
+    Failure: (row) => row.Initializers.Result || "",
+  },
+  keys: {
+    Key: keyLink,
+    Lock: (row) => (row.Session === "" ? "" : badge("held")),
+    "Changed at index": (row) => row.ModifyIndex,
+  },
+  locks: {
+    Key: keyLink,
+    Holder: (row) => link({ view: "locks", "sessions-search": row.Session }, (row.Holder && row.Holder.Name) || row.Session),
+    Node: (row) => (row.Holder ? row.Holder.Node : ""),
+    "Fencing number": (row) => row.Fence,
+  },
+  sessions: {
+    Session: (row) => row.ID,
+    Name: (row) => row.Name,
+    Node: (row) => (row.Node === "" ? "" : link({ view: "nodes", search: row.Node }, row.Node)),
+    TTL: (row) => row.TTL,
+    "Waits for": (row) => (row.WaitsFor === "" ? "" : keyLink({ Key: row.WaitsFor })),
+  },
+  events: {
+    Time: (row) => (row.Time === null ? "before this server started" : localTime(row.Time)),
+    Event: (row) => `${row.Name} ${row.What}`,
+    Index: (row) => row.Index,
   },
 };

@@ -21,7 +21,7 @@ use muster_proto::{DEFAULT_NAMESPACE, Error, Quoted, namespace_or_default};
 pub use across::{Inventory, ListInstances};
 pub use queries::{GetService, ListServices, Page};
 pub use resolve::{Resolution, ResolveName};
-pub use search::Search;
+pub use search::{FoundInstances, Search, SearchInstances, Within};
 pub(crate) use space::Encoded;
 pub(crate) use table::{Loaded, Services, has_same_content};
 

@@ -50,7 +50,7 @@ pub(super) struct Count {
 }
 
 impl Count {
-    fn of(instance: &Instance) -> Self {
+    pub(super) fn of(instance: &Instance) -> Self {
         let mut count = Self::default();
         count.add(instance, 1);
         count
@@ -161,7 +161,7 @@ impl Space {
         rows.map(|(key, row)| decode(namespace, key, row))
     }
 
-    fn key_of(&self, id: &str) -> Option<(Text, Text)> {
+    pub(super) fn key_of(&self, id: &str) -> Option<(Text, Text)> {
         let (id, name) = self.name_by_id.get_key_value(&Hashed::from(id))?;
         Some((name.clone(), id.1.clone()))
     }
