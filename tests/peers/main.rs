@@ -3,17 +3,19 @@
 
 #![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic)]
 
+mod browser;
+mod console;
 mod consul;
 mod consul_clients;
 mod monitoring;
 mod nginx;
 mod nomad;
 mod openssl;
-mod page;
 mod patroni;
 mod prometheus;
 mod protobuf;
 mod resolvers;
+mod schemathesis;
 mod traefik;
 
 use std::process::Command;

@@ -72,8 +72,8 @@ fn table(Stock { token, role, session }: &Stock) -> Vec<Row<'_>> {
         "RegisterInstances" "PUT /v1/services", one_row("db", "d", 0), "writer", |c| c.register([Registration::new("db", "d")]);
         "DeleteInstance" "DELETE /v1/service/{web}/{d}", none, "writer", |c| c.deregister("", "d");
         "DeleteInstance" "DELETE /v1/service/{db}/{owned}", none, "writer hosts deployer node", |c| c.deregister("", "owned");
-        "DrainInstance" "PUT /v1/service/{db}/{d/drain}", json!({"Enable": false}), "writer", |c| c.end_instance_drain("", "d");
-        "DrainInstance" "PUT /v1/service/{db}/{owned/drain}", json!({"Enable": false}), "writer hosts deployer", |c| c.end_instance_drain("", "owned");
+        "DrainInstance" "PUT /v1/service/{db}/{d}/drain", json!({"Enable": false}), "writer", |c| c.end_instance_drain("", "d");
+        "DrainInstance" "PUT /v1/service/{db}/{owned}/drain", json!({"Enable": false}), "writer hosts deployer", |c| c.end_instance_drain("", "owned");
         "ResolveName" "GET /v1/services?namespace=*", none, known, |c| c.read(query::Resolution::from(muster_proto::v1::ResolveNameRequest::default()));
         "ListServices" "GET /v1/services", none, services, |c| c.read(query::Services::in_namespace("default"));
         "ListServices" "GET /v1/services?namespace=*", none, known, |c| c.read(query::Services::in_namespace("*"));
@@ -155,7 +155,13 @@ fn table(Stock { token, role, session }: &Stock) -> Vec<Row<'_>> {
         "" "GET /v1/operator/raft/configuration", none, "auditor operator", |c| http_only(c);
         "" "GET /v1/metrics?format=prometheus", none, "watcher auditor operator", |c| http_only(c);
         "" "GET /ui/rows?table=instances", none, services, |c| http_only(c);
-        "" "GET /ui/rows?table=servers", none, "watcher auditor operator", |c| http_only(c);
+        "" "GET /ui/rows?table=services", none, services, |c| http_only(c);
+        "" "GET /ui/rows?table=nodes", none, "hosts deployer web", |c| http_only(c);
+        "" "GET /ui/rows?table=locks", none, "keeper viewer", |c| http_only(c);
+        "" "GET /ui/key?key=app", none, "keeper viewer", |c| http_only(c);
+        "" "GET /ui/events", none, "reader web node hosts deployer accounts", |c| http_only(c);
+        "" "GET /ui/overview", none, "reader web node hosts deployer watcher auditor operator", |c| http_only(c);
+        "" "GET /v1/openapi.json", none, everyone, |c| http_only(c);
         "GetStatus" "GET /v1/status/cluster", none, "watcher auditor operator", |c| c.status();
         "RemoveServer" format!("DELETE /v1/operator/raft/peer?id={NO_SERVER}"), none, "", |c| c.remove_server(NO_SERVER);
         "TransferLeadership" format!("PUT /v1/operator/raft/transfer-leadership?id={NO_SERVER}"), none, "", |c| c.transfer_leadership(Some(NO_SERVER));
@@ -282,26 +288,19 @@ async fn every_method_and_route_has_a_row() {
     );
 
     let shape = |route: &str| {
-        // The router takes an instance's id and what follows it for one part.
-        let route = route.replace("/drain}", "}");
         let parts = route.split('?').next().unwrap().split('/');
         parts
             .map(|part| if part.starts_with('{') { "_" } else { part })
             .collect::<Vec<_>>()
             .join("/")
     };
-    let ((cluster, _), mut served) = (guarded(cluster(1)).await, BTreeSet::new());
-    let sources = std::fs::read_dir(root.join("server/src/http")).unwrap();
-    let sources: String =
-        sources.map(|file| std::fs::read_to_string(file.unwrap().path()).unwrap()).collect();
-    let is_route = |text: &&str| text.starts_with("/v1/") || *text == "/ui/rows";
-    for path in sources.split('"').filter(is_route).map(shape) {
-        for method in ["GET", "PUT", "DELETE"] {
-            let tried = path.replace("/service/_/_", "/service/_/_/drain");
-            if cluster[0].request(method, &tried).head().await.status != 405 {
-                served.insert(format!("{method} {path}"));
-            }
-        }
+    let mut served: BTreeSet<String> =
+        ["events", "key", "overview", "rows"].map(|name| format!("GET /ui/{name}")).into();
+    let cluster = cluster(1).start().await;
+    let description = cluster[0].get("/v1/openapi.json").send().await.json();
+    for (path, operations) in description["paths"].as_object().unwrap() {
+        let methods = operations.as_object().unwrap().keys();
+        served.extend(methods.map(|method| shape(&format!("{} {path}", method.to_uppercase()))));
     }
     assert_eq!(
         served,

@@ -1,31 +1,76 @@
 //! Tokens, policies and roles, at Nomad's routes.
 
-use axum::routing::get;
 use muster_fsm::{
     ExplainAccess, GetPolicy, GetRole, GetToken, ListPolicies, ListRoles, ListTokens,
 };
 use muster_proto::v1::*;
 use muster_proto::{Error, message};
 
-use super::api::{Routes, write};
 use super::context::{PathParams, Payload, RequestContext};
 use super::reply::Reply;
+use super::route::Route;
 use crate::json::{self, BootstrapBody, PolicyBody, RoleBody, TokenBody, agreed};
 
-pub(super) fn routes() -> Routes {
-    Routes::new()
-        .route("/v1/acl/bootstrap", write(bootstrap))
-        .route("/v1/acl/tokens", get(list_tokens))
-        .route("/v1/acl/token", write(put_token))
-        .route("/v1/acl/token/self", get(own_token))
-        .route("/v1/acl/token/{accessor}", write(update_token).get(get_token).delete(delete_token))
-        .route("/v1/acl/policies", get(list_policies))
-        .route("/v1/acl/policy/{name}", write(put_policy).get(get_policy).delete(delete_policy))
-        .route("/v1/acl/roles", get(list_roles))
-        .route("/v1/acl/role", write(put_role))
-        .route("/v1/acl/role/{id}", write(update_role).get(get_role).delete(delete_role))
-        .route("/v1/acl/role/name/{name}", get(get_named_role))
-        .route("/v1/acl/explain", get(explain))
+pub(super) fn routes() -> Vec<Route> {
+    vec![
+        Route::write("/v1/acl/bootstrap", bootstrap)
+            .does("Make the first management token")
+            .takes::<BootstrapBody>()
+            .gives::<PutTokenResponse>(),
+        Route::read("/v1/acl/tokens", list_tokens)
+            .does("List the tokens")
+            .with(&["prefix"])
+            .gives::<Vec<Token>>(),
+        Route::write("/v1/acl/token", put_token)
+            .does("Make a token")
+            .with(&["cas"])
+            .takes::<TokenBody>()
+            .gives::<PutTokenResponse>(),
+        Route::read("/v1/acl/token/self", own_token)
+            .does("Get the caller's token")
+            .gives::<Token>(),
+        Route::read("/v1/acl/token/{accessor}", get_token).does("Get a token").gives::<Token>(),
+        Route::write("/v1/acl/token/{accessor}", update_token)
+            .does("Replace a token")
+            .with(&["cas"])
+            .takes::<TokenBody>()
+            .gives::<PutTokenResponse>(),
+        Route::delete("/v1/acl/token/{accessor}", delete_token).does("Revoke a token"),
+        Route::read("/v1/acl/policies", list_policies)
+            .does("List the policies, without their rules")
+            .with(&["prefix"])
+            .gives::<json::WithoutRules>(),
+        Route::read("/v1/acl/policy/{name}", get_policy).does("Get a policy").gives::<Policy>(),
+        Route::write("/v1/acl/policy/{name}", put_policy)
+            .does("Store a policy")
+            .with(&["cas"])
+            .takes::<PolicyBody>()
+            .gives::<Policy>(),
+        Route::delete("/v1/acl/policy/{name}", delete_policy).does("Delete a policy"),
+        Route::read("/v1/acl/roles", list_roles)
+            .does("List the roles")
+            .with(&["prefix"])
+            .gives::<Vec<Role>>(),
+        Route::write("/v1/acl/role", put_role)
+            .does("Make a role")
+            .with(&["cas"])
+            .takes::<RoleBody>()
+            .gives::<Role>(),
+        Route::read("/v1/acl/role/{id}", get_role).does("Get a role by its id").gives::<Role>(),
+        Route::write("/v1/acl/role/{id}", update_role)
+            .does("Replace a role")
+            .with(&["cas"])
+            .takes::<RoleBody>()
+            .gives::<Role>(),
+        Route::delete("/v1/acl/role/{id}", delete_role).does("Delete a role"),
+        Route::read("/v1/acl/role/name/{name}", get_named_role)
+            .does("Get a role by its name")
+            .gives::<Role>(),
+        Route::read("/v1/acl/explain", explain)
+            .does("Say whether a token may do something, and why")
+            .with(&["action", "name", "namespace", "accessor"])
+            .gives::<Explanation>(),
+    ]
 }
 
 /// `cas` can also say, with 0, that there must be no such record.

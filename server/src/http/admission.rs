@@ -1,25 +1,39 @@
 //! Initializers, and what they hold.
 
-use axum::routing::get;
 use muster_fsm::{GetInitializer, ListHeld, ListInitializers};
 use muster_proto::v1::*;
+use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::api::{Routes, write};
 use super::context::{PathParams, Payload, RequestContext};
 use super::reply::Reply;
+use super::route::Route;
 use crate::json::{self, CompleteBody, InitializerBody};
 
-pub(super) fn routes() -> Routes {
-    Routes::new()
-        .route("/v1/initializers", get(list_initializers))
-        .route(
-            "/v1/initializer/{name}",
-            write(put_initializer).get(get_initializer).delete(delete_initializer),
-        )
-        .route("/v1/initializer/{name}/complete", write(complete))
-        .route("/v1/held", get(list_held))
-        .route("/v1/node/{id}/exempt", write(exempt_node))
+pub(super) fn routes() -> Vec<Route> {
+    vec![
+        Route::read("/v1/initializers", list_initializers)
+            .does("List the initializers")
+            .gives::<Vec<Initializer>>(),
+        Route::read("/v1/initializer/{name}", get_initializer)
+            .does("Get an initializer")
+            .gives::<Initializer>(),
+        Route::write("/v1/initializer/{name}", put_initializer)
+            .does("Store an initializer")
+            .takes::<InitializerBody>(),
+        Route::delete("/v1/initializer/{name}", delete_initializer).does("Delete an initializer"),
+        Route::write("/v1/initializer/{name}/complete", complete)
+            .does("End an initializer's turn with one object")
+            .with(&["namespace"])
+            .takes::<CompleteBody>(),
+        Route::read("/v1/held", list_held)
+            .does("List what initializers hold")
+            .with(&["initializer", "limit"])
+            .gives::<Vec<HeldObject>>(),
+        Route::write("/v1/node/{id}/exempt", exempt_node)
+            .does("Let a node's instances past all initializers, or end that")
+            .takes::<ExemptBody>(),
+    ]
 }
 
 async fn put_initializer(
@@ -67,7 +81,7 @@ async fn list_held(context: RequestContext) -> Reply {
     context.read(query, |style, all| style.json(&all)).await
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(rename_all = "PascalCase", deny_unknown_fields)]
 struct ExemptBody {
     enable: bool,

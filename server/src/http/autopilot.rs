@@ -3,18 +3,22 @@
 use std::time::Duration;
 
 use axum::http::StatusCode;
-use axum::routing::get;
 use muster_fsm::{Rights, Subject, Verb};
 use muster_proto::v1::{ClusterStatus, Server};
 use serde_json::{Value, json};
 
-use super::api::Routes;
 use super::context::RequestContext;
 use super::reply::Reply;
+use super::route::Route;
 use crate::json::time_text;
 
-pub(super) fn routes() -> Routes {
-    Routes::new().route("/v1/operator/autopilot/health", get(health))
+pub(super) fn routes() -> Vec<Route> {
+    vec![
+        Route::get("/v1/operator/autopilot/health", health)
+            .does("Get the health of the servers, in Nomad's form")
+            .gives::<Value>()
+            .reporting_health(),
+    ]
 }
 
 /// As in Nomad, the status is 429 while any server is unhealthy, and the body is the same.

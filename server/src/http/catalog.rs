@@ -3,27 +3,64 @@
 use axum::http::header::ALLOW;
 use axum::http::{Method, Uri};
 use axum::response::IntoResponse;
-use axum::routing::get;
 use muster_fsm::{GetNamespace, GetService, ListInstances, ListNamespaces, ListServices};
 use muster_proto::v1::*;
 
-use super::api::{Routes, write, wrong_method};
+use super::api::wrong_method;
 use super::context::{PathParams, Payload, RequestContext};
 use super::reply::Reply;
-use crate::json::{self, ByNamespace, DrainBody, NamespaceBody, Targets};
+use super::route::Route;
+use crate::json::{self, ByNamespace, DrainBody, NamespaceBody, RegistrationBody, Targets};
 
-pub(super) fn routes() -> Routes {
-    Routes::new()
-        .route("/v1/services", write(register_instances).get(list_services))
-        .route("/v1/service/{name}", get(get_service))
-        .route("/v1/service/{name}/{*id}", write(drain_instance).delete(delete_instance))
-        .route("/v1/namespaces", get(list_namespaces))
-        .route("/v1/namespace", write(put_namespace))
-        .route(
-            "/v1/namespace/{name}",
-            write(put_named_namespace).get(get_namespace).delete(delete_namespace),
-        )
-        .route("/v1/sd/prometheus", get(prometheus_targets))
+/// An instance's id may hold slashes.
+const INSTANCE: &str = "/v1/service/{name}/{*id}";
+const SELECTING_PARAMS: [&str; 7] =
+    ["filter", "tag", "near", "choose", "per_page", "next_token", "reverse"];
+
+pub(super) fn routes() -> Vec<Route> {
+    vec![
+        Route::read("/v1/services", list_services)
+            .does("List the services")
+            .with(&["namespace", "prefix", "health", "include_uninitialized"])
+            .gives::<ByNamespace>(),
+        Route::write("/v1/services", register_instances)
+            .does("Store instances, all of them or none")
+            .with(&["namespace", "cas"])
+            .takes::<RegistrationBody>()
+            .gives::<RegisterInstancesResponse>(),
+        Route::read("/v1/service/{name}", get_service)
+            .does("List the instances of a service")
+            .with(&["namespace", "health", "include_uninitialized"])
+            .with(&SELECTING_PARAMS)
+            .gives::<Vec<Instance>>(),
+        Route::delete("/v1/service/{name}/{id}", delete_instance)
+            .does("Delete an instance")
+            .matched_by(INSTANCE)
+            .with(&["namespace", "cas"]),
+        Route::write("/v1/service/{name}/{id}/drain", drain_instance)
+            .does("Take an instance out of service, or put it back")
+            .matched_by(INSTANCE)
+            .with(&["namespace"])
+            .takes::<DrainBody>(),
+        Route::read("/v1/namespaces", list_namespaces)
+            .does("List the namespaces")
+            .with(&["prefix"])
+            .gives::<Vec<Namespace>>(),
+        Route::write("/v1/namespace", put_namespace)
+            .does("Store the namespace that the body names")
+            .takes::<NamespaceBody>(),
+        Route::read("/v1/namespace/{name}", get_namespace)
+            .does("Get a namespace")
+            .gives::<Namespace>(),
+        Route::write("/v1/namespace/{name}", put_named_namespace)
+            .does("Store a namespace")
+            .takes::<NamespaceBody>(),
+        Route::delete("/v1/namespace/{name}", delete_namespace).does("Delete an empty namespace"),
+        Route::read("/v1/sd/prometheus", prometheus_targets)
+            .does("List instances as targets for Prometheus")
+            .with(&["namespace", "tag", "health"])
+            .gives::<Targets>(),
+    ]
 }
 
 async fn register_instances(mut context: RequestContext, Payload(body): Payload) -> Reply {
@@ -74,8 +111,7 @@ async fn list_services(context: RequestContext) -> Reply {
 }
 
 async fn get_service(context: RequestContext, PathParams(name): PathParams<String>) -> Reply {
-    let takes = ["filter", "tag", "near", "choose", "per_page", "next_token", "reverse"];
-    context.narrow_only_by(&takes)?;
+    context.narrow_only_by(&SELECTING_PARAMS)?;
     let query = GetService::try_from(GetServiceRequest {
         options: None,
         namespace: context.text("namespace"),

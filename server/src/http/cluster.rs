@@ -1,30 +1,46 @@
 //! The servers, in Nomad's shapes. A server is named by its rpc address.
 
-use axum::routing::get;
 use muster_fsm::{Subject, Verb};
-use muster_proto::v1::Reason;
+use muster_proto::v1::{ClusterStatus, Reason};
 use muster_raft::{Member, Profile};
 use serde_json::{Value, json};
 
-use super::api::Routes;
 use super::context::RequestContext;
 use super::reply::{Content, Reply};
+use super::route::{Media, Route};
 use crate::config::Labels;
 
 /// Nomad's tools expect its current protocol number.
 const RAFT_PROTOCOL: &str = "3";
 
-pub(super) fn routes() -> Routes {
-    Routes::new()
-        .route("/v1/status/leader", get(leader))
-        .route("/v1/status/peers", get(peers))
-        .route("/v1/status/cluster", get(status))
-        .route("/v1/regions", get(regions))
-        .route("/v1/agent/health", get(health))
-        .route("/v1/agent/members", get(members))
-        .route("/v1/agent/self", get(agent))
-        .route("/v1/operator/raft/configuration", get(raft_configuration))
-        .route("/v1/metrics", get(metrics))
+pub(super) fn routes() -> Vec<Route> {
+    vec![
+        Route::get("/v1/status/leader", leader)
+            .does("Get the leader's rpc address")
+            .gives::<String>(),
+        Route::get("/v1/status/peers", peers)
+            .does("List the servers' rpc addresses")
+            .gives::<Vec<String>>(),
+        Route::get("/v1/status/cluster", status)
+            .does("Get the status of the cluster")
+            .gives::<ClusterStatus>(),
+        Route::get("/v1/regions", regions).does("List the regions").gives::<Vec<String>>(),
+        Route::get("/v1/agent/health", health)
+            .does("Check that this server votes and has caught up")
+            .gives::<Value>(),
+        Route::get("/v1/agent/members", members)
+            .does("List the servers, in Nomad's form")
+            .gives::<Value>(),
+        Route::get("/v1/agent/self", agent)
+            .does("Describe this server, in Nomad's form")
+            .gives::<Value>(),
+        Route::read("/v1/operator/raft/configuration", raft_configuration)
+            .does("List Raft's members, in Nomad's form")
+            .gives::<Value>(),
+        Route::get("/v1/metrics", metrics)
+            .does("Get this server's metrics, in Prometheus's form")
+            .gives_raw(Media::Text),
+    ]
 }
 
 /// For what this server knows without asking anyone.

@@ -76,6 +76,12 @@ impl RequestContext {
         &self.api.pipeline
     }
 
+    /// The OpenAPI description, in this request's style.
+    pub(super) fn description(&self) -> Content {
+        let describe = || self.style.json(&super::openapi::describe(&super::api_routes()));
+        self.api.descriptions[usize::from(self.style.pretty)].get_or_init(describe).clone()
+    }
+
     /// Nomad's clients give their idempotency key as a parameter. The header wins over it.
     fn take_idempotency_token(&mut self) -> Result<(), Error> {
         let token = self.text(IDEMPOTENCY_TOKEN);

@@ -7,16 +7,15 @@ use std::time::Duration;
 
 use axum::body::Body;
 use axum::response::IntoResponse;
-use axum::routing::get;
 use bytes::Bytes;
 use futures::{StreamExt, stream};
 use muster_proto::Error;
-use muster_proto::v1::{Event, Reason, StreamEventsRequest};
+use muster_proto::v1::{Event, EventFrame, Reason, StreamEventsRequest};
 use serde_json::json;
 
-use super::api::Routes;
 use super::context::RequestContext;
 use super::reply::Reply;
+use super::route::Route;
 use crate::json::{self, StreamNotice, ToJson};
 use crate::pipeline::StreamItem;
 use crate::shared_events::{Format, Selection};
@@ -24,8 +23,13 @@ use crate::shared_events::{Format, Selection};
 const KEEP_ALIVE: Bytes = Bytes::from_static(b"{}\n");
 const KEEP_ALIVE_INTERVAL: Duration = Duration::from_secs(10);
 
-pub(super) fn routes() -> Routes {
-    Routes::new().route("/v1/event/stream", get(stream))
+pub(super) fn routes() -> Vec<Route> {
+    vec![
+        Route::get("/v1/event/stream", stream)
+            .does("Follow changes, as an endless answer with one JSON value to a line")
+            .with(&["index", "topic", "namespace", "health", "stale"])
+            .gives::<EventFrame>(),
+    ]
 }
 
 async fn stream(context: RequestContext) -> Reply {

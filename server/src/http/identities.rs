@@ -1,29 +1,48 @@
 //! Identities and pools.
 
-use axum::routing::get;
 use muster_fsm::{ExportIdentities, GetIdentity, ListIdentities, ListPools};
 use muster_proto::Quoted;
 use muster_proto::passwd::Gathered;
-use muster_proto::v1::{
-    AccountFormat, DeletePoolRequest, ImportIdentitiesRequest, Reason, RetireIdentityRequest,
-};
+use muster_proto::v1::*;
 
-use super::api::{Routes, write};
 use super::context::{PathParams, Payload, RequestContext};
 use super::reply::{Content, Reply};
+use super::route::{Media, Route};
 use crate::json::{self, IdentityBody, PoolBody, ResumeBody};
 
-pub(super) fn routes() -> Routes {
-    Routes::new()
-        .route("/v1/identities", get(list_identities))
-        .route("/v1/identities/import", write(import_identities))
-        .route(
-            "/v1/identity/{name}",
-            write(ensure_identity).get(get_identity).delete(retire_identity),
-        )
-        .route("/v1/pools", get(list_pools))
-        .route("/v1/pool/{name}", write(put_pool).delete(delete_pool))
-        .route("/v1/pool/{name}/resume", write(resume_pool))
+pub(super) fn routes() -> Vec<Route> {
+    vec![
+        Route::read("/v1/identities", list_identities)
+            .does("List the identities, or export them as an account file")
+            .with(&["format", "include_retired"])
+            .gives::<Vec<Identity>>()
+            .or_text(),
+        Route::write("/v1/identities/import", import_identities)
+            .does("Adopt the accounts of passwd lines")
+            .with(&["dry_run", "force"])
+            .takes_raw(Media::Text)
+            .gives::<ImportIdentitiesResponse>(),
+        Route::read("/v1/identity/{name}", get_identity)
+            .does("Get an identity")
+            .gives::<Identity>(),
+        Route::write("/v1/identity/{name}", ensure_identity)
+            .does("Give a name its number, or get the one that it has")
+            .takes::<IdentityBody>()
+            .gives::<EnsureIdentityResponse>(),
+        Route::delete("/v1/identity/{name}", retire_identity)
+            .does("Retire an identity, whose number stays its own"),
+        Route::read("/v1/pools", list_pools).does("List the pools").gives::<Vec<Pool>>(),
+        Route::write("/v1/pool/{name}", put_pool)
+            .does("Store a pool, with all of its ranges")
+            .takes::<PoolBody>()
+            .gives::<Pool>(),
+        Route::delete("/v1/pool/{name}", delete_pool)
+            .does("Delete a pool that has never issued a number"),
+        Route::write("/v1/pool/{name}/resume", resume_pool)
+            .does("Lift the fence that a restore put up")
+            .takes::<ResumeBody>()
+            .gives::<Pool>(),
+    ]
 }
 
 async fn ensure_identity(

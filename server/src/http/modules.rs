@@ -1,26 +1,58 @@
 //! Modules, assignments, declarations and folders.
 
-use axum::routing::get;
 use muster_fsm::{GetDeclaration, GetModule, ListAssignments, ListFolders, ListModules};
 use muster_proto::v1::*;
+use schemars::JsonSchema;
 use serde::Deserialize;
+use serde_json::{Map, Value};
 
-use super::api::{Routes, write};
 use super::context::{PathParams, Payload, RequestContext};
 use super::reply::Reply;
+use super::route::Route;
 use crate::json::{self, AssignmentBody, ReportsBody};
 
-pub(super) fn routes() -> Routes {
-    Routes::new()
-        .route("/v1/modules", get(list_modules))
-        .route("/v1/module/{name}", write(put_module).get(get_module).delete(delete_module))
-        .route("/v1/node/{id}/module/{name}", write(assign).delete(unassign))
-        .route("/v1/node/{id}/module/{name}/restart", write(restart))
-        .route("/v1/node/{id}/modules/status", write(report))
-        .route("/v1/assignments", get(list_assignments))
-        .route("/v1/node/{id}/declaration", get(get_declaration))
-        .route("/v1/folders", get(list_folders))
-        .route("/v1/node/{id}/folder", write(answer_folder))
+pub(super) fn routes() -> Vec<Route> {
+    vec![
+        Route::read("/v1/modules", list_modules)
+            .does("List the modules, without their manifests")
+            .with(&["include_uninitialized"])
+            .gives::<Vec<Module>>(),
+        Route::read("/v1/module/{name}", get_module)
+            .does("Get a revision of a module")
+            .with(&["revision", "include_uninitialized"])
+            .gives::<Module>(),
+        Route::write("/v1/module/{name}", put_module)
+            .does("Store a manifest as a module's next revision")
+            .with(&["initializers", "dry_run"])
+            .takes::<Map<String, Value>>()
+            .gives::<RevisionResponse>(),
+        Route::delete("/v1/module/{name}", delete_module)
+            .does("Delete a module that is not assigned"),
+        Route::write("/v1/node/{id}/module/{name}", assign)
+            .does("Assign a module to a node")
+            .takes::<AssignmentBody>()
+            .gives::<RevisionResponse>(),
+        Route::delete("/v1/node/{id}/module/{name}", unassign).does("Take a module off a node"),
+        Route::write("/v1/node/{id}/module/{name}/restart", restart)
+            .does("Have a node make a module's containers anew"),
+        Route::write("/v1/node/{id}/modules/status", report)
+            .does("Report on a node's modules, with its secret")
+            .takes::<ReportsBody>(),
+        Route::read("/v1/assignments", list_assignments)
+            .does("List the assignments and their states")
+            .with(&["node", "module"])
+            .gives::<Vec<Assignment>>(),
+        Route::read("/v1/node/{id}/declaration", get_declaration)
+            .does("Get what a node is to have")
+            .gives::<Value>(),
+        Route::read("/v1/folders", list_folders)
+            .does("List the shared folders")
+            .with(&["node"])
+            .gives::<Vec<Folder>>(),
+        Route::write("/v1/node/{id}/folder", answer_folder)
+            .does("Take or decline a folder")
+            .takes::<FolderBody>(),
+    ]
 }
 
 async fn put_module(
@@ -108,7 +140,7 @@ async fn get_declaration(
         .await
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(rename_all = "PascalCase", deny_unknown_fields)]
 struct FolderBody {
     path: String,

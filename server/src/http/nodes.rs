@@ -1,23 +1,43 @@
 //! Nodes.
 
-use axum::routing::get;
 use muster_fsm::{GetNode, ListInstances, ListNodes};
 use muster_proto::v1::*;
+use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::api::{Routes, write};
 use super::context::{PathParams, Payload, RequestContext};
 use super::reply::Reply;
+use super::route::Route;
 use crate::json::{self, DrainBody, NodeBody};
 
-pub(super) fn routes() -> Routes {
-    Routes::new()
-        .route("/v1/nodes", write(register_node).get(list_nodes))
-        .route("/v1/node/{id}", get(get_node).delete(delete_node))
-        .route("/v1/node/{id}/heartbeat", write(heartbeat))
-        .route("/v1/node/{id}/drain", write(drain))
-        .route("/v1/node/{id}/services", get(list_instances))
-        .route("/v1/node/{id}/allocations", get(list_allocations))
+pub(super) fn routes() -> Vec<Route> {
+    vec![
+        Route::read("/v1/nodes", list_nodes)
+            .does("List the nodes")
+            .with(&["prefix", "filter"])
+            .gives::<Vec<Node>>(),
+        Route::write("/v1/nodes", register_node)
+            .does("Register a node, or change it with its secret")
+            .takes::<NodeBody>()
+            .gives::<RegisterNodeResponse>(),
+        Route::read("/v1/node/{id}", get_node).does("Get a node").gives::<Node>(),
+        Route::delete("/v1/node/{id}", delete_node)
+            .does("Delete a node, its instances and its assignments"),
+        Route::write("/v1/node/{id}/heartbeat", heartbeat)
+            .does("Keep a node ready, with its secret")
+            .takes::<HeartbeatBody>()
+            .gives::<HeartbeatResponse>(),
+        Route::write("/v1/node/{id}/drain", drain)
+            .does("Take a node's instances out of service, or put them back")
+            .takes::<DrainBody>(),
+        Route::read("/v1/node/{id}/services", list_instances)
+            .does("List the instances of a node")
+            .with(&["namespace", "tag", "health", "include_uninitialized"])
+            .gives::<Vec<Instance>>(),
+        Route::read("/v1/node/{id}/allocations", list_allocations)
+            .does("Get an empty list, for Nomad's command line")
+            .gives::<Vec<serde_json::Value>>(),
+    ]
 }
 
 async fn register_node(context: RequestContext, Payload(body): Payload) -> Reply {
@@ -40,7 +60,7 @@ async fn get_node(context: RequestContext, PathParams(id): PathParams<String>) -
     context.read(GetNode { id }, |style, found| style.json_or(found, "node not found")).await
 }
 
-#[derive(Default, Deserialize)]
+#[derive(Default, Deserialize, JsonSchema)]
 #[serde(rename_all = "PascalCase", deny_unknown_fields, default)]
 struct HeartbeatBody {
     session: String,

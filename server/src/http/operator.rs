@@ -4,20 +4,30 @@ use axum::body::{Body, HttpBody};
 use axum::http::HeaderMap;
 use axum::http::header::{CONTENT_TYPE, USER_AGENT};
 use axum::response::IntoResponse;
-use axum::routing::delete;
 use muster_proto::limits::BACKUP_BYTES;
-use muster_proto::v1::{Reason, RemoveServerRequest, TransferLeadershipRequest};
+use muster_proto::v1::{
+    Reason, RemoveServerRequest, RestoreBackupResponse, TransferLeadershipRequest,
+};
 use muster_proto::{Error, Quoted};
 
-use super::api::{Routes, write};
 use super::context::RequestContext;
 use super::reply::{Reply, with_meta};
+use super::route::{Media, Route};
 
-pub(super) fn routes() -> Routes {
-    Routes::new()
-        .route("/v1/operator/raft/peer", delete(remove_peer))
-        .route("/v1/operator/raft/transfer-leadership", write(transfer_leadership))
-        .route("/v1/operator/snapshot", write(restore).get(save))
+pub(super) fn routes() -> Vec<Route> {
+    vec![
+        Route::delete("/v1/operator/raft/peer", remove_peer)
+            .does("Remove a server")
+            .with(&["id", "address"]),
+        Route::write("/v1/operator/raft/transfer-leadership", transfer_leadership)
+            .does("Move the leadership")
+            .with(&["id", "address"]),
+        Route::read("/v1/operator/snapshot", save).does("Save a backup").gives_raw(Media::Binary),
+        Route::write("/v1/operator/snapshot", restore)
+            .does("Restore a backup")
+            .takes_raw(Media::Binary)
+            .gives::<RestoreBackupResponse>(),
+    ]
 }
 
 /// The server that `id` or, as Nomad allows, `address` names. Empty if neither is given.
