@@ -1,19 +1,23 @@
 //! What each release wrote opens whole in this one.
 //!
 //! `tests/fixtures/releases/VERSION` has the data directories of a primary and a secondary, a backup,
-//! and all that their servers answered then. Those files never change. With `NEW_RELEASE=DIR`, the
+//! all that their servers answered then, and a directory in the middle of a restore.
+//! Those files never change. With `NEW_RELEASE=DIR`, the
 //! test of this build's own files keeps them there.
 
 use std::fs;
 use std::path::Path;
 use std::process::Command;
 
-use muster_client::{ModuleSpec, NamespaceSpec, PolicySpec, TokenSpec};
+use muster_client::{
+    CheckStatus, HealthCheck, ModuleSpec, NamespaceSpec, PolicySpec, Registration, SessionSpec,
+    TokenSpec,
+};
 use muster_harness::{Builder, Regions, Server, eventually, require};
 use serde_json::{Map, Value, json};
 
 use crate::regions::west_says;
-use crate::{ADMIN, cluster, guarded, rows, uid};
+use crate::{ADMIN, cluster, guarded, half_restored, rows, uid};
 
 const RELEASES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/fixtures/releases");
 const READS: &str = "namespaces services?namespace=* service/web?namespace=*&health=any \
@@ -22,8 +26,9 @@ const READS: &str = "namespaces services?namespace=* service/web?namespace=*&hea
     assignments folders initializers held acl/policies acl/policy/web acl/roles acl/tokens";
 const READS_IN_PRIMARY: &str =
     "node/n node/n/services node/n/declaration module/films module/films?revision=1 kv/?recurse";
-/// A restore raises indexes, fences pools and starts turns afresh.
-const CHANGED_BY_RESTORE: [&str; 4] = ["ModifyIndex", "Fenced", "Next", "TurnTime"];
+/// A restore raises indexes, fences pools, starts turns afresh and ends sessions.
+const CHANGED_BY_RESTORE: [&str; 6] =
+    ["ModifyIndex", "Fenced", "Next", "TurnTime", "Session", "Fence"];
 const DIFFERENCE: &str = "namespace \"gone\" was deleted in the primary";
 
 fn region() -> Builder {
@@ -65,6 +70,14 @@ async fn fill_every_table(regions: &Regions) {
     put("initializer/firewall", json!({"Rules": [{"Names": ["held"]}]})).await;
     east.register(rows("held", 1)).await.unwrap();
     east.put_key("app/é", *b"\0\xff").await.unwrap();
+    let check = HealthCheck::new("http", CheckStatus::Warning, "slow");
+    east.register([Registration::new("web", "drained").check(check)]).await.unwrap();
+    east.drain_instance("", "drained", "repair").await.unwrap();
+    let external = json!({"Node": "db.example", "Address": "10.0.0.9", "Service": {"Service": "web", "Port": 5432}});
+    let consul = &regions.primary[0].consul;
+    consul.put(&format!("catalog/register?token={ADMIN}")).json(external).send().await.json();
+    let session = east.create_session(SessionSpec::new("holder").node("n")).await.unwrap().id;
+    consul.put(&format!("kv/lock?acquire={session}&token={ADMIN}")).send().await.json();
     uid(&east, "retired").await;
     east.retire_identity("retired").await.unwrap();
     east.with_request_id("receipt").ensure_identity("once").await.unwrap();
@@ -104,7 +117,7 @@ async fn read(server: &Server, path: &str) -> Value {
     server.get(&format!("/v1/{path}")).token(ADMIN).settle().await.json()
 }
 
-fn copy(from: &Path, to: &Path) {
+pub(crate) fn copy(from: &Path, to: &Path) {
     assert!(Command::new("cp").arg("-R").args([from, to]).status().unwrap().success());
 }
 
@@ -112,6 +125,7 @@ async fn write_release(release: &Path) {
     let mut regions = Regions::start(region(), region()).await;
     fill_every_table(&regions).await;
     fs::create_dir_all(release).unwrap();
+    half_restored::write(release).await;
     fill_every_file(&mut regions.secondary[0]).await;
     fill_every_file(&mut regions.primary[0]).await;
     let backup = regions.primary[0].get("/v1/operator/snapshot").token(ADMIN).send().await.body;
@@ -160,6 +174,10 @@ async fn assert_answers(server: &Server, recorded: &Path, ignored: &[&str]) {
 }
 
 async fn assert_opens_whole(release: &Path) {
+    // The first release left no such directory.
+    if !release.ends_with("0.1.0") {
+        half_restored::assert_finishes(release).await;
+    }
     let mut regions = Regions::plan(region(), region());
     // Or replication could make up for what the secondary has lost.
     regions.cut();
