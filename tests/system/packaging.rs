@@ -60,6 +60,27 @@ fn the_package_installs_and_runs_the_main_job_and_its_units_verify() {
 }
 
 #[test]
+fn the_units_work_under_a_real_systemd() {
+    let dir = tempfile::TempDir::new().unwrap();
+    run(Command::new(format!("{CHECKOUT}/deploy/debian/build")).arg(MUSTER).arg(dir.path()));
+    std::fs::copy(format!("{CHECKOUT}/tests/system/units.sh"), dir.path().join("units.sh"))
+        .unwrap();
+    let job = "[Unit]\nSuccessAction=exit\nFailureAction=exit\n[Service]\nType=oneshot\nTimeoutStartSec=90\n\
+        ExecStart=/bin/sh /trial/units.sh\nStandardOutput=append:/trial/log\n\
+        ExecStopPost=-/bin/journalctl --unit muster-server --unit muster-agent\n";
+    std::fs::write(dir.path().join("trial.service"), job).unwrap();
+    // The container's root is this machine's, under an overlay in memory.
+    let script = "mount -t tmpfs none /run && mkdir /run/root && mount --bind -o ro / /run/root
+        systemd-nspawn --directory /run/root --volatile=overlay --register=no --keep-unit --private-network \
+            --console=passive --link-journal=no --resolv-conf=off --timezone=off --bind $PWD:/trial \
+            --bind-ro $PWD/trial.service:/etc/systemd/system/trial.service \
+            --boot -- --unit=trial.service >&2 || true
+        cat log";
+    let log = run(isolated(script).current_dir(dir.path()));
+    assert!(log.lines().any(|line| line == "the units work"), "{log}");
+}
+
+#[test]
 fn the_quick_start_works_as_it_is_printed() {
     let mut blocks = include_str!("../../README.md")
         .split("```sh\n")
