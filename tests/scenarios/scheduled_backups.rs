@@ -73,6 +73,8 @@ async fn a_restart_keeps_to_the_interval_and_a_new_cluster_keeps_the_lost_ones_b
         require(cluster.members().await[0].last_backup_ms, |&ms| ms > 0)
     })
     .await;
+    // A backup at the start would have come by now.
+    tokio::time::sleep(std::time::Duration::from_secs(1)).await;
     assert_eq!((saves(&cluster[0]), files(&cluster)), (1, first.clone()));
 
     cluster[0].wipe();
@@ -101,6 +103,28 @@ async fn a_directory_that_cannot_be_written_is_reported_and_stops_nothing() {
     fs::remove_file(cluster.dir().join("saved")).unwrap();
     error_is(String::is_empty).await;
     assert!(!files(&cluster).is_empty());
+}
+
+#[tokio::test]
+async fn an_old_backup_that_cannot_be_removed_is_reported_and_keeps_no_other() {
+    let mut cluster = cluster(1).start().await;
+    let id = cluster.client().status().await.unwrap().cluster_id;
+    let old = |index| format!("muster-{id}-s0-20200101T000000Z-{index}.backup");
+    fs::create_dir_all(cluster.dir().join("saved").join(old(1))).unwrap();
+    fs::write(cluster.dir().join("saved").join(old(0)), "").unwrap();
+    uid(&cluster.client(), "web").await;
+    cluster[0].stop().await;
+    schedule(&mut cluster, 0, "1h");
+    cluster[0].set_flag("--backup-keep", Some("1"));
+    cluster.start_all().await;
+    eventually("the report", async || {
+        require(cluster.members().await.remove(0), |own| {
+            own.backup_error.contains("is written, but")
+        })
+    })
+    .await;
+    let left = files(&cluster);
+    assert!(left.len() == 2 && left[0] == old(1), "{left:?}");
 }
 
 #[tokio::test]

@@ -50,8 +50,8 @@ impl Directory {
         Some(Duration::from_secs(header.made_unix_seconds))
     }
 
-    /// Adds a backup, and then removes all but the newest `keep`. Returns the new file.
-    pub(crate) fn save(&self, header: &Header, state: &State, keep: usize) -> io::Result<PathBuf> {
+    /// Adds a backup, and returns its file. [`Self::settle`] must follow.
+    pub(crate) fn save(&self, header: &Header, state: &State) -> io::Result<PathBuf> {
         self.disk.create_dir(&self.path)?;
         let draft = self.path.join(format!(".{}draft", self.prefix));
         if let Err(error) = self.write_and_check(&draft, header, state) {
@@ -63,15 +63,19 @@ impl Directory {
         let made = made.replace(['-', ':'], "");
         let path = self.path.join(format!("{}{made}-{}{ENDING}", self.prefix, state.index()));
         self.disk.rename(&draft, &path)?;
+        Ok(path)
+    }
+
+    /// Makes the name of the `newest` backup durable, and then removes all but the newest `keep`. A file that
+    /// cannot be removed does not keep the others.
+    pub(crate) fn settle(&self, newest: &Path, keep: usize) -> io::Result<()> {
         self.disk.sync(&self.path)?;
         self.disk.sync_ancestors(&self.path)?;
-
         let mut older = self.backups()?;
-        older.retain(|other| *other != path);
-        for old in older.iter().rev().skip(keep.saturating_sub(1)) {
-            self.disk.remove_file(old)?;
-        }
-        Ok(path)
+        older.retain(|other| other != newest);
+        let surplus = older.iter().rev().skip(keep.saturating_sub(1));
+        let outcomes: Vec<_> = surplus.map(|old| self.disk.remove_file(old)).collect();
+        outcomes.into_iter().collect()
     }
 
     fn write_and_check(&self, draft: &Path, header: &Header, state: &State) -> io::Result<()> {

@@ -1,6 +1,7 @@
 //! Saves a backup at an interval, from this server's own state. The server need not lead.
 
 use std::convert::Infallible;
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -36,8 +37,11 @@ impl ScheduledBackups {
         sleep(self.time_to_first(directory.clone()).await).await;
         loop {
             let began = Instant::now();
-            let error = self.save(directory.clone(), cluster_id).await.err();
-            let pause = if error.is_some() { RETRY_AFTER } else { Duration::MAX };
+            let (error, pause) = match self.save(directory.clone(), cluster_id).await {
+                // Trying again at once would crowd out the older backups with new ones.
+                Ok(file) => (self.settle(directory.clone(), file).await.err(), Duration::MAX),
+                Err(cause) => (Some(cause), RETRY_AFTER),
+            };
             if let Some(cause) = &error {
                 tracing::error!("the scheduled backup has failed: {cause}");
             }
@@ -72,18 +76,27 @@ impl ScheduledBackups {
     }
 
     /// A server that is cut off saves nothing, or its old state would pass for a recent backup.
-    async fn save(&self, directory: Directory, cluster_id: u64) -> Result<(), String> {
+    async fn save(&self, directory: Directory, cluster_id: u64) -> Result<PathBuf, String> {
         self.cluster.catch_up().await.map_err(|error| error.to_string())?;
         self.cluster.check_not_diverged().map_err(|error| error.to_string())?;
         let state = Backup.answer(&self.cluster.state(), &Rights::UNCHECKED);
         let made = self.platform.clock.unix_time();
         let header = Header { cluster_id, made_unix_seconds: made.as_secs(), is_recovered: false };
-        let keep = self.schedule.keep;
-        let saving = self.platform.workers.run_io(move || directory.save(&header, &state, keep));
+        let saving = self.platform.workers.run_io(move || directory.save(&header, &state));
         let dir = self.schedule.dir.display();
         let file = saving.await.map_err(|error| format!("cannot save in {dir}: {error}"))?;
-        tracing::info!(file = %file.display(), "saved a backup");
         note_backup(&self.cluster, &self.metrics, made);
+        Ok(file)
+    }
+
+    async fn settle(&self, directory: Directory, file: PathBuf) -> Result<(), String> {
+        let shown = file.display().to_string();
+        let keep = self.schedule.keep;
+        let settling = self.platform.workers.run_io(move || directory.settle(&file, keep));
+        settling.await.map_err(|error| {
+            format!("{shown} is written, but its directory cannot be synced or tidied: {error}")
+        })?;
+        tracing::info!(file = shown, "saved a backup");
         Ok(())
     }
 }
