@@ -96,7 +96,7 @@ pub(crate) struct Args {
     #[arg(value_parser = within(Duration::from_secs(1)..=Duration::from_secs(100_000 * 3600)))]
     forget_nodes_after: Duration,
     /// The least log that is worth a snapshot
-    #[arg(long, env = "MUSTER_SNAPSHOT_AFTER_BYTES", value_name = "BYTES", default_value_t = 16 << 20)]
+    #[arg(long, env = "MUSTER_SNAPSHOT_AFTER_BYTES", value_name = "BYTES", default_value_t = 4 << 20)]
     #[arg(value_parser = clap::value_parser!(u64).range(1024..))]
     snapshot_after_bytes: u64,
     /// How often the servers compare their states, and each checks its files

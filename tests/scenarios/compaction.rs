@@ -108,7 +108,7 @@ async fn a_small_log_that_is_slow_to_apply_gets_a_snapshot() {
     let node = client.register_node(NodeSpec::new("n")).await.unwrap();
     let owned = rows("web", 1000).map(|row| row.node(&node.id));
     client.clone().with_token(&node.secret).register(owned).await.unwrap();
-    // These are under 1 MiB of log, against the 16 MiB that is worth a snapshot by its size.
+    // These are under 1 MiB of log, against the 4 MiB that is worth a snapshot by its size.
     for _ in 0..1000 {
         client.drain_node(&node.id, "").await.unwrap();
         client.end_drain(&node.id).await.unwrap();
