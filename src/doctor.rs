@@ -25,10 +25,16 @@ pub(crate) async fn run(_: Args, remote: Remote) -> Result<()> {
 
 async fn gather(client: &Client) -> Result<Evidence, Error> {
     let status = client.status().await?;
-    // Without a leader, the rest would be old or out of reach, and the quorum comes first anyway.
     if !status.servers.iter().any(|server| server.leader) {
-        return Ok(Evidence::of_servers_alone(status));
+        return Ok(Evidence::of_servers_alone(status, "there is no leader".into()));
     }
+    Ok(match read_state(client).await {
+        Ok(evidence) => Evidence { status: Some(status), ..evidence },
+        Err(error) => Evidence::of_servers_alone(status, error.to_string()),
+    })
+}
+
+async fn read_state(client: &Client) -> Result<Evidence, Error> {
     let (pools, nodes, services, assignments, folders, held) = tokio::try_join!(
         read(client, query::Pools::all()),
         read(client, query::Nodes::all()),
@@ -37,16 +43,18 @@ async fn gather(client: &Client) -> Result<Evidence, Error> {
         read(client, query::Folders::all()),
         read(client, query::Held::all().limit(HELD_EXAMINED)),
     )?;
+    // The services and the assignments come back empty, and are not denied, if the token may read none.
+    let sees_services = services.as_ref().is_some_and(|all| !all.is_empty())
+        || read(client, query::Services::in_namespace("default")).await?.is_some();
+    let sees_modules = read(client, query::Modules::all()).await?.is_some();
     let mut evidence = Evidence {
-        status: Some(status),
         pools,
         nodes: nodes.map(|all| all.into_iter().map(Arc::new).collect()),
-        // The list of all namespaces is empty, and not denied, for a token that may read no service.
-        services: services.filter(|all| !all.is_empty() || held.is_some()),
-        critical_instances: Vec::new(),
-        assignments,
+        services: services.filter(|_| sees_services),
+        assignments: assignments.filter(|_| sees_modules),
         folders,
         held,
+        ..Evidence::default()
     };
     for request in evidence.requests_for_examples() {
         let query = query::Service::named(request.name).namespace(request.namespace);

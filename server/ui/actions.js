@@ -48,8 +48,10 @@ function confirm(action) {
     // The operator may have gone on to another question meanwhile.
     if (byId("confirmation").onsubmit !== submit) return;
     byId("confirm").disabled = false;
-    if (answer.status === 200) dialog.close();
-    else showRefusal(explain(answer));
+    if (answer.status === 200) return dialog.close();
+    showRefusal(explain(answer));
+    // Closing the dialog does not take back a write that was sent, so its failure must still be seen.
+    if (!dialog.open) dialog.showModal();
   };
   byId("confirmation").onsubmit = submit;
   dialog.showModal();

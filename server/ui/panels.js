@@ -85,7 +85,8 @@ export function pagedTable(name, ended, { title = "", scope = {}, without = "", 
   let typing = 0;
   search.oninput = () => {
     clearTimeout(typing);
-    typing = setTimeout(() => amendPlace({ [key("search")]: search.value.trim(), [key("offset")]: "" }), TYPING_MS);
+    const text = search.value.trim();
+    typing = setTimeout(() => amendPlace({ [key("search")]: text, [key("offset")]: "" }), TYPING_MS);
   };
   ended.addEventListener("abort", () => clearTimeout(typing));
   failing.onchange = () => amendPlace({ [key("failing")]: failing.checked ? "true" : "", [key("offset")]: "" });

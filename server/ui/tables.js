@@ -47,7 +47,11 @@ export function checks({ Checks = [] }) {
  * The causes that the list of checks does not show.
  * @type {(instance: Row) => string[]}
  */
-const otherCauses = ({ Causes, Checks }) => Causes.filter((/** @type {string} */ cause) => !(Checks && cause.startsWith('check "')));
+function otherCauses({ Causes, Checks = [] }) {
+  /** @type {string[]} */
+  const outputs = Checks.filter((/** @type {Row} */ check) => check.Status !== "passing").map((/** @type {Row} */ check) => check.Output.split("\n")[0]);
+  return Causes.filter((/** @type {string} */ cause) => !outputs.some((text) => text !== "" && cause.endsWith(text)));
+}
 
 /** @type {(list: Row) => string} */
 const pending = (list) => list.Pending.map((/** @type {Row} */ one) => one.Name).join(", ");
@@ -64,7 +68,7 @@ export const COLUMNS = {
     Datacenter: (row) => row.Datacenter,
     Version: (row) => row.Version,
     "Lag in entries": (row) => (row.Lag === null ? "" : number(row.Lag)),
-    "Last backup": (row) => localTime(row.LastBackup),
+    "Last backup": (row) => (row.BackupError === "" ? localTime(row.LastBackup) : badge("failed")),
   },
   services: {
     Service: (row) => serviceLink(row.Namespace, row.ServiceName),

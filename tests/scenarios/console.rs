@@ -1,6 +1,7 @@
 //! The data behind the console. `tests/peers/console.rs` has the tests in a browser.
 
 use muster_client::{NodeSpec, Registration};
+use muster_harness::Server;
 use serde_json::json;
 
 use crate::{ADMIN, cluster, column, guarded, token_for};
@@ -32,6 +33,16 @@ async fn tables_events_and_findings_show_a_token_only_what_it_may_read() {
         let seen = read(&narrow).await;
         assert!(seen.contains("web") && !seen.contains("vault"), "{path}: {seen}");
     }
+    let on_host = async |token| {
+        cluster[0]
+            .get("/ui/rows?table=instances&search=vault-host")
+            .token(token)
+            .send()
+            .await
+            .json()["Total"]
+            .take()
+    };
+    assert_eq!([on_host(ADMIN).await, on_host(&narrow).await], [2, 0]);
     for (query, ids, health) in [
         ("", json!(["web-1", "web-2"]), [1, 0, 1]),
         ("service=web&failing", json!(["web-1"]), [1, 0, 1]),
@@ -50,4 +61,14 @@ async fn tables_events_and_findings_show_a_token_only_what_it_may_read() {
             "{query}"
         );
     }
+}
+
+#[tokio::test]
+async fn a_server_that_restarts_without_a_quorum_still_shows_why() {
+    let mut cluster = cluster(3).start().await;
+    cluster.servers.iter_mut().for_each(Server::kill);
+    cluster[0].start();
+    cluster[0].health_says(503, "No cluster leader").await;
+    let overview = cluster[0].get("/ui/overview?stale").send().await.json();
+    assert_eq!(overview["Findings"][0]["Check"], "quorum");
 }

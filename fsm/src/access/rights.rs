@@ -239,7 +239,7 @@ impl Rights {
         self.samples(Kind::Identity).any(|name| self.may(Verb::Read, Subject::Identity(&name)))
     }
 
-    pub(crate) fn may_read_some_module(&self) -> bool {
+    pub fn may_read_some_module(&self) -> bool {
         self.samples(Kind::Module).any(|name| self.may(Verb::Read, Subject::Module(&name)))
     }
 

@@ -175,20 +175,25 @@ impl Query for SearchInstances {
     }
 
     fn topic(&self) -> Topic {
-        Topic::Services
+        Topic::Events
     }
 
     fn index(&self, state: &State) -> u64 {
-        state.services.index
+        state.services.index.max(state.nodes.index)
     }
 
     fn answer(&self, state: &State, rights: &Rights) -> FoundInstances {
         let mut found = FoundInstances::default();
         let rows = self.candidates(state, rights, &mut found).into_iter();
-        let (total, page) = self.search.page(rows.filter(|(namespace, (name, id), row)| {
-            let parts = [name.as_bytes(), id.as_bytes(), namespace.as_bytes(), row];
-            parts.into_iter().any(|part| self.search.finds_in(part))
-        }));
+        // A row holds only its node's id, so a node is found by its whole name.
+        let node = state.nodes.named(&self.search.text).map(|stored| &stored.node.id);
+        let node_id = node.filter(|id| rights.may_read_node(id));
+        let (total, page) =
+            self.search.page(rows.filter(|stored @ (namespace, (name, id), row)| {
+                let parts = [name.as_bytes(), id.as_bytes(), namespace.as_bytes(), row];
+                parts.into_iter().any(|part| self.search.finds_in(part))
+                    || node_id.is_some_and(|id| decoded(stored).node_id == *id)
+            }));
         let page = page.iter().filter_map(|stored| shown(decoded(stored), state, true)).collect();
         FoundInstances { total, page, ..found }
     }

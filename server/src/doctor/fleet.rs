@@ -112,7 +112,7 @@ fn nodes(evidence: &Evidence) -> Vec<Finding> {
 fn host(node: &Node) -> Option<Finding> {
     let report = node.report.as_ref().filter(|_| node.status() == NodeStatus::Ready)?;
     let name = &node.name;
-    let (severity, summary, advice) = if let Some(problem) = report.problems.first() {
+    let (severity, summary, advice) = if let Some(problem) = first_of(&report.problems) {
         (
             Problem,
             format!("Host {name} has failed: {problem}"),
@@ -127,12 +127,19 @@ fn host(node: &Node) -> Option<Finding> {
     } else {
         (
             Warning,
-            format!("Host {name} has a warning: {}", report.warnings.first()?),
+            format!("Host {name} has a warning: {}", first_of(&report.warnings)?),
             "Mend that on the host.",
         )
     };
     let remedy = format!("{advice} `muster node show {}` gives the whole report.", word(name));
     Some(severity.of("host", summary, remedy).about(&[&node.id]))
+}
+
+fn first_of(lines: &[String]) -> Option<String> {
+    Some(match lines.split_first()? {
+        (only, []) => only.clone(),
+        (first, rest) => format!("{first} (and {} more)", rest.len()),
+    })
 }
 
 fn modules(evidence: &Evidence) -> Vec<Finding> {
@@ -146,7 +153,13 @@ fn modules(evidence: &Evidence) -> Vec<Finding> {
         let summary =
             format!("Module {module} is {} on {node}: {}", status.state().name(), status.reason);
         let remedy = match status.state() {
-            HeldUp => "Remove that cause, and the agent goes on by itself.".into(),
+            HeldUp if waits_for_folder(evidence, module, node_id) => {
+                "Take or decline its folder, which `muster folder list` shows as asked.".into()
+            }
+            HeldUp => format!(
+                "Mend that, and the agent goes on by itself. `muster node show {}` gives the host's report.",
+                word(node)
+            ),
             _ => format!(
                 "Read its containers' logs on that host. After a mend, apply the new manifest, or run \
                  `muster module restart {module} {}`.",
@@ -158,12 +171,20 @@ fn modules(evidence: &Evidence) -> Vec<Finding> {
     first_few(failing, finding, "assignments of modules are failing", "module assignments")
 }
 
+fn waits_for_folder(evidence: &Evidence, module: &String, node_id: &str) -> bool {
+    let mut asked =
+        evidence.folders.iter().flatten().filter(|own| own.state() == FolderState::Asked);
+    asked.any(|folder| folder.node_id == node_id && folder.modules.contains(module))
+}
+
 fn services(evidence: &Evidence) -> Vec<Finding> {
     let finding = |ServiceSummary { namespace, name, passing, critical, .. }: &ServiceSummary| {
         let mut examples = evidence.critical_instances.iter();
         let example = examples.find(|own| own.namespace == *namespace && own.service_name == *name);
         let why = example.map(|own| {
-            format!(" {}: {}", own.id, causes(own, evidence.node(&own.node_id)).join("; "))
+            let node = evidence.node(&own.node_id);
+            let which = node.map_or(own.id.clone(), |node| format!("On {}", node.name));
+            format!(" {which}: {}", causes(own, node).join("; "))
         });
         let (place, flag) = match &**namespace {
             "default" => Default::default(),
@@ -175,7 +196,7 @@ fn services(evidence: &Evidence) -> Vec<Finding> {
             why.unwrap_or_default()
         );
         let remedy = format!(
-            "`muster service show {}{flag} --health critical` says why each instance is out.",
+            "Mend that on its host. `muster service show {}{flag} --health critical` gives the cause for every instance.",
             word(name)
         );
         let severity = if *passing == 0 { Problem } else { Warning };

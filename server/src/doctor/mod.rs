@@ -34,6 +34,8 @@ pub struct Evidence {
     pub assignments: Option<Vec<Assignment>>,
     pub folders: Option<Vec<Folder>>,
     pub held: Option<Vec<HeldObject>>,
+    /// Why nothing but the status could be read.
+    pub obstacle: Option<String>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -90,18 +92,9 @@ impl Finding {
 }
 
 impl Evidence {
-    /// For a cluster whose state cannot be read.
-    pub fn of_servers_alone(status: ClusterStatus) -> Self {
-        Self {
-            status: Some(status),
-            pools: Some(Vec::new()),
-            nodes: Some(Vec::new()),
-            services: Some(Vec::new()),
-            critical_instances: Vec::new(),
-            assignments: Some(Vec::new()),
-            folders: Some(Vec::new()),
-            held: Some(Vec::new()),
-        }
+    /// For a cluster whose state cannot be read, because of `obstacle`.
+    pub fn of_servers_alone(status: ClusterStatus, obstacle: String) -> Self {
+        Self { status: Some(status), obstacle: Some(obstacle), ..Self::default() }
     }
 
     /// The findings, with the gravest first.
@@ -143,6 +136,15 @@ impl Evidence {
     }
 
     fn unchecked(&self) -> Option<Finding> {
+        if let Some(obstacle) = &self.obstacle {
+            let summary =
+                format!("Only the servers were checked, as nothing else can be read: {obstacle}.");
+            return Some(Severity::Problem.of(
+                "state",
+                summary,
+                "Mend the servers first, or ask another server.",
+            ));
+        }
         let parts = [
             ("servers", self.status.is_none()),
             ("pools", self.pools.is_none()),

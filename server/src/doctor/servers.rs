@@ -4,7 +4,7 @@ use muster_proto::Version;
 use muster_proto::v1::{ClusterStatus, RegionStatus, Server};
 use muster_proto::versions::cluster_version_of;
 
-use super::Severity::{Problem, Waiting, Warning};
+use super::Severity::{Problem, Unchecked, Waiting, Warning};
 use super::{Finding, word};
 use crate::json::time_text;
 
@@ -23,11 +23,11 @@ pub(super) fn findings(status: &ClusterStatus) -> Vec<Finding> {
     let mut findings = Vec::new();
     findings.extend(quorum(status));
     for server in &status.servers {
-        findings.extend(health(server, has_leader(status)));
-        findings.extend(clock(server));
+        findings.extend(health(server, status));
         findings.extend(dns(server));
         findings.extend(failed_backup(server));
     }
+    findings.extend(clocks(status));
     findings.extend(certificates(status));
     findings.extend(versions(status));
     findings.extend(last_backup(status));
@@ -94,7 +94,11 @@ fn quorum(status: &ClusterStatus) -> Option<Finding> {
 }
 
 /// Without a leader no server can be replaced or removed, and those that answer are not to blame.
-fn health(server: &Server, has_leader: bool) -> Option<Finding> {
+fn health(server: &Server, status: &ClusterStatus) -> Option<Finding> {
+    let has_leader = has_leader(status);
+    let voters = || status.servers.iter().filter(|voter| voter.voter);
+    let others = voters().filter(|other| other.name != server.name && other.lag.is_some());
+    let is_needed = others.count() <= voters().count() / 2;
     let Server { name, rpc_address, problem, .. } = server;
     let remedy = if server.is_healthy() || (!has_leader && server.lag.is_some() && !server.diverged)
     {
@@ -109,8 +113,12 @@ fn health(server: &Server, has_leader: bool) -> Option<Finding> {
              a server with its name and an empty data directory, or run `muster peer remove {}`.",
             word(name)
         )
+    } else if server.diverged && is_needed {
+        "Leave it running, since the quorum needs its vote. Bring the other servers back first."
+            .into()
     } else if server.diverged {
-        "Stop it, move its data directory aside, and start it again.".into()
+        "Stop it, move its data directory aside, and start it again. Replace one server at a time."
+            .into()
     } else {
         "Check its disk, its load and its network to the other servers. Its log says more.".into()
     };
@@ -119,14 +127,38 @@ fn health(server: &Server, has_leader: bool) -> Option<Finding> {
     Some(Problem.of("server", format!("Server {name} {problem}."), remedy))
 }
 
-fn clock(server: &Server) -> Option<Finding> {
-    let skew = server.clock_ahead_ms.unsigned_abs();
-    let side = if server.clock_ahead_ms > 0 { "ahead of" } else { "behind" };
-    let summary =
-        format!("The clock of server {} is {} {side} the others.", server.name, roughly(skew));
-    let remedy = "Synchronize its host's clock, as with chrony. Tokens and certificates expire by that clock.";
-    let severity = if skew >= HARMFUL_SKEW_MS { Problem } else { Warning };
-    (skew >= NOTICEABLE_SKEW_MS).then(|| severity.of("clock", summary, remedy))
+fn clocks(status: &ClusterStatus) -> Vec<Finding> {
+    let finding = |summary, skew| {
+        let remedy = "Synchronize the hosts' clocks, as with chrony. Tokens and certificates expire by them.";
+        let severity = if skew >= HARMFUL_SKEW_MS { Problem } else { Warning };
+        severity.of("clock", summary, remedy)
+    };
+    let skew = |server: &Server| server.clock_ahead_ms.unsigned_abs();
+    let told: Vec<&Server> = status.servers.iter().filter(|server| has_told(server)).collect();
+    let wrong = || told.iter().filter(|server| skew(server) >= NOTICEABLE_SKEW_MS);
+    let Some(most) = wrong().map(|server| skew(server)).max() else { return Vec::new() };
+    // Unless most clocks agree, nothing tells which of them is right.
+    if wrong().count() * 2 >= told.len() {
+        let names: Vec<&str> = told.iter().map(|server| &*server.name).collect();
+        return vec![finding(
+            format!("The clocks of {} differ by {}.", names.join(", "), roughly(most)),
+            most,
+        )];
+    }
+    let one = |server: &&Server| {
+        let side = if server.clock_ahead_ms > 0 { "ahead of" } else { "behind" };
+        let skew = skew(server);
+        finding(
+            format!("The clock of server {} is {} {side} the others.", server.name, roughly(skew)),
+            skew,
+        )
+    };
+    wrong().map(one).collect()
+}
+
+/// Whether it has told its time and its backups. A silent server has not, nor has one of release 0.1.0.
+fn has_told(server: &Server) -> bool {
+    server.term > 0
 }
 
 fn dns(Server { name, dns_problem, .. }: &Server) -> Option<Finding> {
@@ -138,14 +170,17 @@ fn dns(Server { name, dns_problem, .. }: &Server) -> Option<Finding> {
 
 fn failed_backup(Server { name, backup_error, .. }: &Server) -> Option<Finding> {
     let summary = format!("The last scheduled backup of server {name} has failed: {backup_error}.");
-    let remedy = "See that the server has a leader, and that it may write to its --backup-dir and has room \
-                  there. It tries again within 30 seconds.";
+    let remedy = match backup_error.starts_with("No cluster leader") {
+        true => "The server tries again by itself once it has a leader.",
+        false => {
+            "See that its --backup-dir is a directory that is mounted, has room and may be written by the \
+             server. The server then tries again by itself."
+        }
+    };
     (!backup_error.is_empty()).then(|| Problem.of("backup", summary, remedy))
 }
 
 fn last_backup(status: &ClusterStatus) -> Option<Finding> {
-    // Release 0.1.0 tells neither its time nor its backups.
-    let has_told = |server: &Server| server.term > 0;
     if status.time_ms == 0 || status.awaiting_restore || !status.servers.iter().any(has_told) {
         return None;
     }
@@ -217,6 +252,15 @@ fn mass_silence(status: &ClusterStatus) -> Option<Finding> {
 }
 
 fn region(RegionStatus { name, lag_ms, last_error, .. }: &RegionStatus) -> Option<Finding> {
+    // A secondary that is denied by its primary has a lag.
+    if lag_ms.is_none() && last_error.starts_with("Permission denied") {
+        let summary = format!("Region {name} does not let this token read its status.");
+        return Some(Unchecked.of(
+            "region",
+            summary,
+            "Use a global token, or run the check in that region.",
+        ));
+    }
     let summary = match lag_ms {
         _ if !last_error.is_empty() => format!("Region {name} has trouble: {last_error}"),
         Some(lag @ MINUTE_MS..) => {

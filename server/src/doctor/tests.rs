@@ -29,7 +29,12 @@ fn healthy() -> Evidence {
     Evidence {
         pools: Some(vec![pool]),
         nodes: Some(vec![Arc::new(message!(Node { id: "n".into(), name: "host 7".into() }))]),
-        ..Evidence::of_servers_alone(message!(ClusterStatus { servers, time_ms: NOW_MS }))
+        status: Some(message!(ClusterStatus { servers, time_ms: NOW_MS })),
+        services: Some(Vec::new()),
+        assignments: Some(Vec::new()),
+        folders: Some(Vec::new()),
+        held: Some(Vec::new()),
+        ..Evidence::default()
     }
 }
 
@@ -132,4 +137,41 @@ fn many_findings_of_one_kind_are_counted() {
         |own| own.services = Some((0..1000).map(service).collect()),
         &["s0", "s1", "s2", "s3", "s4", "problem: 995 more services have no passing instance."],
     );
+}
+
+#[test]
+fn no_remedy_gives_up_the_quorum_or_blames_a_clock_that_may_be_right() {
+    let diverge = |own: &mut Evidence| {
+        servers(own)[1].diverged = true;
+        servers(own)[1].problem = "differs".into();
+    };
+    assert_finds(diverge, &["survives no", "move its data directory aside"]);
+    let with_one_down = |own: &mut Evidence| {
+        diverge(own);
+        servers(own)[2].lag = None;
+        servers(own)[2].term = 0;
+        servers(own)[0].clock_ahead_ms = -3_600_000;
+    };
+    assert_finds(
+        with_one_down,
+        &[
+            "survives no",
+            "Leave it running",
+            "c does not answer",
+            "clocks of a, b differ by 60 minutes",
+        ],
+    );
+}
+
+#[test]
+fn a_region_that_does_not_know_the_token_is_only_unchecked() {
+    let denied =
+        message!(RegionStatus { name: "west".into(), last_error: "Permission denied".into() });
+    let with = |region: RegionStatus| {
+        move |own: &mut Evidence| own.status.as_mut().unwrap().regions = vec![region.clone()]
+    };
+    assert_finds(with(denied.clone()), &["unchecked: Region west"]);
+    let mut cannot_replicate = denied;
+    cannot_replicate.lag_ms = Some(0);
+    assert_finds(with(cannot_replicate), &["problem: Region west"]);
 }

@@ -4,39 +4,48 @@ use std::sync::Arc;
 
 use muster_fsm::*;
 use muster_proto::Error;
+use muster_proto::v1::Reason;
 use serde_json::json;
 
 use super::ask;
 use crate::doctor::{Evidence, HELD_EXAMINED};
 use crate::http::context::RequestContext;
-use crate::http::reply::Reply;
+use crate::http::reply::{Content, Reply, Style};
 use crate::json::ToJson;
 use crate::pipeline::may_see_status;
 
 pub(super) async fn overview(context: RequestContext) -> Reply {
     let pipeline = context.pipeline();
-    let pending = pipeline.reads.read(&context.call, context.wait()?, Arc::new(Overview)).await?;
-    let meta = pending.meta;
-    // The page asks again and again, and each denial would be logged.
-    let status = match may_see_status(pending.rights()) {
-        true => Some(pipeline.status.get(&context.call, false).await?),
-        false => None,
-    };
     let style = context.style;
-    let encode = move |evidence| {
-        let evidence = Evidence { status, ..evidence };
-        let services = || evidence.services.iter().flatten();
-        style.json(&json!({
-            "Status": evidence.status.to_json(),
-            "Pools": evidence.pools.to_json(),
-            "Findings": evidence.findings().to_json(),
-            "Nodes": evidence.nodes.as_ref().map(Vec::len),
-            "Services": evidence.services.as_ref().map(Vec::len),
-            "Passing": services().map(|own| u64::from(own.passing)).sum::<u64>(),
-            "Critical": services().map(|own| u64::from(own.critical)).sum::<u64>(),
-        }))
-    };
-    Ok(pending.render(encode).await?.into_read_response(meta))
+    // The page asks every second, so it does not ask other regions, nor for a status that would be denied.
+    let status = async || pipeline.status.get(&context.call, true).await;
+    let pending =
+        match pipeline.reads.read(&context.call, context.wait()?, Arc::new(Overview)).await {
+            // A server that has yet to catch up, or has diverged, can still say how the others are.
+            Err(error) if error.reason() == Reason::NotApplied => {
+                let evidence = Evidence::of_servers_alone(status().await?, error.to_string());
+                return Ok(encode(style, &evidence)
+                    .into_read_response(pipeline.cluster.read_meta(0, true)));
+            }
+            read => read?,
+        };
+    let meta = pending.meta;
+    let status = if may_see_status(pending.rights()) { Some(status().await?) } else { None };
+    let content = pending.render(move |evidence| encode(style, &Evidence { status, ..evidence }));
+    Ok(content.await?.into_read_response(meta))
+}
+
+fn encode(style: Style, evidence: &Evidence) -> Content {
+    let services = || evidence.services.iter().flatten();
+    style.json(&json!({
+        "Status": evidence.status.to_json(),
+        "Pools": evidence.pools.to_json(),
+        "Findings": evidence.findings().to_json(),
+        "Nodes": evidence.nodes.as_ref().map(Vec::len),
+        "Services": evidence.services.as_ref().map(Vec::len),
+        "Passing": services().map(|own| u64::from(own.passing)).sum::<u64>(),
+        "Critical": services().map(|own| u64::from(own.critical)).sum::<u64>(),
+    }))
 }
 
 /// All the evidence that is in the state, as far as the caller may read it.
@@ -48,6 +57,10 @@ fn all_services() -> ListServices {
 
 fn all_folders() -> ListFolders {
     ListFolders { node_id: String::new() }
+}
+
+fn first_held() -> ListHeld {
+    ListHeld { initializer: String::new(), limit: HELD_EXAMINED }
 }
 
 impl Query for Overview {
@@ -75,16 +88,15 @@ impl Query for Overview {
 
     fn answer(&self, state: &State, rights: &Rights) -> Evidence {
         let assignments = ListAssignments { node_id: String::new(), module: String::new() };
-        let held = ListHeld { initializer: String::new(), limit: HELD_EXAMINED };
         let may_read_nodes = ListNodes::default().authorize(state, rights).is_ok();
         let mut evidence = Evidence {
             pools: ask(ListPools, state, rights),
             nodes: may_read_nodes.then(|| state.all_nodes().cloned().collect()),
             services: ask(all_services(), state, rights)
                 .filter(|_| rights.may_read_in_some_namespace()),
-            assignments: ask(assignments, state, rights),
+            assignments: ask(assignments, state, rights).filter(|_| rights.may_read_some_module()),
             folders: ask(all_folders(), state, rights),
-            held: ask(held, state, rights),
+            held: ask(first_held(), state, rights),
             ..Evidence::default()
         };
         for request in evidence.requests_for_examples() {
@@ -101,6 +113,7 @@ impl Query for Overview {
         all_services().cost(state)
             + all_folders().cost(state)
             + ListNodes::default().cost(state)
+            + first_held().cost(state)
             + examples.cost(state)
     }
 }
