@@ -211,7 +211,9 @@ async fn import(remote: &Remote, file: &Path, prefix: &str) -> Result<()> {
         })?;
         stored += count;
     }
-    remote.show(&json!({"Imported": total}), || format!("imported {total} keys\n"))
+    remote.show(&json!({"Imported": total}), || {
+        format!("imported {total} key{}\n", if total == 1 { "" } else { "s" })
+    })
 }
 
 fn value_line(entry: &KeyValue) -> String {

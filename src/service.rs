@@ -299,6 +299,9 @@ pub(crate) async fn run(Args { namespace, command }: Args, remote: Remote) -> Re
         }
         Command::List { prefix, breadth, read } => {
             let query = Services::in_namespace(namespace).prefix(prefix.unwrap_or_default());
+            if !remote.is_json() && !breadth.health.includes_critical() {
+                remark_on_hidden(&remote.reader(&read), query.clone()).await?;
+            }
             let render = |mut services: Vec<ServiceSummary>| {
                 services.retain(|own| !breadth.health.is_only_critical() || own.critical > 0);
                 let services = ByNamespace(services);
@@ -373,6 +376,18 @@ async fn show(
     remote.read(read, query, render).await?;
     if is_empty.get() && !remote.is_json() {
         remark(&why_empty(&reader, namespace, &name, breadth).await?);
+    }
+    Ok(())
+}
+
+/// A service that is wholly down must not just vanish from the list.
+async fn remark_on_hidden(client: &Client, query: Services) -> Result<()> {
+    let all = client.read(query.including_critical()).await?.value;
+    let hidden = all.iter().filter(|service| service.passing == 0).count();
+    if hidden > 0 {
+        remark(&format!(
+            "left out for having no passing instance: {hidden}; --health any shows them"
+        ));
     }
     Ok(())
 }

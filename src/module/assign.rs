@@ -50,11 +50,12 @@ pub(super) async fn assign(
     let spec = AssignmentSpec::new(node_id, &name).revision(revision);
     let spec = settings.iter().map(to_text).fold(spec, AssignmentSpec::settings);
     let how = if revision > 0 { "is held with" } else { "follows" };
-    revised(
-        remote,
-        &client.assign_module(spec).await?,
-        &format!("node {node:?} {how} module {name:?}, at"),
-    )
+    let assigned = client.assign_module(spec).await.map_err(|error| match error.message() {
+        "module not found" => Reason::NotFound
+            .because(format!("there is no module {name:?}; see `muster module list`")),
+        _ => error,
+    })?;
+    revised(remote, &assigned, &format!("node {node:?} {how} module {name:?}, at"))
 }
 
 pub(super) async fn unassign(name: &str, node: &str, remote: &Remote) -> Result<()> {

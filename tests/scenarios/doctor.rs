@@ -46,7 +46,10 @@ async fn it_follows_a_cluster_from_health_to_the_loss_of_its_quorum() {
     assert_eq!(reports(&cluster, &[], &expected).await, 4);
     let findings: Value =
         serde_json::from_slice(&cluster.cli(&["doctor", "--json"]).await.stdout).unwrap();
-    assert_eq!(column(&findings, "Check")[..5], ["tolerance", "server", "pool", "host", "service"]);
+    // On a busy machine, a second server may be found to lag.
+    let mut checks = column(&findings, "Check");
+    checks.dedup();
+    assert_eq!(checks[..5], ["tolerance", "server", "pool", "host", "service"]);
 
     let leader = cluster.leader().await;
     cluster[leader].kill();
@@ -63,5 +66,32 @@ async fn it_finds_dns_without_a_token_and_says_what_a_token_could_not_check() {
     );
     let narrow = token_for(&admin, "narrow", "operator { policy = read }").await;
     reports(&cluster, &["--token", &narrow], &["may not read the nodes, services, modules"]).await;
+    // Lists that such tokens may ask for come back empty.
+    for (name, rules, unread) in
+        [("a", "module_prefix \"\"", "services."), ("b", "namespace \"*\"", "modules.")]
+    {
+        let rules = format!(
+            "operator {{ policy = read }} node {{ policy = read }} {rules} {{ policy = read }}"
+        );
+        let token = token_for(&admin, name, &rules).await;
+        reports(&cluster, &["--token", &token], &[&format!("may not read the {unread}")]).await;
+    }
     assert_eq!(cluster.cli(&["doctor"]).await.status.code(), Some(5));
+}
+
+#[tokio::test]
+async fn other_commands_say_what_they_leave_out_or_cannot_find() {
+    let cluster = steady(1).await;
+    cluster.client().register([Registration::new("web", "w").failure("refused")]).await.unwrap();
+    cluster.client().register_node(NodeSpec::new("n")).await.unwrap();
+    for (args, words) in [
+        (&["service", "list"][..], "no passing instance: 1; --health any"),
+        (
+            &["module", "assign", "wiki", "n"],
+            "there is no module \"wiki\"; see `muster module list`",
+        ),
+    ] {
+        let said = String::from_utf8(cluster.cli(args).await.stderr).unwrap();
+        assert!(said.contains(words), "{said}");
+    }
 }

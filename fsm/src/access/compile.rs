@@ -97,15 +97,15 @@ impl Compiler {
                     .clone()
                     .map(|(name, _)| name)
                     .chain(block.blocks.iter().map(|inner| inner.key));
-                self.mistakes.push((
-                    item.line,
-                    format!(
-                        "{} has no {}{}",
-                        block.key,
-                        Quoted(item.key),
-                        spelling_hint(&key, known)
-                    ),
-                ));
+                let hint = match key.strip_suffix("_prefix") {
+                    // Consul's policies have these.
+                    Some(whole @ ("node" | "agent")) if block.kind.is_none() => {
+                        format!("; write `{whole} {{ policy = … }}`, which covers every {whole}")
+                    }
+                    _ => spelling_hint(&key, known),
+                };
+                let mistake = format!("{} has no {}{hint}", block.key, Quoted(item.key));
+                self.mistakes.push((item.line, mistake));
             }
         }
         let Some(kind) = block.kind else { return };

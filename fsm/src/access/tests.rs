@@ -168,6 +168,10 @@ fn a_mistake_is_named_with_its_line() {
         ("# nothing", "1: the policy has no rule"),
         ("{\"service\": {}}", "1: the policy has no rule"),
         ("node {}", "1: node needs a policy, such as policy = \"read\""),
+        (
+            "node_prefix \"\" {}",
+            "1: a policy has no \"node_prefix\"; write `node { policy = … }`, which covers every node",
+        ),
         ("node \"a\" { policy = \"read\" }", "1: node takes no name"),
         (
             "namespace { policy = \"read\" }",
