@@ -3,7 +3,7 @@
 use std::fs::{self, File};
 use std::path::PathBuf;
 use std::process::{Child, Command, ExitStatus, Stdio};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use muster_client::Client;
 use rustix::process::{Pid, Signal, kill_process};
@@ -28,8 +28,23 @@ pub struct Server {
     pub(crate) process: Option<Child>,
 }
 
+/// With SIGSTOP it returns only once the process has stopped, which happens some time after the signal.
 pub fn signal(pid: u32, signal: Signal) {
     kill_process(Pid::from_raw(pid as i32).unwrap(), signal).unwrap();
+    let sent = Instant::now();
+    while signal == Signal::STOP && !has_stopped(pid) {
+        assert!(sent.elapsed() < crate::PATIENCE, "process {pid} does not stop");
+        std::thread::sleep(Duration::from_micros(200));
+    }
+}
+
+/// Reads Linux's `/proc`. Once one thread has stopped, those that wait for a disk stop before they go on.
+fn has_stopped(pid: u32) -> bool {
+    let threads = fs::read_dir(format!("/proc/{pid}/task")).into_iter().flatten().flatten();
+    let stats = threads.filter_map(|thread| fs::read_to_string(thread.path().join("stat")).ok());
+    let states: String =
+        stats.filter_map(|stat| stat.rsplit_once(") ")?.1.chars().next()).collect();
+    !states.contains(['R', 'S']) && (states.contains('T') || !states.contains('D'))
 }
 
 impl Server {
