@@ -28,24 +28,30 @@ fn buf_finds_no_break_and_would_find_one() {
         .current_dir(CHECKOUT)
         .status();
     assert!(copied.unwrap().success());
-    // Private names are on no wire and no disk, but buf would take a new one for a break.
+    let assert_no_break = |release: &Path| {
+        let output = breaking(tree.path(), release);
+        assert!(output.status.success(), "{output:?}");
+    };
+    let releases = Path::new(CHECKOUT).join("tests/fixtures/releases");
+    let first = releases.join("0.1.0");
+    for release in fs::read_dir(&releases).unwrap().map(|entry| entry.unwrap().path()) {
+        if release != first {
+            assert_no_break(&release);
+        }
+    }
+    // Private names are on no wire and no disk, but buf would take one that is new since 0.1.0 for a break.
     for line in include_str!("../fixtures/renamed-protos.txt").lines() {
         let (old, new) = line.split_once(' ').unwrap();
         let script = format!(r"sed -i 's/\b{new}\b/{old}/g' *.proto");
         let renamed = Command::new("sh").args(["-c", &script]).current_dir(tree.path()).status();
         assert!(renamed.unwrap().success());
     }
-    let releases = fs::read_dir(format!("{CHECKOUT}/tests/fixtures/releases")).unwrap();
-    let releases: Vec<_> = releases.map(|entry| entry.unwrap().path()).collect();
-    for release in &releases {
-        let output = breaking(tree.path(), release);
-        assert!(output.status.success(), "{output:?}");
-    }
+    assert_no_break(&first);
 
     let file = tree.path().join("snapshot.proto");
     fs::write(&file, fs::read_to_string(&file).unwrap().replace(" hold = 20;", " hold = 999;"))
         .unwrap();
-    let output = breaking(tree.path(), &releases[0]);
+    let output = breaking(tree.path(), &first);
     assert!(
         !output.status.success() && String::from_utf8_lossy(&output.stdout).contains("\"hold\""),
         "{output:?}"

@@ -232,3 +232,15 @@ fn a_secondary_drops_a_deleted_pool_once_it_is_at_version_0_2() {
         assert_eq!((pools, differences), if is_upgraded { (1, 0) } else { (2, 1) });
     }
 }
+
+#[test]
+fn a_pool_chooses_no_number_until_those_that_a_secondary_knows_are_adopted() {
+    let mut state = primary();
+    let raise = Command::raise_version(&crate::NEWEST_VERSION, Default::default());
+    apply(&mut state, &raise.encode_to_vec()).0.unwrap();
+    write(&mut state, AwaitNumbers { uids: vec![50_000] }, "").unwrap();
+    state = reloaded(&state);
+    assert_eq!(write(&mut state, claim("new"), "").unwrap_err(), Reason::PoolFenced);
+    write(&mut state, EnsureIdentityRequest { uid: Some(50_000), ..claim("old") }, "").unwrap();
+    write(&mut state, claim("new"), "").unwrap();
+}
