@@ -183,7 +183,20 @@ impl Args {
         wanted.retain(|figure| self.figures.is_empty() || self.figures.contains(figure));
         match column.kind {
             Kind::Muster(options) => {
-                measure(Muster::start(&self.binary, servers, options).await, scale, &wanted).await
+                // Consul's listener takes half of the HTTP connections, and with a usual limit on open files
+                // the rest are too few for the quiet watchers. So those get a cluster of their own.
+                let quiet: Vec<_> =
+                    wanted.extract_if(.., |own| *own == Figure::QuietWatchers).collect();
+                let mut figures = Figures::new();
+                for (options, wanted) in
+                    [(options, wanted), (Options { consul: false, ..options }, quiet)]
+                {
+                    if !wanted.is_empty() {
+                        let muster = Muster::start(&self.binary, servers, options).await;
+                        figures.extend(measure(muster, scale, &wanted).await);
+                    }
+                }
+                figures
             }
             Kind::Nomad => measure(nomad::Nomad::start(servers).await, scale, &wanted).await,
             Kind::Etcd => measure(etcd::Etcd::start(servers), scale, &wanted).await,
