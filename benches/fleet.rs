@@ -65,8 +65,9 @@ async fn main() {
     println!(
         "idle agent with {AGENT_SERVICES} checked services in its DNS cache: {agent_mib:.1} MiB resident"
     );
-    assert!(is_smoke || agent_mib < AGENT_MIB);
     let slowest_watcher = fleet(&mut cluster, &scale).await;
+    // The targets are judged last, so that a miss hides no other figure.
+    assert!(is_smoke || agent_mib < AGENT_MIB);
     assert!(is_smoke || slowest_watcher < WAKE_UP);
 }
 
