@@ -79,11 +79,14 @@ impl Query for ListServices {
 
     fn answer(&self, state: &State, rights: &Rights) -> Vec<ServiceSummary> {
         let state = &*state.showing(state.holds.instances_if(self.include_held));
+        // An empty string's pointer dangles, and glibc's AVX-512 `memcmp` stalls on such an address
+        // even when it compares nothing.
+        let has_prefix = |name: &str| self.prefix.is_empty() || name.starts_with(&self.prefix);
         let mut summaries = Vec::new();
         for (namespace, space) in spaces(state, &self.namespace) {
             let mut all_tags = space.tags.range(start_of(&self.prefix)..).peekable();
             let services = space.services.range(Text::from(&*self.prefix)..);
-            for (name, service) in services.take_while(|(name, _)| name.starts_with(&self.prefix)) {
+            for (name, service) in services.take_while(|(name, _)| has_prefix(name)) {
                 let tags = std::iter::from_fn(|| all_tags.next_if(|((of, _), _)| of == name));
                 let tags = tags.filter(|(_, count)| count.any(self.include_critical));
                 let tags = tags.map(|((_, tag), _)| String::from(&**tag)).collect();
