@@ -12,8 +12,9 @@ mod workload;
 
 use std::time::Instant;
 
+use muster_client::Client;
 use muster_harness::history::{History, checks};
-use muster_harness::{Builder, Cluster, eventually, require};
+use muster_harness::{Builder, Cluster, PATIENCE, eventually, require};
 use rand::SeedableRng;
 use rand::rngs::StdRng;
 use serde_json::Value;
@@ -121,4 +122,13 @@ async fn three_servers() {
 #[tokio::test(flavor = "multi_thread")]
 async fn five_servers() {
     run(5).await;
+}
+
+/// Otherwise the runs above would never use an address that a client has learned.
+#[tokio::test(flavor = "multi_thread")]
+async fn a_client_reaches_a_server_through_its_relay() {
+    let cluster = Builder::new(env!("CARGO_BIN_EXE_muster"), 1).relayed().start().await;
+    let client = Client::new([&cluster[0].advertised]).unwrap().with_timeout(PATIENCE);
+    let direct = cluster.client().status().await.unwrap();
+    assert_eq!(client.status().await.unwrap().cluster_id, direct.cluster_id);
 }

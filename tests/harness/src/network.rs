@@ -1,13 +1,14 @@
 //! Partitions and slow links without root: servers dial one another through TCP relays.
 //!
 //! A relay learns who is calling from the user agent in the connection's first HTTP/2 headers.
-//! A cut link holds its bytes and closes nothing, as a network that drops packets does.
+//! A cut link holds its bytes and closes nothing, as a network that drops packets does. Clients learn
+//! the relays' addresses from the servers, and no fault applies to their connections.
 
 use std::collections::BTreeMap;
 use std::io;
 use std::time::Duration;
 
-use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::io::{AsyncReadExt, AsyncWriteExt, copy_bidirectional};
 use tokio::net::tcp::{OwnedReadHalf, OwnedWriteHalf};
 use tokio::net::{TcpSocket, TcpStream};
 use tokio::sync::{mpsc, watch};
@@ -73,9 +74,21 @@ impl Network {
             loop {
                 let (caller, _) = listener.accept().await.unwrap();
                 connections.spawn(connect(caller, target.clone(), to, links.clone()));
-                while connections.try_join_next().is_some() {}
+                while let Some(ended) = connections.try_join_next() {
+                    let _closed_or_reset = ended.expect("a relayed connection has panicked");
+                }
             }
         });
+    }
+}
+
+/// A relay that has panicked is a fault that the test did not ask for, so the test fails.
+impl Drop for Network {
+    fn drop(&mut self) {
+        if !std::thread::panicking() {
+            let ended = self.relays.try_join_next();
+            assert!(!ended.is_some_and(|ended| ended.is_err_and(|error| error.is_panic())));
+        }
     }
 }
 
@@ -84,6 +97,10 @@ async fn connect(mut caller: TcpStream, target: String, to: usize, links: Links)
     caller.set_nodelay(true)?;
     callee.set_nodelay(true)?;
     let (from, opening) = identify(&mut caller).await?;
+    let Some(from) = from else {
+        callee.write_all(&opening).await?;
+        return copy_bidirectional(&mut caller, &mut callee).await.map(drop);
+    };
     let ends = (from, to);
     open(&links, ends).await;
     callee.write_all(&opening).await?;
@@ -95,8 +112,8 @@ async fn connect(mut caller: TcpStream, target: String, to: usize, links: Links)
     }
 }
 
-/// Returns the calling server's position, and the bytes that were read to learn it.
-async fn identify(caller: &mut TcpStream) -> io::Result<(usize, Vec<u8>)> {
+/// Returns the caller's position if it is a server, and the bytes that were read to learn it.
+async fn identify(caller: &mut TcpStream) -> io::Result<(Option<usize>, Vec<u8>)> {
     let mut seen = vec![0; PREFACE_BYTES];
     caller.read_exact(&mut seen).await?;
     loop {
@@ -109,8 +126,9 @@ async fn identify(caller: &mut TcpStream) -> io::Result<(usize, Vec<u8>)> {
             let headers = loona_hpack::Decoder::new().decode(&payload).unwrap();
             let (_, agent) = headers.into_iter().find(|(name, _)| name == b"user-agent").unwrap();
             let agent = String::from_utf8(agent).unwrap();
-            let position = agent.trim_start_matches("muster-server/s").split(' ').next().unwrap();
-            return Ok((position.parse().unwrap(), seen));
+            let position = agent.strip_prefix("muster-server/s");
+            let position = position.map(|rest| rest.split(' ').next().unwrap().parse().unwrap());
+            return Ok((position, seen));
         }
     }
 }
