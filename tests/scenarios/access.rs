@@ -242,7 +242,16 @@ async fn dns_answers_as_its_token() {
         .unwrap()
         .accessor_id;
     admin.delete_token(&accessor).await.unwrap();
-    assert_eq!(code("web.service.muster").await, Refused);
+    for _ in 0..5 {
+        assert_eq!(code("web.service.muster").await, Refused);
+    }
+    // The log is in order, so every query's line would come before the line of this change.
+    admin.delete_policy("dns").await.unwrap();
+    let log = eventually("the last change in the log", async || {
+        require(cluster[0].log(), |log| log.contains("DeletePolicy"))
+    })
+    .await;
+    assert_eq!(log.matches(r#"operation="DNS""#).count(), 1, "{log}");
 }
 
 #[tokio::test]
